@@ -1,0 +1,62 @@
+"""Evaluate reinforcement-learning policies, online and off-policy.
+
+Public names are imported on first use, which keeps `import rleval` and `rleval --help` quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rleval.errors import ConfigError as ConfigError
+from rleval.errors import InputError as InputError
+from rleval.errors import RlevalError as RlevalError
+from rleval.errors import RlevalWarning as RlevalWarning
+
+if TYPE_CHECKING:
+    from rleval.config import Config as Config
+    from rleval.config import load_config as load_config
+    from rleval.datasets import Dataset as Dataset
+    from rleval.datasets import Episode as Episode
+    from rleval.datasets import read_dataset as read_dataset
+    from rleval.evaluation import EvaluationContext as EvaluationContext
+    from rleval.evaluation import collect as collect
+    from rleval.evaluation import evaluate as evaluate
+    from rleval.metrics import EvaluationResult as EvaluationResult
+    from rleval.metrics import measure as measure
+    from rleval.ope import estimate as estimate
+    from rleval.policies import Policy as Policy
+    from rleval.policies import load_policy as load_policy
+    from rleval.rollout import RunningEpisode as RunningEpisode
+    from rleval.training import TrainingContext as TrainingContext
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Config": "config",
+    "load_config": "config",
+    "Dataset": "datasets",
+    "Episode": "datasets",
+    "read_dataset": "datasets",
+    "EvaluationContext": "evaluation",
+    "collect": "evaluation",
+    "evaluate": "evaluation",
+    "EvaluationResult": "metrics",
+    "measure": "metrics",
+    "estimate": "ope",
+    "Policy": "policies",
+    "load_policy": "policies",
+    "RunningEpisode": "rollout",
+    "TrainingContext": "training",
+}
+_SUBPACKAGES = ("config", "flows", "tasks")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"rleval.{_HOMES[name]}"), name)
+    if name in _SUBPACKAGES:
+        return import_module(f"rleval.{name}")
+    raise AttributeError(f"module 'rleval' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *_HOMES])

@@ -1,0 +1,93 @@
+"""Tables and progress, for a terminal or for a log file."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+import rich.box
+import rich.progress
+import rich.table
+from rich.console import Console
+from rich.text import Text
+
+from rleval import progress
+from rleval.report.tables import Table
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+@contextmanager
+def output_reserved() -> Iterator[None]:
+    """Send whatever users' code, workers and servers print to standard error."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)
+
+
+def show(table: Table) -> None:
+    """On a narrow terminal, intervals go below their values. Failing that, lines run on: nothing is cut."""
+    console, unbounded = Console(highlight=False), Console(width=10_000, highlight=False)
+    drawn = _drawn(table, " [")
+    if console.is_terminal and unbounded.measure(drawn).maximum > console.width:
+        drawn = _drawn(table, "\n[")
+    unbounded.print(Text(table.title, style="bold"))
+    unbounded.print(drawn)
+    print(*table.notes, "", sep="\n")
+
+
+def _drawn(table: Table, before_interval: str) -> rich.table.Table:
+    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for place, name in enumerate(table.header):
+        drawn.add_column(Text(name), justify="right" if place else "left")
+    for name, *cells in table.rows:
+        drawn.add_row(Text(name), *(Text(cell.replace(" [", before_interval)) for cell in cells))
+    return drawn
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    if not sys.stderr.isatty():
+        with progress.listening(_plain_lines()):
+            yield
+        return
+    bars = rich.progress.Progress(
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(bar_width=20),
+        rich.progress.MofNCompleteColumn(),
+        rich.progress.TextColumn("{task.fields[unit]}"),
+        rich.progress.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        refresh_per_second=4,
+    )
+    tasks: dict[str, rich.progress.TaskID] = {}
+
+    def update(stage: str, done: int, total: int, unit: str) -> None:
+        if stage not in tasks:
+            tasks[stage] = bars.add_task(stage, unit=unit)
+        bars.update(tasks[stage], completed=done, total=total)
+
+    with bars, progress.listening(update):
+        yield
+
+
+def _plain_lines() -> progress.Listener:
+    latest = (time.monotonic(), "")
+
+    def line(stage: str, done: int, total: int, unit: str) -> None:
+        nonlocal latest
+        if done == total or time.monotonic() - latest[0] > _SECONDS_BETWEEN_LINES:
+            text = f"{stage}: {done}/{total} {unit}"
+            if text != latest[1]:
+                print(text, file=sys.stderr, flush=True)
+            latest = (time.monotonic(), text)
+
+    return line

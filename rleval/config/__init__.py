@@ -1,0 +1,37 @@
+"""Every setting of rleval, declared once and checked before any work starts."""
+
+from rleval.config.env import EnvConfig, EnvOverrides
+from rleval.config.loading import load_config
+from rleval.config.pipeline import Config
+from rleval.config.sections import (
+    CollectConfig,
+    DatasetConfig,
+    EvaluateConfig,
+    Evaluation,
+    ExecutionConfig,
+    MetricConfig,
+    OpeConfig,
+    PolicyConfig,
+    PolicySelection,
+    StorageConfig,
+)
+from rleval.config.training import OfflineDqnConfig, TrainConfig
+
+__all__ = [
+    "CollectConfig",
+    "Config",
+    "DatasetConfig",
+    "EnvConfig",
+    "EnvOverrides",
+    "EvaluateConfig",
+    "Evaluation",
+    "ExecutionConfig",
+    "MetricConfig",
+    "OfflineDqnConfig",
+    "OpeConfig",
+    "PolicyConfig",
+    "PolicySelection",
+    "StorageConfig",
+    "TrainConfig",
+    "load_config",
+]

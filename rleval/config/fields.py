@@ -1,0 +1,177 @@
+"""The kinds of value that settings take, each with its check."""
+
+import glob
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from numbers import Real
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Strict, WithJsonSchema
+from pydantic_core import to_jsonable_python
+
+from rleval import files, masking, references
+from rleval.errors import InputError, brief, nearest, not_allowed
+
+Unit = Literal["episodes", "timesteps"]
+Mode = Literal["greedy", "sample"]
+Output = Literal["probs", "logits", "q_values", "actions", "gaussian", "squashed_gaussian"]
+Reduction = Literal["sum", "mean", "min", "max", "last"]
+Estimator = Literal["is", "wis", "pdis", "wpdis"]
+Format = Literal["auto", "rleval", "rllib_json", "table"]
+
+HOOK_METHODS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_result")
+
+_folder: ContextVar[Path | None] = ContextVar("rleval_config_folder", default=None)
+
+
+@contextmanager
+def relative_to(folder: Path) -> Iterator[None]:
+    """Read the relative paths of any config built inside this block from `folder`."""
+    token = _folder.set(folder)
+    try:
+        yield
+    finally:
+        _folder.reset(token)
+
+
+def base_folder() -> Path:
+    return _folder.get() or Path.cwd()
+
+
+def check(function: Callable[[Any], Any]) -> AfterValidator:
+    """A validator whose `InputError` is listed with the other mistakes."""
+
+    def validate(value: Any) -> Any:
+        try:
+            return function(value)
+        except InputError as error:
+            raise ValueError(str(error)) from error
+
+    return AfterValidator(validate)
+
+
+def plain(value: Any) -> Any:
+    """Any setting as JSON data for the record: secrets are masked, and code goes by its name."""
+    if isinstance(value, str):
+        return masking.without_passwords(value)
+    if isinstance(value, Mapping):
+        return {
+            str(key): masking.MASK if masking.is_secret(key, part) else plain(part)
+            for key, part in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [plain(part) for part in value]
+    if hasattr(value, "tolist") and not callable(value):
+        return value.tolist()
+    return to_jsonable_python(value, fallback=references.name_of, bytes_mode="base64")
+
+
+def _whole(value: Any) -> Any:
+    """Let numpy's integers and `1e5` through. True, 2.5 and "3" stay as they are, to be refused."""
+    is_whole = isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0
+    return int(value) if is_whole else value
+
+
+def _real(value: Any) -> Any:
+    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else value
+
+
+def _existing(value: Any) -> str:
+    """The absolute form of a path or glob that matches something."""
+    if not isinstance(value, str | os.PathLike) or not str(value):
+        raise InputError(f"{brief(value)} is not allowed. Expected a path.")
+    given = Path(value).expanduser()
+    for path in (base_folder() / given, Path(glob.escape(str(base_folder()))) / given):
+        try:
+            if files.matching(path):
+                return str(path)
+        except OSError as error:
+            raise InputError(f"{brief(str(given))} cannot be read: {error.strerror}.") from error
+    path = base_folder() / given
+    beside = [each.name for each in path.parent.iterdir()] if path.parent.is_dir() else []
+    problem = "matches no file" if glob.has_magic(str(given)) else "does not exist"
+    raise InputError(f"{path} {problem}.{nearest(path.name, beside, 0.7)}")
+
+
+def _callable(value: Any) -> Any:
+    if not callable(references.resolve(value)):
+        raise InputError(f"{brief(value)} is not allowed. Expected a function or class, as 'module:name'.")
+    return value
+
+
+def _hook(value: Any) -> Any:
+    hook = references.resolve(value)
+    methods = [name for name in dir(hook) if name.startswith("on_") and callable(getattr(hook, name))]
+    for name in methods:
+        if name not in HOOK_METHODS:
+            raise InputError(f"{references.name_of(value)}: the method {not_allowed(name, HOOK_METHODS)}")
+    if not methods:
+        raise InputError(f"{references.name_of(value)} has none of the methods {', '.join(HOOK_METHODS)}.")
+    return value
+
+
+def _source(value: Any) -> Any:
+    if references.is_reference(value) and not (base_folder() / value).exists():
+        references.resolve(value)
+        return value
+    if isinstance(value, str | os.PathLike):
+        return _existing(value)
+    if value is None or isinstance(value, Real | list | tuple | Mapping):
+        raise InputError(f"{brief(value)} is not allowed. Expected a file or 'module:name'.")
+    return value
+
+
+def _format(value: Any) -> Any:
+    if callable(value) or references.is_reference(value):
+        return _callable(value)
+    if value not in get_args(Format):
+        raise InputError(f"{not_allowed(value, get_args(Format))} A reader of your own is 'module:name'.")
+    return value
+
+
+def keywords_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    return {
+        name: parameter
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+
+
+AS_TEXT = (PlainSerializer(references.name_of, when_used="json"), WithJsonSchema({"type": "string"}))
+WHOLE = (Strict(), BeforeValidator(_whole))
+REAL = (Strict(), BeforeValidator(_real))
+
+Whole = Annotated[int, *WHOLE]
+Count = Annotated[int, Field(ge=1), *WHOLE]
+Seed = Annotated[int, Field(ge=0, le=2**63 - 1), *WHOLE]
+Number = Annotated[float, *REAL]
+Positive = Annotated[float, Field(gt=0), *REAL]
+NonNegative = Annotated[float, Field(ge=0), *REAL]
+Share = Annotated[float, Field(ge=0, le=1), *REAL]
+ProperShare = Annotated[float, Field(gt=0, lt=1), *REAL]
+Flag = Annotated[bool, Strict()]
+Name = Annotated[str, Strict(), Field(min_length=1, max_length=200)]
+FreeSettings = Annotated[
+    dict[str, Any],
+    BeforeValidator(lambda value: {} if value is None else value),
+    PlainSerializer(plain, when_used="json"),
+]
+ExistingPath = Annotated[Any, check(_existing), *AS_TEXT]
+PathOrFalse = Annotated[
+    Any,
+    check(lambda value: value if value is False else _existing(value)),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"const": False}]}),
+]
+Code = Annotated[Any, check(_callable), *AS_TEXT]
+Hook = Annotated[Any, check(_hook), *AS_TEXT]
+PolicySource = Annotated[Any, check(_source), *AS_TEXT]
+DatasetFormat = Annotated[
+    Any,
+    check(_format),
+    AS_TEXT[0],
+    WithJsonSchema({"anyOf": [{"enum": list(get_args(Format))}, {"type": "string", "pattern": ".:."}]}),
+]

@@ -1,0 +1,141 @@
+"""The config of a whole run: its stages, and what each takes from the others."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import SerializerFunctionWrapHandler, model_serializer
+
+from rleval import references
+from rleval.config.base import Problem, written
+from rleval.config.env import EnvConfig
+from rleval.config.fields import ExistingPath, Name, Seed, base_folder
+from rleval.config.sections import (
+    CollectConfig,
+    Collection,
+    Estimation,
+    EvaluateConfig,
+    Evaluation,
+    ExecutionConfig,
+    Measuring,
+    OpeConfig,
+    PolicySelection,
+    StorageConfig,
+)
+from rleval.config.training import OnlineAlgorithm, TrainConfig
+from rleval.errors import ConfigError
+
+STAGES = ("collect", "train", "evaluate", "ope")
+
+
+class Config(Measuring):
+    """One run of rleval. A stage runs if its section is present, even empty; `false` switches it off."""
+
+    name: Name = "rleval"
+    """The MLflow experiment. By default the name of the config file."""
+    seed: Seed = 0
+    """Fixes the episodes, the training and the bootstrap."""
+    env: EnvConfig | None = None
+    """The env. A run that only trains offline and estimates needs none."""
+    collect: CollectConfig | None = None
+    """Play a behaviour policy and keep its episodes."""
+    train: TrainConfig | None = None
+    """Train a policy and keep checkpoints of it."""
+    policies: list[PolicySelection] = []
+    """Existing policies to evaluate, beside or in place of `train`."""
+    evaluate: EvaluateConfig | None = None
+    """Play every checkpoint and measure its episodes."""
+    ope: OpeConfig | None = None
+    """Estimate every checkpoint's value from logged episodes."""
+    execution: ExecutionConfig = ExecutionConfig()
+    """Where episodes are played."""
+    storage: StorageConfig = StorageConfig()
+    """Your own writer and reader for the datasets of a run."""
+    code_paths: list[ExistingPath] = []
+    """Where `module:name` is looked up first. By default the folder of the config file."""
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        # A key with nothing after it reads as null: an empty stage, or else the default.
+        data = {key: value for key, value in data.items() if key in STAGES or not _is_blank(key, value)}
+        for stage in STAGES:
+            if data.get(stage, False) is False:
+                data.pop(stage, None)
+            elif data[stage] is None or data[stage] is True:
+                data[stage] = {}
+        folders = data.setdefault("code_paths", [str(base_folder())])
+        if isinstance(folders, list):
+            paths = [Path(each).expanduser() for each in folders if isinstance(each, str | Path)]
+            references.look_in(base_folder() / path for path in paths)
+        return data
+
+    @classmethod
+    def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
+        yield from super().conflicts(data)
+        train, ope = written(data.get("train")), written(data.get("ope"))
+        playing = [stage for stage in ("collect", "evaluate") if stage in data]
+        if train.get("algorithm") in get_args(OnlineAlgorithm):
+            playing.append("train")
+        if playing and data.get("env") is None:
+            yield ("env",), f"this setting is required by `{playing[0]}`."
+        if not any(stage in data for stage in STAGES):
+            yield (), f"there is nothing to do. Add a stage. ({', '.join(STAGES)})"
+        elif data.get("policies") and "evaluate" not in data and "ope" not in data:
+            yield ("policies",), "nothing would evaluate them. Add `evaluate` or `ope`."
+        if ("evaluate" in data or "ope" in data) and "train" not in data and not data.get("policies"):
+            yield ("policies",), "there is no policy to evaluate. Name some here, or add `train`."
+        if "collect" not in data:
+            if train.get("algorithm") == "offline_dqn" and train.get("dataset") is None:
+                yield ("train", "dataset"), "name a dataset to train on, or add `collect`."
+            if "ope" in data and ope.get("dataset") is None:
+                yield ("ope", "dataset"), "name a dataset to estimate from, or add `collect`."
+
+    @model_serializer(mode="wrap")
+    def _absent_stages_are_false(self, handler: SerializerFunctionWrapHandler) -> Any:
+        """Null would switch a stage on when the dump is read again."""
+        return {key: False if key in STAGES and part is None else part for key, part in handler(self).items()}
+
+    def collection(self) -> Collection:
+        collect = dict(self._stage(self.collect, "collect"))
+        del collect["policy"]
+        seed = (self.seed + 1) % 2**63 if collect["seed"] is None else collect["seed"]
+        return Collection.model_construct(**dict(self.execution), **collect | {"seed": seed}, env=self.env)
+
+    def evaluation(self) -> Evaluation:
+        evaluate = dict(self._stage(self.evaluate, "evaluate")) | {"env": self._evaluated_env()}
+        shared = {name: getattr(self, name) for name in ("seed", *Measuring.model_fields)}
+        return Evaluation.model_construct(**dict(self.execution), **shared, **evaluate)
+
+    def estimation(self) -> Estimation:
+        ope = {name: value for name, value in self._stage(self.ope, "ope") if name in Estimation.model_fields}
+        ope["mode"] = ope["mode"] or (self.evaluate.mode if self.evaluate else "sample")
+        shared = {name: getattr(self, name) for name in ("seed", "gamma", "confidence")}
+        return Estimation.model_construct(**ope, **shared, env=self._evaluated_env())
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting as plain data, with defaults filled in and overrides merged. It loads as a config."""
+        data = self.model_dump(mode="json")
+        if self.collect:
+            data["collect"]["seed"] = self.collection().seed
+        if self.evaluate:
+            data["evaluate"]["env"] = self.evaluation().env.model_dump(mode="json")
+        if self.ope:
+            data["ope"]["mode"] = self.estimation().mode
+        return {key: data[key] for key in ("name", "seed", "gamma", "confidence", "env")} | data
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.resolved(), sort_keys=False, allow_unicode=True)
+
+    def _evaluated_env(self) -> EnvConfig | None:
+        return self.env.merged(self.evaluate.env) if self.env and self.evaluate else self.env
+
+    @staticmethod
+    def _stage(section: Any, name: str) -> Any:
+        if section is None:
+            raise ConfigError(f"{name}: the config has no such section.")
+        return section
+
+
+def _is_blank(key: str, value: object) -> bool:
+    return value is None and key in ("metrics", "policies", "execution", "storage", "code_paths")

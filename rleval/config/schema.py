@@ -1,0 +1,24 @@
+"""The JSON Schema of a config, for editors."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from rleval.config.pipeline import STAGES, Config
+
+
+class _WithShorthands(GenerateJsonSchema):
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        described = super().model_schema(schema)
+        if getattr(schema["cls"], "shorthand", None):
+            described["type"] = ["object", "string"]
+        return described
+
+
+def json_schema() -> dict[str, Any]:
+    schema = Config.model_json_schema(schema_generator=_WithShorthands)
+    for stage in STAGES:
+        schema["properties"][stage]["anyOf"].append({"type": "boolean"})
+        schema["properties"][stage]["default"] = False
+    return {"$schema": GenerateJsonSchema.schema_dialect} | schema

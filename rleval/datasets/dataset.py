@@ -1,0 +1,155 @@
+"""A set of episodes."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, overload
+
+import pandas as pd
+
+from rleval import files, references, trees
+from rleval.datasets import infos
+from rleval.datasets.episode import Episode, Info
+from rleval.datasets.origin import Origin
+from rleval.errors import InputError
+from rleval.spaces import Space
+
+
+class Dataset:
+    """Complete episodes, by index. Unfinished ones are kept apart, since their returns mean nothing."""
+
+    def __init__(
+        self,
+        episodes: Iterable[Episode],
+        *,
+        unfinished: Iterable[Episode] = (),
+        observation_space: Space | None = None,
+        action_space: Space | None = None,
+        origin: Origin | None = None,
+    ) -> None:
+        given = list(episodes)
+        if strangers := [each for each in given if not isinstance(each, Episode)]:
+            raise InputError(
+                f"A dataset is made of rleval.Episode objects, not {type(strangers[0]).__name__}."
+            )
+        self._complete = [episode for episode in given if episode.ended]
+        self.unfinished = [*(episode for episode in given if not episode.ended), *unfinished]
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.origin = origin or Origin()
+
+    def __len__(self) -> int:
+        return len(self._complete)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return iter(self._complete)
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Dataset": ...
+    def __getitem__(self, index: int | slice) -> "Episode | Dataset":
+        if isinstance(index, slice):
+            return self.changed(episodes=self._complete[index], unfinished=())
+        return self._complete[index]
+
+    def __repr__(self) -> str:
+        return f"Dataset({len(self)} episodes, {self.steps} steps, {self.fragments} fragments)"
+
+    @property
+    def fragments(self) -> int:
+        """The number of unfinished episodes."""
+        return len(self.unfinished)
+
+    @property
+    def steps(self) -> int:
+        """The number of steps in the complete episodes."""
+        return sum(map(len, self))
+
+    @property
+    def with_unfinished(self) -> list[Episode]:
+        return [*self._complete, *self.unfinished]
+
+    @property
+    def episodes(self) -> pd.DataFrame:
+        """A row per complete episode."""
+        table = pd.DataFrame(
+            {
+                "return": pd.Series([episode.total_reward for episode in self], dtype=float),
+                "length": pd.Series([len(episode) for episode in self], dtype=int),
+                "terminated": pd.Series([episode.terminated for episode in self], dtype=bool),
+                "truncated": pd.Series([episode.truncated for episode in self], dtype=bool),
+            }
+        )
+        seeds = [episode.seed for episode in self]
+        table["seed"] = pd.Series(seeds, dtype="Int64" if None in seeds else "int64")
+        if any(episode.wrapped_rewards is not None for episode in self):
+            table["wrapped_return"] = [
+                episode.total_reward if episode.wrapped_rewards is None else episode.wrapped_rewards.sum()
+                for episode in self
+            ]
+        return table.rename_axis("episode")
+
+    @property
+    def info_keys(self) -> list[str]:
+        """Every key of the steps' infos, with dots for nesting."""
+        return sorted(
+            {key for each in self.with_unfinished for info in each.infos for key in infos.keys(info)}
+        )
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies the content, infos and probabilities included, however it is stored."""
+        digest = hashlib.blake2b(digest_size=16)
+        for episode in self.with_unfinished:
+            digest.update(repr((episode.fingerprint, episode.terminated, episode.truncated)).encode())
+            for array in (episode.action_logp, episode.action_masks):
+                digest.update(b"" if array is None else array.tobytes())
+            digest.update(infos.encode([episode.reset_info, *episode.infos])[0].encode())
+        return digest.hexdigest()
+
+    def changed(self, **changes: Any) -> "Dataset":
+        """A dataset like this one, with some arguments of the constructor changed."""
+        kept = {
+            name: getattr(self, name)
+            for name in ("unfinished", "observation_space", "action_space", "origin")
+        }
+        return Dataset(**{"episodes": self._complete} | kept | changes)
+
+    def map_episodes(self, function: Callable[[Episode], Episode]) -> "Dataset":
+        return self.changed(episodes=map(function, self), unfinished=map(function, self.unfinished))
+
+    def map_infos(self, function: Callable[[Info], Info]) -> "Dataset":
+        """A dataset with `function` applied to every info, the reset infos too."""
+        return self.map_episodes(
+            lambda each: replace(
+                each, infos=list(map(function, each.infos)), reset_info=function(each.reset_info)
+            )
+        )
+
+    def save(self, path: str | os.PathLike[str], *, writer: "str | Writer | None" = None) -> Path:
+        """Write the dataset to a new folder, whole or not at all. `writer(dataset, path)` may be your own."""
+        from rleval.datasets import parquet
+
+        target = Path(path).expanduser().absolute()
+        if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+            raise InputError(f"{target} exists, and a dataset is never written over. Choose another path.")
+        write = references.resolve(writer or parquet.write)
+        try:
+            with files.atomically(target) as draft:
+                write(self, draft)
+                if not draft.exists():
+                    raise InputError(f"The writer {references.name_of(write)} wrote nothing to its path.")
+        except OSError as error:
+            raise InputError(f"The dataset cannot be written to {target}: {error}") from error
+        return target
+
+    def observations(self) -> trees.Tree:
+        """The observation that each action was taken on, over all complete episodes."""
+        return trees.concatenate([trees.take(episode.observations, slice(-1)) for episode in self])
+
+
+Writer = Callable[[Dataset, Path], object]

@@ -1,0 +1,100 @@
+"""One episode, with everything that happened in it."""
+
+import hashlib
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rleval import trees
+from rleval.errors import InputError
+from rleval.trees import Array, Tree
+
+Info = dict[Any, Any]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Episode:
+    """T steps. `actions[t]` was taken on `observations[t]`, and returned `rewards[t]` and `infos[t]`."""
+
+    observations: Tree
+    """T+1 rows. For a Dict or Tuple space, a dict or tuple of such arrays."""
+    actions: Array
+    rewards: Array
+    """The env's own rewards, before any wrapper."""
+    terminated: bool = False
+    truncated: bool = False
+    action_logp: Array | None = None
+    """The behaviour policy's log-probability of each action; for continuous ones, its log-density."""
+    infos: list[Info] = field(default_factory=list)
+    reset_info: Info = field(default_factory=dict)
+    seed: int | None = None
+    """The seed that the env was reset with."""
+    id: str | None = None
+    """What the log that it came from calls this episode."""
+    action_masks: Array | None = None
+    """For each step, which actions were allowed."""
+    wrapped_rewards: Array | None = None
+    """The rewards after the wrappers, where those change them."""
+    point_mass: Array | None = None
+    """For continuous actions, the steps whose `action_logp` is a probability, not a density: a
+    deterministic action, or one clipped to its bounds. None where a log does not tell them apart."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """What the hooks reported."""
+
+    def __post_init__(self) -> None:
+        self.observations = trees.apply(np.asarray, self.observations)
+        self.actions = np.asarray(self.actions)
+        self.rewards = np.asarray(self.rewards, dtype=np.float64)
+        self.terminated, self.truncated = bool(self.terminated), bool(self.truncated)
+        if self.rewards.ndim != 1 or not self.rewards.size:
+            raise InputError(
+                f"An episode needs one reward per step, not an array of shape {self.rewards.shape}."
+            )
+        steps = len(self)
+        self.infos = list(self.infos) or [{} for _ in range(steps)]
+        for name, dtype in OPTIONAL_STEP_ARRAYS.items():
+            if getattr(self, name) is not None:
+                setattr(self, name, np.asarray(getattr(self, name), dtype=dtype))
+        for name in ("actions", "infos", *OPTIONAL_STEP_ARRAYS):
+            if (values := getattr(self, name)) is not None and len(values) != steps:
+                raise InputError(f"An episode with {steps} rewards has {len(values)} {name}.")
+        if any(leaf.shape[:1] != (steps + 1,) for leaf in trees.leaves(self.observations)):
+            raise InputError(
+                f"An episode of {steps} steps needs {steps + 1} observations, the last included."
+            )
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __repr__(self) -> str:
+        return f"Episode(length={len(self)}, return={self.total_reward:g}, seed={self.seed})"
+
+    @property
+    def ended(self) -> bool:
+        return self.terminated or self.truncated
+
+    @property
+    def total_reward(self) -> float:
+        return math.fsum(self.rewards.tolist())
+
+    def discounted_return(self, gamma: float) -> float:
+        return math.fsum((self.rewards * gamma ** np.arange(len(self))).tolist())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies this episode wherever it is stored, and whatever spaces it is fitted to."""
+        digest = hashlib.blake2b(repr((self.seed, self.id)).encode(), digest_size=8)
+        for array in (*trees.leaves(self.observations), self.actions, self.rewards):
+            digest.update(array.tobytes())
+        return digest.hexdigest()
+
+
+OPTIONAL_STEP_ARRAYS = {
+    "action_logp": float,
+    "action_masks": bool,
+    "wrapped_rewards": float,
+    "point_mass": bool,
+}

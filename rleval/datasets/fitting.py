@@ -1,0 +1,105 @@
+"""Putting a foreign log, which names no spaces, into the form that its env or a policy has."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim
+
+from rleval import spaces, trees
+from rleval.datasets.dataset import Dataset
+from rleval.datasets.episode import Episode
+from rleval.errors import InputError
+from rleval.spaces import Space
+from rleval.trees import Array, Tree
+
+
+def fitted(dataset: Dataset, observation_space: Space | None, action_space: Space | None) -> Dataset:
+    """The dataset in these spaces. Spaces that it already has are kept."""
+    if dataset.observation_space is not None:
+        observation_space = None
+    if dataset.action_space is not None:
+        action_space = None
+    if observation_space is None and action_space is None:
+        return dataset
+
+    def fit(episode: Episode) -> Episode:
+        changes: dict[str, Any] = {}
+        if observation_space is not None:
+            changes["observations"] = _observations(episode.observations, observation_space)
+        if action_space is not None:
+            changes |= _actions(episode, action_space, dataset.origin.preprocessed)
+        result = replace(episode, **changes)
+        result.fingerprint = episode.fingerprint
+        return result
+
+    return dataset.map_episodes(fit).changed(
+        observation_space=dataset.observation_space if observation_space is None else observation_space,
+        action_space=dataset.action_space if action_space is None else action_space,
+    )
+
+
+def _observations(logged: Tree, space: Space) -> Tree:
+    if isinstance(space, Dict) and isinstance(logged, dict) and set(logged) == set(space.keys()):
+        return {key: _observations(logged[key], part) for key, part in space.items()}
+    if isinstance(space, Tuple) and isinstance(logged, tuple) and len(logged) == len(space):
+        return tuple(map(_observations, logged, space))
+    if isinstance(logged, np.ndarray):
+        flat = trees.flatten(logged)
+        for one_hot in (False, True):
+            if flat.shape[1] == _width(space, one_hot):
+                return _unflattened(flat, space, one_hot)
+    shapes = trees.apply(lambda array: array.shape[1:], logged)
+    raise InputError(f"The log's observations have shape {shapes}, which does not fit the space {space}.")
+
+
+def _width(space: Space, one_hot: bool) -> int:
+    if isinstance(space, Dict | Tuple):
+        return sum(_width(part, one_hot) for part in (space.values() if isinstance(space, Dict) else space))
+    return flatdim(space) if one_hot else int(np.prod(space.shape or ()))
+
+
+def _unflattened(flat: Array, space: Space, one_hot: bool) -> Tree:
+    if isinstance(space, Dict | Tuple):
+        parts = list(space.values() if isinstance(space, Dict) else space)
+        pieces = np.split(flat, np.cumsum([_width(part, one_hot) for part in parts])[:-1], axis=1)
+        values = [_unflattened(piece, part, one_hot) for piece, part in zip(pieces, parts, strict=True)]
+        return dict(zip(space.keys(), values, strict=True)) if isinstance(space, Dict) else tuple(values)
+    if not isinstance(space, Discrete | MultiDiscrete):
+        return flat.reshape(len(flat), *(space.shape or ())).astype(space.dtype)
+    if one_hot:
+        hot = np.split(flat, np.cumsum(spaces.choices(space)[0])[:-1], axis=1)
+        if not all(((piece == 1).sum(axis=1) == 1).all() and (piece.sum(axis=1) == 1).all() for piece in hot):
+            raise InputError(f"The log's observations are not one-hot, so they do not fit the space {space}.")
+        flat = np.column_stack([piece.argmax(axis=1) for piece in hot]) + spaces.choices(space)[1]
+    return _members(flat, space, "observation")
+
+
+def _members(flat: Array, space: Discrete[Any] | MultiDiscrete[Any] | MultiBinary, what: str) -> Array:
+    sizes, starts = spaces.choices(space)
+    wrong = np.flatnonzero(((flat % 1 != 0) | (flat < starts) | (flat >= starts + sizes)).any(axis=1))
+    if wrong.size:
+        raise InputError(
+            f"The log has the {what} {flat[wrong[0]].squeeze()}, which is not in the space {space}."
+        )
+    return flat.reshape(len(flat), *(space.shape or ())).astype(space.dtype)
+
+
+def _actions(episode: Episode, space: Space, in_unit_range: bool) -> dict[str, Any]:
+    flat = trees.flatten(episode.actions).astype(float)
+    if flat.shape[1] != _width(space, one_hot=False) or not isinstance(space, spaces.ARRAY_SPACES):
+        raise InputError(
+            f"The log's actions have shape {episode.actions.shape[1:]}, but the space is {space}."
+        )
+    if not isinstance(space, Box):
+        if episode.action_logp is not None and (episode.action_logp > 1e-5).any():
+            raise InputError(
+                f"The log gives a discrete action the probability {np.exp(episode.action_logp.max()):g}."
+            )
+        return {"actions": _members(flat, space, "action")}
+    actions, logp = flat.reshape(len(flat), *space.shape), episode.action_logp
+    if in_unit_range and space.is_bounded():
+        half = (space.high.astype(float) - space.low) / 2
+        actions = space.low + (actions + 1) * half
+        logp = None if logp is None else logp - np.log(half).sum()
+    return {"actions": actions, "action_logp": logp}

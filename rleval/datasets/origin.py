@@ -1,0 +1,39 @@
+"""What is known about a dataset beyond its episodes."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from rleval.config.fields import Mode
+
+
+class Behaviour(BaseModel):
+    """The policy that played the episodes, and how it played."""
+
+    policy: str
+    mode: Mode
+    epsilon: float = 0.0
+    temperature: float = 1.0
+
+
+class Origin(BaseModel):
+    """Where the episodes came from, and what that source could not tell."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format: str = "rleval"
+    source: str | None = None
+    env: dict[str, Any] | None = None
+    max_episode_steps: int | None = None
+    """The time limit that the episodes were played under."""
+    behaviour: Behaviour | None = None
+    seed: int | None = None
+    final_infos: bool = True
+    """False where the info of each episode's last step was not logged, and stands as `{}`."""
+    final_observations: bool = True
+    """False where the observation after the last step was not logged, and the one before stands in."""
+    preprocessed: bool = False
+    """True where observations are flat or one-hot, and continuous actions are draws in units of
+    [-1, 1] from before clipping, as RLlib logs them."""
+    doubts: tuple[str, ...] = ()
+    """Reasons to doubt the logged probabilities."""

@@ -1,0 +1,54 @@
+"""The errors that a user can mend, and the words that they share."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+
+
+class RlevalError(Exception):
+    """Something that the user can mend. The message says where, what, and what would be right."""
+
+
+class InputError(RlevalError):
+    """A dataset, policy or argument cannot be used as it is."""
+
+
+class ConfigError(InputError):
+    """One or more settings are wrong. `problems` has a line for each."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class RlevalWarning(UserWarning):
+    """The work went on, but its result needs care."""
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 120
+
+
+def brief(value: object) -> str:
+    """A value as a message shows it, however large it is."""
+    return _BRIEF.repr(value)
+
+
+def nearest(given: object, allowed: Iterable[str], cutoff: float = 0.5) -> str:
+    """' Did you mean ...?', or nothing if no allowed name is near."""
+    names = {name.lower(): name for name in allowed}
+    close = difflib.get_close_matches(brief(given).strip("'").lower(), names, n=1, cutoff=cutoff)
+    return f" Did you mean {names[close[0]]!r}?" if close else ""
+
+
+def not_allowed(given: object, allowed: Iterable[str]) -> str:
+    names = list(allowed)
+    return f"{brief(given)} is not allowed.{nearest(given, names)} ({', '.join(names)})"
+
+
+def explain(error: BaseException) -> str:
+    """One line for any error. Ours speak for themselves; others need their type."""
+    return str(error) if isinstance(error, RlevalError) else f"{type(error).__name__}: {error}"

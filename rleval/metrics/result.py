@@ -1,0 +1,108 @@
+"""The metrics of a set of episodes, one by one and pooled."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rleval import notices
+from rleval.config.base import checked_options
+from rleval.config.fields import Mode
+from rleval.config.sections import BUILT_IN_COLUMNS, Measuring, MetricConfig
+from rleval.datasets import Dataset
+from rleval.datasets.reading import DatasetSource, as_dataset
+from rleval.errors import RlevalError, explain, nearest
+from rleval.metrics.summary import Summary, summarise
+from rleval.metrics.values import value_of
+
+Metrics = Sequence[Mapping[str, Any] | MetricConfig]
+
+_KEYS_SHOWN = 50
+
+
+@dataclass(eq=False, repr=False)
+class EvaluationResult:
+    episodes: pd.DataFrame
+    """A row per episode, and a column per metric."""
+    summary: pd.DataFrame
+    """A row per metric: mean, low, high, std, min, max, n, missing."""
+    dataset: Dataset
+    custom: dict[str, float] = field(default_factory=dict)
+    """What the custom evaluation function and the hooks' `on_result` returned."""
+    variants: dict[str, "EvaluationResult"] = field(default_factory=dict)
+    extra: list["EvaluationResult"] = field(default_factory=list)
+    """The evaluations that the custom evaluation function asked for."""
+
+    @property
+    def mode(self) -> Mode | None:
+        """How the episodes were played. A foreign log does not say."""
+        return self.dataset.origin.behaviour.mode if self.dataset.origin.behaviour else None
+
+    def __repr__(self) -> str:
+        return f"{len(self.dataset)} episodes, mode {self.mode or 'unknown'}\n{self.summary}"
+
+
+@checked_options
+def measure(
+    dataset: Dataset | DatasetSource, *, metrics: Metrics = (), gamma: float = 0.99, confidence: float = 0.95
+) -> EvaluationResult:
+    """Compute metrics on stored episodes, exactly as an evaluation does on new ones."""
+    settings = Measuring.parse({"metrics": metrics, "gamma": gamma, "confidence": confidence})
+    return measured(as_dataset(dataset), settings)
+
+
+def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
+    columns = {"discounted_return": [episode.discounted_return(settings.gamma) for episode in dataset]}
+    columns |= {metric.name: _values(metric, dataset) for metric in settings.metrics}
+    for name in dict.fromkeys(name for episode in dataset for name in episode.metrics):
+        if name in columns or name in BUILT_IN_COLUMNS:
+            raise RlevalError(f"A hook reports {name!r}, which is already the name of a metric.")
+        columns[name] = [episode.metrics.get(name, math.nan) for episode in dataset]
+    table = dataset.episodes
+    table = pd.concat([table, pd.DataFrame(columns, index=table.index, dtype=float)], axis=1)
+    built_in = [name for name in ("return", "discounted_return", "wrapped_return", "length") if name in table]
+    names = [*built_in, *(name for name in columns if name not in built_in)]
+    rows = [summarise(table[name].to_numpy(float), settings.confidence) for name in names]
+    for name in names:
+        if infinite := int(np.isinf(table[name]).sum()):
+            notices.warn(f"The metric {name!r} is infinite in {infinite} episodes, so it has no finite mean.")
+    summary = pd.DataFrame(rows, index=pd.Index(names, name="metric"), columns=list(Summary._fields))
+    return EvaluationResult(table, summary, dataset)
+
+
+def _values(metric: MetricConfig, dataset: Dataset) -> list[float]:
+    values = []
+    for index, episode in enumerate(dataset):
+        try:
+            values.append(value_of(metric, episode))
+        except Exception as error:
+            place = f"episode {index} (seed {episode.seed})"
+            raise RlevalError(f"The metric {metric.name!r} fails on {place}: {explain(error)}") from error
+    if values and metric.of not in (None, "reward"):
+        _warn_of_absent_infos(metric, dataset, values)
+    return values
+
+
+def _warn_of_absent_infos(metric: MetricConfig, dataset: Dataset, values: list[float]) -> None:
+    key = str(metric.of).removeprefix("info.")
+    if not dataset.origin.final_infos:
+        notices.warn(
+            f"This log lacks the info of each episode's last step, so the metric {metric.name!r} "
+            + ("has no value." if metric.reduce == "last" else "leaves that step out.")
+        )
+    if metric.default is None and not np.isnan(values).all():
+        return
+    if key not in (keys := dataset.info_keys):
+        notices.warn(f"The metric {metric.name!r}: {absent_key(key, keys)}")
+    elif np.isnan(values).all() and dataset.origin.final_infos:
+        notices.warn(
+            f"The metric {metric.name!r} has no value in any episode: {key!r} is NaN, or not in the last info."
+        )
+
+
+def absent_key(key: str, keys: list[str]) -> str:
+    there = ", ".join(keys[:_KEYS_SHOWN]) + (", ..." if keys[_KEYS_SHOWN:] else "")
+    return f"no step has the info key {key!r}.{nearest(key, keys)} The keys are: {there or 'none'}."

@@ -1,0 +1,44 @@
+"""One metric over many episodes: its mean, with the doubt about it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from rleval.trees import Array
+
+
+class Summary(NamedTuple):
+    mean: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    std: float = math.nan
+    min: float = math.nan
+    max: float = math.nan
+    n: int = 0
+    missing: int = 0
+
+
+def summarise(values: Array, confidence: float) -> Summary:
+    """NaN counts as missing. The interval is Student's or, for a share, Wilson's."""
+    known = values[~np.isnan(values)]
+    n, missing = known.size, values.size - known.size
+    if not n:
+        return Summary(missing=missing)
+    with np.errstate(invalid="ignore", over="ignore"):
+        mean, std = float(known.mean()), float(known.std(ddof=1)) if n > 1 else math.nan
+    quantile = (1 + confidence) / 2
+    if np.isin(known, (0, 1)).all():
+        low, high = _wilson(mean, n, float(special.ndtri(quantile)))
+    else:
+        half = float(special.stdtrit(n - 1, quantile)) * std / math.sqrt(n)
+        low, high = mean - half, mean + half
+    return Summary(mean, low, high, std, float(known.min()), float(known.max()), n, missing)
+
+
+def _wilson(share: float, n: int, z: float) -> tuple[float, float]:
+    """Stays inside [0, 1], and keeps a width when no episode, or every one, succeeded."""
+    centre = (share + z**2 / (2 * n)) / (1 + z**2 / n)
+    half = z * math.sqrt(share * (1 - share) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
+    return centre - half if share > 0 else 0.0, centre + half if share < 1 else 1.0

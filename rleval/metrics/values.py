@@ -1,0 +1,82 @@
+"""The value of a metric for one episode. NaN stands for an episode that has none."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, assert_never
+
+import numpy as np
+
+from rleval import references
+from rleval.config.fields import Reduction
+from rleval.config.sections import MetricConfig
+from rleval.datasets import infos
+from rleval.datasets.episode import Episode
+from rleval.errors import RlevalError, brief
+from rleval.trees import Array
+
+
+def as_number(value: Any, what: str) -> float:
+    if value is None or value is infos.ABSENT:
+        return math.nan
+    if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
+        value = value.item()
+    if not isinstance(value, Real):
+        raise RlevalError(f"{what} is {brief(value)}, not a number")
+    return float(value)
+
+
+def as_numbers(returned: Any, who: str) -> dict[str, float]:
+    """What a user's function returned for the record. Nested mappings get dotted names."""
+    if returned is None:
+        return {}
+    if not isinstance(returned, Mapping):
+        raise RlevalError(f"{who} returned {brief(returned)}, not a mapping of names to numbers.")
+    return {key: as_number(infos.lookup(returned, key), f"{who}: {key!r}") for key in infos.keys(returned)}
+
+
+def per_step(episode: Episode, of: str) -> Array:
+    """The reward, or an info key, at each step."""
+    if of == "reward":
+        return episode.rewards
+    key = of.removeprefix("info.")
+    return np.array([as_number(infos.lookup(info, key), of) for info in episode.infos])
+
+
+def value_of(metric: MetricConfig, episode: Episode) -> float:
+    if metric.of is None:
+        value = as_number(references.resolve(metric.function)(episode), "its result")
+    else:
+        value = _reduced(per_step(episode, metric.of), metric.reduce or "sum")
+    if math.isnan(value) and metric.default is not None:
+        value = metric.default
+    if math.isnan(value) or (metric.at_least is None and metric.at_most is None):
+        return value
+    return float(
+        (metric.at_least is None or value >= metric.at_least)
+        and (metric.at_most is None or value <= metric.at_most)
+    )
+
+
+def _reduced(steps: Array, reduce: Reduction) -> float:
+    known = steps[~np.isnan(steps)]
+    if not known.size:
+        return math.nan
+    match reduce:
+        case "sum":
+            return _total(known)
+        case "mean":
+            return _total(known) / known.size
+        case "min":
+            return float(known.min())
+        case "max":
+            return float(known.max())
+        case "last":
+            return float(steps[-1])
+        case _:
+            assert_never(reduce)
+
+
+def _total(values: Array) -> float:
+    """Summed exactly, so that ten rewards of 0.1 reach a threshold of 1."""
+    return math.fsum(values.tolist()) if np.isfinite(values).all() else float(sum(values.tolist()))

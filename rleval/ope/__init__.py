@@ -1,0 +1,5 @@
+"""Off-policy estimation: a policy's value from episodes that another policy played."""
+
+from rleval.ope.estimation import estimate
+
+__all__ = ["estimate"]

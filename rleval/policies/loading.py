@@ -1,0 +1,120 @@
+"""From a file, a name or an object to a policy."""
+
+import inspect
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, cast, get_args
+
+from rleval import files, references
+from rleval.config.base import checked_options
+from rleval.config.fields import Output
+from rleval.config.sections import PolicyConfig
+from rleval.errors import InputError, RlevalError, brief, explain, not_allowed
+from rleval.policies import pickled
+from rleval.policies.policy import Policy
+
+SUFFIXES = (".zip", ".pt", pickled.SUFFIX)
+
+
+@checked_options
+def load_policy(
+    source: Any,
+    *,
+    output: Output | None = None,
+    temperature: float = 1.0,
+    normalization: str | Path | Literal[False] | None = None,
+) -> Policy:
+    """A policy from a saved model, `module:name`, a torch module, or a function of a batch of observations.
+
+    `output` says what a bare function or network returns. `normalization` names a file of VecNormalize
+    statistics; by default the one beside the model is used.
+    """
+    return load(
+        PolicyConfig(source=source, output=output, temperature=temperature, normalization=normalization)
+    )
+
+
+def as_policy(source: Any) -> Policy:
+    """A policy as it is, or whatever a config's `policy` may be."""
+    return source if isinstance(source, Policy) else load(PolicyConfig.parse(source, "policy"))
+
+
+def policy_files(source: str) -> list[Path]:
+    """The saved models that a path, a folder or a glob stands for."""
+    if Path(source).is_file():
+        return [Path(source)]
+    found = [
+        each for path in files.matching(source) for each in (path.iterdir() if path.is_dir() else [path])
+    ]
+    models = [path for path in found if path.suffix.lower() in SUFFIXES and path.is_file()]
+    if not models:
+        raise InputError(f"{source} holds no saved model ({', '.join(SUFFIXES)}).")
+    return sorted(set(models), key=files.natural_order)
+
+
+def is_saved(source: Any) -> bool:
+    return isinstance(source, str) and not references.is_reference(source)
+
+
+def load(config: PolicyConfig) -> Policy:
+    policy = _from_file(config) if is_saved(config.source) else _from_code(config)
+    if config.output not in (None, policy.output):
+        raise InputError(
+            f"output: {policy.name} returns {policy.output}, not {config.output}. Leave `output` out."
+        )
+    if config.normalization and getattr(policy.model, "statistics", None) is None:
+        raise InputError(f"normalization: this is for Stable-Baselines3 models, and {policy.name} is none.")
+    if config.temperature == 1:
+        return policy
+    if policy.output not in ("probs", "logits", "q_values"):
+        raise InputError(f"temperature: it has no effect on a policy that returns {policy.output}.")
+    return replace(policy, temperature=config.temperature)
+
+
+def _from_file(config: PolicyConfig) -> Policy:
+    path, *others = policy_files(config.source)
+    if others:
+        raise InputError(f"{config.source} holds {len(others) + 1} models, such as {path.name}. Name one.")
+    try:
+        match path.suffix.lower():
+            case ".zip":
+                from rleval.policies import sb3
+
+                return sb3.load(path, config.normalization)
+            case ".pt":
+                from rleval.policies import q_network
+
+                return q_network.load(path)
+            case pickled.SUFFIX:
+                return pickled.load(path)
+            case other:
+                raise InputError(f"{path}: the file type {not_allowed(other, SUFFIXES)}")
+    except RlevalError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path} cannot be loaded: {explain(error)}") from error
+
+
+def _from_code(config: PolicyConfig) -> Policy:
+    name, source = references.name_of(config.source), references.resolve(config.source)
+    if inspect.isclass(source):
+        source = source()
+    if isinstance(source, Policy):
+        return source
+    if any(kind.__module__.startswith("stable_baselines3.") for kind in type(source).__mro__):
+        from rleval.policies import sb3
+
+        return sb3.from_object(source, config.normalization)
+    if not callable(source):
+        raise InputError(
+            f"source: {brief(source)} is not a policy. Expected a function of a batch of observations."
+        )
+    output = config.output or getattr(source, "output", None)
+    if not isinstance(output, str) or output not in get_args(Output):
+        raise InputError(f"output: say what {name} returns. ({', '.join(get_args(Output))})")
+    if "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module):
+        from rleval.policies import networks
+
+        source = networks.as_model(source)
+    return Policy(source, cast(Output, output), name)

@@ -1,0 +1,56 @@
+"""A torch module as a model."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from rleval import trees
+from rleval.policies.policy import takes_masks
+from rleval.trees import Array, Tree
+
+
+@contextmanager
+def inference(module: torch.nn.Module) -> Iterator[None]:
+    """Dropout is off and batch statistics are frozen. Afterwards each layer is in the mode that it had."""
+    training = [layer for layer in module.modules() if layer.training]
+    for layer in training:
+        layer.training = False
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for layer in training:
+            layer.training = True
+
+
+class Network:
+    """Hands the module tensors of its own dtype and device. Discrete observations stay integers."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self.module = module
+        self._takes_masks = takes_masks(module.forward)
+
+    def __call__(self, *inputs: Tree, masks: Array | None = None) -> Any:
+        like = next((each for each in self.module.parameters() if each.is_floating_point()), torch.empty(0))
+
+        def tensor(array: Array) -> torch.Tensor:
+            is_index = array.ndim == 1 and array.dtype.kind in "iu"
+            return torch.as_tensor(array, dtype=torch.long if is_index else like.dtype, device=like.device)
+
+        extra = {}
+        if self._takes_masks:
+            extra["masks"] = None if masks is None else torch.as_tensor(masks, device=like.device)
+        with inference(self.module):
+            return self.module(*trees.apply(tensor, inputs), **extra)
+
+
+class RecurrentNetwork(Network):
+    def initial_state(self) -> Tree:
+        module: Any = self.module
+        return module.initial_state()
+
+
+def as_model(module: torch.nn.Module) -> Network:
+    return RecurrentNetwork(module) if hasattr(module, "initial_state") else Network(module)

@@ -1,0 +1,119 @@
+"""A policy: a model, and what its output means."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol, assert_never
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rleval import spaces, trees
+from rleval.config.fields import Mode, Output, keywords_of
+from rleval.errors import InputError
+from rleval.policies.distributions import Certain, Distribution, Mixture
+from rleval.policies.outputs import ActionReader, as_array
+from rleval.spaces import Space
+from rleval.trees import Array, Tree
+
+
+class Model(Protocol):
+    """Any function of a batch of observations. With a parameter `masks` it gets the action masks too."""
+
+    def __call__(self, observations: Tree, /) -> Any: ...
+
+
+class RecurrentModel(Protocol):
+    """A model with memory. States are arrays, or dicts or tuples of them, batched along the first axis."""
+
+    def initial_state(self) -> Tree:
+        """The state of one episode at its start, with no batch axis."""
+
+    def __call__(self, observations: Tree, state: Tree, /) -> tuple[Any, Tree]:
+        """The outputs and the next states."""
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """What `load_policy` returns, and what `collect`, `evaluate` and `estimate` take."""
+
+    model: Model | RecurrentModel
+    output: Output
+    name: str = "policy"
+    temperature: float = 1.0
+    observation_space: Space | None = None
+    action_space: Space | None = None
+    trained_on: frozenset[str] = frozenset()
+    """The fingerprints of the episodes that it is known to have been trained on."""
+
+    def __repr__(self) -> str:
+        return f"Policy({self.name!r}, output={self.output!r})"
+
+    @property
+    def is_recurrent(self) -> bool:
+        return hasattr(self.model, "initial_state")
+
+    def check_fit(self, observation_space: Space | None, action_space: Space | None, other: str) -> None:
+        """Refuse an env or a log, named by `other`, that this policy was not made for."""
+        pairs = {
+            "observations": (self.observation_space, observation_space),
+            "actions": (self.action_space, action_space),
+        }
+        for what, (mine, theirs) in pairs.items():
+            if mine is None or theirs is None:
+                continue
+            fits = spaces.same_layout(mine, theirs)
+            if fits and what == "actions" and isinstance(mine, Box) and isinstance(theirs, Box):
+                fits = np.allclose(mine.low, theirs.low) and np.allclose(mine.high, theirs.high)
+            if not fits:
+                raise InputError(
+                    f"The policy {self.name} is for {what} in {mine}, but the {other} has {theirs}."
+                )
+
+
+class Actor:
+    """A policy at work in one action space and one mode."""
+
+    def __init__(self, policy: Policy, action_space: Space, mode: Mode, epsilon: float = 0.0) -> None:
+        self._model: Any = policy.model
+        self._reader = ActionReader(policy.output, action_space, policy.temperature)
+        self._takes_masks = takes_masks(policy.model)
+        self._is_recurrent, self._mode, self._epsilon = policy.is_recurrent, mode, epsilon
+
+    def initial_state(self) -> Tree | None:
+        if not self._is_recurrent:
+            return None
+        return trees.apply(lambda part: as_array(part).copy(), self._model.initial_state())
+
+    def __call__(
+        self, observations: Tree, state: Tree | None, masks: Array | None
+    ) -> tuple[Distribution, Tree]:
+        """The choices for a batch, and the batch of next states."""
+        rows = trees.count(observations)
+        extra = {"masks": masks} if self._takes_masks else {}
+        if self._is_recurrent:
+            returned, state = self._model(observations, state, **extra)
+            state = trees.apply(lambda part: as_array(part).copy(), state)
+            if any(leaf.shape[:1] != (rows,) for leaf in trees.leaves(state)):
+                raise InputError(
+                    f"the policy's next state needs a first axis of {rows}, a row per observation"
+                )
+        else:
+            returned = self._model(observations, **extra)
+        read = self._reader.read(returned, rows, masks)
+        choices: Distribution
+        match self._mode:
+            case "greedy":
+                choices = Certain(read.most_likely())
+            case "sample":
+                choices = read
+            case _:
+                assert_never(self._mode)
+        if self._epsilon:
+            choices = Mixture(choices, self._reader.uniform(rows, masks), self._epsilon)
+        return choices, state
+
+
+def takes_masks(function: Any) -> bool:
+    with suppress(ValueError, TypeError):  # Functions written in C may have no signature.
+        return "masks" in keywords_of(function)
+    return False

@@ -1,0 +1,88 @@
+"""The network that offline DQN trains, and its checkpoint. Loading one never runs code."""
+
+import json
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+from gymnasium.spaces import Discrete, flatdim
+
+from rleval import files, spaces
+from rleval.errors import InputError
+from rleval.policies.policy import Policy
+from rleval.spaces import Space
+from rleval.trees import Tree
+
+FORMAT = "rleval-q-network"
+VERSION = 1
+
+
+class QNetwork(torch.nn.Module):
+    """A perceptron on standardised features. Its weights start unset, so no global generator is used."""
+
+    centre: torch.Tensor
+    spread: torch.Tensor
+
+    def __init__(self, observation_space: Space, action_space: Space, hidden: Sequence[int]) -> None:
+        super().__init__()
+        assert isinstance(action_space, Discrete)
+        self.observation_space, self.action_space, self.hidden = observation_space, action_space, list(hidden)
+        widths = [flatdim(observation_space), *hidden, int(action_space.n)]
+        self.register_buffer("centre", torch.zeros(widths[0]))
+        self.register_buffer("spread", torch.ones(widths[0]))
+        self.weights = torch.nn.ParameterList(
+            torch.empty(after, before) for before, after in pairwise(widths)
+        )
+        self.biases = torch.nn.ParameterList(torch.zeros(width) for width in widths[1:])
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        values = (features - self.centre) / self.spread
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            values = torch.nn.functional.linear(values.relu() if depth else values, weight, bias)
+        return values
+
+    def q_values(self, observations: Tree) -> torch.Tensor:
+        with torch.no_grad():
+            return self.forward(torch.from_numpy(spaces.features(self.observation_space, observations)))
+
+
+def save(network: QNetwork, path: Path, trained_on: Iterable[str]) -> None:
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "observation_space": json.dumps(spaces.to_json(network.observation_space)),
+        "action_space": json.dumps(spaces.to_json(network.action_space)),
+        "hidden": network.hidden,
+        "trained_on": " ".join(sorted(trained_on)),
+        "weights": network.state_dict(),
+    }
+    with files.atomically(path) as draft:
+        torch.save(content, draft)
+
+
+def load(path: Path) -> Policy:
+    advice = "For a network of your own, build it in a module and name it as 'module:name'."
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        raise InputError(
+            f"{path} is damaged, or is not a checkpoint of rleval's offline DQN. {advice}"
+        ) from error
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise InputError(f"{path} is not a checkpoint of rleval's offline DQN. {advice}")
+    if content["version"] != VERSION:
+        raise InputError(f"{path} has format version {content['version']}, not {VERSION}. Upgrade rleval.")
+    observed, acted = (
+        spaces.from_json(json.loads(content[key])) for key in ("observation_space", "action_space")
+    )
+    network = QNetwork(observed, acted, content["hidden"])
+    network.load_state_dict(content["weights"])
+    return Policy(
+        network.q_values,
+        "q_values",
+        path.stem,
+        observation_space=observed,
+        action_space=acted,
+        trained_on=frozenset(content["trained_on"].split()),
+    )

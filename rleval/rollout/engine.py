@@ -1,0 +1,85 @@
+"""From a duration to blocks, and from the blocks to a dataset."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from typing import assert_never
+
+from rleval import notices, progress
+from rleval.config.sections import Collection, Evaluation
+from rleval.datasets import Behaviour, Dataset, Episode, Origin
+from rleval.datasets.amounts import amount_of
+from rleval.policies.policy import Policy
+from rleval.rollout.block import Job
+from rleval.rollout.envs import DEFAULT_CAP, EnvMaker
+from rleval.rollout.recording import Hooks
+from rleval.rollout.seeds import reset_seeds
+from rleval.rollout.workers import BlockPlan, shared_workers
+
+
+def play(policy: Policy, settings: Collection | Evaluation, hooks: Hooks | None = None) -> Dataset:
+    """Play episodes 0, 1, 2, ... until the duration is reached."""
+    match settings.unit:
+        case "episodes":
+            count, step_budget, ahead = settings.duration, None, 4
+        case "timesteps":
+            count, step_budget, ahead = sys.maxsize, settings.duration, 1
+        case _:
+            assert_never(settings.unit)
+    epsilon = settings.epsilon if isinstance(settings, Collection) else 0.0
+    job = Job(
+        policy=policy,
+        make_env=EnvMaker(settings.env),
+        hooks=hooks or Hooks(()),
+        mode=settings.mode,
+        epsilon=epsilon,
+        seed=settings.seed,
+        envs=settings.envs_per_worker,
+        step_budget=step_budget,
+    )
+    episodes: list[Episode] = []
+    done = 0
+    progress.report(done, settings.duration, settings.unit)
+    with (
+        shared_workers(settings.workers) as workers,
+        closing(workers.play(job, _plans(settings, count), ahead)) as blocks,
+    ):
+        for block in blocks:
+            if block.ignores_seed:
+                notices.warn(
+                    f"The env {job.make_env.name} ignores its seed: the same seed and actions gave another "
+                    "episode. Results will not repeat, and policies do not meet the same episodes. Call "
+                    "super().reset(seed=seed), draw from self.np_random, and keep no state between episodes."
+                )
+            for episode in block.episodes:
+                if done < settings.duration:
+                    episodes.append(episode)
+                    done += amount_of(episode, settings.unit)
+            progress.report(min(done, settings.duration), settings.duration, settings.unit)
+            if done >= settings.duration:
+                break
+    facts = block.facts
+    capped = sum(len(episode) == DEFAULT_CAP and not episode.terminated for episode in episodes)
+    if capped and facts.time_limit is None:
+        notices.warn(
+            f"{capped} of {len(episodes)} episodes were cut at the default cap of {DEFAULT_CAP} steps, since "
+            f"{job.make_env.name} has no time limit. Set `max_episode_steps`."
+        )
+    origin = Origin(
+        env=settings.env.model_dump(mode="json"),
+        max_episode_steps=facts.time_limit or (DEFAULT_CAP if capped else None),
+        behaviour=Behaviour(
+            policy=policy.name, mode=settings.mode, epsilon=epsilon, temperature=policy.temperature
+        ),
+        seed=settings.seed,
+    )
+    return Dataset(
+        episodes, observation_space=facts.observation_space, action_space=facts.action_space, origin=origin
+    )
+
+
+def _plans(settings: Collection | Evaluation, count: int) -> Iterator[BlockPlan]:
+    given = settings.seeds if isinstance(settings, Evaluation) else None
+    for first in range(0, count, settings.block_size):
+        stop = min(first + settings.block_size, count)
+        yield first, given[first:stop] if given else reset_seeds(settings.seed, range(first, stop))

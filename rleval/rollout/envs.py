@@ -1,0 +1,146 @@
+"""Making envs, and seeing through their wrappers: the own reward, the time limit, the action mask."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Box
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from rleval import references
+from rleval.config.env import EnvConfig, find_env
+from rleval.errors import InputError, RlevalError, brief, explain
+from rleval.spaces import Space
+from rleval.trees import Array
+
+Env = gymnasium.Env[Any, Any]
+
+DEFAULT_CAP = 10_000
+"""Where an episode is cut when neither the env nor the config has a time limit."""
+
+
+@dataclass(frozen=True)
+class EnvFacts:
+    observation_space: Space
+    action_space: Space
+    time_limit: int | None
+
+
+class EnvMaker:
+    """Makes the env of a config. Names are looked up at once, so a worker needs no registry of its own."""
+
+    def __init__(self, config: EnvConfig) -> None:
+        self.name = references.name_of(config.id)
+        self.obeys_masks = config.action_masks
+        self._maker, self._kwargs, self._limit = find_env(config.id), config.kwargs, config.max_episode_steps
+        self._wrappers = [(references.resolve(wrapper.id), wrapper.kwargs) for wrapper in config.wrappers]
+
+    def __call__(self) -> Env:
+        try:
+            env = self._unwrapped()
+            for wrapper, kwargs in self._wrappers:
+                env = _checked(wrapper(env, **copy.deepcopy(kwargs)), references.name_of(wrapper))
+        except RlevalError:
+            raise
+        except Exception as error:
+            raise RlevalError(f"The env {self.name} cannot be made: {explain(error)}") from error
+        return env
+
+    def _unwrapped(self) -> Env:
+        kwargs = copy.deepcopy(self._kwargs)
+        if isinstance(self._maker, EnvSpec):
+            limit = {"max_episode_steps": self._limit} if self._limit else {}
+            return gymnasium.make(self._maker, **{"disable_env_checker": True} | kwargs | limit)
+        env = _checked(self._maker(**kwargs), self.name)
+        if self._limit is None:
+            return env
+        limits = [layer for layer in _layers(env) if isinstance(layer, TimeLimit)]
+        for layer in limits:
+            layer._max_episode_steps = self._limit
+        return env if limits else TimeLimit(env, self._limit)
+
+    def facts(self) -> EnvFacts:
+        with self() as env:
+            return facts_of(env)
+
+
+def _checked(env: Any, maker: str) -> Env:
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"{maker} returned {brief(env)}, not a gymnasium.Env.")
+    return env
+
+
+def _layers(env: Env) -> Iterator[Env]:
+    """The wrappers, outermost first."""
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+
+
+def facts_of(env: Env) -> EnvFacts:
+    limits = [layer._max_episode_steps for layer in _layers(env) if isinstance(layer, TimeLimit)]
+    return EnvFacts(env.observation_space, env.action_space, min(limits, default=None))
+
+
+class RewardTap:
+    """Adds up the rewards of the innermost env, which a wrapper may clip, scale or sum over several steps.
+
+    It takes the place of that env's `step`. A wrapper there would hide the env's attributes from the
+    user's own wrappers.
+    """
+
+    def __init__(self, env: Env) -> None:
+        self._step = env.unwrapped.step
+        self._total = 0.0
+        env.unwrapped.step = self  # type: ignore[method-assign]
+
+    @classmethod
+    def if_needed(cls, env: Env) -> "RewardTap | None":
+        harmless = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
+        return None if all(type(layer) in harmless for layer in _layers(env)) else cls(env)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        result = self._step(*arguments, **keywords)
+        self._total += as_reward(result[1])
+        return result
+
+    def take(self) -> float:
+        total, self._total = self._total, 0.0
+        return total
+
+
+def as_reward(reward: Any) -> float:
+    if not isinstance(reward, np.ndarray):
+        return float(reward)
+    if reward.size != 1:
+        raise RlevalError(f"the reward has shape {reward.shape}, but must be one number")
+    return float(reward.item())
+
+
+class MaskReader:
+    """Finds an env's action mask, wherever the env keeps it."""
+
+    def __init__(self, env: Env) -> None:
+        self._applies = not isinstance(env.action_space, Box)
+        self._method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+
+    def __call__(self, observation: Any, info: Mapping[Any, Any]) -> Array | None:
+        if not self._applies:
+            return None
+        mask = self._method() if callable(self._method) else info.get("action_mask")
+        if mask is None and isinstance(observation, dict):
+            mask = observation.get("action_mask")
+        if mask is None:
+            return None
+        return (
+            np.asarray(
+                np.concatenate([np.ravel(part) for part in mask])
+                if isinstance(mask, tuple)
+                else np.ravel(mask)
+            )
+            != 0
+        )

@@ -1,0 +1,111 @@
+"""Worker processes that play blocks."""
+
+import os
+import pickle
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import islice
+from typing import Any
+
+import cloudpickle
+
+from rleval.errors import InputError, RlevalError, explain
+from rleval.rollout.block import Block, Job, play_block
+
+BlockPlan = tuple[int, list[int]]
+"""The number of a block's first episode, and the reset seed of each."""
+
+
+class Workers:
+    """A pool that starts on first use. With one worker there is none, and this process plays."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._pool: Any = None
+
+    def play(self, job: Job, plans: Iterator[BlockPlan], ahead: int) -> Generator[Block]:
+        """The blocks in order, with at most `ahead` per worker begun before they are asked for."""
+        if self.count == 1:
+            yield from (play_block(job, *plan) for plan in plans)
+            return
+        try:
+            packed = cloudpickle.dumps(job)
+        except Exception as error:
+            raise InputError(
+                f"The policy, env or hooks cannot be sent to a worker: {explain(error)}"
+            ) from error
+        pending: deque[Future[bytes]] = deque()
+        try:
+            while True:
+                for plan in islice(plans, self.count * ahead - len(pending)):
+                    pending.append(self._started().submit(_play_packed, packed, sys.path, plan))
+                if not pending:
+                    return
+                yield pickle.loads(pending.popleft().result())
+        except BrokenExecutor as error:
+            self.close()
+            raise RlevalError(
+                "A worker process died: the env or the policy crashed it, or memory ran out."
+            ) from error
+        except (Exception, KeyboardInterrupt):
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(kill_workers=True)
+            self._pool = None
+
+    def _started(self) -> Any:
+        if self._pool is None:
+            # Unlike multiprocessing's, loky's workers do not run the user's script again when they start.
+            from loky import ProcessPoolExecutor
+
+            self._pool = ProcessPoolExecutor(
+                self.count, initializer=_exit_with_parent, initargs=(os.getpid(),)
+            )
+        return self._pool
+
+
+_shared: ContextVar[Workers | None] = ContextVar("rleval_workers", default=None)
+
+
+@contextmanager
+def shared_workers(count: int) -> Iterator[Workers]:
+    """Workers for this block. Evaluations inside it use the same ones, and do not start their own."""
+    if (present := _shared.get()) is not None and present.count == count:
+        yield present
+        return
+    workers = Workers(count)
+    token = _shared.set(workers)
+    try:
+        yield workers
+    finally:
+        _shared.reset(token)
+        workers.close()
+
+
+def _play_packed(packed: bytes, import_path: list[str], plan: BlockPlan) -> bytes:
+    sys.path[:] = import_path
+    try:
+        job = pickle.loads(packed)
+    except Exception as error:
+        raise InputError(f"A worker cannot load the policy, env or hooks: {explain(error)}") from error
+    return bytes(cloudpickle.dumps(play_block(job, *plan)))
+
+
+def _exit_with_parent(parent: int) -> None:
+    """A killed parent cannot end its workers, so each one watches for that."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,1 @@
+"""The files that `rleval init` writes, and that `make demo` runs."""

@@ -1,0 +1,29 @@
+# `rleval check rleval.yaml` prints every setting with its default.
+# A stage runs if its section is present. Paths and `module:name` are looked up beside this file.
+name: cartpole                    # the MLflow experiment
+seed: 0
+gamma: 0.99
+env: {id: CartPole-v1, max_episode_steps: 200}
+
+collect:                          # play a behaviour policy and keep its episodes
+  policy: {source: "controller:lean", output: probs}
+  epsilon: 0.1                    # share of uniform actions
+  duration: 1000
+  unit: episodes                  # episodes | timesteps
+
+train:
+  algorithm: offline_dqn          # ppo | a2c | dqn | sac | td3 | offline_dqn
+  timesteps: 5000
+  checkpoints: 5
+  hyperparameters: {conservative: 1.0}
+
+evaluate:                         # play every checkpoint
+  duration: 100
+  mode: sample                    # greedy | sample
+
+metrics:                          # reported beside the return and the length
+  - {name: balanced, of: reward, reduce: sum, at_least: 200}
+
+ope:                              # estimate every checkpoint from held-out episodes
+  estimators: [is, wis, pdis, wpdis]
+  holdout: 0.5

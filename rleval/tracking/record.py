@@ -1,0 +1,160 @@
+"""One MLflow run, and how figures, settings and datasets are laid out in it."""
+
+import json
+import math
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import mlflow.entities as entities
+from mlflow import MlflowClient
+
+from rleval import masking, notices
+from rleval.datasets import Dataset
+from rleval.results import Rows, jsonable
+from rleval.tracking import keys, store
+
+Status = Literal["FINISHED", "FAILED", "KILLED"]
+
+_LONGEST_VALUE = 6000
+_MOST_PARAMS = 500
+_PARENT = "mlflow.parentRunId"
+
+
+@dataclass(frozen=True)
+class Record:
+    uri: str
+    experiment_id: str
+    run_id: str
+
+    @classmethod
+    def start(cls, experiment: str, name: str | None, tags: Mapping[str, str]) -> "Record":
+        uri = store.tracking_uri()
+        return cls._create(uri, store.open_experiment(uri, experiment), name, tags)
+
+    def child(self, name: str, tags: Mapping[str, str]) -> "Record":
+        return self._create(self.uri, self.experiment_id, name, {**tags, _PARENT: self.run_id})
+
+    @classmethod
+    def _create(cls, uri: str, experiment_id: str, name: str | None, tags: Mapping[str, str]) -> "Record":
+        run = MlflowClient(uri).create_run(
+            experiment_id, tags=dict(tags), run_name=name and keys.shortened(name)
+        )
+        return cls(uri, experiment_id, run.info.run_id)
+
+    @property
+    def url(self) -> str:
+        return store.run_url(self.uri, self.experiment_id, self.run_id)
+
+    @property
+    def _client(self) -> MlflowClient:
+        return MlflowClient(self.uri)
+
+    def end(self, status: Status) -> None:
+        """Children that are still open end in the same way."""
+        client = self._client
+        still_open = f"tags.`{_PARENT}` = '{self.run_id}' and attributes.status = 'RUNNING'"
+        for run in client.search_runs([self.experiment_id], still_open):
+            client.set_terminated(run.info.run_id, status)
+        client.set_terminated(self.run_id, status)
+
+    def tag(self, tags: Mapping[str, str]) -> None:
+        cut = {name: masking.without_passwords(value)[:_LONGEST_VALUE] for name, value in tags.items()}
+        self._client.log_batch(self.run_id, tags=[entities.RunTag(*tag) for tag in cut.items()])
+
+    def describe(self, markdown: str) -> None:
+        self.tag({"mlflow.note.content": markdown})
+
+    def params(self, settings: Mapping[str, Any]) -> None:
+        """Nested settings get dotted keys. Long values are cut, so log the whole as a file too."""
+        flat = {keys.shortened(name): value[:_LONGEST_VALUE] for name, value in _flattened(settings, "")}
+        shallowest = sorted(flat.items(), key=lambda param: param[0].count("."))[:_MOST_PARAMS]
+        self._client.log_batch(self.run_id, params=[entities.Param(*param) for param in shallowest])
+
+    def figures(self, figures: Mapping[str, float], step: int | None) -> None:
+        """Those that are not finite are left out: MLflow would store them as numbers, and sort by them."""
+        now = int(time.time() * 1000)
+        self._client.log_batch(
+            self.run_id,
+            metrics=[
+                entities.Metric(keys.shortened(name), float(value), now, step or 0)
+                for name, value in figures.items()
+                if math.isfinite(value)
+            ],
+        )
+
+    def flag_undefined(self, figures: Mapping[str, float]) -> None:
+        undefined = {name: value for name, value in figures.items() if not math.isfinite(value)}
+        self.tag({keys.shortened(f"undefined.{name}"): str(value) for name, value in undefined.items()})
+
+    def text(self, name: str, content: str) -> None:
+        self._client.log_text(self.run_id, content, name)
+
+    def data(self, name: str, content: Any) -> None:
+        self.text(name, json.dumps(jsonable(content), indent=1))
+
+    def file(self, path: Path, folder: str | None = None) -> None:
+        """A file, or a folder with all that it holds."""
+        self._client.log_artifact(self.run_id, str(path), folder)
+
+    def dataset(self, dataset: Dataset, path: Path, context: str) -> None:
+        """As an input with its digest, and as the artifact `datasets/<the name of path>`."""
+        self.file(path, "datasets")
+        described = entities.Dataset(
+            name=path.name,
+            digest=dataset.digest,
+            source_type="local",
+            source=json.dumps({"uri": dataset.origin.source or str(path)}),
+            profile=json.dumps(
+                {"episodes": len(dataset), "num_rows": dataset.steps, "fragments": dataset.fragments}
+            ),
+        )
+        used_as = entities.InputTag("mlflow.data.context", context)
+        self._client.log_inputs(self.run_id, [entities.DatasetInput(described, [used_as])])
+
+
+def _flattened(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, Mapping) and value:
+        for name, part in value.items():
+            yield from _flattened(part, f"{path}.{keys.key(name)}" if path else keys.key(name))
+    else:
+        yield path, value if isinstance(value, str) else json.dumps(value)
+
+
+def metric_figures(group: str, rows: Rows) -> dict[str, float]:
+    """`<group>/<metric>` with `_low` and `_high`, and the other statistics as `<group>_n/<metric>` and so on."""
+    kind, slash, below = group.partition("/")
+    figures = {}
+    for name, row in rows.items():
+        key = keys.metric_key(name, rows)
+        figures |= {
+            f"{group}/{key}": row["mean"],
+            f"{group}/{key}_low": row["low"],
+            f"{group}/{key}_high": row["high"],
+        }
+        figures |= {
+            f"{kind}_{each}{slash}{below}/{key}": row[each] for each in ("std", "min", "max", "n", "missing")
+        }
+    return figures
+
+
+def estimate_figures(rows: Rows) -> dict[str, float]:
+    figures = {}
+    for name, row in rows.items():
+        figures |= {
+            f"ope/{name}": row["value"],
+            f"ope/{name}_low": row["low"],
+            f"ope/{name}_high": row["high"],
+        }
+        figures[f"ope_trusted/{name}"] = row["trusted"]
+        figures |= {f"ope_data/{each}": row[each] for each in ("ess", "episodes", "steps", "horizon")}
+    return figures
+
+
+def custom_figures(numbers: Mapping[str, float]) -> dict[str, float]:
+    for name, value in numbers.items():
+        if not math.isfinite(value):
+            notices.warn(f"The custom number {name!r} is {value}, so it is not logged as a metric.")
+    return {"custom/" + "/".join(map(keys.key, name.split("/"))): value for name, value in numbers.items()}

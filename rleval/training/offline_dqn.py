@@ -1,0 +1,157 @@
+"""DQN from a fixed dataset, with double Q targets and an optional CQL penalty (Kumar et al., 2020)."""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+
+from rleval import progress, spaces, trees
+from rleval.config import OfflineDqnConfig
+from rleval.datasets import Dataset, Episode
+from rleval.datasets.fitting import fitted
+from rleval.errors import InputError, RlevalError
+from rleval.policies import q_network
+from rleval.policies.checkpoints import Checkpoint
+from rleval.policies.q_network import QNetwork
+from rleval.threads import one_thread
+from rleval.training.context import TrainingContext
+from rleval.trees import Array
+
+_MOST_ACTIONS = 100_000
+
+
+class Transitions(NamedTuple):
+    features: torch.Tensor
+    allowed: torch.Tensor
+    actions: torch.Tensor
+    rewards: torch.Tensor
+    next_features: torch.Tensor
+    next_allowed: torch.Tensor
+    continues: torch.Tensor
+    """0 after termination. A truncated episode would have gone on, so it is bootstrapped."""
+
+
+def train(context: TrainingContext) -> list[Checkpoint]:
+    settings = OfflineDqnConfig(**context.config.hyperparameters)
+    gamma = context.gamma if settings.gamma is None else settings.gamma
+    dataset = _with_spaces(context)
+    data = _transitions(dataset)
+    generator = torch.Generator().manual_seed(context.seed)
+    due, checkpoints = context.checkpoint_steps, []
+    with one_thread(), torch.enable_grad():
+        network = _new_network(dataset, data, settings, generator)
+        target = copy.deepcopy(network)
+        optimiser = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
+        for step in range(1, context.config.timesteps + 1):
+            rows = torch.randint(len(data.actions), (settings.batch_size,), generator=generator)
+            loss = _loss(
+                network, target, Transitions(*(column[rows] for column in data)), gamma, settings.conservative
+            )
+            if not loss.isfinite():
+                raise RlevalError(
+                    f"offline_dqn diverged at step {step}. Lower `learning_rate`, or scale the rewards."
+                )
+            optimiser.zero_grad()
+            loss.backward()  # type: ignore[no-untyped-call]
+            optimiser.step()
+            if step % settings.target_update_interval == 0:
+                target.load_state_dict(network.state_dict())
+            if step in due:
+                path = context.path_at(step, ".pt")
+                q_network.save(network, path, {episode.fingerprint for episode in dataset.with_unfinished})
+                checkpoints.append(context.checkpoint(path, step))
+            progress.report(step, context.config.timesteps, "timesteps")
+    return checkpoints
+
+
+def _loss(
+    network: QNetwork, target: QNetwork, batch: Transitions, gamma: float, conservative: float
+) -> torch.Tensor:
+    """Huber(Q(s, a) - r - gamma Q'(s', argmax Q(s'))) + conservative (logsumexp Q(s) - Q(s, a))"""
+    with torch.no_grad():
+        best = (
+            network(batch.next_features).masked_fill(~batch.next_allowed, -torch.inf).argmax(1, keepdim=True)
+        )
+        wanted = batch.rewards + gamma * batch.continues * target(batch.next_features).gather(1, best)[:, 0]
+    values = network(batch.features)
+    taken = values.gather(1, batch.actions[:, None])[:, 0]
+    loss = torch.nn.functional.smooth_l1_loss(taken, wanted)
+    if conservative:
+        loss = (
+            loss + conservative * (values.masked_fill(~batch.allowed, -torch.inf).logsumexp(1) - taken).mean()
+        )
+    return loss
+
+
+def _new_network(
+    dataset: Dataset, data: Transitions, settings: OfflineDqnConfig, generator: torch.Generator
+) -> QNetwork:
+    assert dataset.observation_space is not None
+    assert dataset.action_space is not None
+    network = QNetwork(dataset.observation_space, dataset.action_space, settings.hidden)
+    for weight in network.weights:
+        torch.nn.init.kaiming_uniform_(weight, nonlinearity="linear", generator=generator)
+    is_indicator = ((data.features == 0) | (data.features == 1)).all(0)
+    spread = data.features.std(0, correction=0)
+    network.centre = torch.where(is_indicator, 0.0, data.features.mean(0))
+    network.spread = torch.where(is_indicator | (spread < 1e-6), 1.0, spread)
+    return network
+
+
+def _with_spaces(context: TrainingContext) -> Dataset:
+    """A foreign log takes the env's spaces or, with no env, the plainest ones that hold it."""
+    dataset = context.dataset
+    if dataset is None or not dataset.with_unfinished:
+        raise InputError("offline_dqn needs a dataset with at least one step.")
+    if context.env is not None and (dataset.observation_space is None or dataset.action_space is None):
+        with context.make_env() as env:
+            dataset = fitted(dataset, env.observation_space, env.action_space)
+    actions = np.concatenate([episode.actions for episode in dataset.with_unfinished])
+    observed = dataset.with_unfinished[0].observations
+    if dataset.observation_space is None and not isinstance(observed, np.ndarray):
+        raise InputError("The log has nested observations and names no space for them. Set `env`.")
+    if dataset.observation_space is None:
+        dataset = fitted(dataset, Box(-np.inf, np.inf, observed.shape[1:], np.float32), None)
+    if (
+        actions[0].size == 1
+        and not (actions.astype(float) % 1).any()
+        and 0 <= actions.min() <= actions.max() < _MOST_ACTIONS
+    ):
+        dataset = fitted(dataset, None, Discrete(int(actions.max()) + 1))
+    if not isinstance(dataset.action_space, Discrete):
+        found = dataset.action_space or "actions that are not single whole numbers from 0 up"
+        raise InputError(f"offline_dqn needs Discrete actions, but the dataset has {found}.")
+    return dataset
+
+
+def _transitions(dataset: Dataset) -> Transitions:
+    parts = [_of_episode(episode, dataset) for episode in dataset.with_unfinished]
+    data = Transitions(*(torch.from_numpy(np.concatenate(column)) for column in zip(*parts, strict=True)))
+    if not len(data.actions):
+        raise InputError("The dataset has no step whose next observation is known.")
+    return data
+
+
+def _of_episode(episode: Episode, dataset: Dataset) -> tuple[Array, ...]:
+    assert dataset.observation_space is not None
+    assert isinstance(dataset.action_space, Discrete)
+    features = spaces.features(dataset.observation_space, episode.observations)
+    allowed = np.ones((len(episode) + 1, int(dataset.action_space.n)), bool)
+    if episode.action_masks is not None:
+        allowed[:-1] = episode.action_masks
+    continues = np.ones(len(episode), np.float32)
+    continues[-1] = not episode.terminated
+    actions = (episode.actions - dataset.action_space.start).astype(np.int64)
+    columns = (
+        features[:-1],
+        allowed[:-1],
+        actions,
+        episode.rewards.astype(np.float32),
+        features[1:],
+        allowed[1:],
+        continues,
+    )
+    knows_next = episode.terminated or (dataset.origin.final_observations and episode.action_masks is None)
+    return tuple(trees.take(columns, slice(None if knows_next else -1)))

@@ -1,0 +1,153 @@
+"""Online training with Stable-Baselines3. Its episodes are recorded and measured like any others."""
+
+import copy
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Dict
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from rleval import files, notices, progress
+from rleval.config import Config
+from rleval.config.fields import keywords_of
+from rleval.config.training import sb3_class
+from rleval.datasets import Dataset, Episode
+from rleval.errors import InputError, RlevalError, explain
+from rleval.metrics.result import EvaluationResult, measured
+from rleval.policies.checkpoints import Checkpoint
+from rleval.rollout.envs import DEFAULT_CAP, Env, facts_of
+from rleval.rollout.recording import Hooks, Recorder
+from rleval.threads import one_thread
+from rleval.training.context import TrainingContext
+
+_ITERATION_TIMESTEPS = 1000
+
+
+class _Recorded(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Appends each finished episode to a list that all the training envs share."""
+
+    def __init__(self, env: Env, hooks: Hooks, numbers: Iterator[int], finished: list[Episode]) -> None:
+        super().__init__(env)
+        self._recorder = Recorder(
+            env, hooks, cap=None if facts_of(env).time_limit else DEFAULT_CAP, training=True
+        )
+        self._numbers, self._finished = numbers, finished
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._recorder.reset(next(self._numbers), seed)
+        return self._recorder.running.observation, dict(self._recorder.running.info)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        running = self._recorder.running
+        step = running.length
+        try:
+            reward = self._recorder.step(copy.copy(action))
+            if self._recorder.ended:
+                self._finished.append(self._recorder.finish())
+        except Exception as error:
+            raise RlevalError(f"Training episode {running.index}, step {step}: {explain(error)}") from error
+        return running.observation, reward, running.terminated, running.truncated, dict(running.info)
+
+
+class _Keeper(BaseCallback):
+    """Between updates, saves the checkpoints that are due and ends iterations."""
+
+    def __init__(self, context: TrainingContext, end_iteration: Callable[[int], None]) -> None:
+        super().__init__()
+        self.checkpoints: list[Checkpoint] = []
+        self._context, self._end_iteration = context, end_iteration
+        self._due, self._iteration_start = context.checkpoint_steps, 0
+        by_default = 1 if context.config.algorithm == "ppo" else _ITERATION_TIMESTEPS
+        self._iteration_steps = context.config.iteration_timesteps or by_default
+
+    def _on_step(self) -> bool:
+        total = self._context.config.timesteps
+        progress.report(min(self.num_timesteps, total), total, "timesteps")
+        return True
+
+    def _on_rollout_start(self) -> None:
+        self._after_update(self._iteration_steps)
+
+    def _on_training_end(self) -> None:
+        self._after_update(1)
+
+    def _after_update(self, iteration_steps: int) -> None:
+        step = self.model.num_timesteps
+        if step - self._iteration_start >= iteration_steps:
+            self._end_iteration(step)
+            self._iteration_start = step
+        if self._due and step >= self._due[0]:
+            self._due = [later for later in self._due if later > step]
+            with files.atomically(path := self._context.path_at(step, ".zip")) as draft:
+                self.model.save(draft)
+            self.checkpoints.append(self._context.checkpoint(path, step))
+
+
+def train(
+    context: TrainingContext, config: Config, on_iteration: Callable[[int, EvaluationResult], None]
+) -> list[Checkpoint]:
+    hooks, numbers = Hooks(config.evaluate.hooks if config.evaluate else ()), itertools.count()
+    finished: list[Episode] = []
+
+    def end_iteration(step: int) -> None:
+        if finished:
+            on_iteration(step, measured(Dataset(finished), config))
+            finished.clear()
+
+    keeper = _Keeper(context, end_iteration)
+    envs = DummyVecEnv(
+        [lambda: _Recorded(context.make_env(), hooks, numbers, finished)] * context.config.envs
+    )
+    try:
+        with one_thread():
+            _model(context, envs).learn(context.config.timesteps, callback=keeper)
+    finally:
+        envs.close()
+    if len(keeper.checkpoints) < len(context.checkpoint_steps):
+        notices.warn(
+            f"{context.config.algorithm} updated its network too seldom for {context.config.checkpoints} distinct "
+            f"checkpoints, and kept {len(keeper.checkpoints)}. Raise `timesteps`, or lower the steps per update."
+        )
+    return keeper.checkpoints
+
+
+def _model(context: TrainingContext, envs: VecEnv) -> Any:
+    algorithm = sb3_class(str(context.config.algorithm))
+    observed = envs.observation_space
+    policy = (
+        "MultiInputPolicy"
+        if isinstance(observed, Dict)
+        else "CnnPolicy"
+        if is_image_space(observed)
+        else "MlpPolicy"
+    )
+    settings = {"policy": policy, "gamma": context.gamma, "device": "cpu"} | copy.deepcopy(
+        context.config.hyperparameters
+    )
+    for name, parameter in keywords_of(algorithm).items():
+        if parameter.annotation is int and name in settings:
+            settings[name] = int(settings[name])
+    if isinstance(settings.get("train_freq"), list):
+        settings["train_freq"] = tuple(settings["train_freq"])
+    if isinstance(spread := settings.get("action_noise"), int | float):
+        shape = envs.action_space.shape or ()
+        settings["action_noise"] = NormalActionNoise(np.zeros(shape), np.full(shape, spread))
+    if isinstance(activation := (settings.get("policy_kwargs") or {}).get("activation_fn"), str):
+        settings["policy_kwargs"]["activation_fn"] = getattr(torch.nn, activation)
+    try:
+        model = algorithm(env=envs, seed=context.seed % 2**32, **settings)
+    except (AssertionError, ValueError, TypeError, NotImplementedError) as error:
+        raise InputError(
+            f"train: {context.config.algorithm} does not fit this env or these settings: {error}"
+        ) from error
+    if not settings.get("verbose") and not settings.get("tensorboard_log"):
+        model.set_logger(Logger(None, []))
+    return model

@@ -1,0 +1,26 @@
+"""Prefect tasks: each calls the library, then logs to MLflow. They work in a flow of your own too."""
+
+from rleval.home import switch_off_telemetry
+
+switch_off_telemetry()
+
+from rleval.tasks.checkpoints import attempt, conclude, estimate, evaluate, register  # noqa: E402
+from rleval.tasks.datasets import collect, prepare_datasets  # noqa: E402
+from rleval.tasks.reporting import report  # noqa: E402
+from rleval.tasks.run import Run, tracked_run  # noqa: E402
+from rleval.tasks.training import find_policies, train  # noqa: E402
+
+__all__ = [
+    "Run",
+    "attempt",
+    "collect",
+    "conclude",
+    "estimate",
+    "evaluate",
+    "find_policies",
+    "prepare_datasets",
+    "register",
+    "report",
+    "tracked_run",
+    "train",
+]

@@ -1,0 +1,149 @@
+"""The tasks for one checkpoint, which log to a child run of its own."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from rleval import masking, progress
+from rleval.errors import InputError, explain
+from rleval.evaluation import evaluated
+from rleval.metrics import EvaluationResult
+from rleval.ope.estimation import estimated
+from rleval.policies import Policy, loading
+from rleval.policies.checkpoints import Checkpoint
+from rleval.report.tables import as_text
+from rleval.results import CheckpointResult, Failure, Rows, rows_of
+from rleval.tasks.run import Run
+from rleval.tasks.stage import stage
+from rleval.tracking import keys
+from rleval.tracking.record import Record, custom_figures, estimate_figures, metric_figures
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Child:
+    """A checkpoint, and the MLflow run that holds its results."""
+
+    checkpoint: Checkpoint
+    record: Record
+
+    def load(self) -> Policy:
+        return replace(loading.load(self.checkpoint.policy), name=self.checkpoint.name)
+
+    def log(self, figures: dict[str, float]) -> None:
+        self.record.figures(figures, self.checkpoint.step)
+        self.record.flag_undefined(figures)
+
+
+@dataclass(frozen=True)
+class Online:
+    metrics: Rows
+    variants: dict[str, Rows]
+    custom: dict[str, float]
+
+
+def attempt(task: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | Failure:
+    """Run a task. If it fails, say why in place of raising, so that the other checkpoints go on."""
+    try:
+        return task(*args, **kwargs)
+    except Exception as error:
+        name = getattr(task, "name", "a task")
+        return Failure(name, masking.without_passwords(explain(error)), isinstance(error, InputError))
+
+
+@stage("register {checkpoint.name}")
+def register(run: Run, checkpoint: Checkpoint) -> Child:
+    """Open the checkpoint's run, and keep its file there."""
+    record = run.record.child(checkpoint.name, run.links)
+    params = {
+        "checkpoint": checkpoint.name,
+        "step": checkpoint.step,
+        "policy": checkpoint.policy.model_dump(mode="json"),
+    }
+    if loading.is_saved(checkpoint.policy.source) and (path := Path(checkpoint.policy.source)).is_file():
+        with path.open("rb") as file:
+            params["sha256"] = hashlib.file_digest(file, "sha256").hexdigest()
+        record.file(path, "policy")
+    record.params(params)
+    return Child(checkpoint, record)
+
+
+@stage("evaluate {child.checkpoint.name}")
+def evaluate(run: Run, child: Child) -> Online:
+    """Play the checkpoint, and log its metrics and its episodes."""
+    settings = run.config.evaluation()
+    with progress.stage(f"evaluate {child.checkpoint.name}"):
+        result = evaluated(child.load(), settings)
+    for name, each in _evaluations(result):
+        path = run.save(each.dataset, f"evaluations/{child.record.run_id}/{name}")
+        child.record.dataset(each.dataset, path, "evaluation")
+        table = path.with_name(f"{name}.parquet")
+        each.episodes.to_parquet(table)
+        child.record.file(table, "episodes")
+    variants = result.variants.items()
+    online = Online(
+        rows_of(result.summary, mode=settings.mode),
+        {name: rows_of(each.summary, mode=settings.mode) for name, each in variants},
+        result.custom
+        | {f"{name}/{key}": value for name, each in variants for key, value in each.custom.items()},
+    )
+    child.record.params({"evaluate": settings.model_dump(mode="json")})
+    child.log(online_figures(online.metrics, online.variants) | custom_figures(online.custom))
+    return online
+
+
+def _evaluations(result: EvaluationResult) -> Iterator[tuple[str, EvaluationResult]]:
+    yield "online", result
+    yield from ((f"variant-{keys.file_name(name)}", each) for name, each in result.variants.items())
+    yield from ((f"custom-{number}", each) for number, each in enumerate(result.extra, start=1))
+
+
+def online_figures(metrics: Rows, variants: dict[str, Rows]) -> dict[str, float]:
+    figures = metric_figures("online", metrics)
+    for name, rows in variants.items():
+        figures |= metric_figures(f"variant/{keys.key(name)}", rows)
+    return figures
+
+
+@stage("estimate {child.checkpoint.name}")
+def estimate(run: Run, child: Child, dataset: Path) -> Rows:
+    """Estimate the checkpoint's value from a stored dataset, and log the estimates."""
+    settings, policy = run.config.estimation(), child.load()
+    if seen := child.checkpoint.trained_on:
+        policy = replace(
+            policy, trained_on=frozenset(each.fingerprint for each in run.read(seen).with_unfinished)
+        )
+    with progress.stage(f"estimate {child.checkpoint.name}"):
+        rows = rows_of(estimated(policy, run.read(dataset), settings), of=settings.of)
+    child.record.params({"ope": settings.model_dump(mode="json", exclude={"env"})})
+    child.record.tag({f"ope.{name}.reason": row["reason"] for name, row in rows.items() if row["reason"]})
+    child.log(estimate_figures(rows))
+    return rows
+
+
+@stage("conclude {child.checkpoint.name}")
+def conclude(
+    child: Child, online: Online | Failure | None = None, ope: Rows | Failure | None = None
+) -> CheckpointResult:
+    """Close the checkpoint's run, with what its stages gave."""
+    played = online if isinstance(online, Online) else Online({}, {}, {})
+    result = CheckpointResult(
+        name=child.checkpoint.name,
+        step=child.checkpoint.step,
+        run_id=child.record.run_id,
+        online=played.metrics,
+        variants=played.variants,
+        custom=played.custom,
+        ope=ope if isinstance(ope, dict) else {},
+        failures=[each for each in (online, ope) if isinstance(each, Failure)],
+    )
+    if result.failures:
+        reasons = " ".join(f"Failed in {failure.stage}: {failure.reason}" for failure in result.failures)
+        child.record.tag({"rleval.error": reasons})
+        child.record.describe(as_text(reasons))
+    child.record.end("FAILED" if result.failures else "FINISHED")
+    return result

@@ -1,0 +1,35 @@
+"""The tasks that give a run its checkpoints."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rleval import progress, training
+from rleval.metrics import EvaluationResult
+from rleval.policies import checkpoints
+from rleval.policies.checkpoints import Checkpoint
+from rleval.results import rows_of
+from rleval.tasks.run import Run
+from rleval.tasks.stage import stage
+from rleval.tracking.record import metric_figures
+
+
+@stage("train")
+def train(run: Run, dataset: Path | None = None) -> list[Checkpoint]:
+    """Train, and log the metrics of each online iteration's episodes."""
+
+    def log_iteration(step: int, result: EvaluationResult) -> None:
+        run.record.figures(metric_figures("train", rows_of(result.summary)), step)
+
+    with progress.stage("train"):
+        found = training.train(
+            run.config, run.read(dataset) if dataset else None, run.folder / "checkpoints", log_iteration
+        )
+    is_custom = run.config.train is not None and run.config.train.function is not None
+    return [replace(each, trained_on=dataset) for each in found] if is_custom else found
+
+
+@stage("find policies")
+def find_policies(run: Run, trained: Sequence[Checkpoint] = ()) -> list[Checkpoint]:
+    """The trained checkpoints and those that `policies` names, each under a name of its own."""
+    return checkpoints.with_distinct_names([*trained, *checkpoints.find(run.config.policies)])
