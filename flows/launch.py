@@ -39,7 +39,7 @@ def prefect_server() -> Iterator[None]:
 
     folder = Path(os.environ.get("PREFECT_HOME") or home() / "prefect").expanduser().resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    embedded = {
+    embedded: dict[Any, Any] = {
         settings.PREFECT_HOME: folder,
         settings.PREFECT_SERVER_EPHEMERAL_ENABLED: True,
         settings.PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS: _STARTUP_SECONDS,

@@ -37,7 +37,7 @@ def collect(
     block_size: int = 32,
 ) -> Dataset:
     """Play a behaviour policy and keep its episodes, with their infos and log-probabilities."""
-    settings = Collection(
+    settings = Collection.of_options(
         env=_limited(env, max_episode_steps),
         duration=duration,
         unit=unit,
@@ -74,7 +74,7 @@ def evaluate(
 ) -> EvaluationResult:
     """Play a policy and measure its episodes. The result is the same for any number of workers."""
     is_unstated = seeds is not None and duration == Evaluation.model_fields["duration"].default
-    settings = Evaluation(
+    settings = Evaluation.of_options(
         env=_limited(env, max_episode_steps),
         **({} if is_unstated else {"duration": duration}),
         unit=unit,
@@ -126,7 +126,7 @@ class EvaluationContext:
         elif "duration" in overrides or "unit" in overrides:
             settings["seeds"] = None
         result = evaluated(
-            self.policy if policy is None else as_policy(policy), Evaluation(**settings | overrides)
+            self.policy if policy is None else as_policy(policy), Evaluation.parse(settings | overrides)
         )
         self._extra.append(result)
         return result

@@ -59,6 +59,11 @@ class Settings(BaseModel):
             raise _config_error(error, where) from None
 
     @classmethod
+    def of_options(cls, **options: Any) -> Self:
+        """From the arguments of a public function, whose types are wider than the fields'."""
+        return cls.parse(options)
+
+    @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
         """Fill in what follows from other settings, before the fields are checked."""
         return data

@@ -84,7 +84,7 @@ class EnvConfig(Settings):
     shorthand: ClassVar[str | None] = "id"
 
     id: EnvId
-    """A registered id, `module:Env-v0` where the module registers it, or `module:name` of a class or function."""
+    """A registered id, `module:Env-v0` where the module registers it, or `module:name` of what makes it."""
     kwargs: FreeSettings = {}
     """Arguments for the env. The keys are yours, and are not checked."""
     max_episode_steps: Count | None = None

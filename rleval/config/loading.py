@@ -46,13 +46,13 @@ class _Loader(yaml.SafeLoader):
                 pending += [(each, depth + 1) for pair in part.value for each in pair]
             elif isinstance(part, yaml.SequenceNode):
                 pending += [(each, depth + 1) for each in part.value]
-        return super().construct_document(node)  # type: ignore[no-untyped-call]
+        return super().construct_document(node)
 
 
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def load_config(

@@ -74,7 +74,7 @@ class Config(Measuring):
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
         yield from super().conflicts(data)
         train, ope = written(data.get("train")), written(data.get("ope"))
-        playing = [stage for stage in ("collect", "evaluate") if stage in data]
+        playing: list[str] = [stage for stage in ("collect", "evaluate") if stage in data]
         if train.get("algorithm") in get_args(OnlineAlgorithm):
             playing.append("train")
         if playing and data.get("env") is None:
@@ -99,11 +99,13 @@ class Config(Measuring):
     def collection(self) -> Collection:
         collect = dict(self._stage(self.collect, "collect"))
         del collect["policy"]
-        seed = (self.seed + 1) % 2**63 if collect["seed"] is None else collect["seed"]
-        return Collection.model_construct(**dict(self.execution), **collect | {"seed": seed}, env=self.env)
+        if collect["seed"] is None:
+            collect["seed"] = (self.seed + 1) % 2**63
+        return Collection.model_construct(**dict(self.execution), **collect, env=self.env)
 
     def evaluation(self) -> Evaluation:
-        evaluate = dict(self._stage(self.evaluate, "evaluate")) | {"env": self._evaluated_env()}
+        evaluate = dict(self._stage(self.evaluate, "evaluate"))
+        evaluate["env"] = self._evaluated_env()
         shared = {name: getattr(self, name) for name in ("seed", *Measuring.model_fields)}
         return Evaluation.model_construct(**dict(self.execution), **shared, **evaluate)
 

@@ -26,7 +26,7 @@ Algorithm = Literal[OnlineAlgorithm, "offline_dqn"]
 
 _SET_BY_RLEVAL = ("env", "seed", "_init_setup_model")
 _SET_BY_SB3 = ("observation_space", "action_space", "lr_schedule", "use_sde")
-_BY_ANNOTATION = {int: Whole, float: Number, bool: Flag, float | None: Number | None}
+_BY_ANNOTATION: dict[Any, Any] = {int: Whole, float: Number, bool: Flag, float | None: Number | None}
 _BY_NAME = {
     "batch_size": Count,
     "buffer_size": Count,

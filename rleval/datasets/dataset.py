@@ -113,11 +113,12 @@ class Dataset:
 
     def changed(self, **changes: Any) -> "Dataset":
         """A dataset like this one, with some arguments of the constructor changed."""
-        kept = {
+        kept: dict[str, Any] = {
             name: getattr(self, name)
             for name in ("unfinished", "observation_space", "action_space", "origin")
         }
-        return Dataset(**{"episodes": self._complete} | kept | changes)
+        kept["episodes"] = self._complete
+        return Dataset(**kept | changes)
 
     def map_episodes(self, function: Callable[[Episode], Episode]) -> "Dataset":
         return self.changed(episodes=map(function, self), unfinished=map(function, self.unfinished))

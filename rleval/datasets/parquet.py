@@ -208,8 +208,14 @@ def _table(
         f"final_{leaf['column']}": _column(rows, last) for leaf, rows in _arrays(layouts["obs"], final)
     }
     heads = [
-        (each.seed, each.id, each.fingerprint, number < complete, json.dumps(each.metrics))
-        + infos.encode(each.reset_info, lost)
+        (
+            each.seed,
+            each.id,
+            each.fingerprint,
+            number < complete,
+            json.dumps(each.metrics),
+            *infos.encode(each.reset_info, lost),
+        )
         for number, each in zip(numbers, episodes, strict=True)
     ]
     on_first_rows = pa.array(np.cumsum(first) - 1, mask=~first)
@@ -239,7 +245,7 @@ def _episodes(table: Any, layouts: dict[str, Layout]) -> Iterator[tuple[Episode,
     fields: list[dict[str, Any]] = [{} for _ in starts]
     for column, field in _STEP_COLUMNS.items():
         if column in layouts:
-            having = np.flatnonzero(table[column].is_valid().to_numpy()[starts])
+            having = np.flatnonzero(table[column].is_valid().to_numpy()[starts]).tolist()
             pieces = np.split(_tree(table, layouts[column]), np.cumsum((stops - starts)[having]))
             for index, piece in zip(having, pieces[:-1], strict=True):
                 fields[index][field] = piece

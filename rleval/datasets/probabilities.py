@@ -40,8 +40,8 @@ def log_probabilities(
         return derived, ()
     row = int(conflicts[0])
     return derived, (
-        f"action_prob and action_logp conflict in {conflicts.size} of {len(prob)} rows, first at {place(row)}: "
-        f"{prob[row]:g} against a logarithm of {logp[row]:g}. action_prob is used.",
+        f"action_prob and action_logp conflict in {conflicts.size} of {len(prob)} rows, first at "
+        f"{place(row)}: {prob[row]:g} against a logarithm of {logp[row]:g}. action_prob is used.",
     )
 
 
@@ -66,7 +66,7 @@ def impossible_certainty(dataset: Dataset) -> tuple[str, ...]:
         for state, action in zip(states, episode.actions[steps], strict=True):
             if certain.setdefault(state.tobytes(), action.tobytes()) != action.tobytes():
                 return (
-                    "The logged probabilities cannot be right: two different actions each have probability 1 "
-                    "in the same state. Log the probability under exploration, not that of the greedy choice.",
+                    "The logged probabilities cannot be right: two different actions each have probability "
+                    "1 in the same state. Log the probability under exploration, not the greedy one.",
                 )
     return ()

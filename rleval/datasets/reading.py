@@ -76,6 +76,8 @@ def read(config: DatasetConfig) -> Dataset:
 def _detect(paths: list[Path]) -> Format:
     if any(map(parquet.recognises, paths)):
         return "rleval"
+    if paths[0].suffix == ".parquet" and parquet.recognises(paths[0].parent):
+        raise InputError(f"{paths[0]} is one part of an rleval dataset. Name its folder.")
     if any(map(rllib_json.logs_in, paths)):
         return "rllib_json"
     if all(path.is_file() and path.suffix.lower() in table_files.SUFFIXES for path in paths):

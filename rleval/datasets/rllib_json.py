@@ -67,11 +67,15 @@ def read(paths: Sequence[Path], policy_id: str | None) -> Dataset:
     columns = _joined(lines)
     places = np.repeat([line.place for line in lines], [len(line.columns["rewards"]) for line in lines])
     logp, doubts = probabilities.log_probabilities(
-        *(columns.get(name) for name in _PROBABILITIES), columns["actions"], lambda row: str(places[row])
+        columns.get("action_prob"),
+        columns.get("action_logp"),
+        columns["actions"],
+        lambda row: str(places[row]),
     )
     if logp is not None:
         columns["action_logp"] = logp
-    complete, unfinished = [], []
+    complete: list[Episode] = []
+    unfinished: list[Episode] = []
     for rows in _runs(columns, places):
         episode = _episode(trees.take(columns, rows))
         has_start = "t" not in columns or columns["t"][rows[0]] == 0
@@ -191,8 +195,8 @@ def _once_each(rows: Any, columns: Columns, places: Any) -> Any:
         compared = trees.leaves({name: columns[name] for name in _REQUIRED})
         if not all(np.array_equal(leaf[first], leaf[again]) for leaf in compared):
             raise InputError(
-                f"{places[again]}: step {columns['t'][again]} of episode {columns['eps_id'][again]} is also in "
-                f"{places[first]}, with other values. Read logs that reuse episode ids one at a time."
+                f"{places[again]}: step {columns['t'][again]} of episode {columns['eps_id'][again]} is "
+                f"also in {places[first]}, with other values. Read logs that reuse ids one at a time."
             )
     return np.delete(rows, repeats)
 
@@ -214,7 +218,7 @@ def _episode(columns: Columns) -> Episode:
         observations=trees.concatenate([columns["obs"], final]),
         actions=columns["actions"],
         rewards=columns["rewards"],
-        terminated=columns.get("terminateds", columns.get("dones"))[-1],
+        terminated=columns["terminateds" if "terminateds" in columns else "dones"][-1],
         truncated="truncateds" in columns and columns["truncateds"][-1],
         action_logp=columns.get("action_logp"),
         action_masks=None if None in masks else np.array(masks),

@@ -69,8 +69,8 @@ class _Table:
                 raise InputError(f"{self.source} has several columns named {name!r}.")
             if name not in self.names:
                 raise InputError(
-                    f"{self.source} has no column {name!r}.{nearest(name, self.names)} Name the {role} column "
-                    f"in `columns`. ({', '.join(map(str, self.frame.columns))})"
+                    f"{self.source} has no column {name!r}.{nearest(name, self.names)} Name the {role} "
+                    f"column in `columns`. ({', '.join(map(str, self.frame.columns))})"
                 )
         if not wanted:
             taken = {comparable(name) for other in self.columns for name in named(self.columns, other)}
@@ -161,7 +161,8 @@ def read(frame: pd.DataFrame, columns: Mapping[Any, Any] | None, source: str = "
     elif done is not None:
         truncated = truncated | (done & ~terminated)
     masks, infos = table.numbers("action_mask"), table.infos()
-    complete, unfinished = [], []
+    complete: list[Episode] = []
+    unfinished: list[Episode] = []
     for name, rows, has_start in _episodes(table, terminated | truncated if has_flags else None):
         episode = Episode(
             observations=np.concatenate(

@@ -99,7 +99,7 @@ def _warn_of_absent_infos(metric: MetricConfig, dataset: Dataset, values: list[f
         notices.warn(f"The metric {metric.name!r}: {absent_key(key, keys)}")
     elif np.isnan(values).all() and dataset.origin.final_infos:
         notices.warn(
-            f"The metric {metric.name!r} has no value in any episode: {key!r} is NaN, or not in the last info."
+            f"The metric {metric.name!r} has no value in any episode: {key!r} is NaN or not in the last info."
         )
 
 

@@ -50,7 +50,7 @@ def estimate(
     `episodes` and `steps` say how much data was used. An undefined value is NaN, with a `reason`. `env`
     is never played: it gives the time limit, and the spaces of a log that names none.
     """
-    settings = Estimation(
+    settings = Estimation.of_options(
         estimators=estimators,
         gamma=gamma,
         mode=mode,

@@ -29,7 +29,7 @@ class WeightedSteps:
 
     @cached_property
     def starts(self) -> Array:
-        return np.cumsum(self.lengths) - self.lengths
+        return np.asarray(np.cumsum(self.lengths) - self.lengths)
 
     @cached_property
     def episode(self) -> Array:

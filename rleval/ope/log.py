@@ -101,7 +101,7 @@ def _horizon(dataset: Dataset, asked: int | None, env_limit: int | None, doubts:
         horizon = log_limit
         notices.warn(
             f"The log's episodes were cut at {log_limit} steps, but the env's limit is {env_limit}. The "
-            f"estimates count only the first {log_limit} steps, so they are not comparable with longer episodes."
+            f"estimates count only the first {log_limit} steps, and not what a longer episode earns."
         )
     else:
         horizon = env_limit or log_limit or longest

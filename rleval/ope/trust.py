@@ -14,8 +14,9 @@ def weight_doubts(steps: WeightedSteps) -> Iterator[str]:
     episodes, effective = len(steps.lengths), steps.effective_sample_size
     if effective < MIN_EFFECTIVE_EPISODES - 1e-6:
         yield (
-            f"The effective sample size is {effective:.1f} of {episodes} episodes, below {MIN_EFFECTIVE_EPISODES}. "
-            "More episodes, a behaviour policy nearer the target, or a shorter horizon would help."
+            f"The effective sample size is {effective:.1f} of {episodes} episodes, below "
+            f"{MIN_EFFECTIVE_EPISODES}. More episodes, a behaviour policy nearer the target, or a shorter "
+            "horizon would help."
         )
         return
     # Right probabilities on a log that covers the target's actions make the weights average 1.

@@ -104,7 +104,7 @@ class Gaussian:
         score, logp = self._scores(actions)
         at_low, at_high = actions <= self.low, actions >= self.high
         logp = np.where(at_low, special.log_ndtr(score), np.where(at_high, special.log_ndtr(-score), logp))
-        return Likelihood(_rows(logp).sum(axis=1), _rows(at_low | at_high).all(axis=1))
+        return Likelihood(_rows(logp).sum(axis=1), np.asarray(_rows(at_low | at_high).all(axis=1)))
 
     def log_density(self, actions: Array) -> Array:
         """For logs that hold the draw from before clipping, with its plain density."""

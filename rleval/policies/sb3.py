@@ -125,8 +125,8 @@ def statistics_of(model: Path, normalization: Normalization) -> Path | None:
         return (own or shared)[0]
     if unclaimed := [path for path in found if not (path.parent / f"{unmarked(path)}.zip").exists()]:
         raise InputError(
-            f"{unclaimed[0].name} lies beside {model} and may hold its observation statistics. Name the right "
-            "file as `normalization`, or set that to false."
+            f"{unclaimed[0].name} lies beside {model} and may hold its observation statistics. Name the "
+            "right file as `normalization`, or set that to false."
         )
     return None
 
@@ -155,4 +155,4 @@ def _policy(network: Any, statistics: VecNormalize | None, name: str) -> Policy:
 def _as_the_env_has_it(space: spaces.Space) -> spaces.Space | None:
     """Training may have moved an image's channels, so the env's own shape is unknown; the model checks it."""
     parts = space.spaces.values() if hasattr(space, "spaces") else [space]
-    return None if any(len(part.shape) == 3 and part.dtype == np.uint8 for part in parts) else space
+    return None if any(len(part.shape or ()) == 3 and part.dtype == np.uint8 for part in parts) else space

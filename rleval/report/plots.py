@@ -71,7 +71,7 @@ def _points(axes: Axes, rows: list[Row | None], label: str, colour: str, shift: 
             face = colour if row.get("trusted", True) else "white"
             axes.plot([place + shift] * 2, [row["low"], row["high"]], color=colour, linewidth=1.2)
             axes.plot(
-                place + shift, row.get("mean", row.get("value", np.nan)), "o", color=colour, mfc=face, ms=5
+                place + shift, row["mean" if "mean" in row else "value"], "o", color=colour, mfc=face, ms=5
             )
 
 

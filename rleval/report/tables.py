@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from rleval.results import Row, Rows, RunResult
 
+_DECIMALS = ((1000, 0), (10, 1), (1, 2), (0.1, 3), (0.01, 4), (0.001, 5))
+
 
 @dataclass(frozen=True)
 class Table:
@@ -23,7 +25,8 @@ def number(value: float, like: float | None = None) -> str:
     size = abs(value if like is None else like)
     if size >= 1e7 or 0 < size < 1e-3:
         return f"{value:.2e}"
-    return f"{value:.{0 if size >= 1000 else 1 if size >= 10 else 2 if size >= 1 else 3 if size >= 0.01 or not size else 5}f}"
+    decimals = next((places for least, places in _DECIMALS if size >= least), 3)
+    return f"{value:.{decimals}f}"
 
 
 def with_interval(row: Row) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,8 +54,10 @@ class EnvMaker:
     def _unwrapped(self) -> Env:
         kwargs = copy.deepcopy(self._kwargs)
         if isinstance(self._maker, EnvSpec):
-            limit = {"max_episode_steps": self._limit} if self._limit else {}
-            return gymnasium.make(self._maker, **{"disable_env_checker": True} | kwargs | limit)
+            kwargs.setdefault("disable_env_checker", True)
+            if self._limit:
+                kwargs["max_episode_steps"] = self._limit
+            return gymnasium.make(self._maker, **kwargs)
         env = _checked(self._maker(**kwargs), self.name)
         if self._limit is None:
             return env
@@ -64,7 +67,7 @@ class EnvMaker:
         return env if limits else TimeLimit(env, self._limit)
 
     def facts(self) -> EnvFacts:
-        with self() as env:
+        with closing(self()) as env:
             return facts_of(env)
 
 
@@ -136,11 +139,5 @@ class MaskReader:
             mask = observation.get("action_mask")
         if mask is None:
             return None
-        return (
-            np.asarray(
-                np.concatenate([np.ravel(part) for part in mask])
-                if isinstance(mask, tuple)
-                else np.ravel(mask)
-            )
-            != 0
-        )
+        parts = mask if isinstance(mask, tuple) else (mask,)
+        return np.concatenate([np.ravel(part) for part in parts]).astype(bool)

@@ -8,14 +8,14 @@ env: {id: CartPole-v1, max_episode_steps: 200}
 collect:                          # play a behaviour policy and keep its episodes
   policy: {source: "controller:lean", output: probs}
   epsilon: 0.1                    # share of uniform actions
-  duration: 1000
+  duration: 2000
   unit: episodes                  # episodes | timesteps
 
 train:
   algorithm: offline_dqn          # ppo | a2c | dqn | sac | td3 | offline_dqn
-  timesteps: 5000
+  timesteps: 2000                 # gradient steps
   checkpoints: 5
-  hyperparameters: {conservative: 1.0}
+  hyperparameters: {conservative: 3.0}
 
 evaluate:                         # play every checkpoint
   duration: 100
@@ -26,4 +26,4 @@ metrics:                          # reported beside the return and the length
 
 ope:                              # estimate every checkpoint from held-out episodes
   estimators: [is, wis, pdis, wpdis]
-  holdout: 0.5
+  holdout: 0.5                    # share of the collected episodes that training never sees

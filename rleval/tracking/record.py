@@ -124,9 +124,9 @@ def _flattened(value: Any, path: str) -> Iterator[tuple[str, str]]:
 
 
 def metric_figures(group: str, rows: Rows) -> dict[str, float]:
-    """`<group>/<metric>` with `_low` and `_high`, and the other statistics as `<group>_n/<metric>` and so on."""
+    """`<group>/<metric>` with `_low` and `_high`; the other statistics as `<group>_n/<metric>` and so on."""
     kind, slash, below = group.partition("/")
-    figures = {}
+    figures: dict[str, float] = {}
     for name, row in rows.items():
         key = keys.metric_key(name, rows)
         figures |= {
@@ -141,7 +141,7 @@ def metric_figures(group: str, rows: Rows) -> dict[str, float]:
 
 
 def estimate_figures(rows: Rows) -> dict[str, float]:
-    figures = {}
+    figures: dict[str, float] = {}
     for name, row in rows.items():
         figures |= {
             f"ope/{name}": row["value"],

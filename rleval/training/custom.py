@@ -1,7 +1,6 @@
 """A trainer of the user's own: a function that yields (step, policy)."""
 
 import copy
-
 import shutil
 from collections.abc import Iterable
 from dataclasses import replace

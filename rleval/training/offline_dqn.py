@@ -69,7 +69,10 @@ def train(context: TrainingContext) -> list[Checkpoint]:
 def _loss(
     network: QNetwork, target: QNetwork, batch: Transitions, gamma: float, conservative: float
 ) -> torch.Tensor:
-    """Huber(Q(s, a) - r - gamma Q'(s', argmax Q(s'))) + conservative (logsumexp Q(s) - Q(s, a))"""
+    """(Q(s, a) - r - gamma Q'(s', argmax Q(s')))^2 / 2 + conservative (logsumexp Q(s) - Q(s, a))
+
+    The error is squared in full: a Huber loss would treat the rare terminal steps as outliers.
+    """
     with torch.no_grad():
         best = (
             network(batch.next_features).masked_fill(~batch.next_allowed, -torch.inf).argmax(1, keepdim=True)
@@ -77,7 +80,7 @@ def _loss(
         wanted = batch.rewards + gamma * batch.continues * target(batch.next_features).gather(1, best)[:, 0]
     values = network(batch.features)
     taken = values.gather(1, batch.actions[:, None])[:, 0]
-    loss = torch.nn.functional.smooth_l1_loss(taken, wanted)
+    loss = torch.nn.functional.mse_loss(taken, wanted) / 2
     if conservative:
         loss = (
             loss + conservative * (values.masked_fill(~batch.allowed, -torch.inf).logsumexp(1) - taken).mean()
@@ -91,8 +94,10 @@ def _new_network(
     assert dataset.observation_space is not None
     assert dataset.action_space is not None
     network = QNetwork(dataset.observation_space, dataset.action_space, settings.hidden)
-    for weight in network.weights:
-        torch.nn.init.kaiming_uniform_(weight, nonlinearity="linear", generator=generator)
+    for weight, bias in zip(network.weights, network.biases, strict=True):
+        bound = max(weight.shape[1], 1) ** -0.5  # As torch.nn.Linear does.
+        for parameter in (weight, bias):
+            torch.nn.init.uniform_(parameter, -bound, bound, generator=generator)
     is_indicator = ((data.features == 0) | (data.features == 1)).all(0)
     spread = data.features.std(0, correction=0)
     network.centre = torch.where(is_indicator, 0.0, data.features.mean(0))

@@ -113,8 +113,9 @@ def train(
         envs.close()
     if len(keeper.checkpoints) < len(context.checkpoint_steps):
         notices.warn(
-            f"{context.config.algorithm} updated its network too seldom for {context.config.checkpoints} distinct "
-            f"checkpoints, and kept {len(keeper.checkpoints)}. Raise `timesteps`, or lower the steps per update."
+            f"{context.config.algorithm} updated its network too seldom for {context.config.checkpoints} "
+            f"distinct checkpoints, and kept {len(keeper.checkpoints)}. Raise `timesteps`, or lower the "
+            "steps per update."
         )
     return keeper.checkpoints
 
@@ -129,9 +130,8 @@ def _model(context: TrainingContext, envs: VecEnv) -> Any:
         if is_image_space(observed)
         else "MlpPolicy"
     )
-    settings = {"policy": policy, "gamma": context.gamma, "device": "cpu"} | copy.deepcopy(
-        context.config.hyperparameters
-    )
+    settings: dict[str, Any] = {"policy": policy, "gamma": context.gamma, "device": "cpu"}
+    settings |= copy.deepcopy(context.config.hyperparameters)
     for name, parameter in keywords_of(algorithm).items():
         if parameter.annotation is int and name in settings:
             settings[name] = int(settings[name])
