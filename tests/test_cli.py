@@ -1,0 +1,149 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import yaml
+from mlflow import MlflowClient
+from toys import DATA, reference
+
+import rleval
+
+COIN = {"source": "toys:coin", "output": "probs"}
+
+
+def loaded_by(code):
+    heavy = "{'prefect', 'mlflow', 'torch', 'pandas', 'numpy'}"
+    script = f"import sys\n{code}\nprint(*sorted({heavy} & set(sys.modules)))"
+    return subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout.split()
+
+
+def test_each_step_imports_only_what_it_needs():
+    assert loaded_by("import rleval.cli.app") == []
+    assert loaded_by("import rleval; rleval.evaluate, rleval.estimate") == ["numpy", "pandas"]
+    assert loaded_by("import rleval.cli.terminal, rleval.config") == ["numpy"]
+
+
+@pytest.mark.parametrize("command", ["check", "run"])
+def test_a_bad_config_exits_2_with_every_mistake_before_anything_starts(cli, write_config, tmp_path, command):
+    config = write_config(env="CartPole-v1", policies=[COIN], evaluate={"unit": "episode"})
+    done = cli(command, config, "--set", "gama=1", RLEVAL_HOME=tmp_path / "home", PREFECT_HOME=None)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert [line.split(": ")[1] for line in done.stderr.splitlines()] == ["gama", "evaluate.unit"]
+    assert not (tmp_path / "home").exists()
+
+
+def test_a_bad_config_in_python_starts_nothing(tmp_path, monkeypatch):
+    from rleval.flows import pipeline
+
+    monkeypatch.setenv("RLEVAL_HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("PREFECT_HOME")
+    with pytest.raises(rleval.ConfigError, match="gama"):
+        pipeline({"gama": 1})
+    assert not (tmp_path / "home").exists()
+
+
+def test_init_writes_a_config_that_checks_and_never_replaces_one(cli, tmp_path):
+    assert cli("init", "new").returncode == 0
+    resolved = yaml.safe_load(cli("check", "new/rleval.yaml", "--set", "evaluate.duration=7").stdout)
+    assert (resolved["evaluate"]["duration"], resolved["ope"]["mode"], resolved["execution"]["workers"]) == (
+        7,
+        "sample",
+        1,
+    )
+    (tmp_path / "new/rleval.yaml").write_text("mine")
+    assert cli("init", "new").returncode == 2
+    assert (tmp_path / "new/rleval.yaml").read_text() == "mine"
+
+
+def test_inspect(cli):
+    expected = reference("rllib_json/cartpole_infos/expected.json")
+    found = json.loads(cli("inspect", DATA / "rllib_json/cartpole_infos", "--json").stdout)
+    assert (found["episodes"], found["fragments"], found["steps"]) == (56, 1, 1197)
+    assert found["metrics"]["return"]["mean"] == expected["mean_return"]
+    assert "pole.angle" in cli("inspect", DATA / "rllib_json/cartpole_infos").stdout
+    refused = cli("inspect", DATA / "README.md")
+    assert (refused.returncode, len(refused.stderr.splitlines())) == (2, 1)
+
+
+def test_run_on_a_model_and_a_log_from_other_tools(cli, write_config, tmp_path):
+    (tmp_path / "noisy.py").write_text("from toys import oracle_target\nprint('chatter')")
+    config = write_config(
+        env="CartPole-v1",
+        policies=[DATA / "sb3/ppo_cartpole/model.zip", {"source": "noisy:oracle_target", "output": "probs"}],
+        evaluate={"seeds": list(range(20))},
+        ope={"dataset": {"path": DATA / "oracle"}, "mode": "sample"},
+    )
+    done = cli("run", config, "--json", "--set", "execution.workers=2")
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    model, target = result["checkpoints"]
+    assert result["outcome"] is None
+    client = MlflowClient(result["tracking_uri"])
+    played = rleval.read_dataset(client.download_artifacts(model["run_id"], "datasets/online"))
+    assert (
+        list(played.episodes["return"]) == reference("sb3/ppo_cartpole/probe.json")["deterministic_returns"]
+    )
+    exact = reference("oracle/oracle.json")["float64"]
+    assert {name: row["value"] for name, row in target["ope"].items()} == pytest.approx(
+        {
+            "is": exact["trajectory_is"],
+            "wis": exact["trajectory_wis"],
+            "pdis": exact["per_decision_is"],
+            "wpdis": exact["per_decision_wis"],
+        },
+        rel=1e-12,
+    )
+    assert "evaluate model: 20/20 episodes" in done.stderr
+    assert "Warning: The log's episodes were cut at 100 steps" in done.stderr
+
+
+def test_a_failed_checkpoint_exits_1_and_the_rest_is_shown(cli, write_config):
+    done = cli(
+        "run",
+        write_config(env="toys:Scripted", policies=[COIN, COIN | {"source": "toys:broken"}], evaluate={}),
+    )
+    assert done.returncode == 1
+    assert "3.00 [3.00, 3.00]" in done.stdout
+    assert "workflowType=machine_learning" in done.stdout
+    assert "toys:broken failed in evaluate" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+def test_sigterm_closes_the_runs_and_ends_every_child(cli, write_config, tmp_path, store):
+    (tmp_path / "stuck.py").write_text(
+        "import pathlib, time\ndef act(batch):\n    pathlib.Path('started').touch()\n    time.sleep(600)"
+    )
+    policies = [{"source": "stuck:act", "output": "actions"}]
+    config = write_config(
+        name="killed", env="CartPole-v1", policies=policies, evaluate={}, execution={"workers": 2}
+    )
+    process = cli("run", config, wait=False)
+    try:
+        while not (tmp_path / "started").exists() and process.poll() is None:
+            time.sleep(0.2)
+        process.send_signal(signal.SIGTERM)
+        process.communicate(timeout=60)  # Returns only once no child holds the pipes open.
+    finally:
+        process.kill()
+    runs = store().search_runs([store().get_experiment_by_name("killed").experiment_id])
+    assert [run.info.status for run in runs] == ["KILLED", "KILLED"]
+
+
+@pytest.mark.slow
+def test_four_processes_start_together_on_a_new_home(cli, write_config, tmp_path):
+    config = write_config(env="toys:Scripted", collect={"policy": COIN, "duration": 2})
+    fresh = {"RLEVAL_HOME": tmp_path / "new home", "PREFECT_HOME": None}
+    processes = [cli("run", config, "--json", wait=False, **fresh) for _ in range(4)]
+    outputs = [process.communicate(timeout=400) for process in processes]
+    assert [process.returncode for process in processes] == [0] * 4, outputs
+    results = [json.loads(output) for output, _ in outputs]
+    (experiment,) = {result["experiment_id"] for result in results}
+    assert [
+        run.info.status for run in MlflowClient(results[0]["tracking_uri"]).search_runs([experiment])
+    ] == ["FINISHED"] * 4
