@@ -34,22 +34,28 @@ def output_reserved() -> Iterator[None]:
 
 
 def show(table: Table) -> None:
-    """On a narrow terminal, intervals go below their values. Failing that, lines run on: nothing is cut."""
-    console, unbounded = Console(highlight=False), Console(width=10_000, highlight=False)
-    drawn = _drawn(table, " [")
-    if console.is_terminal and unbounded.measure(drawn).maximum > console.width:
-        drawn = _drawn(table, "\n[")
+    """Columns that do not fit the terminal go into a further table. Nothing is cut."""
+    console, unbounded = Console(), Console(width=10_000)
+    groups = [[0]]
+    for column in range(1, len(table.header)):
+        too_wide = unbounded.measure(_drawn(table, [*groups[-1], column])).maximum > console.width
+        if console.is_terminal and too_wide and groups[-1] != [0]:
+            groups.append([0])
+        groups[-1].append(column)
     unbounded.print(Text(table.title, style="bold"))
-    unbounded.print(drawn)
+    for place, columns in enumerate(groups):
+        if place:
+            print()
+        unbounded.print(_drawn(table, columns))
     print(*table.notes, "", sep="\n")
 
 
-def _drawn(table: Table, before_interval: str) -> rich.table.Table:
+def _drawn(table: Table, columns: list[int]) -> rich.table.Table:
     drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for place, name in enumerate(table.header):
-        drawn.add_column(Text(name), justify="right" if place else "left")
-    for name, *cells in table.rows:
-        drawn.add_row(Text(name), *(Text(cell.replace(" [", before_interval)) for cell in cells))
+    for column in columns:
+        drawn.add_column(Text(table.header[column]), justify="right" if column else "left")
+    for row in table.rows:
+        drawn.add_row(*(Text(row[column]) for column in columns))
     return drawn
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rleval.results import Row, Rows, RunResult
 
-_DECIMALS = ((1000, 0), (10, 1), (1, 2), (0.1, 3), (0.01, 4), (0.001, 5))
+_DECIMALS = ((1000, 0), (10, 1), (1, 2), (0.01, 3), (0.001, 4))
 
 
 @dataclass(frozen=True)
