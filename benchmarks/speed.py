@@ -1,6 +1,7 @@
 """Steps per second of online evaluation, as ratios to Stable-Baselines3 and to the bare env, in one run."""
 
 import time
+from functools import partial
 
 import gymnasium
 import torch
@@ -44,9 +45,8 @@ def main():
     ours = speed(lambda: rleval.evaluate(model, ENV, duration=EPISODES).dataset.steps)
     print(f"rleval, default settings, keeping every step: {ours:,.0f} steps/s")
     for envs in (16, 64):
-        print(
-            f"{ours / speed(lambda envs=envs: peer(envs)):.2f}x Stable-Baselines3's evaluate_policy on {envs} envs"
-        )
+        ratio = ours / speed(partial(peer, envs))
+        print(f"{ratio:.2f}x Stable-Baselines3's evaluate_policy on {envs} envs")
     print(f"{ours / speed(bare):.2f}x a bare env.step loop")
 
 

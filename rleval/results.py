@@ -55,6 +55,8 @@ class RunResult:
     checkpoints: list[CheckpointResult]
     behaviour: Rows = field(default_factory=dict)
     """The metrics of the episodes that `collect` played."""
+    behaviour_is_comparable: bool = True
+    """False where `evaluate` changes the env."""
     warnings: list[str] = field(default_factory=list)
     outcome: str | None = None
 

@@ -97,12 +97,12 @@ def copier(space: Space) -> Callable[[Any], Tree]:
         array = np.array(value)
         if array.shape != shape:
             raise RlevalError(f"the observation has shape {array.shape}, but its space is {space}")
-        if array.dtype.kind == "f":
-            if np.isnan(array).any():
-                raise RlevalError("the observation holds NaN")
-            if dtype.kind != "f" and (array % 1).any():
-                raise RlevalError(f"the observation holds fractions, but its space is {space}")
-        return array.astype(dtype, copy=False)
+        if array.dtype.kind == "f" and np.isnan(array).any():
+            raise RlevalError("the observation holds NaN")
+        kept = array.astype(dtype, copy=False)
+        if kept is not array and dtype.kind != "f" and (kept != array).any():
+            raise RlevalError(f"the observation has values that its space, {space}, cannot hold")
+        return kept
 
     return copy_array
 

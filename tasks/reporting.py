@@ -25,6 +25,7 @@ def report(run: Run, checkpoints: list[CheckpointResult], collected: Collected |
         report=str(path),
         checkpoints=checkpoints,
         behaviour=collected.metrics if collected else {},
+        behaviour_is_comparable=not run.config.evaluate or run.config.evaluation().env == run.config.env,
         warnings=list(run.warnings),
     )
     # A policy with no step has no place on a curve over steps. Where none has one, their order serves.

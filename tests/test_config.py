@@ -68,6 +68,8 @@ def test_a_misspelt_choice_names_the_file_the_field_the_nearest_and_all(write_co
             "policy_kwargs.net_ach: .*'net_arch'",
         ),
         ("train={algorithm: dqn, hyperparameters: {learning_rate: -1}}", "learning_rate: -1.* above 0"),
+        ("train={algorithm: dqn, hyperparameters: {train_freq: often}}", "train_freq: 'often'"),
+        ("train={algorithm: ppo, hyperparameters: {policy_kwargs: {net_arch: {vff: [8]}}}}", "vff: .*'vf'"),
         ("gamma", "expected the form a.b=value"),
     ],
 )

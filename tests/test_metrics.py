@@ -170,3 +170,32 @@ def test_one_episode_has_no_spread():
     summary = summarise(np.array([7.0]), 0.95)
     assert summary.mean == 7
     assert np.isnan([summary.std, summary.low, summary.high]).all()
+
+
+def test_a_float32_value_reaches_its_own_threshold():
+    metrics = [{"name": "hit", "of": "reward", "at_least": 0.7, "at_most": 0.7}]
+    assert (
+        rleval.evaluate(COIN, lambda: Scripted([np.float32(0.7)]), metrics=metrics).summary.loc["hit", "mean"]
+        == 1
+    )
+
+
+def test_a_nan_in_an_info_is_not_passed_over():
+    env = {"id": Scripted, "kwargs": {"infos": [{"c": 1}, {"c": np.nan}, {"c": 1}]}}
+    with pytest.warns(rleval.RlevalWarning, match="no value in any episode"):
+        assert rleval.evaluate(COIN, env, metrics=[{"name": "c", "of": "info.c"}]).summary.loc["c", "n"] == 0
+
+
+def test_a_hook_cannot_change_what_is_stored_and_is_told_when_its_state_is_lost():
+    class Meddler:
+        steps = 0
+
+        def on_episode_step(self, episode):
+            self.steps += episode.info.pop("c")
+            episode.observation *= 0
+
+        def on_result(self, result): ...
+
+    with pytest.warns(rleval.RlevalWarning, match="changed its own attributes"):
+        result = rleval.evaluate(COIN, lambda: Scripted([1], [{"c": 1}]), hooks=[Meddler], workers=2)
+    assert (result.dataset[0].infos, result.dataset[0].observations.tolist()) == ([{"c": 1}], [[0], [1]])

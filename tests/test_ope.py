@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, MultiBinary
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -124,6 +124,7 @@ def test_a_log_that_lacks_the_targets_actions_is_not_trusted():
     log = rleval.collect(fixed([0.6, 0.4]), lambda: PaysAction([0]), duration=200, mode="greedy")
     found = rleval.estimate(COIN, log)
     assert found["reason"].str.contains("weights average 0.5").all()
+    assert rleval.estimate(fixed([0.96, 0.04]), log)["reason"].str.contains("probability 1 where").all()
 
 
 def test_without_probabilities_the_missing_column_is_named():
@@ -226,3 +227,31 @@ def test_the_estimators_are_their_formulas_in_any_order_of_episodes(episodes, ga
     }
     random.shuffle(episodes)
     assert values(QUARTER, log_of(*episodes), gamma=gamma) == pytest.approx(expected, abs=1e-9)
+
+
+def test_episodes_that_a_time_limit_ended_without_a_flag_are_not_lost():
+    """Half end after one step, and half reach the limit of two with no flag."""
+    rows = {"episode": np.repeat(range(80), [1, 2] * 40), "terminated": [1, 0, 0] * 40}
+    log = table(**rows, action=0, reward=1, action_prob=0.5)
+    assert rleval.estimate(COIN, log)["reason"].str.contains("40 of 80 episodes are unfinished").all()
+    found = rleval.estimate(COIN, log, gamma=1, env={"id": Endless, "max_episode_steps": 2})
+    assert found.loc["wis", ["value", "trusted"]].tolist() == [1.5, True]
+    with pytest.warns(rleval.RlevalWarning, match="unfinished"):
+        rleval.measure(log)
+
+
+def test_a_log_from_another_env_is_not_trusted():
+    log = rleval.collect(COIN, {"id": "toys:Scripted", "kwargs": {"rewards": [1]}})
+    with pytest.warns(rleval.RlevalWarning, match="differs in `kwargs`"):
+        found = rleval.estimate(COIN, log, env={"id": "toys:Scripted", "kwargs": {"rewards": [5]}})
+    assert not found["trusted"].any()
+
+
+def test_a_tables_columns_fill_a_dict_space_by_name_and_its_mask_applies():
+    class Masked(Scripted):
+        observation_space = Dict({"speed": Box(0, 9, (1,)), "action_mask": MultiBinary(2)})
+
+    rows = {"obs_speed": [7], "obs_action_mask_0": 0, "obs_action_mask_1": 1}
+    log = pd.DataFrame(rows | {"action": 1, "reward": 1, "action_prob": 1.0})
+    policy = rleval.load_policy(lambda batch: batch["speed"] * [0.1, 0.3 / 7], output="probs")
+    assert values(policy, log, env=Masked)["is"] == 1

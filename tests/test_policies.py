@@ -163,3 +163,17 @@ def test_files_of_one_name_are_told_apart():
         "dqn_cartpole/model",
         "sac_pendulum/model",
     }
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("ppo-v1-step-500", 500),
+        ("ppo_n_steps_2048_50000_steps", 50_000),
+        ("ppo_1_000_000_steps", 10**6),
+        ("ppo_1e6_steps", None),
+    ],
+)
+def test_the_step_is_the_number_that_ends_the_name(tmp_path, name, step):
+    (tmp_path / f"{name}.zip").touch()
+    assert checkpoints.find([PolicySelection(source=tmp_path)])[0].step == step

@@ -169,12 +169,17 @@ def masked(where, mask=(0, 1, 1)):
         def observe(self):
             return {"action_mask": np.array(mask)}
 
-    kind = {"info": PaysAction, "method": ByMethod, "observation": InObservation}[where]
+    class ByAttribute(PaysAction):
+        action_masks = np.array(mask)
+
+    kind = {"info": PaysAction, "attribute": ByAttribute, "method": ByMethod, "observation": InObservation}[
+        where
+    ]
     info = {"action_mask": np.array(mask)} if where == "info" else {}
     return lambda: kind([0], reset_info=info, action_space=Discrete(3))
 
 
-@pytest.mark.parametrize("where", ["info", "method", "observation"])
+@pytest.mark.parametrize("where", ["info", "method", "attribute", "observation"])
 def test_masks_renormalise_online_and_off_policy(where, tmp_path):
     policy = fixed([0.6, 0.3, 0.1])
     assert mean(rleval.evaluate(policy, masked(where), duration=3)) == 1
@@ -218,7 +223,7 @@ def test_a_recurrent_state_starts_anew_with_each_episode_and_only_that_one(batch
         made.action_space = Discrete(9)
         return made
 
-    played = rleval.evaluate(Counter, env, seeds=[0, 1, 0, 1, 0], envs_per_worker=2).dataset
+    played = rleval.evaluate(Counter, env, seeds=range(5), envs_per_worker=2).dataset
     assert [episode.actions.tolist() for episode in played] == [[0, 1], [0, 1, 2, 3]] * 2 + [[0, 1]]
     assert rleval.estimate(Counter, played, gamma=1, batch_size=batch_size).loc[
         "is", "value"
@@ -354,3 +359,18 @@ def test_one_env_cannot_play_two_episodes_at_once():
         rleval.evaluate(COIN, lambda: env)
     with pytest.raises(rleval.ConfigError, match="Pass its id, or a function"):
         rleval.evaluate(COIN, env)
+
+
+def test_an_env_that_calls_its_own_step_is_paid_once():
+    class Twice(Scripted):
+        def step(self, action, again=True):
+            return self.step(action, again=False) if again else super().step(action)
+
+    assert mean(rleval.evaluate(COIN, lambda: gymnasium.wrappers.NormalizeReward(Twice()), duration=2)) == 3
+
+
+def test_a_vector_reward_counts_as_its_wrapper_sums_it():
+    def env():
+        return gymnasium.wrappers.TransformReward(Scripted([np.array([1, 2])]), np.sum)
+
+    assert mean(rleval.evaluate(COIN, env, duration=2)) == 3

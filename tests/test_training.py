@@ -183,3 +183,8 @@ def test_what_a_trainer_yields_is_kept_as_it_was_then(trained):
 def test_a_trainer_that_yields_something_else_is_told(trained, yielded, message):
     with pytest.raises(rleval.RlevalError, match=message):
         trained({"function": lambda context: yielded})
+
+
+def test_sb3_is_not_let_loose_on_actions_that_it_would_miscount(trained):
+    with pytest.raises(rleval.InputError, match="counts actions from 0"):
+        trained({"algorithm": "ppo"}, lambda: Scripted(action_space=Discrete(3, start=-1)))

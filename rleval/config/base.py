@@ -111,7 +111,9 @@ def unknown_keys(keys: Iterable[object], allowed: Iterable[str]) -> Iterator[Pro
 
 
 def problems_of(error: ValidationError) -> list[Problem]:
-    return [(detail["loc"], _in_words(detail)) for detail in error.errors()]
+    return [
+        (tuple(part for part in each["loc"] if part != "[key]"), _in_words(each)) for each in error.errors()
+    ]
 
 
 def _in_words(detail: ErrorDetails) -> str:

@@ -98,6 +98,13 @@ class EnvConfig(Settings):
         changes = {name: value for name, value in written(overrides).items() if value is not None}
         return self.model_copy(update=changes | {"kwargs": _merge(self.kwargs, overrides.kwargs)})
 
+    def differences(self, recorded: Mapping[str, Any] | None) -> list[str]:
+        """Which settings make this env behave unlike a recorded one. An unnamed function tells nothing."""
+        mine = self.model_dump(mode="json")
+        if recorded is None or "<" in f"{mine['id']}{recorded['id']}":
+            return []
+        return [f"`{name}`" for name in ("id", "kwargs", "wrappers") if mine[name] != recorded[name]]
+
 
 def _merge(base: Any, changes: Any) -> Any:
     if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):

@@ -23,6 +23,7 @@ Reduction = Literal["sum", "mean", "min", "max", "last"]
 Estimator = Literal["is", "wis", "pdis", "wpdis"]
 Format = Literal["auto", "rleval", "rllib_json", "table"]
 
+POLICY_SUFFIXES = (".zip", ".pt", ".policy")
 HOOK_METHODS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_result")
 
 _folder: ContextVar[Path | None] = ContextVar("rleval_config_folder", default=None)
@@ -119,7 +120,10 @@ def _source(value: Any) -> Any:
         references.resolve(value)
         return value
     if isinstance(value, str | os.PathLike):
-        return _existing(value)
+        path = Path(_existing(value))
+        if path.is_file() and path.suffix.lower() not in POLICY_SUFFIXES:
+            raise InputError(f"{path}: the file type {not_allowed(path.suffix, POLICY_SUFFIXES)}")
+        return str(path)
     if value is None or isinstance(value, Real | list | tuple | Mapping):
         raise InputError(f"{brief(value)} is not allowed. Expected a file or 'module:name'.")
     return value

@@ -31,7 +31,7 @@ from rleval.config.fields import (
     Share,
     Unit,
 )
-from rleval.errors import InputError, nearest
+from rleval.errors import InputError, brief, nearest
 
 BUILT_IN_COLUMNS = (
     "return",
@@ -76,6 +76,11 @@ class PolicyConfig(Settings):
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
         if data.get("output") is None and _is_bare(data.get("source")):
             yield ("output",), f"say what the policy returns. ({', '.join(get_args(Output))})"
+        if (
+            data.get("output") in ("actions", "gaussian", "squashed_gaussian")
+            and data.get("temperature", 1) != 1
+        ):
+            yield ("temperature",), f"it has no effect on a policy that returns {data['output']}."
 
 
 def _is_bare(source: Any) -> bool:
@@ -99,12 +104,19 @@ class PolicySelection(PolicyConfig):
     """Every file that matches, or only the one with the highest step."""
 
 
+def _column_names(value: Any) -> Any:
+    names = value if isinstance(value, list | tuple) else [value]
+    if not names or not all(isinstance(name, str | int) for name in names):
+        raise ValueError(f"{brief(value)} is not allowed. Expected a column's name, or a list of them.")
+    return value
+
+
 class Reading(Settings):
     """How to read logged episodes."""
 
     format: DatasetFormat = "auto"
     """The format, or `module:function` that takes the path and returns episodes."""
-    columns: dict[Role, Any] | None = None
+    columns: dict[Role, Annotated[Any, AfterValidator(_column_names)]] | None = None
     """For a table: the column, or list of columns, that plays each role."""
     policy_id: Name | None = None
     """For a multi-agent log: whose episodes to read."""
@@ -321,6 +333,11 @@ class Estimating(Settings):
     """What is summed over an episode: `reward`, or `info.<key>`."""
     behaviour: Literal["logged"] = "logged"
     """Where the behaviour policy's probabilities come from."""
+
+    @classmethod
+    def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
+        if data.get("bandit") is True and data.get("horizon") not in (None, 1):
+            yield ("horizon",), "with `bandit`, each episode is one step."
 
 
 class OpeConfig(Estimating):

@@ -1,9 +1,9 @@
 """The settings for training, with hyperparameters checked against the algorithm that gets them."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import AfterValidator, TypeAdapter, ValidationError
 
 from rleval.config.base import Problem, Settings, problems_of, unknown_keys
 from rleval.config.fields import (
@@ -24,6 +24,19 @@ from rleval.errors import nearest, not_allowed
 OnlineAlgorithm = Literal["ppo", "a2c", "dqn", "sac", "td3"]
 Algorithm = Literal[OnlineAlgorithm, "offline_dqn"]
 
+
+def _train_freq(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return TypeAdapter(tuple[Count, Literal["step", "episode"]]).validate_python(value)
+    return TypeAdapter(Count).validate_python(value)
+
+
+def _net_arch(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return TypeAdapter(dict[Literal["pi", "vf", "qf"], list[Count]]).validate_python(value)
+    return TypeAdapter(list[Count] | None).validate_python(value)
+
+
 _SET_BY_RLEVAL = ("env", "seed", "_init_setup_model")
 _SET_BY_SB3 = ("observation_space", "action_space", "lr_schedule", "use_sde")
 _BY_ANNOTATION: dict[Any, Any] = {int: Whole, float: Number, bool: Flag, float | None: Number | None}
@@ -40,6 +53,10 @@ _BY_NAME = {
     "n_epochs": Count,
     "n_steps": Count,
     "tau": Share,
+    "policy_delay": Count,
+    "target_update_interval": Count,
+    "train_freq": Annotated[Any, AfterValidator(_train_freq)],
+    "net_arch": Annotated[Any, AfterValidator(_net_arch)],
     "action_noise": Positive | None,
     "policy_kwargs": dict[str, Any] | None,
 }

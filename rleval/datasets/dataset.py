@@ -10,12 +10,14 @@ from typing import Any, overload
 
 import pandas as pd
 
-from rleval import files, references, trees
+from rleval import files, references
 from rleval.datasets import infos
 from rleval.datasets.episode import Episode, Info
 from rleval.datasets.origin import Origin
 from rleval.errors import InputError
 from rleval.spaces import Space
+
+_MOST_FRAGMENTS = 0.05
 
 
 class Dataset:
@@ -111,6 +113,16 @@ class Dataset:
             digest.update(infos.encode([episode.reset_info, *episode.infos])[0].encode())
         return digest.hexdigest()
 
+    @property
+    def fragment_doubt(self) -> str | None:
+        """Long episodes are the likeliest to be unfinished, so leaving many out biases every mean."""
+        if self.fragments <= max(1, _MOST_FRAGMENTS * (len(self) + self.fragments)):
+            return None
+        return (
+            f"{self.fragments} of {len(self) + self.fragments} episodes are unfinished and left out, which "
+            "favours short ones. If a time limit ended them, mark them as truncated."
+        )
+
     def changed(self, **changes: Any) -> "Dataset":
         """A dataset like this one, with some arguments of the constructor changed."""
         kept: dict[str, Any] = {
@@ -147,10 +159,6 @@ class Dataset:
         except OSError as error:
             raise InputError(f"The dataset cannot be written to {target}: {error}") from error
         return target
-
-    def observations(self) -> trees.Tree:
-        """The observation that each action was taken on, over all complete episodes."""
-        return trees.concatenate([trees.take(episode.observations, slice(-1)) for episode in self])
 
 
 Writer = Callable[[Dataset, Path], object]

@@ -1,5 +1,6 @@
 """Putting a foreign log, which names no spaces, into the form that its env or a policy has."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from rleval import spaces, trees
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
+from rleval.datasets.table import comparable
 from rleval.errors import InputError
 from rleval.spaces import Space
 from rleval.trees import Array, Tree
@@ -23,10 +25,14 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
     if observation_space is None and action_space is None:
         return dataset
 
+    order = _column_order(dataset.origin.observation_columns, observation_space)
+
     def fit(episode: Episode) -> Episode:
         changes: dict[str, Any] = {}
         if observation_space is not None:
-            changes["observations"] = _observations(episode.observations, observation_space)
+            changes["observations"] = _observations(
+                episode.observations if order is None else episode.observations[:, order], observation_space
+            )
         if action_space is not None:
             changes |= _actions(episode, action_space, dataset.origin.preprocessed)
         result = replace(episode, **changes)
@@ -37,6 +43,18 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
         observation_space=dataset.observation_space if observation_space is None else observation_space,
         action_space=dataset.action_space if action_space is None else action_space,
     )
+
+
+def _column_order(columns: tuple[str, ...], space: Space | None) -> list[int] | None:
+    """For a Dict space, a table's columns go by their names: `obs_<key>`, or `obs_<key>_0` and so on."""
+    names = [column.removeprefix("obs_") for column in columns]
+    if not isinstance(space, Dict) or len(names) < 2 or all(name.isdecimal() for name in names):
+        return None
+    patterns = [rf"{re.escape(comparable(key))}(_\d+)?" for key in space]
+    order = [place for pattern in patterns for place, name in enumerate(names) if re.fullmatch(pattern, name)]
+    if sorted(order) != list(range(len(names))):
+        raise InputError(f"The columns {', '.join(columns)} must be named for the keys of {space}.")
+    return order
 
 
 def _observations(logged: Tree, space: Space) -> Tree:

@@ -35,5 +35,7 @@ class Origin(BaseModel):
     preprocessed: bool = False
     """True where observations are flat or one-hot, and continuous actions are draws in units of
     [-1, 1] from before clipping, as RLlib logs them."""
+    observation_columns: tuple[str, ...] = ()
+    """For a table: the names of the columns that were joined into each observation."""
     doubts: tuple[str, ...] = ()
     """Reasons to doubt the logged probabilities."""

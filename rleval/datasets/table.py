@@ -21,17 +21,11 @@ _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
 _SPREAD_OVER_COLUMNS = {"obs": r"_.+", "next_obs": r"_.+", "action": r"_\d+", "action_mask": r"_\d+"}
 # Read as an unrelated column, any of these would change what the table means without a word.
 _NEAR_MISSES = {
-    "episode": ("episode_id", "episodes", "eps_id", "ep", "episode_index", "trajectory", "trajectory_id"),
-    "terminated": (
-        "terminal",
-        "terminals",
-        "terminateds",
-        "terminations",
-        "is_terminated",
-        "dones",
-        "is_done",
-    ),
-    "truncated": ("truncateds", "truncations", "timeout", "timeouts", "is_truncated"),
+    "episode": r"(episode|eps?|trajectory)(_id|_index)?|episodes",
+    "step": r"t|time_?step",
+    "obs": r"(observation|state)s?(_\d+)?|obs\.?\d+",
+    "terminated": r"terminals?|terminateds|terminations|is_terminated|dones|is_done",
+    "truncated": r"truncateds|truncations|timeouts?|is_truncated",
 }
 
 
@@ -62,8 +56,11 @@ class _Table:
         if role not in self.columns and role not in self.names:
             pattern = role + _SPREAD_OVER_COLUMNS.get(role, "")
             wanted = [name for name in self.names if re.fullmatch(pattern, name)]
-            if all(name.rpartition("_")[2].isdecimal() for name in wanted):
+            if all(name.removeprefix(f"{role}_").isdecimal() for name in wanted):
                 wanted.sort(key=lambda name: files.natural_order(Path(name)))
+            if role == "next_obs":
+                order = [f"next_{comparable(column.name)}" for column in self.find("obs")]
+                wanted = order if sorted(order) == sorted(wanted) else wanted
         for name in wanted or ([role] if required else []):
             if self.names.count(name) > 1:
                 raise InputError(f"{self.source} has several columns named {name!r}.")
@@ -74,10 +71,12 @@ class _Table:
                 )
         if not wanted:
             taken = {comparable(name) for other in self.columns for name in named(self.columns, other)}
-            for name in sorted({*_NEAR_MISSES.get(role, ())} & {*self.names} - taken):
-                raise InputError(
-                    f"{self.source}: is {name!r} the {role} column? Say `columns: {{{role}: {name}}}`."
-                )
+            for name in self.names:
+                if name not in taken and re.fullmatch(_NEAR_MISSES.get(role, "(?!)"), name):
+                    raise InputError(
+                        f"{self.source}: is {name!r} the {role} column? If so, name it in `columns`. "
+                        "If not, drop it."
+                    )
         return [self.frame.iloc[:, self.names.index(name)] for name in wanted]
 
     def numbers(self, role: str, *, required: bool = False) -> Array | None:
@@ -160,7 +159,7 @@ def read(frame: pd.DataFrame, columns: Mapping[Any, Any] | None, source: str = "
         terminated = never if done is None else done & ~truncated
     elif done is not None:
         truncated = truncated | (done & ~terminated)
-    masks, infos = table.numbers("action_mask"), table.infos()
+    masks, point_mass, infos = table.numbers("action_mask"), table.flags("point_mass"), table.infos()
     complete: list[Episode] = []
     unfinished: list[Episode] = []
     for name, rows, has_start in _episodes(table, terminated | truncated if has_flags else None):
@@ -174,17 +173,28 @@ def read(frame: pd.DataFrame, columns: Mapping[Any, Any] | None, source: str = "
             truncated=truncated[rows[-1]],
             action_logp=None if logp is None else logp[rows],
             action_masks=None if masks is None else masks[rows],
+            point_mass=None if point_mass is None else point_mass[rows],
             infos=[infos[row] for row in rows],
             id=name,
         )
         (complete if has_start and episode.ended else unfinished).append(episode)
-    origin = Origin(format="table", final_observations=following is not None, doubts=doubts)
+    origin = Origin(
+        format="table",
+        final_observations=following is not None,
+        observation_columns=tuple(comparable(column.name) for column in table.find("obs")),
+        doubts=doubts,
+    )
     return Dataset(complete, unfinished=unfinished, origin=origin)
 
 
 def _episodes(table: _Table, ended: Array | None) -> Iterator[tuple[str, Array, bool]]:
     """Each episode's name, its rows in order, and whether its first step is among them."""
-    ids, steps = table.find("episode"), table.per_step("step")
+    ids = table.find("episode")
+    steps = table.per_step("step") if ids or "step" in table.names or "step" in table.columns else None
+    if not ids and ended is None and steps is not None and 1 < len(np.unique(steps)) < len(steps):
+        raise InputError(
+            f"{table.source}: `step` starts again, but no column names the episode. Name it in `columns`."
+        )
     every_row = np.arange(len(table.frame))
     if ids:
         for column in ids:
@@ -202,7 +212,7 @@ def _episodes(table: _Table, ended: Array | None) -> Iterator[tuple[str, Array, 
     else:
         groups = {name: rows[np.argsort(steps[rows], kind="stable")] for name, rows in groups.items()}
     # Steps count from 0 or 1 in each episode, or else run on through the table and say nothing of a start.
-    restarts = steps is not None and len(np.unique(steps)) < len(steps)
+    restarts = steps is not None and (len(groups) == 1 or len(np.unique(steps)) < len(steps))
     first = steps.min() if steps is not None and restarts else None
     for name, rows in groups.items():
         if steps is not None:

@@ -55,6 +55,8 @@ def measure(
 
 
 def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
+    if dataset.fragment_doubt:
+        notices.warn(dataset.fragment_doubt)
     columns = {"discounted_return": [episode.discounted_return(settings.gamma) for episode in dataset]}
     columns |= {metric.name: _values(metric, dataset) for metric in settings.metrics}
     for name in dict.fromkeys(name for episode in dataset for name in episode.metrics):
@@ -65,7 +67,10 @@ def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
     table = pd.concat([table, pd.DataFrame(columns, index=table.index, dtype=float)], axis=1)
     built_in = [name for name in ("return", "discounted_return", "wrapped_return", "length") if name in table]
     names = [*built_in, *(name for name in columns if name not in built_in)]
-    rows = [summarise(table[name].to_numpy(float), settings.confidence) for name in names]
+    rows = [
+        summarise(table[name].to_numpy(float), settings.confidence, may_be_share=name != "length")
+        for name in names
+    ]
     for name in names:
         if infinite := int(np.isinf(table[name]).sum()):
             notices.warn(f"The metric {name!r} is infinite in {infinite} episodes, so it has no finite mean.")

@@ -20,7 +20,7 @@ class Summary(NamedTuple):
     missing: int = 0
 
 
-def summarise(values: Array, confidence: float) -> Summary:
+def summarise(values: Array, confidence: float, *, may_be_share: bool = True) -> Summary:
     """NaN counts as missing. The interval is Student's or, for a share, Wilson's."""
     known = values[~np.isnan(values)]
     n, missing = known.size, values.size - known.size
@@ -29,7 +29,7 @@ def summarise(values: Array, confidence: float) -> Summary:
     with np.errstate(invalid="ignore", over="ignore"):
         mean, std = float(known.mean()), float(known.std(ddof=1)) if n > 1 else math.nan
     quantile = (1 + confidence) / 2
-    if np.isin(known, (0, 1)).all():
+    if may_be_share and np.isin(known, (0, 1)).all():
         low, high = _wilson(mean, n, float(special.ndtri(quantile)))
     else:
         half = float(special.stdtrit(n - 1, quantile)) * std / math.sqrt(n)

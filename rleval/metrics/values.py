@@ -15,6 +15,9 @@ from rleval.datasets.episode import Episode
 from rleval.errors import RlevalError, brief
 from rleval.trees import Array
 
+_ROUNDING = 2.0**-23
+"""A float32 reward of 0.7 is a little less than 0.7, yet it reaches that threshold."""
+
 
 def as_number(value: Any, what: str) -> float:
     if value is None or value is infos.ABSENT:
@@ -47,15 +50,24 @@ def value_of(metric: MetricConfig, episode: Episode) -> float:
     if metric.of is None:
         value = as_number(references.resolve(metric.function)(episode), "its result")
     else:
-        value = _reduced(per_step(episode, metric.of), metric.reduce or "sum")
+        steps = per_step(episode, metric.of)
+        if metric.reduce != "last" and _holds_nan(episode, metric.of, steps):
+            return math.nan
+        value = _reduced(steps, metric.reduce or "sum")
     if math.isnan(value) and metric.default is not None:
         value = metric.default
     if math.isnan(value) or (metric.at_least is None and metric.at_most is None):
         return value
-    return float(
-        (metric.at_least is None or value >= metric.at_least)
-        and (metric.at_most is None or value <= metric.at_most)
-    )
+    low = -math.inf if metric.at_least is None else metric.at_least - _ROUNDING * abs(metric.at_least)
+    high = math.inf if metric.at_most is None else metric.at_most + _ROUNDING * abs(metric.at_most)
+    return float(low <= value <= high)
+
+
+def _holds_nan(episode: Episode, of: str, steps: Array) -> bool:
+    """Unlike an absent key, a NaN is a value that went wrong, so it is not passed over."""
+    key = of.removeprefix("info.")
+    found = (infos.lookup(episode.infos[step], key) for step in np.flatnonzero(np.isnan(steps)))
+    return any(value is not None and value is not infos.ABSENT for value in found)
 
 
 def _reduced(steps: Array, reduce: Reduction) -> float:

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
+from gymnasium.spaces import Box
 
 from rleval import notices
 from rleval.config.base import checked_options
@@ -112,6 +113,11 @@ def _rows(
             f"{policy.name} was trained on {seen} of these episodes, which flatters it. Use held-out ones."
         )
         notices.warn(doubts[-1])
+    if settings.env and (differences := settings.env.differences(dataset.origin.env)):
+        doubts.append(
+            f"The log comes from an env that differs in {differences[0]}, and the estimate is for that one."
+        )
+        notices.warn(doubts[-1])
     if log.logp is None:
         reason = "The log has no column action_prob or action_logp, and importance sampling needs one."
         return dict.fromkeys(settings.estimators, _row(reason, math.nan))
@@ -124,7 +130,8 @@ def _rows(
             f"{settings.mode}. Sampling, a shorter horizon, or a log from a nearer policy would help."
         )
         return dict.fromkeys(settings.estimators, _row(reason, 0.0))
-    doubts += trust.weight_doubts(steps)
+    is_mass = not isinstance(dataset.action_space, Box) if log.point_mass is None else log.point_mass
+    doubts += trust.weight_doubts(steps, is_mass & (log.logp > -1e-9))
     estimates = {name: ESTIMATORS[name](steps) for name in settings.estimators}
     episodes = len(log.lengths)
     ends = bootstrap.intervals(

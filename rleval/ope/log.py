@@ -1,5 +1,6 @@
 """The part of a dataset that one estimate uses, as flat arrays."""
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +34,8 @@ class Log:
 
 
 def select(dataset: Dataset, settings: Estimation, env_limit: int | None) -> Log:
+    if env_limit and not settings.bandit:
+        dataset = _with_timeouts_marked(dataset, env_limit)
     # As a bandit, a step of an unfinished episode is as good as any other.
     episodes = dataset.with_unfinished if settings.bandit else list(dataset)
     if not episodes:
@@ -40,14 +43,12 @@ def select(dataset: Dataset, settings: Estimation, env_limit: int | None) -> Log
     doubts = list(dataset.origin.doubts)
     rows: Array | slice
     if settings.bandit:
-        if settings.horizon not in (None, 1):
-            raise InputError(
-                f"horizon: with `bandit` each episode is one step, so it cannot be {settings.horizon}."
-            )
         horizon, cut = 1, None
         rows = draw(np.ones(sum(map(len, episodes)), int), settings.duration, settings.unit, settings.seed)
         lengths = np.ones(len(rows), int)
     else:
+        if dataset.fragment_doubt:
+            doubts.append(dataset.fragment_doubt)
         cut = horizon = _horizon(dataset, settings.horizon, env_limit, doubts)
         amounts = [amount_of(episode, settings.unit) for episode in episodes]
         episodes = [episodes[at] for at in draw(amounts, settings.duration, settings.unit, settings.seed)]
@@ -72,15 +73,32 @@ def select(dataset: Dataset, settings: Estimation, env_limit: int | None) -> Log
         ),
         logp=joined([episode.action_logp for episode in episodes]),
         point_mass=joined([episode.point_mass for episode in episodes]),
-        masks=joined(_masks(episodes)) if obeys_masks else None,
+        masks=joined(_masks(episodes, dataset.origin.behaviour is None)) if obeys_masks else None,
         horizon=horizon,
         sources=episodes,
         doubts=doubts,
     )
 
 
-def _masks(episodes: list[Episode]) -> list[Array | None]:
+def _with_timeouts_marked(dataset: Dataset, limit: int) -> Dataset:
+    """A fragment as long as the time limit is a whole episode whose log has no flag for truncation."""
+    timed_out = [copy.copy(each) for each in dataset.unfinished if len(each) == limit]
+    for each in timed_out:
+        each.truncated = True
+    shorter = [each for each in dataset.unfinished if len(each) != limit]
+    return dataset.changed(episodes=[*dataset, *timed_out], unfinished=shorter)
+
+
+def _masks(episodes: list[Episode], is_foreign: bool) -> list[Array | None]:
     """Where only some episodes have masks, the others allow everything."""
+    observed = episodes[0].observations
+    if (
+        is_foreign
+        and episodes[0].action_masks is None
+        and isinstance(observed, dict)
+        and "action_mask" in observed
+    ):
+        return [each.observations["action_mask"] != 0 for each in episodes]
     known = next((each.action_masks for each in episodes if each.action_masks is not None), None)
     if known is None:
         return [None]

@@ -5,12 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from rleval.ope.estimators import WeightedSteps
+from rleval.trees import Array
 
 MIN_EFFECTIVE_EPISODES = 30
 MEAN_WEIGHT_TOLERANCE = 0.05
+UNSEEN_ACTIONS_PER_EPISODE = 0.001
 
 
-def weight_doubts(steps: WeightedSteps) -> Iterator[str]:
+def weight_doubts(steps: WeightedSteps, is_certain: Array) -> Iterator[str]:
+    """`is_certain` marks the steps where the behaviour policy would have taken no other action."""
+    unseen = -np.expm1(steps.log_ratios[is_certain]).sum() / len(steps.lengths)
+    if unseen > UNSEEN_ACTIONS_PER_EPISODE:
+        yield (
+            "The log gives its actions probability 1 where the target would also take others, so it says "
+            "nothing about those. Collect in mode sample or with epsilon, and log the probability under that."
+        )
     episodes, effective = len(steps.lengths), steps.effective_sample_size
     if effective < MIN_EFFECTIVE_EPISODES - 1e-6:
         yield (

@@ -57,7 +57,8 @@ def _select(selection: PolicySelection) -> list[Checkpoint]:
 
 def _step_of(path: Path) -> int | None:
     """From `ppo_1000_steps` or `step_1000`, or else from inside a Stable-Baselines3 zip."""
-    if named := re.search(r"(\d{1,18})[-_]?steps?\b|steps?[-_=]?(\d{1,18})", path.stem):
+    number = r"(\d{1,3}(?:_000)+|\d{1,18})"  # In `ppo_1_500_steps`, the 1 may be the number of a run.
+    if named := re.search(rf"(?:(?:^|[-_]){number}[-_]?steps?|steps?[-_=]?{number})$", path.stem):
         return int(named[1] or named[2])
     with suppress(Exception), zipfile.ZipFile(path) as archive:  # Loading the file will say what is wrong.
         return int(json.loads(archive.read("data"))["num_timesteps"])

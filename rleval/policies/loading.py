@@ -8,13 +8,11 @@ from typing import Any, Literal, cast, get_args
 
 from rleval import files, references
 from rleval.config.base import checked_options
-from rleval.config.fields import Output
+from rleval.config.fields import POLICY_SUFFIXES, Output
 from rleval.config.sections import PolicyConfig
 from rleval.errors import InputError, RlevalError, brief, explain, not_allowed
 from rleval.policies import pickled
 from rleval.policies.policy import Policy
-
-SUFFIXES = (".zip", ".pt", pickled.SUFFIX)
 
 
 @checked_options
@@ -47,9 +45,9 @@ def policy_files(source: str) -> list[Path]:
     found = [
         each for path in files.matching(source) for each in (path.iterdir() if path.is_dir() else [path])
     ]
-    models = [path for path in found if path.suffix.lower() in SUFFIXES and path.is_file()]
+    models = [path for path in found if path.suffix.lower() in POLICY_SUFFIXES and path.is_file()]
     if not models:
-        raise InputError(f"{source} holds no saved model ({', '.join(SUFFIXES)}).")
+        raise InputError(f"{source} holds no saved model ({', '.join(POLICY_SUFFIXES)}).")
     return sorted(set(models), key=files.natural_order)
 
 
@@ -89,7 +87,7 @@ def _from_file(config: PolicyConfig) -> Policy:
             case pickled.SUFFIX:
                 return pickled.load(path)
             case other:
-                raise InputError(f"{path}: the file type {not_allowed(other, SUFFIXES)}")
+                raise InputError(f"{path}: the file type {not_allowed(other, POLICY_SUFFIXES)}")
     except RlevalError:
         raise
     except Exception as error:

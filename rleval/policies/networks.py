@@ -26,17 +26,18 @@ def inference(module: torch.nn.Module) -> Iterator[None]:
 
 
 class Network:
-    """Hands the module tensors of its own dtype and device. Discrete observations stay integers."""
+    """Hands the module tensors of its own dtype and device. Discrete and embedded inputs stay integers."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self.module = module
         self._takes_masks = takes_masks(module.forward)
+        self._embeds = any(isinstance(layer, torch.nn.Embedding) for layer in module.modules())
 
     def __call__(self, *inputs: Tree, masks: Array | None = None) -> Any:
         like = next((each for each in self.module.parameters() if each.is_floating_point()), torch.empty(0))
 
         def tensor(array: Array) -> torch.Tensor:
-            is_index = array.ndim == 1 and array.dtype.kind in "iu"
+            is_index = array.dtype.kind in "iu" and (array.ndim == 1 or self._embeds)
             return torch.as_tensor(array, dtype=torch.long if is_index else like.dtype, device=like.device)
 
         extra = {}

@@ -141,7 +141,16 @@ def _read_statistics(path: Path) -> VecNormalize:
     return statistics
 
 
+def refuse_offset_actions(space: spaces.Space) -> None:
+    if np.any(getattr(space, "start", 0)):
+        raise InputError(
+            f"Stable-Baselines3 counts actions from 0, but the action space is {space}. Shift it with a "
+            "wrapper, such as gymnasium.wrappers.TransformAction."
+        )
+
+
 def _policy(network: Any, statistics: VecNormalize | None, name: str) -> Policy:
+    refuse_offset_actions(network.action_space)
     model = _Sb3Model(network, statistics)
     return Policy(
         model,

@@ -25,7 +25,7 @@ def _returns(checkpoints: list[CheckpointResult], result: RunResult) -> str:
     mode = next(each.online["return"]["mode"] for each in checkpoints if each.online)
     figure, axes = _canvas(checkpoints, f"Online return, mode {mode}")
     _points(axes, [each.online.get("return") for each in checkpoints], "checkpoints", _INK, 0.0)
-    if row := result.behaviour.get("return"):
+    if result.behaviour_is_comparable and (row := result.behaviour.get("return")):
         axes.axhline(row["mean"], color=_GREY, linestyle="--", label=f"behaviour policy ({row['mode']})")
         if np.isfinite(row["low"]):
             axes.axhspan(row["low"], row["high"], color=_GREY, alpha=0.2, linewidth=0)

@@ -91,7 +91,8 @@ def _off_policy(result: RunResult) -> Table:
 
 def tables(result: RunResult) -> Iterator[Table]:
     checkpoints = result.checkpoints
-    played = [("behaviour", None, result.behaviour)] if result.behaviour else []
+    behaviour = "behaviour" if result.behaviour_is_comparable else "behaviour (in another env)"
+    played = [(behaviour, None, result.behaviour)] if result.behaviour else []
     if named := [*played, *((each.name, each.step, each.online) for each in checkpoints if each.online)]:
         yield _online("Online", named)
     for variant in dict.fromkeys(name for each in checkpoints for name in each.variants):
@@ -142,7 +143,7 @@ def headline(result: RunResult) -> str:
     elif estimated := [each for each in checkpoints if each.ope]:
         trusted = sum(any(row["trusted"] for row in each.ope.values()) for each in estimated)
         parts.append(f"{trusted} of {len(estimated)} checkpoints have a trusted off-policy estimate.")
-    if result.behaviour:
+    if result.behaviour and result.behaviour_is_comparable:
         row = result.behaviour["return"]
         parts.append(f"Behaviour policy: {with_interval(row)} (mode {row['mode']}, n {row['n']}).")
     return " ".join(parts) or f"{len(checkpoints)} checkpoints were kept."

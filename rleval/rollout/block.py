@@ -41,6 +41,8 @@ class Block:
     episodes: list[Episode]
     facts: EnvFacts
     ignores_seed: bool
+    hooks_changed: bool = False
+    """Whether a worker's copies of the hooks gathered state that `on_result` will not see."""
 
 
 class _Lane:
@@ -83,9 +85,8 @@ class _Lane:
         )
 
     def _look(self) -> None:
-        running = self.recorder.running
-        self.observation = running.observation
-        self.mask = self._read_mask(running.observation, running.info) if self._read_mask else None
+        self.observation = self.recorder.observation
+        self.mask = self._read_mask(self.observation, self.recorder.info) if self._read_mask else None
 
     def _finish(self) -> Episode:
         logp, point_mass, masks = zip(*self._choices, strict=True)
@@ -170,7 +171,6 @@ def _blame(actor: Actor, lanes: list[_Lane], error: Exception) -> RlevalError:
 def _repeats(env: Env, episode: Episode) -> bool:
     """Whether the episode's seed and actions give its first steps again."""
     copy = spaces.copier(env.observation_space)
-    rewards = episode.rewards if episode.wrapped_rewards is None else episode.wrapped_rewards
 
     def seen_at(step: int, observation: Any) -> bool:
         expected = trees.take(episode.observations, step)
@@ -182,7 +182,9 @@ def _repeats(env: Env, episode: Episode) -> bool:
         for step, action in enumerate(episode.actions[:_STEPS_REPLAYED].copy()):
             observation, reward, terminated, *_ = env.step(action)
             ends = episode.terminated and step + 1 == len(episode)
-            if not seen_at(step + 1, observation) or reward != rewards[step] or bool(terminated) != ends:
+            # A wrapper's reward may well depend on earlier episodes, and is not the one that counts.
+            pays_alike = episode.wrapped_rewards is not None or reward == episode.rewards[step]
+            if not (seen_at(step + 1, observation) and pays_alike and bool(terminated) == ends):
                 return False
     except Exception:  # It did not fail the first time.
         return False

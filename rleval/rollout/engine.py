@@ -10,7 +10,7 @@ from rleval.config.sections import Collection, Evaluation
 from rleval.datasets import Behaviour, Dataset, Episode, Origin
 from rleval.datasets.amounts import amount_of
 from rleval.policies.policy import Policy
-from rleval.rollout.block import Job
+from rleval.rollout.block import Block, Job
 from rleval.rollout.envs import DEFAULT_CAP, EnvMaker
 from rleval.rollout.recording import Hooks
 from rleval.rollout.seeds import reset_seeds
@@ -45,12 +45,7 @@ def play(policy: Policy, settings: Collection | Evaluation, hooks: Hooks | None 
         closing(workers.play(job, _plans(settings, count), ahead)) as blocks,
     ):
         for block in blocks:
-            if block.ignores_seed:
-                notices.warn(
-                    f"The env {job.make_env.name} ignores its seed: the same seed and actions gave another "
-                    "episode. Results will not repeat, and policies do not meet the same episodes. Call "
-                    "super().reset(seed=seed), draw from self.np_random, and keep no state between episodes."
-                )
+            _warn_of(block, job)
             for episode in block.episodes:
                 if done < settings.duration:
                     episodes.append(episode)
@@ -78,8 +73,26 @@ def play(policy: Policy, settings: Collection | Evaluation, hooks: Hooks | None 
     )
 
 
+def _warn_of(block: Block, job: Job) -> None:
+    if block.ignores_seed:
+        notices.warn(
+            f"The env {job.make_env.name} ignores its seed: the same seed and actions gave another "
+            "episode. Results will not repeat, and policies do not meet the same episodes. Call "
+            "super().reset(seed=seed), draw from self.np_random, and keep no state between episodes."
+        )
+    if block.hooks_changed:
+        notices.warn(
+            "A hook changed its own attributes on a worker, where `on_result` cannot see them. Put the "
+            "numbers into `episode.metrics`, and read them from `result.episodes`."
+        )
+
+
 def _plans(settings: Collection | Evaluation, count: int) -> Iterator[BlockPlan]:
     given = settings.seeds if isinstance(settings, Evaluation) else None
+    if given and settings.mode == "greedy" and len(set(given)) < len(given):
+        notices.warn(
+            "`seeds` repeats a seed. Greedy episodes then repeat too, and the intervals are too narrow."
+        )
     for first in range(0, count, settings.block_size):
         stop = min(first + settings.block_size, count)
         yield first, given[first:stop] if given else reset_seeds(settings.seed, range(first, stop))

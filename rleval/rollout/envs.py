@@ -98,7 +98,7 @@ class RewardTap:
 
     def __init__(self, env: Env) -> None:
         self._step = env.unwrapped.step
-        self._total = 0.0
+        self._total: float | None = 0.0
         env.unwrapped.step = self  # type: ignore[method-assign]
 
     @classmethod
@@ -107,13 +107,15 @@ class RewardTap:
         return None if all(type(layer) in harmless for layer in _layers(env)) else cls(env)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        result = self._step(*arguments, **keywords)
-        self._total += as_reward(result[1])
+        before = self._total  # If the env calls its own `step`, only the outer reward counts.
+        result: Any = self._step(*arguments, **keywords)
+        self._total = None if before is None or np.size(result[1]) != 1 else before + as_reward(result[1])
         return result
 
-    def take(self) -> float:
+    def take(self, wrapped: float) -> float:
+        """The reward since the last call. Where the env's own is a vector, the wrappers' has to serve."""
         total, self._total = self._total, 0.0
-        return total
+        return wrapped if total is None else total
 
 
 def as_reward(reward: Any) -> float:
@@ -129,12 +131,14 @@ class MaskReader:
 
     def __init__(self, env: Env) -> None:
         self._applies = not isinstance(env.action_space, Box)
-        self._method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+        self._env = env if env.has_wrapper_attr("action_masks") else None
 
     def __call__(self, observation: Any, info: Mapping[Any, Any]) -> Array | None:
         if not self._applies:
             return None
-        mask = self._method() if callable(self._method) else info.get("action_mask")
+        mask = info.get("action_mask") if self._env is None else self._env.get_wrapper_attr("action_masks")
+        if callable(mask):
+            mask = mask()
         if mask is None and isinstance(observation, dict):
             mask = observation.get("action_mask")
         if mask is None:

@@ -1,5 +1,6 @@
 """Keeping what happens in an env as it happens, and showing it to the user's hooks."""
 
+import copy
 import inspect
 import math
 from collections.abc import Iterable, Mapping
@@ -69,13 +70,12 @@ class Recorder:
         if not isinstance(returned, tuple) or len(returned) != 2:
             raise RlevalError(f"reset returned {brief(returned)}, not Gymnasium's (observation, info)")
         if self._tap:
-            self._tap.take()
-        observation, self._reset_info = self._copy(returned[0]), _copy_info(returned[1])
-        self._observations = [observation]
+            self._tap.take(0.0)
+        self.observation, self.info = self._copy(returned[0]), _copy_info(returned[1])
+        self._observations, self._reset_info = [self.observation], self.info
         self._steps: list[tuple[Any, float, float, Info]] = []
-        self.running = RunningEpisode(self.env, index, seed, observation, self._reset_info, self._training)
-        for hook in self._hooks.start:
-            hook(self.running)
+        self.running = RunningEpisode(self.env, index, seed, None, {}, self._training)
+        self._call(self._hooks.start)
 
     def step(self, action: Any) -> float:
         """Take the action, and return the reward as the wrappers left it."""
@@ -84,19 +84,27 @@ class Recorder:
             action.copy() if is_array else action
         )
         wrapped = as_reward(wrapped)
-        reward = self._tap.take() if self._tap else wrapped
+        reward = self._tap.take(wrapped) if self._tap else wrapped
         if not (math.isfinite(reward) and math.isfinite(wrapped)):
             raise RlevalError(f"the reward is {'NaN' if math.isnan(reward + wrapped) else 'infinite'}")
         running = self.running
-        running.observation, running.info = self._copy(observation), _copy_info(info)
-        running.action, running.reward, running.terminated = action, reward, bool(terminated)
+        self.observation, self.info = self._copy(observation), _copy_info(info)
+        running.reward, running.terminated = reward, bool(terminated)
         running.truncated = bool(truncated) or (running.length + 1 == self._cap and not terminated)
         running.length += 1
-        self._observations.append(running.observation)
-        self._steps.append((action, reward, wrapped, running.info))
-        for hook in self._hooks.step:
-            hook(running)
+        self._observations.append(self.observation)
+        self._steps.append((action, reward, wrapped, self.info))
+        self._call(self._hooks.step)
         return float(wrapped)
+
+    def _call(self, hooks: list[Any]) -> None:
+        """Hooks get copies, so that nothing they do changes what is stored."""
+        if hooks:
+            running = self.running
+            running.observation, running.info = self._copy(self.observation), _copy_info(self.info)
+            running.action = copy.copy(self._steps[-1][0]) if self._steps else None
+            for hook in hooks:
+                hook(running)
 
     @property
     def ended(self) -> bool:
@@ -105,8 +113,7 @@ class Recorder:
     def finish(self, **behaviour: Array | None) -> Episode:
         """The episode that has just ended, with what the policy knows of its own choices."""
         running = self.running
-        for hook in self._hooks.end:
-            hook(running)
+        self._call(self._hooks.end)
         actions, rewards, wrapped, step_infos = zip(*self._steps, strict=True)
         return Episode(
             observations=trees.stack(self._observations),

@@ -10,6 +10,7 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -97,7 +98,11 @@ def _play_packed(packed: bytes, import_path: list[str], plan: BlockPlan) -> byte
         job = pickle.loads(packed)
     except Exception as error:
         raise InputError(f"A worker cannot load the policy, env or hooks: {explain(error)}") from error
-    return bytes(cloudpickle.dumps(play_block(job, *plan)))
+    states = [getattr(method, "__self__", None) for method in job.hooks.result]
+    before = repr([getattr(hook, "__dict__", None) for hook in states])
+    block = play_block(job, *plan)
+    changed = repr([getattr(hook, "__dict__", None) for hook in states]) != before
+    return bytes(cloudpickle.dumps(replace(block, hooks_changed=changed)))
 
 
 def _exit_with_parent(parent: int) -> None:

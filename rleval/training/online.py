@@ -23,6 +23,7 @@ from rleval.datasets import Dataset, Episode
 from rleval.errors import InputError, RlevalError, explain
 from rleval.metrics.result import EvaluationResult, measured
 from rleval.policies.checkpoints import Checkpoint
+from rleval.policies.sb3 import refuse_offset_actions
 from rleval.rollout.envs import DEFAULT_CAP, Env, facts_of
 from rleval.rollout.recording import Hooks, Recorder
 from rleval.threads import one_thread
@@ -43,7 +44,7 @@ class _Recorded(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._recorder.reset(next(self._numbers), seed)
-        return self._recorder.running.observation, dict(self._recorder.running.info)
+        return self._recorder.observation, dict(self._recorder.info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         running = self._recorder.running
@@ -54,7 +55,8 @@ class _Recorded(gymnasium.Wrapper[Any, Any, Any, Any]):
                 self._finished.append(self._recorder.finish())
         except Exception as error:
             raise RlevalError(f"Training episode {running.index}, step {step}: {explain(error)}") from error
-        return running.observation, reward, running.terminated, running.truncated, dict(running.info)
+        recorder = self._recorder
+        return recorder.observation, reward, running.terminated, running.truncated, dict(recorder.info)
 
 
 class _Keeper(BaseCallback):
@@ -122,6 +124,7 @@ def train(
 
 def _model(context: TrainingContext, envs: VecEnv) -> Any:
     algorithm = sb3_class(str(context.config.algorithm))
+    refuse_offset_actions(envs.action_space)
     observed = envs.observation_space
     policy = (
         "MultiInputPolicy"
