@@ -2,17 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-slow test-all lint bench
+.PHONY: install demo up test test-slow test-all lint bench
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,video]"
 	touch $@
 
 demo: $(INSTALLED)
 	$(BIN)/rleval run rleval/starter/rleval.yaml
+
+up: $(INSTALLED)
+	$(BIN)/rleval up deployments/cartpole.yaml deployments/watch.yaml
 
 test: $(INSTALLED)
 	$(BIN)/pytest -m "not slow"
@@ -31,3 +34,4 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/intervals.py
+	$(BIN)/python benchmarks/gate.py

@@ -4,6 +4,6 @@ from rleval.home import switch_off_telemetry
 
 switch_off_telemetry()
 
-from rleval.flows.stages import pipeline  # noqa: E402
+from rleval.flows.entry import deployed, pipeline  # noqa: E402
 
-__all__ = ["pipeline"]
+__all__ = ["deployed", "pipeline"]

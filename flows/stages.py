@@ -1,26 +1,40 @@
-"""The pipeline: collect, train, evaluate and estimate each checkpoint, report."""
+"""The pipeline: collect, train, evaluate and estimate each checkpoint, gate, report."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from prefect.states import Failed
+
 from rleval import tasks
-from rleval.flows.launch import checked_flow
-from rleval.results import CheckpointsFailedError, RunResult
+from rleval.report.headline import headline
+from rleval.results import CheckpointsFailedError, GateResult, RegressedError
 
 
-@checked_flow
-def pipeline(config: Any) -> RunResult:
-    """Run the stages of a config: a path, a mapping or an `rleval.Config`."""
-    with tasks.tracked_run(config) as run:
+def run_stages(config: Any, overrides: Mapping[str, Any]) -> Any:
+    """The result or, for a regression, the state that the flow run should end in."""
+    with tasks.tracked_run(config, overrides) as run:
         collected = tasks.collect(run) if run.config.collect else None
         datasets = tasks.prepare_datasets(run, collected)
         trained = tasks.train(run, datasets.train) if run.config.train else []
-        concluded = []
+        children, concluded = [], []
         for checkpoint in tasks.find_policies(run, trained):
-            child = tasks.register(run, checkpoint)
+            children.append(child := tasks.register(run, checkpoint))
             online = tasks.attempt(tasks.evaluate, run, child) if run.config.evaluate else None
             ope = tasks.attempt(tasks.estimate, run, child, datasets.ope) if datasets.ope else None
             concluded.append(tasks.conclude(child, online, ope))
-        result = tasks.report(run, concluded, collected)
+        verdict = tasks.attempt(tasks.gate, run, children, concluded) if run.config.gate else None
+        films = run.config.evaluate and run.config.evaluate.video
+        videos = (
+            tasks.videos(run, concluded, verdict if isinstance(verdict, GateResult) else None)
+            if films
+            else []
+        )
+        result = tasks.report(run, concluded, collected, verdict, videos)
+        tasks.remember(run, children, result)
         if result.failures:
-            raise CheckpointsFailedError(result)
-        return result
+            raise CheckpointsFailedError("\n".join(result.failures), result)
+    if result.outcome == "regressed":
+        return Failed(
+            name="Regressed", message=headline(result), data=RegressedError(headline(result), result)
+        )
+    return result

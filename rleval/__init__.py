@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from rleval.policies import load_policy as load_policy
     from rleval.rollout import RunningEpisode as RunningEpisode
     from rleval.training import TrainingContext as TrainingContext
+    from rleval.verdict import Verdict as Verdict
+    from rleval.verdict import compare as compare
 
 __version__ = "0.1.0"
 
@@ -46,6 +48,8 @@ _HOMES = {
     "load_policy": "policies",
     "RunningEpisode": "rollout",
     "TrainingContext": "training",
+    "Verdict": "verdict",
+    "compare": "verdict",
 }
 _SUBPACKAGES = ("config", "flows", "tasks")
 

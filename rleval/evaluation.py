@@ -35,6 +35,7 @@ def collect(
     workers: int = 1,
     envs_per_worker: int = 16,
     block_size: int = 32,
+    episode_timeout: float | None = None,
 ) -> Dataset:
     """Play a behaviour policy and keep its episodes, with their infos and log-probabilities."""
     settings = Collection.of_options(
@@ -47,6 +48,7 @@ def collect(
         workers=workers,
         envs_per_worker=envs_per_worker,
         block_size=block_size,
+        episode_timeout=episode_timeout,
     )
     return play(as_policy(policy), settings)
 
@@ -71,6 +73,7 @@ def evaluate(
     workers: int = 1,
     envs_per_worker: int = 16,
     block_size: int = 32,
+    episode_timeout: float | None = None,
 ) -> EvaluationResult:
     """Play a policy and measure its episodes. The result is the same for any number of workers."""
     is_unstated = seeds is not None and duration == Evaluation.model_fields["duration"].default
@@ -90,6 +93,7 @@ def evaluate(
         workers=workers,
         envs_per_worker=envs_per_worker,
         block_size=block_size,
+        episode_timeout=episode_timeout,
     )
     return evaluated(as_policy(policy), settings)
 

@@ -1,6 +1,7 @@
 """Finding files in the order that people number them, and writing them whole or not at all."""
 
 import glob
+import hashlib
 import re
 import tempfile
 from collections.abc import Iterator
@@ -29,3 +30,8 @@ def atomically(target: Path) -> Iterator[Path]:
         draft = Path(scratch) / target.name
         yield draft
         draft.replace(target)
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

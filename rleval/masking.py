@@ -16,3 +16,8 @@ def is_secret(key: object, value: object) -> bool:
 
 def without_passwords(text: str) -> str:
     return _URI_PASSWORD.sub(rf"\1{MASK}@", text)
+
+
+def without_login(url: str) -> str:
+    """For a link, which must still work."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", url)

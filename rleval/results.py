@@ -43,6 +43,34 @@ class CheckpointResult:
 
 
 @dataclass(frozen=True)
+class GateResult:
+    outcome: str
+    """first, better, no_worse, inconclusive, regressed or unchanged."""
+    reason: str = ""
+    candidate: str | None = None
+    champion: str | None = None
+    """The version that was the champion when the run began."""
+    promoted: str | None = None
+    """The version that the candidate became."""
+    verdicts: list[Row] = field(default_factory=list)
+    """For the gate's metric, and then for each guard."""
+    seed: int | None = None
+    looks: int = 0
+    champion_drifted: bool = False
+
+
+@dataclass(frozen=True)
+class Night:
+    """An earlier run."""
+
+    run_id: str
+    started_ms: int
+    outcome: str | None
+    candidate: float | None
+    champion: float | None
+
+
+@dataclass(frozen=True)
 class RunResult:
     name: str
     run_id: str
@@ -58,18 +86,28 @@ class RunResult:
     behaviour_is_comparable: bool = True
     """False where `evaluate` changes the env."""
     warnings: list[str] = field(default_factory=list)
-    outcome: str | None = None
+    gate: GateResult | None = None
+    gate_failure: Failure | None = None
+    best: str | None = None
+    """The gate's candidate, or else the checkpoint with the best online mean."""
+    metric: str = "return"
+    """What `best` is the best in."""
+
+    @property
+    def outcome(self) -> str | None:
+        return self.gate.outcome if self.gate else None
 
     @property
     def failures(self) -> list[str]:
-        return [
+        of_gate = [f"The gate failed: {self.gate_failure.reason}"] if self.gate_failure else []
+        return of_gate + [
             f"{checkpoint.name} failed in {failure.stage}: {failure.reason}"
             for checkpoint in self.checkpoints
             for failure in checkpoint.failures
         ]
 
     def to_json(self) -> dict[str, Any]:
-        return {"version": VERSION, **jsonable(asdict(self))}
+        return {"version": VERSION, "outcome": self.outcome, **jsonable(asdict(self))}
 
 
 def jsonable(value: Any) -> Any:
@@ -81,12 +119,20 @@ def jsonable(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-class CheckpointsFailedError(RlevalError):
-    """The run went to its end, but not with every checkpoint. `result` has all that it found."""
+class BadNewsError(RlevalError):
+    """The run went to its end, but must not look green. `result` has all that it found."""
 
-    def __init__(self, result: RunResult) -> None:
-        super().__init__(result)
+    def __init__(self, message: str, result: RunResult) -> None:
+        super().__init__(message, result)
         self.result = result
 
     def __str__(self) -> str:
-        return "\n".join(self.result.failures)
+        return str(self.args[0])
+
+
+class CheckpointsFailedError(BadNewsError):
+    """Some checkpoints could not be evaluated, or the gate could not judge."""
+
+
+class RegressedError(BadNewsError):
+    """The candidate is worse than the champion."""

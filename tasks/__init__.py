@@ -6,9 +6,11 @@ switch_off_telemetry()
 
 from rleval.tasks.checkpoints import attempt, conclude, estimate, evaluate, register  # noqa: E402
 from rleval.tasks.datasets import collect, prepare_datasets  # noqa: E402
-from rleval.tasks.reporting import report  # noqa: E402
+from rleval.tasks.gate import gate  # noqa: E402
+from rleval.tasks.reporting import remember, report  # noqa: E402
 from rleval.tasks.run import Run, tracked_run  # noqa: E402
 from rleval.tasks.training import find_policies, train  # noqa: E402
+from rleval.tasks.videos import videos  # noqa: E402
 
 __all__ = [
     "Run",
@@ -18,9 +20,12 @@ __all__ = [
     "estimate",
     "evaluate",
     "find_policies",
+    "gate",
     "prepare_datasets",
     "register",
+    "remember",
     "report",
     "tracked_run",
     "train",
+    "videos",
 ]

@@ -1,12 +1,12 @@
 """The tasks for one checkpoint, which log to a child run of its own."""
 
-import hashlib
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from rleval import masking, progress
+from rleval import files, masking, progress, spaces
 from rleval.errors import InputError, explain
 from rleval.evaluation import evaluated
 from rleval.metrics import EvaluationResult
@@ -19,6 +19,7 @@ from rleval.tasks.run import Run
 from rleval.tasks.stage import stage
 from rleval.tracking import keys
 from rleval.tracking.record import Record, custom_figures, estimate_figures, metric_figures
+from rleval.tracking.registry import ACTION_SPACE, DIGEST
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -58,17 +59,13 @@ def attempt(task: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | Fail
 @stage("register {checkpoint.name}")
 def register(run: Run, checkpoint: Checkpoint) -> Child:
     """Open the checkpoint's run, and keep its file there."""
-    record = run.record.child(checkpoint.name, run.links)
-    params = {
-        "checkpoint": checkpoint.name,
-        "step": checkpoint.step,
-        "policy": checkpoint.policy.model_dump(mode="json"),
-    }
-    if loading.is_saved(checkpoint.policy.source) and (path := Path(checkpoint.policy.source)).is_file():
-        with path.open("rb") as file:
-            params["sha256"] = hashlib.file_digest(file, "sha256").hexdigest()
+    record = run.record.child(
+        checkpoint.name, run.links | ({DIGEST: checkpoint.digest} if checkpoint.digest else {})
+    )
+    policy = checkpoint.policy.model_dump(mode="json") | {"source": checkpoint.origin}
+    record.params({"checkpoint": checkpoint.name, "step": checkpoint.step, "policy": policy})
+    for path in checkpoint.bundle.iterdir() if checkpoint.bundle else ():
         record.file(path, "policy")
-    record.params(params)
     return Child(checkpoint, record)
 
 
@@ -79,11 +76,9 @@ def evaluate(run: Run, child: Child) -> Online:
     with progress.stage(f"evaluate {child.checkpoint.name}"):
         result = evaluated(child.load(), settings)
     for name, each in _evaluations(result):
-        path = run.save(each.dataset, f"evaluations/{child.record.run_id}/{name}")
-        child.record.dataset(each.dataset, path, "evaluation")
-        table = path.with_name(f"{name}.parquet")
-        each.episodes.to_parquet(table)
-        child.record.file(table, "episodes")
+        keep_evaluation(run, child.record, name, each)
+    if result.dataset.action_space is not None:  # A promoted function needs it to act outside an env.
+        child.record.text(ACTION_SPACE, json.dumps(spaces.to_json(result.dataset.action_space)))
     variants = result.variants.items()
     online = Online(
         rows_of(result.summary, mode=settings.mode),
@@ -94,6 +89,20 @@ def evaluate(run: Run, child: Child) -> Online:
     child.record.params({"evaluate": settings.model_dump(mode="json")})
     child.log(online_figures(online.metrics, online.variants) | custom_figures(online.custom))
     return online
+
+
+def evaluation_path(run: Run, run_id: str, name: str) -> Path:
+    """Where the episodes lie. Their table of metrics is beside them, with the suffix `.parquet`."""
+    return run.folder / "evaluations" / run_id / name
+
+
+def keep_evaluation(run: Run, record: Record, name: str, result: EvaluationResult) -> None:
+    """On disk first, where it stays if MLflow is away."""
+    path = result.dataset.save(evaluation_path(run, record.run_id, name), writer=run.config.storage.writer)
+    with files.atomically(table := path.with_name(f"{name}.parquet")) as draft:
+        result.episodes.to_parquet(draft)
+    record.dataset(result.dataset, path, "evaluation")
+    record.file(table, "episodes")
 
 
 def _evaluations(result: EvaluationResult) -> Iterator[tuple[str, EvaluationResult]]:

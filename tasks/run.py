@@ -1,6 +1,6 @@
 """The run that tasks log to: opened with its config, and closed however the flow ends."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,18 +10,20 @@ from prefect.artifacts import create_link_artifact
 from prefect.context import FlowRunContext
 from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
+from prefect.settings import get_current_settings
 
-from rleval import notices, references, results
+from rleval import masking, notices, references, results
 from rleval.config import Config, load_config
 from rleval.datasets import Dataset, read_dataset
-from rleval.errors import explain
+from rleval.errors import RlevalError, explain
 from rleval.home import home
 from rleval.report.tables import as_text
 from rleval.rollout import shared_workers
+from rleval.tasks import liveness
 from rleval.tracking.provenance import version_tags
 from rleval.tracking.record import Record
 
-LOCAL_PREFECT_UI = "http://127.0.0.1:4200"
+LOCAL_PREFECT_UI = "http://127.0.0.1:4200/v2"
 
 
 @dataclass(frozen=True)
@@ -42,44 +44,62 @@ class Run:
 
 
 @contextmanager
-def tracked_run(config: Any) -> Iterator[Run]:
+def tracked_run(config: Any, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Iterator[Run]:
     """Open an MLflow run for a config, a mapping or a config file. The tasks inside share their workers."""
-    config = load_config(config)
-    references.look_in(map(Path, config.code_paths))
-    links = _prefect_links()
-    tags = version_tags(Path(config.code_paths[0] if config.code_paths else "."))
-    tags |= links | {"rleval.record_version": str(results.VERSION), "mlflow.source.name": "rleval"}
-    record = Record.start(config.name, flow_run.name, tags)
-    warnings: list[str] = []
-    try:
-        record.params(config.resolved())
-        record.text("config.yaml", config.to_yaml())
-        if links:
-            create_link_artifact(record.url, "This run in MLflow", description="MLflow run")
-        with notices.gather() as warnings, shared_workers(config.execution.workers):
-            yield Run(config, record, home() / "runs" / record.run_id, links, warnings)
-    except BaseException as error:
-        record.tag({"rleval.error": explain(error)})
-        if not isinstance(error, results.CheckpointsFailedError):
-            record.describe(as_text(f"Failed: {explain(error)}"))
-        record.end("FAILED" if isinstance(error, Exception) else "KILLED")
-        raise
-    else:
-        record.end("FINISHED")
-    finally:
-        for message in warnings:
+    with liveness.alive() as process:
+        config = load_config(config, overrides)
+        references.look_in(map(Path, config.code_paths))
+        links = _prefect_links() | {liveness.PROCESS: process} if FlowRunContext.get() else {}
+        tags = version_tags(Path(config.code_paths[0] if config.code_paths else "."))
+        tags |= links | {"rleval.record_version": str(results.VERSION), "mlflow.source.name": "rleval"}
+        record = Record.start(config.name, flow_run.name, tags)
+        folder = home() / "runs" / record.run_id
+        with _closing(record, folder), _warnings() as warnings, shared_workers(config.execution.workers):
+            record.params(config.resolved())
+            record.text("config.yaml", config.to_yaml())
             if links:
+                create_link_artifact(record.url, "This run in MLflow", description="MLflow run")
+                liveness.sweep()
+            yield Run(config, record, folder, links, warnings)
+
+
+@contextmanager
+def _closing(record: Record, folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        try:
+            record.tag({"rleval.error": explain(error)})
+            if not isinstance(error, results.BadNewsError):
+                record.describe(
+                    as_text(f"{'Failed' if isinstance(error, Exception) else 'Killed'}: {explain(error)}")
+                )
+            record.end("FAILED" if isinstance(error, Exception) else "KILLED")
+        except Exception as outage:
+            if isinstance(error, Exception):
+                where = f"MLflow could not be reached. What the run had found is in {folder}."
+                raise RlevalError(f"{where} {masking.without_passwords(explain(error))}") from outage
+        raise
+    record.end("FINISHED")
+
+
+@contextmanager
+def _warnings() -> Iterator[list[str]]:
+    """Gathered for the record, and then passed on."""
+    gathered: list[str] = []
+    try:
+        with notices.gather() as gathered:
+            yield gathered
+    finally:
+        for message in gathered:
+            if FlowRunContext.get():
                 get_run_logger().warning("%s", message)
             notices.warn(message)
 
 
 def _prefect_links() -> dict[str, str]:
-    if FlowRunContext.get() is None:
-        return {}
-    url = flow_run.ui_url or ""
+    ui = masking.without_login(get_current_settings().ui_url or LOCAL_PREFECT_UI).rstrip("/")
     return {
         "prefect.flow_run_id": str(flow_run.id),
-        "prefect.flow_run_url": url
-        if url.startswith("http")
-        else f"{LOCAL_PREFECT_UI}/runs/flow-run/{flow_run.id}",
+        "prefect.flow_run_url": f"{ui}/runs/flow-run/{flow_run.id}",
     }

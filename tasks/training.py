@@ -5,12 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from rleval import progress, training
+from rleval.errors import InputError
 from rleval.metrics import EvaluationResult
 from rleval.policies import checkpoints
 from rleval.policies.checkpoints import Checkpoint
+from rleval.policies.selection import Selector
 from rleval.results import rows_of
 from rleval.tasks.run import Run
 from rleval.tasks.stage import stage
+from rleval.tracking import history
 from rleval.tracking.record import metric_figures
 
 
@@ -31,5 +34,14 @@ def train(run: Run, dataset: Path | None = None) -> list[Checkpoint]:
 
 @stage("find policies")
 def find_policies(run: Run, trained: Sequence[Checkpoint] = ()) -> list[Checkpoint]:
-    """The trained checkpoints and those that `policies` names, each under a name of its own."""
-    return checkpoints.with_distinct_names([*trained, *checkpoints.find(run.config.policies)])
+    """The trained checkpoints and those that `policies` selects, each copied and under a name of its own."""
+    config = run.config
+    selects = {selection.select for selection in config.policies}
+    seen = history.seen(run.record, gated=config.gate is not None) if "new" in selects else set()
+    selector = Selector(
+        run.folder / "policies", seen, freezes_code=config.gate is not None or "new" in selects
+    )
+    found = [*selector.kept(trained), *selector.select(config.policies)]
+    if not found and selects == {"all"} and config.gate is None:
+        raise InputError("policies: every file is half-written or gone, so there is nothing to evaluate.")
+    return checkpoints.with_distinct_names(found)

@@ -39,6 +39,13 @@ def store(home):
 
 
 @pytest.fixture
+def pipeline():
+    from rleval.flows import pipeline
+
+    return pipeline
+
+
+@pytest.fixture
 def write_config(tmp_path):
     def write(**settings):
         path = tmp_path / "config.yaml"

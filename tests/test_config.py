@@ -9,10 +9,15 @@ from toys import DATA, ROOT, Scripted, fixed
 
 import rleval
 from rleval.config import EnvConfig
+from rleval.config.form import form_overrides
 from rleval.config.schema import json_schema
 
 BASE = {"env": "CartPole-v1", "policies": [{"source": "toys:coin", "output": "probs"}], "evaluate": {}}
-SHIPPED = [ROOT / "rleval/starter/rleval.yaml", *sorted(ROOT.glob("examples/*/rleval.yaml"))]
+SHIPPED = [
+    ROOT / "rleval/starter/rleval.yaml",
+    *sorted(ROOT.glob("examples/*/rleval.yaml")),
+    *sorted(ROOT.glob("deployments/[!p]*.yaml")),
+]
 
 
 def problems(source, *overrides):
@@ -70,6 +75,13 @@ def test_a_misspelt_choice_names_the_file_the_field_the_nearest_and_all(write_co
         ("train={algorithm: dqn, hyperparameters: {learning_rate: -1}}", "learning_rate: -1.* above 0"),
         ("train={algorithm: dqn, hyperparameters: {train_freq: often}}", "train_freq: 'often'"),
         ("train={algorithm: ppo, hyperparameters: {policy_kwargs: {net_arch: {vff: [8]}}}}", "vff: .*'vf'"),
+        ("gate.metric=retrun", "gate.metric: .* Did you mean 'return'"),
+        ("gate.margin=5 percent", "gate.margin: .* a percentage such as"),
+        ("gate.margin=-1", "gate.margin: -1"),
+        ("gate={min_episodes: 50, max_episodes: 10}", "gate.min_episodes: 50 is more"),
+        ("gate.guards=[{metric: length}]", "gate.guards.0.direction: this setting is required"),
+        ("schedule.cron=0 25 * * *", "schedule.cron: .* no cron schedule"),
+        ("schedule.timezone=Europe/Pari", "schedule.timezone: .* Did you mean 'Europe/Paris'"),
         ("gamma", "expected the form a.b=value"),
     ],
 )
@@ -215,3 +227,27 @@ def test_the_schema_accepts_each_shipped_config_as_written_and_resolved(path):
 )
 def test_the_schema_refuses_mistakes(wrong):
     assert not jsonschema.Draft202012Validator(json_schema()).is_valid(BASE | wrong)
+
+
+def test_the_form_changes_only_what_was_filled_in(tmp_path):
+    path = tmp_path / "c.yaml"
+    path.write_text(
+        yaml.safe_dump(
+            BASE | {"evaluate": {"seeds": [1], "mode": "sample"}, "metrics": [{"name": "a", "of": "reward"}]}
+        )
+        + "gate:"
+    )
+    before = rleval.load_config(path).resolved()
+
+    def submitted(others=(), **fields):
+        return rleval.load_config(
+            path, form_overrides(str(path), {"policy": "", "estimators": []} | fields, dict(others))
+        ).resolved()
+
+    assert submitted(seed=7, duration=None) == before | {"seed": 7}
+    changed = submitted(
+        {"evaluate": {"video": True}, "gate.margin": "5%", "execution": {}}, duration=9, policy="toys:broken"
+    )
+    assert changed["evaluate"] == before["evaluate"] | {"seeds": None, "duration": 9, "video": True}
+    assert changed["gate"] == before["gate"] | {"margin": "5%"}
+    assert changed["policies"] == [before["policies"][0] | {"source": "toys:broken"}]

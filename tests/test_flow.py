@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import time
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 import yaml
 from gymnasium.spaces import Discrete
 from scipy import stats
+from servers import prefect_run
 from toys import DATA, ROOT, Scripted
 
 import rleval
@@ -17,31 +17,6 @@ from rleval.results import CheckpointsFailedError
 
 COIN = {"source": "toys:coin", "output": "probs"}
 LINE = {"id": "toys:Line", "kwargs": {"length": 3, "reward": 2}}
-
-
-@pytest.fixture
-def pipeline():
-    from rleval.flows import pipeline
-
-    return pipeline
-
-
-def prefect_run(mlflow_run):
-    """The flow run that an MLflow run links to, its tasks, and its artifacts."""
-    from prefect import get_client
-    from prefect.client.schemas.filters import FlowRunFilter
-
-    from rleval.flows.launch import prefect_server
-
-    flow_run_id = mlflow_run.data.tags["prefect.flow_run_id"]
-    only = FlowRunFilter(id={"any_": [flow_run_id]})
-    with prefect_server(), get_client(sync_client=True) as client:
-        for _ in range(100):  # The server records task runs from events, a moment later.
-            tasks = {task.name: task.state_name for task in client.read_task_runs(flow_run_filter=only)}
-            if tasks.get("report") == "Completed":
-                break
-            time.sleep(0.2)
-        return client.read_flow_run(flow_run_id), tasks, client.read_artifacts(flow_run_filter=only)
 
 
 def artifact(store, run_id, name):
@@ -90,7 +65,7 @@ def test_the_starter_learns_and_everything_is_recorded(pipeline, store):
         artifact(store, last.run_id, "policy"), "CartPole-v1", mode="sample", max_episode_steps=200
     )
     assert again.dataset.digest == played.dataset.digest
-    assert artifact(store, result.run_id, "report.html").read_text().count("<svg") == 2
+    assert artifact(store, result.run_id, "report.html").read_text().count("<svg") == 4
 
     flow_run, tasks, artifacts = prefect_run(parent)
     assert flow_run.state_name == "Completed"
@@ -100,7 +75,7 @@ def test_the_starter_learns_and_everything_is_recorded(pipeline, store):
 
 
 def test_if_one_checkpoint_fails_the_others_finish(pipeline, store, tmp_path):
-    (tmp_path / "ppo_1_steps.zip").write_bytes(b"half")
+    (tmp_path / "ppo_1_steps.zip").write_bytes(b"no model")
     shutil.copy(DATA / "sb3/ppo_cartpole/model.zip", tmp_path / "ppo_2_steps.zip")
     policies = [{"source": "toys:broken", "output": "probs"}, str(tmp_path / "ppo_*_steps.zip")]
     with pytest.raises(
@@ -153,6 +128,7 @@ def test_the_merged_env_is_played_seen_and_logged_and_the_callers_run_is_untouch
     with mlflow.start_run(experiment_id=store().get_experiment_by_name("rleval").experiment_id) as callers:
         result = pipeline(config)
         assert mlflow.active_run().info.run_id == callers.info.run_id
+    mlflow.set_tracking_uri(None)
     assert not store().get_run(callers.info.run_id).data.metrics
     logged = store().get_run(result.checkpoints[0].run_id).data.metrics
     assert [logged[key] for key in ("online/return", "variant/rich/return", "custom/length", "custom/n")] == [

@@ -148,17 +148,14 @@ def test_checkpoints_come_in_the_order_of_their_steps(tmp_path):
         "ppo_vecnormalize_900_steps.pkl",
     ):
         (tmp_path / name).touch()
-    found = checkpoints.find([PolicySelection(source=tmp_path / "ppo_*")])
+    found = checkpoints.find(PolicySelection(source=tmp_path / "ppo_*"))
     assert [(each.name, each.step) for each in found] == [
         (f"ppo_{step}_steps", step) for step in (900, 1000, 10000)
-    ]
-    assert [each.step for each in checkpoints.find([PolicySelection(source=tmp_path, select="latest")])] == [
-        10000
     ]
 
 
 def test_files_of_one_name_are_told_apart():
-    found = checkpoints.find([PolicySelection(source=DATA / "sb3/[ds]*/model.zip")])
+    found = checkpoints.find(PolicySelection(source=DATA / "sb3/[ds]*/model.zip"))
     assert {each.name for each in checkpoints.with_distinct_names(found)} == {
         "dqn_cartpole/model",
         "sac_pendulum/model",
@@ -176,4 +173,4 @@ def test_files_of_one_name_are_told_apart():
 )
 def test_the_step_is_the_number_that_ends_the_name(tmp_path, name, step):
     (tmp_path / f"{name}.zip").touch()
-    assert checkpoints.find([PolicySelection(source=tmp_path)])[0].step == step
+    assert checkpoints.find(PolicySelection(source=tmp_path))[0].step == step

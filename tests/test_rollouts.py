@@ -2,6 +2,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 
 import gymnasium
 import numpy as np
@@ -374,3 +375,24 @@ def test_a_vector_reward_counts_as_its_wrapper_sums_it():
         return gymnasium.wrappers.TransformReward(Scripted([np.array([1, 2])]), np.sum)
 
     assert mean(rleval.evaluate(COIN, env, duration=2)) == 3
+
+
+def test_a_hung_env_hits_the_timeout_which_names_the_episode():
+    class Hangs(Scripted):
+        def step(self, action):
+            time.sleep(600 if (self.seed, self.t) == (41, 1) else 0)
+            return super().step(action)
+
+    with pytest.raises(
+        rleval.RlevalError, match=r"Episode 2 \(seed 41\), step 1: over the episode_timeout of 1 "
+    ):
+        rleval.evaluate(COIN, Hangs, seeds=[2, 4, 41, 6], episode_timeout=1)
+
+
+def test_an_episode_is_not_charged_for_those_beside_it():
+    class Slow(Scripted):
+        def step(self, action):
+            time.sleep(0.05)
+            return super().step(action)
+
+    assert len(rleval.evaluate(COIN, Slow, duration=16, episode_timeout=2).episodes) == 16

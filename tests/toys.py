@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 import gymnasium
@@ -50,6 +51,11 @@ class PaysAction(Scripted):
         return float(np.sum(action))
 
 
+class PaysAmount(PaysAction):
+    def __init__(self, rewards=(0,)):
+        super().__init__(rewards, action_space=Box(0, 10, (1,)))
+
+
 class BySeed(Scripted):
     """The reset seed picks one of several scripts."""
 
@@ -94,6 +100,20 @@ def coin(observations):
 
 def always_one(observations):
     return np.ones(len(observations), int)
+
+
+def always_zero(observations):
+    return np.zeros(len(observations), int)
+
+
+def stuck(observations):
+    """Says which process it is in, and waits for the file `go`."""
+    folder = Path(os.environ.get("STUCK_IN", "."))
+    (folder / "stuck.tmp").write_text(str(os.getpid()))
+    (folder / "stuck.tmp").replace(folder / "stuck")
+    while not (folder / "go").exists():
+        time.sleep(0.2)
+    return always_one(observations)
 
 
 def broken(observations):

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ from rleval.home import switch_off_telemetry
 
 app = typer.Typer(
     help="Evaluate reinforcement-learning policies, online and off-policy.",
-    epilog="Exit codes: 0 done, 1 failed, 2 bad config or input.",
+    epilog="Exit codes: 0 done, 1 failed, 2 bad config or input, 3 regressed.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -71,6 +72,80 @@ def run(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False
     from rleval.cli.run import run_once
 
     raise typer.Exit(run_once(config, overrides or [], as_json))
+
+
+@app.command()
+def up(
+    configs: Annotated[
+        list[Path] | None, typer.Argument(metavar="[CONFIG]...", help="With none, only the UIs.")
+    ] = None,
+    prefect_port: Annotated[int, typer.Option(min=1, max=65535)] = 4200,
+    mlflow_port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+    host: Annotated[
+        str, typer.Option(help="Any but loopback needs PREFECT_SERVER_API_AUTH_STRING.")
+    ] = "127.0.0.1",
+) -> None:
+    """Start both UIs, and serve each config's nightly and manual deployments."""
+    from rleval.serving.up import up as serve
+
+    serve(configs or [], host, {"prefect": prefect_port, "mlflow": mlflow_port})
+
+
+@app.command()
+def compare(
+    candidate: Annotated[
+        str, typer.Argument(metavar="A", help="The candidate: a dataset or a monitor file.")
+    ],
+    baseline: Annotated[str, typer.Argument(metavar="B", help="The baseline.")],
+    paired: Annotated[bool, typer.Option("--paired", help="Both met the same episodes.")] = False,
+    metric: str = "return",
+    direction: Annotated[str, typer.Option(help="max or min.")] = "max",
+    margin: Annotated[str, typer.Option(help="A number, or a percentage such as 5%.")] = "0",
+    confidence: float = 0.95,
+    as_json: AsJson = False,
+) -> None:
+    """Give a verdict on two sets of episodes."""
+    from rleval.cli.compare import show_comparison
+
+    options: dict[str, object] = {
+        "paired": paired,
+        "metric": metric,
+        "direction": direction,
+        "margin": margin,
+    }
+    with suppress(ValueError):
+        options["margin"] = float(margin)
+    raise typer.Exit(show_comparison(candidate, baseline, as_json, confidence=confidence, **options))
+
+
+@app.command()
+def promote(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The config's `name`.")],
+    version: Annotated[int | None, typer.Option(min=1, help="A registered version.")] = None,
+    run_id: Annotated[str | None, typer.Option("--run", help="The MLflow run of a checkpoint.")] = None,
+    rollback: Annotated[bool, typer.Option("--rollback", help="The champion before this one.")] = False,
+) -> None:
+    """Set the champion by hand, or roll it back."""
+    if (version is not None) + (run_id is not None) + rollback != 1:
+        raise InputError("Give exactly one of --version, --run and --rollback.")
+    from rleval.tracking import registry
+
+    chosen = registry.promote_by_hand(name, number=version, run_id=run_id)
+    print(f"The champion of {name} is now version {chosen.number} ({chosen.tags.get(registry.CHECKPOINT)}).")
+
+
+@app.command()
+def replay(
+    run_id: Annotated[str, typer.Argument(metavar="RUN", help="An MLflow run, or that of one checkpoint.")],
+    episode: Annotated[int | None, typer.Option(min=0, help="By default the worst.")] = None,
+    dataset: Annotated[str | None, typer.Option(help="A name under the run's datasets/.")] = None,
+    video: Annotated[Path | None, typer.Option(help="Write a GIF here.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Play one episode of a run again."""
+    from rleval.cli.replay import show_replay
+
+    raise typer.Exit(show_replay(run_id, episode, dataset, video, overrides or []))
 
 
 @app.command()

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import sys
 from contextlib import nullcontext
@@ -10,9 +11,10 @@ from pathlib import Path
 
 from rleval.cli import terminal
 from rleval.config import Config, load_config
-from rleval.home import home
-from rleval.report.tables import headline, tables
-from rleval.results import CheckpointsFailedError, RunResult
+from rleval.home import prefect_home, running_servers
+from rleval.report.headline import headline
+from rleval.report.tables import tables
+from rleval.results import BadNewsError, RunResult
 
 
 def run_once(path: Path, overrides: list[str], as_json: bool) -> int:
@@ -24,9 +26,11 @@ def run_once(path: Path, overrides: list[str], as_json: bool) -> int:
         _show(result)
     for line in result.failures:
         print(line, file=sys.stderr)
+    if result.outcome == "regressed":
+        return 3
     if not result.failures:
         return 0
-    only_bad_input = all(
+    only_bad_input = not result.gate_failure and all(
         any(failure.is_bad_input for failure in each.failures) for each in result.checkpoints
     )
     return 2 if only_bad_input else 1
@@ -35,8 +39,7 @@ def run_once(path: Path, overrides: list[str], as_json: bool) -> int:
 def _run(config: Config) -> RunResult:
     print(f"{config.name}: starting Prefect and MLflow", file=sys.stderr, flush=True)
     # Prefect reads these on import. Its console would repeat each error with a traceback.
-    os.environ.setdefault("PREFECT_HOME", str(home() / "prefect"))
-    Path(os.environ["PREFECT_HOME"]).expanduser().mkdir(parents=True, exist_ok=True)
+    os.environ["PREFECT_HOME"] = str(prefect_home())
     if not os.environ.get("RLEVAL_TRACEBACK"):
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
@@ -46,9 +49,10 @@ def _run(config: Config) -> RunResult:
 
     try:
         with terminal.showing_progress():
-            return pipeline(config)
-    except CheckpointsFailedError as error:
+            result: RunResult = pipeline(config)
+    except BadNewsError as error:
         return error.result
+    return result
 
 
 def _show(result: RunResult) -> None:
@@ -57,16 +61,7 @@ def _show(result: RunResult) -> None:
         terminal.show(table)
     print(headline(result), end="\n\n")
     print(f"Report: {Path(result.report).as_uri()}")
-    if not result.tracking_uri.startswith(("http:", "https:")):
-        mlflow = Path(sys.executable).with_name("mlflow")
-        server = [
-            str(mlflow) if mlflow.exists() else "mlflow",
-            "server",
-            "--workers",
-            "1",
-            "--backend-store-uri",
-        ]
-        print("To open the run in MLflow, start its UI:")
-        print("  MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false \\")
-        print(f"    {shlex.join([*server, result.tracking_uri])}")
-    print(f"Run: {result.url}")
+    print(f"In MLflow: {result.url}")
+    if not result.tracking_uri.startswith(("http:", "https:")) and "mlflow" not in running_servers():
+        command = "rleval" if shutil.which("rleval") else shlex.quote(sys.argv[0])
+        print(f"To open it, start the UIs from this folder: {command} up")

@@ -1,6 +1,7 @@
 """Every setting of rleval, declared once and checked before any work starts."""
 
 from rleval.config.env import EnvConfig, EnvOverrides
+from rleval.config.gate import GateConfig, GuardConfig, ScheduleConfig
 from rleval.config.loading import load_config
 from rleval.config.pipeline import Config
 from rleval.config.sections import (
@@ -26,11 +27,14 @@ __all__ = [
     "EvaluateConfig",
     "Evaluation",
     "ExecutionConfig",
+    "GateConfig",
+    "GuardConfig",
     "MetricConfig",
     "OfflineDqnConfig",
     "OpeConfig",
     "PolicyConfig",
     "PolicySelection",
+    "ScheduleConfig",
     "StorageConfig",
     "TrainConfig",
     "load_config",

@@ -2,7 +2,9 @@
 
 import glob
 import inspect
+import itertools
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -23,6 +25,7 @@ Reduction = Literal["sum", "mean", "min", "max", "last"]
 Estimator = Literal["is", "wis", "pdis", "wpdis"]
 Format = Literal["auto", "rleval", "rllib_json", "table"]
 
+REGISTERED = re.compile(r"models:/([^/]+?)(?:@([\w-]+)|/(\d+))")
 POLICY_SUFFIXES = (".zip", ".pt", ".policy")
 HOOK_METHODS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_result")
 
@@ -115,7 +118,28 @@ def _hook(value: Any) -> Any:
     return value
 
 
+class _Watched(str):
+    """A glob that may match nothing yet."""
+
+
+def watched(source: Any) -> Any:
+    """Let a glob through if its folder exists: the trainer may not have written to it so far."""
+    given = Path(source).expanduser()
+    fixed = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), given.parts))
+    if fixed == given or not (base_folder() / fixed).is_dir() or (base_folder() / given).exists():
+        return source
+    return _Watched(Path(glob.escape(str(base_folder()))) / given)
+
+
 def _source(value: Any) -> Any:
+    if isinstance(value, _Watched):
+        return str(value)
+    if isinstance(value, str) and value.startswith("models:/"):
+        if not REGISTERED.fullmatch(value):
+            raise InputError(
+                f"{brief(value)} is not of the form 'models:/name@champion' or 'models:/name/3'."
+            )
+        return value
     if references.is_reference(value) and not (base_folder() / value).exists():
         references.resolve(value)
         return value

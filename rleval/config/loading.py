@@ -3,7 +3,7 @@
 import copy
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -56,25 +56,29 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 def load_config(
-    source: Config | Mapping[str, Any] | str | os.PathLike[str], overrides: Iterable[str] = ()
+    source: Config | Mapping[str, Any] | str | os.PathLike[str],
+    overrides: Iterable[str] | Mapping[str, Any] = (),
 ) -> Config:
-    """Check a config file or mapping, with overrides of the form `a.b=value`. Raises `ConfigError`."""
-    overrides = list(overrides)
+    """Check a config file or mapping. Raises `ConfigError`.
+
+    Overrides are texts of the form `a.b=value`, or a mapping that is merged in and may have dotted keys.
+    """
+    changes: list[str | _Change] = [*_leaves(overrides)] if isinstance(overrides, Mapping) else [*overrides]
     if isinstance(source, Config):
-        if not overrides:
+        if not changes:
             return source
         source = source.model_dump()
     if isinstance(source, Mapping):
         data, where, folder = dict(source), "", Path.cwd()
     elif isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
-        data, where, folder = {"name": path.stem} | _read(path), str(source), path.absolute().parent
+        data, where, folder = {"name": path.stem} | read_settings(path), str(source), path.absolute().parent
     else:
         raise ConfigError(f"{brief(source)} is not a config. Pass a path, a mapping or an rleval.Config.")
     problems: list[str] = []
-    for override in overrides:
+    for change in changes:
         try:
-            data = _override(data, override)
+            data = with_override(data, change)
         except ConfigError as error:
             problems += error.problems
     try:
@@ -87,7 +91,7 @@ def load_config(
     return config
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_settings(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -114,15 +118,36 @@ def _parse(text: str | bytes, where: str) -> Any:
         raise ConfigError(f"{where}: is not valid YAML: {error}.") from None
 
 
-def _override(data: dict[str, Any], override: str) -> dict[str, Any]:
+_Change = tuple[list[str], Any]
+"""The keys that lead to a setting, and its new value."""
+
+_KEPT_OR_EMPTY = object()
+
+
+def _from_text(override: str) -> _Change:
     path, equals, text = override.partition("=")
-    keys, where = path.strip().split("."), f"--set {override}"
+    keys, where = path.strip().split("."), f"--set {path}"
     if not equals or not all(keys):
         raise ConfigError(f"{where}: expected the form a.b=value.")
+    return keys, _parse(text, where)
+
+
+def _leaves(overrides: Mapping[str, Any]) -> Iterator[_Change]:
+    for path, value in overrides.items():
+        keys = str(path).split(".")
+        if isinstance(value, Mapping) and value:
+            yield from (([*keys, *below], leaf) for below, leaf in _leaves(value))
+        else:
+            yield keys, _KEPT_OR_EMPTY if isinstance(value, Mapping) else value
+
+
+def with_override(data: dict[str, Any], change: str | _Change) -> dict[str, Any]:
+    keys, value = _from_text(change) if isinstance(change, str) else change
+    where = ".".join(keys)
 
     def changed(node: Any, depth: int, section: str) -> Any:
         if depth == len(keys):
-            return _parse(text, where)
+            return (node or {}) if value is _KEPT_OR_EMPTY else value
         key, above = keys[depth], ".".join(keys[:depth])
         if isinstance(node, list):
             if not key.isdecimal() or int(key) >= len(node):

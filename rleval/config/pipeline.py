@@ -11,7 +11,9 @@ from rleval import references
 from rleval.config.base import Problem, written
 from rleval.config.env import EnvConfig
 from rleval.config.fields import ExistingPath, Name, Seed, base_folder
+from rleval.config.gate import Criterion, GateConfig, ScheduleConfig
 from rleval.config.sections import (
+    BUILT_IN_METRICS,
     CollectConfig,
     Collection,
     Estimation,
@@ -24,16 +26,17 @@ from rleval.config.sections import (
     StorageConfig,
 )
 from rleval.config.training import OnlineAlgorithm, TrainConfig
-from rleval.errors import ConfigError
+from rleval.errors import ConfigError, not_allowed
 
-STAGES = ("collect", "train", "evaluate", "ope")
+STAGES = ("collect", "train", "evaluate", "ope", "gate", "schedule")
+"""The sections that count if they are present, even empty."""
 
 
 class Config(Measuring):
     """One run of rleval. A stage runs if its section is present, even empty; `false` switches it off."""
 
     name: Name = "rleval"
-    """The MLflow experiment. By default the name of the config file."""
+    """The MLflow experiment and registered model. By default the name of the config file."""
     seed: Seed = 0
     """Fixes the episodes, the training and the bootstrap."""
     env: EnvConfig | None = None
@@ -48,6 +51,10 @@ class Config(Measuring):
     """Play every checkpoint and measure its episodes."""
     ope: OpeConfig | None = None
     """Estimate every checkpoint's value from logged episodes."""
+    gate: GateConfig | None = None
+    """Judge the best checkpoint against the champion, on fresh episodes."""
+    schedule: ScheduleConfig | None = None
+    """When `rleval up` runs this config by itself."""
     execution: ExecutionConfig = ExecutionConfig()
     """Where episodes are played."""
     storage: StorageConfig = StorageConfig()
@@ -79,8 +86,10 @@ class Config(Measuring):
             playing.append("train")
         if playing and data.get("env") is None:
             yield ("env",), f"this setting is required by `{playing[0]}`."
-        if not any(stage in data for stage in STAGES):
-            yield (), f"there is nothing to do. Add a stage. ({', '.join(STAGES)})"
+        if "gate" in data:
+            yield from _gate_problems(data)
+        if not any(stage in data for stage in STAGES[:4]):
+            yield (), f"there is nothing to do. Add a stage. ({', '.join(STAGES[:4])})"
         elif data.get("policies") and "evaluate" not in data and "ope" not in data:
             yield ("policies",), "nothing would evaluate them. Add `evaluate` or `ope`."
         if ("evaluate" in data or "ope" in data) and "train" not in data and not data.get("policies"):
@@ -96,6 +105,11 @@ class Config(Measuring):
         """Null would switch a stage on when the dump is read again."""
         return {key: False if key in STAGES and part is None else part for key, part in handler(self).items()}
 
+    @property
+    def criterion(self) -> Criterion:
+        """What makes one checkpoint or episode better than another."""
+        return self.gate or Criterion()
+
     def collection(self) -> Collection:
         collect = dict(self._stage(self.collect, "collect"))
         del collect["policy"]
@@ -105,6 +119,7 @@ class Config(Measuring):
 
     def evaluation(self) -> Evaluation:
         evaluate = dict(self._stage(self.evaluate, "evaluate"))
+        del evaluate["video"]
         evaluate["env"] = self._evaluated_env()
         shared = {name: getattr(self, name) for name in ("seed", *Measuring.model_fields)}
         return Evaluation.model_construct(**dict(self.execution), **shared, **evaluate)
@@ -137,6 +152,25 @@ class Config(Measuring):
         if section is None:
             raise ConfigError(f"{name}: the config has no such section.")
         return section
+
+
+def _gate_problems(data: dict[str, Any]) -> Iterator[Problem]:
+    if "evaluate" not in data:
+        yield ("gate",), "the gate picks its candidate from online results. Add `evaluate`."
+    if isinstance(name := data.get("name"), str) and set(name) & set("/:@"):
+        yield ("name",), "with a gate this names a registered model, which cannot hold any of / : @"
+    if written(data.get("evaluate")).get("hooks"):
+        return  # A hook may report any metric.
+
+    def listed(value: Any) -> list[dict[str, Any]]:
+        return list(map(written, value)) if isinstance(value, list | tuple) else []
+
+    known = [*BUILT_IN_METRICS, *(str(metric.get("name")) for metric in listed(data.get("metrics")))]
+    gate = written(data["gate"])
+    criteria = {("guards", place): guard for place, guard in enumerate(listed(gate.get("guards")))}
+    for path, criterion in [((), gate), *criteria.items()]:
+        if isinstance(metric := criterion.get("metric"), str) and metric not in known:
+            yield ("gate", *path, "metric"), not_allowed(metric, known)
 
 
 def _is_blank(key: str, value: object) -> bool:

@@ -1,6 +1,7 @@
 """The settings for policies, datasets, metrics, playing episodes and estimating."""
 
 import inspect
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, ClassVar, Literal, get_args
@@ -30,18 +31,12 @@ from rleval.config.fields import (
     Seed,
     Share,
     Unit,
+    watched,
 )
 from rleval.errors import InputError, brief, nearest
 
-BUILT_IN_COLUMNS = (
-    "return",
-    "discounted_return",
-    "wrapped_return",
-    "length",
-    "terminated",
-    "truncated",
-    "seed",
-)
+BUILT_IN_METRICS = ("return", "discounted_return", "wrapped_return", "length")
+BUILT_IN_COLUMNS = (*BUILT_IN_METRICS, "terminated", "truncated", "seed")
 Role = Literal[
     "episode",
     "step",
@@ -64,7 +59,7 @@ class PolicyConfig(Settings):
     shorthand: ClassVar[str | None] = "source"
 
     source: PolicySource
-    """A saved model, or `module:name` of a function, a class or a network."""
+    """A saved model, `models:/name@champion`, or `module:name` of a function, a class or a network."""
     output: Output | None = None
     """What a bare function or network returns for a batch of observations."""
     temperature: Positive = 1.0
@@ -100,8 +95,15 @@ class PolicySelection(PolicyConfig):
 
     name: Name | None = None
     """What to call it in the results. By default the name of the file."""
-    select: Literal["all", "latest"] = "all"
-    """Every file that matches, or only the one with the highest step."""
+    select: Literal["all", "new", "latest"] = "all"
+    """Every file that matches, those that no earlier run evaluated, or the one with the highest step."""
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        is_watched = data.get("select") in ("new", "latest") and isinstance(
+            data.get("source"), str | os.PathLike
+        )
+        return data | {"source": watched(data["source"])} if is_watched else data
 
 
 def _column_names(value: Any) -> Any:
@@ -210,6 +212,8 @@ class ExecutionConfig(Settings):
     """Envs played side by side, with one policy call for all. Use 1 for a heavy simulator."""
     block_size: Count = 32
     """Episodes in a block, the unit of work that a worker takes."""
+    episode_timeout: Positive | None = None
+    """Seconds that an episode may take. With it, even one worker is a process of its own."""
 
 
 class Collecting(Settings):
@@ -280,6 +284,8 @@ class EvaluateConfig(Evaluating):
 
     env: Overrides = EnvOverrides()
     """Merged over the top-level env."""
+    video: Flag = False
+    """Log the best checkpoint's worst, median and best episodes as videos."""
 
 
 class Measuring(Settings):

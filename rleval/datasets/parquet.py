@@ -3,7 +3,6 @@
 The manifest's name starts with an underscore, so `pandas.read_parquet(folder)` passes over it.
 """
 
-import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rleval import __version__, notices, spaces, trees
+from rleval import __version__, files, notices, spaces, trees
 from rleval.datasets import infos
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
@@ -66,7 +65,7 @@ def write(dataset: Dataset, folder: Path) -> None:
         path = folder / f"part-{index:05d}.parquet"
         table = _table([episodes[number] for number in numbers], numbers, len(dataset), layouts, lost)
         pq.write_table(table, path, compression="zstd")
-        parts[path.name] = _checksum(path)
+        parts[path.name] = files.checksum(path)
     manifest = {
         "format": "rleval-dataset",
         "version": VERSION,
@@ -112,7 +111,7 @@ def read(folder: Path) -> Dataset:
         found: dict[bool, list[Episode]] = {True: [], False: []}
         for name, checksum in manifest["parts"].items():
             reading = folder / Path(name).name
-            if _checksum(reading) != checksum:
+            if files.checksum(reading) != checksum:
                 raise InputError(f"{reading} is damaged or was changed: its checksum is not the manifest's.")
             for episode, complete in _episodes(
                 pq.read_table(reading, partitioning=None), manifest["layouts"]
@@ -125,11 +124,6 @@ def read(folder: Path) -> Dataset:
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{reading} cannot be read: {explain(error)}") from error
     return Dataset(found[True], unfinished=found[False], origin=origin, **known)
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _parts(episodes: Sequence[Episode]) -> Iterator[range]:

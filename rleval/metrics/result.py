@@ -11,7 +11,7 @@ import pandas as pd
 from rleval import notices
 from rleval.config.base import checked_options
 from rleval.config.fields import Mode
-from rleval.config.sections import BUILT_IN_COLUMNS, Measuring, MetricConfig
+from rleval.config.sections import BUILT_IN_COLUMNS, BUILT_IN_METRICS, Measuring, MetricConfig
 from rleval.datasets import Dataset
 from rleval.datasets.reading import DatasetSource, as_dataset
 from rleval.errors import RlevalError, explain, nearest
@@ -65,7 +65,7 @@ def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
         columns[name] = [episode.metrics.get(name, math.nan) for episode in dataset]
     table = dataset.episodes
     table = pd.concat([table, pd.DataFrame(columns, index=table.index, dtype=float)], axis=1)
-    built_in = [name for name in ("return", "discounted_return", "wrapped_return", "length") if name in table]
+    built_in = [name for name in BUILT_IN_METRICS if name in table]
     names = [*built_in, *(name for name in columns if name not in built_in)]
     rows = [
         summarise(table[name].to_numpy(float), settings.confidence, may_be_share=name != "length")

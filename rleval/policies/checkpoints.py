@@ -4,15 +4,14 @@ import json
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import assert_never
 
 from rleval import references
 from rleval.config.sections import PolicyConfig, PolicySelection
-from rleval.policies.loading import is_saved, policy_files
+from rleval.policies import loading
 
 
 @dataclass(frozen=True)
@@ -20,39 +19,54 @@ class Checkpoint:
     name: str
     step: int | None
     policy: PolicyConfig
+    origin: str
+    """The file or the name that it came from."""
+    bundle: Path | None = None
+    """The run's own frozen copy."""
+    digest: str | None = None
     trained_on: Path | None = None
     """The stored dataset that a trainer of the user's own was given."""
 
 
-def find(selections: Iterable[PolicySelection]) -> list[Checkpoint]:
-    """The checkpoints that `policies` names: in the config's order, and by step within each entry."""
-    return [checkpoint for selection in selections for checkpoint in _select(selection)]
-
-
-def _select(selection: PolicySelection) -> list[Checkpoint]:
+def find(selection: PolicySelection) -> list[Checkpoint]:
+    """All that one entry of `policies` matches: in the order of their steps."""
     policy = PolicyConfig.model_construct(
         **{name: getattr(selection, name) for name in PolicyConfig.model_fields}
     )
-    if not is_saved(selection.source):
-        return [Checkpoint(selection.name or references.name_of(selection.source), None, policy)]
-    paths = policy_files(selection.source)
-    found = [
-        Checkpoint(path.stem, _step_of(path), policy.model_copy(update={"source": str(path)}))
-        for path in paths
-    ]
-    if selection.name:
-        found = [
-            replace(each, name=f"{selection.name}/{each.name}" if paths[1:] else selection.name)
-            for each in found
+    if not loading.is_saved(selection.source):
+        return [
+            Checkpoint(
+                selection.name or references.name_of(selection.source),
+                None,
+                policy,
+                references.name_of(selection.source),
+            )
         ]
-    found.sort(key=lambda each: -1 if each.step is None else each.step)
-    match selection.select:
-        case "all":
-            return found
-        case "latest":
-            return [max(found, key=lambda each: (each.step or 0, Path(each.policy.source).stat().st_mtime))]
-        case _:
-            assert_never(selection.select)
+    paths = loading.policy_files(selection.source)
+    if not paths and selection.select == "all":
+        raise loading.no_model_in(selection.source)
+    found = []
+    for path in sorted(paths, key=_modified) if selection.select == "latest" else paths:
+        own = (
+            loading.unbundled(policy, path)
+            if path.is_dir()
+            else policy.model_copy(update={"source": str(path)})
+        )
+        name = (
+            path.stem
+            if selection.name is None
+            else f"{selection.name}/{path.stem}"
+            if paths[1:]
+            else selection.name
+        )
+        found.append(Checkpoint(name, _step_of(Path(own.source)), own, str(path)))
+    return sorted(found, key=lambda each: -1 if each.step is None else each.step)
+
+
+def _modified(path: Path) -> float:
+    with suppress(FileNotFoundError):  # A trainer may delete old checkpoints at any time.
+        return path.stat().st_mtime
+    return 0.0
 
 
 def _step_of(path: Path) -> int | None:
@@ -73,8 +87,8 @@ def with_distinct_names(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
         taken: set[str] = set()
         for each in checkpoints:
             name = each.name
-            if counts[name] > 1 and is_saved(each.policy.source):
-                name = f"{Path(each.policy.source).parent.name}/{name}"
+            if counts[name] > 1 and Path(each.origin).is_absolute():
+                name = f"{Path(each.origin).parent.name}/{name}"
             options = (
                 name if number == 1 else f"{name} ({number})" for number in range(1, len(checkpoints) + 1)
             )

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
@@ -11,7 +12,7 @@ from rleval.config.base import checked_options
 from rleval.config.fields import POLICY_SUFFIXES, Output
 from rleval.config.sections import PolicyConfig
 from rleval.errors import InputError, RlevalError, brief, explain, not_allowed
-from rleval.policies import pickled
+from rleval.policies import bundle, pickled
 from rleval.policies.policy import Policy
 
 
@@ -23,7 +24,7 @@ def load_policy(
     temperature: float = 1.0,
     normalization: str | Path | Literal[False] | None = None,
 ) -> Policy:
-    """A policy from a saved model, `module:name`, a torch module, or a function of a batch of observations.
+    """A policy from a file, `models:/name@champion`, `module:name`, a torch module or a batched function.
 
     `output` says what a bare function or network returns. `normalization` names a file of VecNormalize
     statistics; by default the one beside the model is used.
@@ -40,22 +41,50 @@ def as_policy(source: Any) -> Policy:
 
 def policy_files(source: str) -> list[Path]:
     """The saved models that a path, a folder or a glob stands for."""
-    if Path(source).is_file():
+    if Path(source).is_file() or bundle.is_bundle(Path(source)):
         return [Path(source)]
     found = [
         each for path in files.matching(source) for each in (path.iterdir() if path.is_dir() else [path])
     ]
     models = [path for path in found if path.suffix.lower() in POLICY_SUFFIXES and path.is_file()]
-    if not models:
-        raise InputError(f"{source} holds no saved model ({', '.join(POLICY_SUFFIXES)}).")
     return sorted(set(models), key=files.natural_order)
 
 
+def is_registered(source: Any) -> bool:
+    return isinstance(source, str) and source.startswith("models:/")
+
+
+def is_code(source: Any) -> bool:
+    return not isinstance(source, str) or references.is_reference(source)
+
+
 def is_saved(source: Any) -> bool:
-    return isinstance(source, str) and not references.is_reference(source)
+    return not is_code(source) and not is_registered(source)
+
+
+def fetched(config: PolicyConfig, folder: Path) -> PolicyConfig:
+    """A registered model, downloaded into `folder`."""
+    from rleval.tracking import registry
+
+    return unbundled(config, registry.download(config.source, folder))
+
+
+def unbundled(config: PolicyConfig, folder: Path) -> PolicyConfig:
+    """A frozen policy keeps its own settings, but for those that `config` changes."""
+    changes = config.model_dump(exclude={"source"}, exclude_defaults=True)
+    return bundle.read(folder).model_copy(update=changes)
+
+
+def no_model_in(source: str) -> InputError:
+    return InputError(f"{source} holds no saved model ({', '.join(POLICY_SUFFIXES)}).")
 
 
 def load(config: PolicyConfig) -> Policy:
+    if is_registered(config.source):
+        with tempfile.TemporaryDirectory() as scratch:
+            return replace(load(fetched(config, Path(scratch))), name=config.source)
+    if is_saved(config.source) and bundle.is_bundle(Path(config.source)):
+        return load(unbundled(config, Path(config.source)))
     policy = _from_file(config) if is_saved(config.source) else _from_code(config)
     if config.output not in (None, policy.output):
         raise InputError(
@@ -71,7 +100,9 @@ def load(config: PolicyConfig) -> Policy:
 
 
 def _from_file(config: PolicyConfig) -> Policy:
-    path, *others = policy_files(config.source)
+    if not (found := policy_files(config.source)):
+        raise no_model_in(config.source)
+    path, *others = found
     if others:
         raise InputError(f"{config.source} holds {len(others) + 1} models, such as {path.name}. Name one.")
     try:

@@ -1,7 +1,11 @@
-"""Any policy as a file, for checkpoints that exist only in memory. Loading one runs code."""
+"""Any policy as a file, for those that exist only in memory or as code. Loading one runs code."""
 
 import pickle
+import sys
+import sysconfig
+from contextlib import ExitStack
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -20,7 +24,29 @@ def save(policy: Policy, path: Path) -> None:
         for name in ("observation_space", "action_space")
     }
     with files.atomically(path) as draft:
-        draft.write_bytes(HEADER + cloudpickle.dumps(fields))
+        draft.write_bytes(HEADER + _with_own_code(fields))
+
+
+def _with_own_code(content: Any) -> bytes:
+    """Installed packages are pickled by name. The user's modules go in whole, as they may change or go."""
+    installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib"))
+    own = [
+        module
+        for name, module in list(sys.modules.items())
+        if isinstance(module, ModuleType)
+        and name == module.__name__
+        and name.partition(".")[0] != "rleval"
+        and name not in cloudpickle.list_registry_pickle_by_value()
+        and isinstance(file := vars(module).get("__file__"), str)
+        and Path(file).is_absolute()
+        and not file.startswith(installed)
+        and not {"site-packages", "dist-packages"} & {*Path(file).parts}
+    ]
+    with ExitStack() as stack:
+        for module in own:
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        return bytes(cloudpickle.dumps(content))
 
 
 def load(path: Path) -> Policy:

@@ -1,10 +1,9 @@
 """Stable-Baselines3 models, saved or live, with their VecNormalize statistics."""
 
 import pickle
-import re
 import warnings
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,11 +14,10 @@ from rleval import spaces
 from rleval.config.fields import Output
 from rleval.errors import InputError, explain
 from rleval.policies.networks import inference
+from rleval.policies.normalization import Normalization, statistics_of
 from rleval.policies.policy import Policy
 from rleval.randomness import global_state_kept
 from rleval.trees import Tree
-
-Normalization = str | Literal[False] | None
 
 # These serve training only, and may be pickled functions that another Python cannot load.
 _UNUSED = dict.fromkeys(
@@ -107,28 +105,6 @@ def load(path: Path, normalization: Normalization) -> Policy:
             "`normalization`, or set that to false if only the rewards were normalised."
         )
     return _policy(network, _read_statistics(file) if file else None, path.stem)
-
-
-def statistics_of(model: Path, normalization: Normalization) -> Path | None:
-    """The VecNormalize file that belongs to a model. One that might belong to it is never passed over."""
-    if normalization is not None:
-        return Path(normalization) if normalization else None
-    nearby = [*model.parent.glob("*.pkl"), *(model.parent / model.stem).glob("*.pkl")]
-    found = sorted(path for path in nearby if re.search(r"vec_?norm", path.name, re.IGNORECASE))
-
-    def unmarked(path: Path) -> str:
-        return re.sub(r"[-_.]?vec_?norm[a-z]*", "", path.stem, flags=re.IGNORECASE).strip("-_.")
-
-    own = [path for path in found if unmarked(path) == model.stem or path.parent != model.parent]
-    shared = [path for path in found if not unmarked(path)]
-    if len(own or shared) == 1:
-        return (own or shared)[0]
-    if unclaimed := [path for path in found if not (path.parent / f"{unmarked(path)}.zip").exists()]:
-        raise InputError(
-            f"{unclaimed[0].name} lies beside {model} and may hold its observation statistics. Name the "
-            "right file as `normalization`, or set that to false."
-        )
-    return None
 
 
 def _read_statistics(path: Path) -> VecNormalize:

@@ -1,22 +1,38 @@
 """report.html: one file that needs nothing else, so it renders inside MLflow."""
 
+import base64
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rleval.config import Config
-from rleval.report.plots import plots
-from rleval.report.tables import headline, summary_table, tables
+from rleval.report import evidence, plots, tables
+from rleval.report.headline import headline
+from rleval.report.review import Review
 from rleval.results import RunResult
 
 
-def render(result: RunResult, config: Config) -> str:
+def render(result: RunResult, config: Config, review: Review) -> str:
     templates = Environment(
         loader=PackageLoader("rleval.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    label, _, rest = headline(result).partition(": ")
+    changes = tables.Table(
+        "Settings that changed since the last run",
+        ["setting", "before", "now"],
+        list(map(list, review.changes or [])),
     )
     return templates.get_template("page.html").render(
         result=result,
         config=config,
-        headline=headline(result),
-        plots=list(plots(result)),
-        tables=list(tables(result)),
-        details=[summary_table(each.name, each.online) for each in result.checkpoints if each.online],
+        label=label if result.gate else None,
+        headline=rest if result.gate else headline(result),
+        gate=tables.gate_table(result),
+        match_plots=list(evidence.match_plots(result, review)),
+        worst=review.worst(result.run_id, result.best),
+        videos={path.stem: base64.b64encode(path.read_bytes()).decode() for path in review.videos},
+        curves=[*plots.curves(result), *evidence.returns_plot(result, review)],
+        tables=list(tables.checkpoint_tables(result)),
+        trend=list(evidence.trend_plot(result, review)),
+        changes=None if review.changes is None else changes,
+        details=[tables.summary_table(each.name, each.online) for each in result.checkpoints if each.online],
     )

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rleval.results import Row, Rows, RunResult
 
@@ -30,7 +30,11 @@ def number(value: float, like: float | None = None) -> str:
 
 
 def with_interval(row: Row) -> str:
-    value, low, high = row["mean" if "mean" in row else "value"], row["low"], row["high"]
+    value, low, high = (
+        next(row[key] for key in ("mean", "value", "difference") if key in row),
+        row["low"],
+        row["high"],
+    )
     if not math.isfinite(value):
         return number(value)
     if not (math.isfinite(low) and math.isfinite(high)):
@@ -89,7 +93,7 @@ def _off_policy(result: RunResult) -> Table:
     )
 
 
-def tables(result: RunResult) -> Iterator[Table]:
+def checkpoint_tables(result: RunResult) -> Iterator[Table]:
     checkpoints = result.checkpoints
     behaviour = "behaviour" if result.behaviour_is_comparable else "behaviour (in another env)"
     played = [(behaviour, None, result.behaviour)] if result.behaviour else []
@@ -128,34 +132,45 @@ def summary_table(title: str, rows: Rows) -> Table:
     return Table(title, ["metric", "mean", "std", "min", "max", "n", "missing"], body)
 
 
-def headline(result: RunResult) -> str:
-    """The run in one line."""
-    checkpoints = result.checkpoints
-    failed = [each.name for each in checkpoints if each.failures]
-    parts = (
-        [f"{len(failed)} of {len(checkpoints)} checkpoints failed: {', '.join(failed)}."] if failed else []
+def verdicts_table(title: str, verdicts: list[Row], other: str) -> Table:
+    body = [
+        [
+            f"{'guard: ' if place else ''}{row['metric']} ({row['direction']})",
+            row["outcome"],
+            *(number(row[each]) for each in ("candidate", "baseline")),
+            with_interval(row),
+            number(row["margin"]) if row["margin"] else "0",
+            f"{row['probability_of_improvement']:.0%}",
+            str(row["n"]),
+        ]
+        for place, row in enumerate(verdicts)
+    ]
+    unseen = f"A failure rarer than {verdicts[0]['unseen_rate']:.2%} of episodes could have gone unseen."
+    header = ["metric", "outcome", "candidate", other, "gain", "margin", "P(improvement)", "n"]
+    return Table(title, header, body, [unseen])
+
+
+def gate_table(result: RunResult) -> Table | None:
+    if not (gate := result.gate) or not gate.verdicts:
+        return None
+    title = f"{gate.candidate} against the champion, on fresh episodes (seed {gate.seed}, look {gate.looks})"
+    table = verdicts_table(title, gate.verdicts, "champion")
+    return replace(
+        table, notes=[f"These intervals are widened to hold across all looks and guards. {table.notes[0]}"]
     )
-    if played := [each for each in checkpoints if each.online]:
-        best = max(played, key=lambda each: each.online["return"]["mean"])
-        row = best.online["return"]
-        which = f"Highest return of {len(played)} checkpoints" if played[1:] else "Return"
-        parts.append(f"{which}: {best.name}, {with_interval(row)} (mode {row['mode']}, n {row['n']}).")
-    elif estimated := [each for each in checkpoints if each.ope]:
-        trusted = sum(any(row["trusted"] for row in each.ope.values()) for each in estimated)
-        parts.append(f"{trusted} of {len(estimated)} checkpoints have a trusted off-policy estimate.")
-    if result.behaviour and result.behaviour_is_comparable:
-        row = result.behaviour["return"]
-        parts.append(f"Behaviour policy: {with_interval(row)} (mode {row['mode']}, n {row['n']}).")
-    return " ".join(parts) or f"{len(checkpoints)} checkpoints were kept."
+
+
+def tables(result: RunResult) -> list[Table]:
+    return [*checkpoint_tables(result), *filter(None, [gate_table(result)])]
 
 
 def as_text(text: str) -> str:
     """Markdown that shows `text` as it is."""
-    return re.sub(r"([\\`*_\[\]<>|~&#!$@:])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*\[\]<>|~&#!$@]|:(?=//)|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
 
 
 def markdown(result: RunResult) -> str:
-    lines = [as_text(headline(result)), ""]
+    lines = []
     for table in tables(result):
         header, *body = ("| " + " | ".join(map(as_text, row)) + " |" for row in (table.header, *table.rows))
         lines += [f"**{as_text(table.title)}**", "", header, "|---" * len(table.header) + "|", *body, ""]

@@ -1,6 +1,7 @@
 """Playing one block: consecutive episodes in lock-step, with one policy call per step."""
 
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +16,12 @@ from rleval.policies.policy import Actor, Policy
 from rleval.rollout.envs import DEFAULT_CAP, Env, EnvFacts, EnvMaker, MaskReader, facts_of
 from rleval.rollout.recording import Hooks, Recorder
 from rleval.rollout.seeds import Noise
+from rleval.rollout.watchdog import Watchdog
 from rleval.threads import one_thread
 from rleval.trees import Array
 
 _STEPS_REPLAYED = 100
+_UNTIMED = nullcontext()
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Job:
     envs: int
     step_budget: int | None
     """No episode is started once the block has taken this many steps."""
+    timeout: float | None
+    """The seconds that an episode may take."""
 
 
 @dataclass(frozen=True)
@@ -105,30 +110,46 @@ def _stacked(masks: Any) -> Array | None:
     )
 
 
-def play_block(job: Job, first: int, seeds: list[int]) -> Block:
+Charge = Callable[[int, int, int], AbstractContextManager[None]]
+"""Counts time against an episode, given its number, its seed and its step."""
+
+
+def play_block(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None = None) -> Block:
     """Play episodes `first`, `first + 1`, ... on new envs, so that no block depends on an earlier one."""
+    charge: Charge = watchdog.charging if watchdog else lambda *_: _UNTIMED
     with one_thread(), ExitStack() as stack:
-        envs = [stack.enter_context(job.make_env()) for _ in range(min(job.envs, len(seeds)))]
+        envs: list[Env] = []
+        for index, seed in enumerate(seeds[: job.envs], start=first):
+            with charge(index, seed, 0):
+                envs.append(stack.enter_context(job.make_env()))
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise InputError(f"{job.make_env.name} returns the same env each time. It must make a new one.")
         facts = facts_of(envs[0])
         job.policy.check_fit(facts.observation_space, facts.action_space, "env")
         actor = Actor(job.policy, facts.action_space, job.mode, job.epsilon)
         lanes = [_Lane(env, job, actor, None if facts.time_limit else DEFAULT_CAP) for env in envs]
-        episodes = _lock_step(job, actor, lanes, first, seeds)
-        return Block(episodes, facts, ignores_seed=first == 0 and not _repeats(envs[-1], episodes[0]))
+        episodes = _lock_step(job, actor, lanes, enumerate(seeds, start=first), charge)
+        with watchdog.charging_anew(first, seeds[0]) if watchdog else _UNTIMED:
+            ignores_seed = first == 0 and not _repeats(envs[-1], episodes[0])
+    return Block(episodes, facts, ignores_seed)
 
 
-def _lock_step(job: Job, actor: Actor, lanes: list[_Lane], first: int, seeds: list[int]) -> list[Episode]:
-    waiting = enumerate(seeds, start=first)
+def _lock_step(
+    job: Job, actor: Actor, lanes: list[_Lane], waiting: Iterator[tuple[int, int]], charge: Charge
+) -> list[Episode]:
+    def start(lane: _Lane, index: int, seed: int) -> None:
+        with charge(index, seed, 0):
+            lane.start(index, seed)
+
     for lane in lanes:
-        lane.start(*next(waiting))
+        start(lane, *next(waiting))
     finished, steps = {}, 0
     while lanes:
-        try:
-            choices, state = _choose(actor, lanes)
-        except Exception as error:
-            raise _blame(actor, lanes, error) from error
+        with charge(lanes[0].index, lanes[0].seed, lanes[0].steps):
+            try:
+                choices, state = _choose(actor, lanes)
+            except Exception as error:
+                raise _blame(actor, lanes, error) from error
         actions = choices.sample(np.array([lane.noise.next() for lane in lanes]))
         logp, point_mass = choices.likelihood(actions)
         steps += len(lanes)
@@ -138,12 +159,14 @@ def _lock_step(job: Job, actor: Actor, lanes: list[_Lane], first: int, seeds: li
         ):
             if state is not None:
                 lane.state = trees.take(state, row)
-            if (episode := lane.advance(*choice)) is not None:
+            with charge(lane.index, lane.seed, lane.steps):
+                episode = lane.advance(*choice)
+            if episode is not None:
                 finished[lane.index] = episode
                 following = None if job.step_budget and steps >= job.step_budget else next(waiting, None)
                 if following is None:
                     continue
-                lane.start(*following)
+                start(lane, *following)
             playing.append(lane)
         lanes = playing
     return [finished[index] for index in sorted(finished)]

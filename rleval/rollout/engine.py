@@ -17,13 +17,15 @@ from rleval.rollout.seeds import reset_seeds
 from rleval.rollout.workers import BlockPlan, shared_workers
 
 
-def play(policy: Policy, settings: Collection | Evaluation, hooks: Hooks | None = None) -> Dataset:
-    """Play episodes 0, 1, 2, ... until the duration is reached."""
+def play(
+    policy: Policy, settings: Collection | Evaluation, hooks: Hooks | None = None, first: int = 0
+) -> Dataset:
+    """Play episodes `first`, `first + 1`, ... until the duration is reached."""
     match settings.unit:
         case "episodes":
-            count, step_budget, ahead = settings.duration, None, 4
+            end, step_budget, ahead = first + settings.duration, None, 4
         case "timesteps":
-            count, step_budget, ahead = sys.maxsize, settings.duration, 1
+            end, step_budget, ahead = sys.maxsize, settings.duration, 1
         case _:
             assert_never(settings.unit)
     epsilon = settings.epsilon if isinstance(settings, Collection) else 0.0
@@ -36,13 +38,14 @@ def play(policy: Policy, settings: Collection | Evaluation, hooks: Hooks | None 
         seed=settings.seed,
         envs=settings.envs_per_worker,
         step_budget=step_budget,
+        timeout=settings.episode_timeout,
     )
     episodes: list[Episode] = []
     done = 0
     progress.report(done, settings.duration, settings.unit)
     with (
         shared_workers(settings.workers) as workers,
-        closing(workers.play(job, _plans(settings, count), ahead)) as blocks,
+        closing(workers.play(job, _plans(settings, first, end), ahead)) as blocks,
     ):
         for block in blocks:
             _warn_of(block, job)
@@ -87,12 +90,12 @@ def _warn_of(block: Block, job: Job) -> None:
         )
 
 
-def _plans(settings: Collection | Evaluation, count: int) -> Iterator[BlockPlan]:
+def _plans(settings: Collection | Evaluation, start: int, end: int) -> Iterator[BlockPlan]:
     given = settings.seeds if isinstance(settings, Evaluation) else None
     if given and settings.mode == "greedy" and len(set(given)) < len(given):
         notices.warn(
             "`seeds` repeats a seed. Greedy episodes then repeat too, and the intervals are too narrow."
         )
-    for first in range(0, count, settings.block_size):
-        stop = min(first + settings.block_size, count)
+    for first in range(start, end, settings.block_size):
+        stop = min(first + settings.block_size, end)
         yield first, given[first:stop] if given else reset_seeds(settings.seed, range(first, stop))

@@ -2,29 +2,34 @@
 
 import os
 import pickle
+import signal
 import sys
-import threading
-import time
+import tempfile
 from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
+from rleval import processes
 from rleval.errors import InputError, RlevalError, explain
+from rleval.rollout import watchdog
 from rleval.rollout.block import Block, Job, play_block
+
+_SECONDS_BETWEEN_CHECKS = 0.1
 
 BlockPlan = tuple[int, list[int]]
 """The number of a block's first episode, and the reset seed of each."""
 
 
 class Workers:
-    """A pool that starts on first use. With one worker there is none, and this process plays."""
+    """A pool that starts on first use. With one worker and no time limit there is none."""
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -32,7 +37,7 @@ class Workers:
 
     def play(self, job: Job, plans: Iterator[BlockPlan], ahead: int) -> Generator[Block]:
         """The blocks in order, with at most `ahead` per worker begun before they are asked for."""
-        if self.count == 1:
+        if self.count == 1 and job.timeout is None:
             yield from (play_block(job, *plan) for plan in plans)
             return
         try:
@@ -42,12 +47,15 @@ class Workers:
                 f"The policy, env or hooks cannot be sent to a worker: {explain(error)}"
             ) from error
         pending: deque[Future[bytes]] = deque()
+        board = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         try:
             while True:
                 for plan in islice(plans, self.count * ahead - len(pending)):
-                    pending.append(self._started().submit(_play_packed, packed, sys.path, plan))
+                    pending.append(self._started().submit(_play_packed, packed, sys.path, plan, board.name))
                 if not pending:
                     return
+                while job.timeout and not wait([pending[0]], _SECONDS_BETWEEN_CHECKS).done:
+                    watchdog.check(Path(board.name), job.timeout)
                 yield pickle.loads(pending.popleft().result())
         except BrokenExecutor as error:
             self.close()
@@ -57,6 +65,10 @@ class Workers:
         except (Exception, KeyboardInterrupt):
             self.close()
             raise
+        finally:
+            if pending and job.timeout:  # Nobody would watch the blocks that were begun ahead.
+                self.close()
+            board.cleanup()
 
     def close(self) -> None:
         if self._pool is not None:
@@ -69,7 +81,7 @@ class Workers:
             from loky import ProcessPoolExecutor
 
             self._pool = ProcessPoolExecutor(
-                self.count, initializer=_exit_with_parent, initargs=(os.getpid(),)
+                self.count, initializer=processes.end_with, initargs=(os.getpid(), signal.SIGKILL)
             )
         return self._pool
 
@@ -92,7 +104,7 @@ def shared_workers(count: int) -> Iterator[Workers]:
         workers.close()
 
 
-def _play_packed(packed: bytes, import_path: list[str], plan: BlockPlan) -> bytes:
+def _play_packed(packed: bytes, import_path: list[str], plan: BlockPlan, board: str) -> bytes:
     sys.path[:] = import_path
     try:
         job = pickle.loads(packed)
@@ -100,17 +112,6 @@ def _play_packed(packed: bytes, import_path: list[str], plan: BlockPlan) -> byte
         raise InputError(f"A worker cannot load the policy, env or hooks: {explain(error)}") from error
     states = [getattr(method, "__self__", None) for method in job.hooks.result]
     before = repr([getattr(hook, "__dict__", None) for hook in states])
-    block = play_block(job, *plan)
+    block = play_block(job, *plan, watchdog.Watchdog(Path(board), job.timeout) if job.timeout else None)
     changed = repr([getattr(hook, "__dict__", None) for hook in states]) != before
     return bytes(cloudpickle.dumps(replace(block, hooks_changed=changed)))
-
-
-def _exit_with_parent(parent: int) -> None:
-    """A killed parent cannot end its workers, so each one watches for that."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -26,5 +26,11 @@ def shortened(text: str, longest: int = _LONGEST) -> str:
     return f"{text[: longest - 9]}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
+def slug(text: str) -> str:
+    """For Prefect's keys, which take only small letters, digits and dashes."""
+    plain = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    return plain if plain == text else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:6]}".lstrip("-")
+
+
 def file_name(text: str) -> str:
     return shortened(key(text), 60)

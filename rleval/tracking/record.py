@@ -10,10 +10,12 @@ from typing import Any, Literal
 
 import mlflow.entities as entities
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
 from rleval import masking, notices
 from rleval.datasets import Dataset
-from rleval.results import Rows, jsonable
+from rleval.errors import InputError
+from rleval.results import Rows
 from rleval.tracking import keys, store
 
 Status = Literal["FINISHED", "FAILED", "KILLED"]
@@ -32,14 +34,34 @@ class Record:
     @classmethod
     def start(cls, experiment: str, name: str | None, tags: Mapping[str, str]) -> "Record":
         uri = store.tracking_uri()
-        return cls._create(uri, store.open_experiment(uri, experiment), name, tags)
+        return cls._create(uri, store.open_experiment(experiment), name, tags)
+
+    @classmethod
+    def open(cls, run_id: str) -> "Record":
+        try:
+            run = store.existing_client().get_run(run_id)
+        except MlflowException as error:
+            raise InputError(
+                f"There is no run {run_id!r} in {masking.without_passwords(store.tracking_uri())}."
+            ) from error
+        return cls(store.tracking_uri(), run.info.experiment_id, run_id)
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return dict(self._client.get_run(self.run_id).data.tags)
+
+    def download(self, artifact: str, folder: Path) -> Path:
+        try:
+            return Path(self._client.download_artifacts(self.run_id, artifact, str(folder)))
+        except (MlflowException, OSError) as error:
+            raise InputError(f"Run {self.run_id} has no artifact {artifact!r}.") from error
 
     def child(self, name: str, tags: Mapping[str, str]) -> "Record":
         return self._create(self.uri, self.experiment_id, name, {**tags, _PARENT: self.run_id})
 
     @classmethod
     def _create(cls, uri: str, experiment_id: str, name: str | None, tags: Mapping[str, str]) -> "Record":
-        run = MlflowClient(uri).create_run(
+        run = store.client(uri).create_run(
             experiment_id, tags=dict(tags), run_name=name and keys.shortened(name)
         )
         return cls(uri, experiment_id, run.info.run_id)
@@ -48,9 +70,12 @@ class Record:
     def url(self) -> str:
         return store.run_url(self.uri, self.experiment_id, self.run_id)
 
+    def artifact_url(self, name: str) -> str:
+        return self.url.replace("?workflowType", f"/artifacts/{name}?workflowType")
+
     @property
     def _client(self) -> MlflowClient:
-        return MlflowClient(self.uri)
+        return store.client(self.uri)
 
     def end(self, status: Status) -> None:
         """Children that are still open end in the same way."""
@@ -91,9 +116,6 @@ class Record:
 
     def text(self, name: str, content: str) -> None:
         self._client.log_text(self.run_id, content, name)
-
-    def data(self, name: str, content: Any) -> None:
-        self.text(name, json.dumps(jsonable(content), indent=1))
 
     def file(self, path: Path, folder: str | None = None) -> None:
         """A file, or a folder with all that it holds."""

@@ -1,23 +1,28 @@
-"""Which MLflow store a run goes to, and opening it safely beside other processes."""
+"""Which MLflow store a run goes to, and using it safely beside other processes."""
 
+import functools
 import logging
 import os
+import time
 from pathlib import Path
+from typing import Any, cast
 from urllib.parse import urlsplit
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from rleval import masking
 from rleval.errors import InputError, RlevalError, explain
-from rleval.home import home
+from rleval.home import home, running_servers
 from rleval.tracking.keys import file_name
 
 LOCAL_UI = "http://127.0.0.1:5000"
+PATIENCE_SECONDS = 240
 _SQLITE = "sqlite:///"
 
-logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)
+for noisy in ("mlflow.store.db.utils", "mlflow.store.model_registry.abstract_store"):
+    logging.getLogger(noisy).setLevel(logging.WARNING)
 
 
 def tracking_uri() -> str:
@@ -30,28 +35,74 @@ def is_server(uri: str) -> bool:
 
 def run_url(uri: str, experiment_id: str, run_id: str) -> str:
     """Without the workflow type, a new browser lands on MLflow's GenAI pages."""
-    parts = urlsplit(uri if is_server(uri) else LOCAL_UI)
-    base = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-    return f"{base}/#/experiments/{experiment_id}/runs/{run_id}?workflowType=machine_learning"
+    base = masking.without_login(uri) if is_server(uri) else running_servers().get("mlflow", LOCAL_UI)
+    return f"{base.rstrip('/')}/#/experiments/{experiment_id}/runs/{run_id}?workflowType=machine_learning"
 
 
-def open_experiment(uri: str, name: str) -> str:
-    """The id of the experiment, which is created if need be, and the store too.
+class _Patient:
+    """Waits for a database that is away. MLflow itself does so for a server, for about as long."""
 
-    Processes that create an SQLite store together leave it broken, hence the lock.
-    """
-    lock = Path(f"{uri.removeprefix(_SQLITE)}.lock") if uri.startswith(_SQLITE) else home() / "mlflow.lock"
+    def __init__(self, uri: str) -> None:
+        self._client = MlflowClient(uri, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+
+    def __getattr__(self, name: str) -> Any:
+        return functools.partial(self._call, getattr(self._client, name))
+
+    @staticmethod
+    def _call(method: Any, *arguments: Any, **keywords: Any) -> Any:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                return method(*arguments, **keywords)
+            except MlflowException as error:
+                if error.error_code != "TEMPORARILY_UNAVAILABLE" or time.monotonic() > deadline:
+                    raise
+            time.sleep(2)
+
+
+def client(uri: str | None = None) -> MlflowClient:
+    return cast(MlflowClient, _Patient(uri or tracking_uri()))
+
+
+def exists() -> bool:
+    uri = tracking_uri()
+    return not uri.startswith(_SQLITE) or Path(uri.removeprefix(_SQLITE)).exists()
+
+
+def existing_client() -> MlflowClient:
+    """For reading: MLflow would otherwise create an empty store wherever it is asked."""
+    if not exists():
+        raise InputError(
+            f"There is no MLflow store at {tracking_uri()}. Set RLEVAL_HOME or MLFLOW_TRACKING_URI."
+        )
+    ensure()
+    return client()
+
+
+def lock(purpose: str) -> BaseFileLock:
+    uri = tracking_uri()
+    stem = uri.removeprefix(_SQLITE) if uri.startswith(_SQLITE) else home() / "mlflow"
+    return FileLock(f"{stem}.{purpose}.lock")
+
+
+def ensure() -> None:
+    """Processes that create an SQLite store together leave it broken, hence the lock."""
     try:
-        lock.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(lock):
-            client = MlflowClient(uri)
-            if client.get_experiment_by_name(name) is None:
-                _create_experiment(client, name, uri)
-            experiment = client.get_experiment_by_name(name)
+        with lock("create"):
+            client().search_experiments(max_results=1)
     except (MlflowException, OSError) as error:
         raise RlevalError(
-            masking.without_passwords(f"MLflow at {uri} cannot be used: {explain(error)}")
+            masking.without_passwords(f"MLflow at {tracking_uri()} cannot be used: {explain(error)}")
         ) from error
+
+
+def open_experiment(name: str) -> str:
+    """The id of the experiment, which is created if need be."""
+    ensure()
+    with lock("create"):
+        if client().get_experiment_by_name(name) is None:
+            _create_experiment(name)
+    experiment = client().get_experiment_by_name(name)
     if experiment is None or experiment.lifecycle_stage != "active":
         raise InputError(
             f"name: the MLflow experiment {name!r} was deleted. Restore it, or choose another name."
@@ -59,11 +110,11 @@ def open_experiment(uri: str, name: str) -> str:
     return str(experiment.experiment_id)
 
 
-def _create_experiment(client: MlflowClient, name: str, uri: str) -> None:
-    is_database = uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
+def _create_experiment(name: str) -> None:
+    is_database = tracking_uri().startswith(("sqlite", "postgresql", "mysql", "mssql"))
     location = (home() / "artifacts" / file_name(name)).as_uri() if is_database else None
     try:
-        client.create_experiment(name, location, tags={"mlflow.experimentKind": "custom_model_development"})
+        client().create_experiment(name, location, tags={"mlflow.experimentKind": "custom_model_development"})
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another machine was quicker.
             raise

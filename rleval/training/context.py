@@ -37,4 +37,6 @@ class TrainingContext:
         return self.folder / f"{self.config.algorithm or 'custom'}_{step}_steps{suffix}"
 
     def checkpoint(self, path: Path, step: int) -> Checkpoint:
-        return Checkpoint(path.stem, step, PolicyConfig(source=path, temperature=self.config.temperature))
+        return Checkpoint(
+            path.stem, step, PolicyConfig(source=path, temperature=self.config.temperature), str(path)
+        )

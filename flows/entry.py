@@ -1,0 +1,85 @@
+"""The two ways into the pipeline: a call from Python, and a deployment's form.
+
+A runner imports this module to find the hooks, so the stages are imported only when they run.
+"""
+
+from typing import Annotated, Any
+
+from prefect import Flow, flow
+from prefect.client.schemas.objects import FlowRun, State
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+
+from rleval.config.fields import Estimator, Mode, Unit
+from rleval.flows.launch import CheckedFlow
+from rleval.results import RunResult
+
+
+def close_what_is_open(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """This may run in the runner, after the flow's own process is gone, so it uses nothing from the flow."""
+    from rleval.tasks import liveness
+
+    liveness.close(flow_run, f"its flow run is {state.name}.")
+
+
+_OPTIONS: dict[str, Any] = {
+    "name": "rleval",
+    "persist_result": False,
+    "on_crashed": [close_what_is_open],
+    "on_cancellation": [close_what_is_open],
+}
+
+
+def _pipeline(config: Any) -> RunResult:
+    """Run the stages of a config: a path, a mapping or an `rleval.Config`."""
+    from rleval.flows.stages import run_stages
+
+    result: RunResult = run_stages(config, {})
+    return result
+
+
+pipeline = CheckedFlow(_pipeline, validate_parameters=False, **_OPTIONS)
+
+Empty = SkipJsonSchema[None]
+"""A field that may be left empty. As a choice in the schema, null would turn its input into tabs."""
+
+
+@flow(**_OPTIONS)
+def deployed(
+    config: str,
+    policy: str | Empty = None,
+    duration: Annotated[int, Field(ge=1)] | Empty = None,
+    unit: Unit | Empty = None,
+    mode: Mode | Empty = None,
+    seed: Annotated[int, Field(ge=0)] | Empty = None,
+    estimators: list[Estimator] | Empty = None,
+    overrides: dict[str, Any] | Empty = None,
+) -> Any:
+    """Evaluate policies as a config file says. A field that is left empty stays as the file has it.
+
+    Args:
+        config: The config file. It is read anew at each run.
+        policy: Evaluate only this, and train nothing: a file, a glob, module:name or models:/name@champion.
+        duration: How much to evaluate, in the unit below.
+        unit: With timesteps, whole episodes are played until that many steps are reached.
+        mode: Take the most likely action, or draw one.
+        seed: Fixes the episodes that checkpoints are evaluated on.
+        estimators: The off-policy estimators.
+        overrides: Any other settings, such as {"gate.promote": false, "env.kwargs.g": 9.8}.
+    """
+    from rleval.config.form import form_overrides
+    from rleval.flows.stages import run_stages
+
+    fields = {
+        "policy": policy,
+        "duration": duration,
+        "unit": unit,
+        "mode": mode,
+        "seed": seed,
+        "estimators": estimators,
+    }
+    return run_stages(config, form_overrides(config, fields, overrides or {}))
+
+
+for _field in deployed.parameters.properties.values():
+    _field.pop("default", None)

@@ -1,0 +1,103 @@
+"""Plots of single episodes and of past nights."""
+
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import numpy as np
+
+from rleval.report.drawing import BLUE, GREEN, GREY, INK, RED, canvas, label_places, svg
+from rleval.report.plots import over_checkpoints
+from rleval.report.review import Review
+from rleval.results import Night, RunResult
+from rleval.trees import Array
+
+_BINS = 30
+_OUTCOME_COLOURS = {"first": GREEN, "better": GREEN, "regressed": RED}
+
+
+def match_plots(result: RunResult, review: Review) -> Iterator[str]:
+    gains = review.gains
+    if gains is None or review.episodes is None or review.champion is None or result.gate is None:
+        return
+    verdict = result.gate.verdicts[0]
+    axes = canvas(f"Gain over the champion in {result.metric}, by paired episode")
+    sides = [gains[gains < 0], gains[gains == 0], gains[gains > 0]]
+    axes.hist(sides, _edges(gains.to_numpy()), color=[RED, GREY, GREEN], stacked=True, alpha=0.65, rwidth=0.9)
+    axes.axvline(0, color=GREY, linewidth=1)
+    axes.axvline(verdict["difference"], color=INK, label="mean gain")
+    axes.axvspan(verdict["low"], verdict["high"], color=INK, alpha=0.15, linewidth=0, label="its interval")
+    if verdict["margin"]:
+        axes.axvline(-verdict["margin"], color=RED, linestyle="--", label="margin")
+    axes.set_ylabel("episodes", fontsize=9)
+    yield svg(axes)
+
+    axes = canvas(f"{result.metric} on the gate's episodes")
+    scores = {"candidate": review.episodes[result.metric], "champion": review.champion[result.metric]}
+    edges = _edges(np.concatenate(list(scores.values())))
+    for (label, values), colour in zip(scores.items(), (BLUE, GREY), strict=True):
+        axes.hist(values, edges, color=colour, alpha=0.6, label=label)
+    axes.set_ylabel("episodes", fontsize=9)
+    yield svg(axes)
+
+
+def _edges(values: Array) -> list[float]:
+    low, high = float(values.min()), float(values.max())
+    spare = (
+        max((high - low) / _BINS / 2, 1e-6 * max(abs(low), abs(high))) if high > low else max(abs(low), 1) / 2
+    )
+    return list(np.linspace(low - spare, high + spare, _BINS + 2))
+
+
+def returns_plot(result: RunResult, review: Review) -> Iterator[str]:
+    if played := [each for each in result.checkpoints if each.online]:
+        axes = over_checkpoints(played, "Spread of returns (box: the middle half)")
+        axes.boxplot(
+            [review.returns[each.name] for each in played],
+            positions=range(len(played)),
+            manage_ticks=False,
+            widths=0.45,
+            patch_artist=True,
+            boxprops={"facecolor": "#d6e8f4", "edgecolor": BLUE},
+            medianprops={"color": INK},
+            flierprops={"markersize": 3, "markeredgecolor": GREY},
+        )
+        yield svg(axes)
+
+
+def trend_plot(result: RunResult, review: Review) -> Iterator[str]:
+    if not review.nights:
+        return
+    nights = [*review.nights, _tonight(result)]
+    axes = canvas(f"{result.metric} over the last {len(nights)} runs")
+    started = [datetime.fromtimestamp(night.started_ms / 1000, UTC) for night in nights]
+    form = "%d %b" if len({moment.date() for moment in started}) == len(started) else "%d %b %H:%M"
+    label_places(axes, [*(f"{moment:{form}}" for moment in started[:-1]), "this run"])
+    axes.set_xlabel("started (UTC)", fontsize=9)
+    champion = np.array([night.champion for night in nights], float)
+    if np.isfinite(champion).any():
+        axes.plot(champion, "_-", color=GREY, markersize=14, markeredgewidth=2, linewidth=1, label="champion")
+    for outcome in dict.fromkeys(night.outcome for night in nights if night.candidate is not None):
+        values = np.array([night.candidate if night.outcome == outcome else None for night in nights], float)
+        marker = {"first": "s", "better": "^", "regressed": "v"}.get(outcome or "", "o")
+        axes.plot(
+            values,
+            marker,
+            color=_OUTCOME_COLOURS.get(outcome or "", BLUE),
+            label=outcome or "best checkpoint",
+        )
+    yield svg(axes)
+
+
+def _tonight(result: RunResult) -> Night:
+    best = next(
+        (each.online[result.metric]["mean"] for each in result.checkpoints if each.name == result.best), None
+    )
+    verdict = result.gate.verdicts[0] if result.gate and result.gate.verdicts else {}
+    return Night(
+        result.run_id,
+        int(time.time() * 1000),
+        result.outcome,
+        verdict.get("candidate", best),
+        verdict.get("baseline"),
+    )

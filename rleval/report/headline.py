@@ -1,0 +1,68 @@
+"""A run in one line."""
+
+from rleval.report.tables import number, with_interval
+from rleval.results import GateResult, Row, RunResult
+
+_RELATIONS = {
+    "better": "beats",
+    "regressed": "is worse than",
+    "no_worse": "is no worse than",
+    "inconclusive": "has no clear result against",
+}
+
+
+def headline(result: RunResult) -> str:
+    checkpoints = result.checkpoints
+    parts = [_verdict(result.gate, result)] if result.gate else []
+    if result.gate_failure:
+        parts.append("failed: the gate gave no verdict.")
+    if failed := [each.name for each in checkpoints if each.failures]:
+        parts.append(f"{len(failed)} of {len(checkpoints)} checkpoints failed: {', '.join(failed)}.")
+    if not result.gate:
+        parts += _findings(result)
+    if checkpoints and not parts:
+        return f"{len(checkpoints)} checkpoints were kept."
+    return " ".join(parts) or "unchanged: there is no new checkpoint."
+
+
+def _figure(row: Row) -> str:
+    return f"{with_interval(row)} (mode {row['mode']}, n {row['n']})"
+
+
+def _best(result: RunResult) -> Row:
+    return next(each for each in result.checkpoints if each.name == result.best).online[result.metric]
+
+
+def _verdict(gate: GateResult, result: RunResult) -> str:
+    label = gate.outcome
+    if gate.outcome in ("first", "better"):
+        label += f", promoted to version {gate.promoted}" if gate.promoted else ", not promoted"
+    sentences = [gate.reason] if gate.reason else []
+    if gate.outcome == "first":
+        sentences.append(
+            f"{gate.candidate} has {result.metric} {_figure(_best(result))}, and no champion to beat."
+        )
+    if gate.verdicts:
+        main = gate.verdicts[0]
+        sentences.append(
+            f"{gate.candidate} {_RELATIONS[main['outcome']]} the champion (version {gate.champion}) on "
+            f"{main['metric']}: {number(main['candidate'])} against {number(main['baseline'])}, a gain of "
+            f"{with_interval(main)} over {main['n']} paired episodes (mode {_best(result)['mode']})."
+        )
+    if gate.champion_drifted:
+        sentences.append("The env or the code has changed.")
+    return f"{label}: {' '.join(sentences)}"
+
+
+def _findings(result: RunResult) -> list[str]:
+    found = []
+    if result.best:
+        played = sum(bool(each.online) for each in result.checkpoints)
+        which = f"Best {result.metric} of {played} checkpoints" if played > 1 else result.metric.capitalize()
+        found.append(f"{which}: {result.best}, {_figure(_best(result))}.")
+    elif estimated := [each for each in result.checkpoints if each.ope]:
+        trusted = sum(any(row["trusted"] for row in each.ope.values()) for each in estimated)
+        found.append(f"{trusted} of {len(estimated)} checkpoints have a trusted off-policy estimate.")
+    if result.behaviour and result.behaviour_is_comparable:
+        found.append(f"Behaviour policy: {_figure(result.behaviour['return'])}.")
+    return found

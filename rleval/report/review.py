@@ -1,0 +1,91 @@
+"""The evidence behind a verdict, beyond the figures of the result: episodes, earlier nights, changes."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rleval.config.gate import Criterion
+from rleval.report.tables import Table, number
+from rleval.results import Night
+from rleval.verdict.comparison import sign_of
+
+_WORST_SHOWN = 5
+_LONGEST_VALUE = 200
+
+Change = tuple[str, str, str]
+"""A setting, its value before, and its value now."""
+
+
+@dataclass(frozen=True)
+class Review:
+    criterion: Criterion
+    returns: dict[str, "pd.Series[float]"]
+    """By checkpoint."""
+    episodes: pd.DataFrame | None
+    """Those of the best checkpoint: the gate's, if it played."""
+    champion: pd.DataFrame | None
+    """The champion's, on the same seeds."""
+    nights: list[Night]
+    changes: list[Change] | None
+    """None if there is no earlier run."""
+    videos: list[Path]
+
+    @property
+    def gains(self) -> "pd.Series[float] | None":
+        """By episode, how much better than the champion the candidate did."""
+        if self.episodes is None or self.champion is None:
+            return None
+        metric = self.criterion.metric
+        return (self.episodes[metric] - self.champion[metric]) * sign_of(self.criterion.direction)
+
+    def worst(self, run_id: str, name: str | None) -> Table | None:
+        if self.episodes is None:
+            return None
+        metric = self.criterion.metric
+        champion = [] if self.champion is None else [self.champion[metric]]
+        rows = [
+            [
+                str(episode),
+                str(self.episodes["seed"][episode]),
+                number(self.episodes[metric][episode]),
+                *(number(scores[episode]) for scores in champion),
+                str(self.episodes["length"][episode]),
+                "terminated" if self.episodes["terminated"][episode] else "truncated",
+                f"rleval replay {run_id} --episode {episode}",
+            ]
+            for episode in ranked(self.episodes, self.criterion).index[:_WORST_SHOWN]
+        ]
+        header = [
+            "episode",
+            "seed",
+            metric,
+            *(["champion"] if champion else []),
+            "steps",
+            "end",
+            "to replay it",
+        ]
+        return Table(f"The worst episodes of {name}", header, rows)
+
+
+def ranked(episodes: pd.DataFrame, criterion: Criterion) -> pd.DataFrame:
+    """Worst first, less those that have no value."""
+    known = episodes.dropna(subset=criterion.metric)
+    return known.sort_values(criterion.metric, ascending=sign_of(criterion.direction) > 0, kind="stable")
+
+
+def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[Change]:
+    return list(_changes(before, now, ""))
+
+
+def _changes(before: Any, now: Any, path: str) -> Iterator[Change]:
+    if isinstance(before, list) and isinstance(now, list) and len(before) == len(now):
+        before, now = dict(enumerate(before)), dict(enumerate(now))
+    if isinstance(before, Mapping) and isinstance(now, Mapping):
+        for key in dict.fromkeys([*now, *before]):
+            yield from _changes(before.get(key), now.get(key), f"{path}.{key}" if path else str(key))
+    elif (old := json.dumps(before)) != (new := json.dumps(now)):
+        yield path, old[:_LONGEST_VALUE], new[:_LONGEST_VALUE]

@@ -1,0 +1,60 @@
+"""Time limits for episodes. A worker posts its deadline in a shared file, and its parent watches the clock.
+
+The parent does the watching because a simulator that hangs in C may never let a thread of its own run.
+"""
+
+import mmap
+import os
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from rleval.errors import RlevalError
+
+_POST = struct.Struct("dqqq")
+"""The deadline, or 0 for none; and the episode, its seed and its step."""
+
+
+class Watchdog:
+    """The worker's side."""
+
+    def __init__(self, folder: Path, seconds: float) -> None:
+        self._seconds, self._spent = seconds, dict[int, float]()
+        with (folder / str(os.getpid())).open("a+b") as file:
+            file.truncate(_POST.size)
+            self._board = mmap.mmap(file.fileno(), _POST.size)
+
+    @contextmanager
+    def charging(self, episode: int, seed: int, step: int) -> Iterator[None]:
+        """Count the time inside against one episode, and not against those that are played beside it."""
+        start, spent = time.monotonic(), self._spent.get(episode, 0.0)
+        self._board[:] = _POST.pack(start + self._seconds - spent, episode, seed, step)
+        try:
+            yield
+        finally:
+            self._board[:] = bytes(_POST.size)
+            self._spent[episode] = spent + time.monotonic() - start
+        if self._spent[episode] > self._seconds:
+            raise _timed_out(episode, seed, step, self._seconds)
+
+    def charging_anew(self, episode: int, seed: int) -> AbstractContextManager[None]:
+        """For an episode that is played a second time."""
+        self._spent.pop(episode, None)
+        return self.charging(episode, seed, 0)
+
+
+def check(folder: Path, seconds: float) -> None:
+    """The parent's side."""
+    for path in folder.iterdir():
+        if len(posted := path.read_bytes()) == _POST.size:
+            deadline, episode, seed, step = _POST.unpack(posted)
+            if 0 < deadline < time.monotonic() and path.read_bytes() == posted:
+                raise _timed_out(episode, seed, step, seconds)
+
+
+def _timed_out(episode: int, seed: int, step: int, seconds: float) -> RlevalError:
+    return RlevalError(
+        f"Episode {episode} (seed {seed}), step {step}: over the episode_timeout of {seconds:g} seconds."
+    )

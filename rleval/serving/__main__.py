@@ -1,0 +1,77 @@
+"""The processes of `rleval up`. Each imports only its own part, and those that stay are kept small."""
+
+import json
+import os
+import pickle
+import sys
+from pathlib import Path
+from typing import Any
+
+from rleval import processes
+from rleval.errors import InputError
+from rleval.serving.guard import LOGIN, Guard
+
+
+def check(handover: str, *configs: str) -> None:
+    from rleval.serving import deployments
+
+    try:
+        Path(handover).write_bytes(pickle.dumps(deployments.build(configs)))
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+
+
+def prefect(host: str, port: str) -> None:
+    from prefect.server.api.server import create_app
+
+    _serve(
+        Guard(create_app(final=True), any_host=LOGIN in os.environ), host, port
+    )  # Prefect asks for the login.
+
+
+def mlflow(host: str, port: str) -> None:
+    from rleval.tracking.server import create_app
+
+    _serve(Guard(create_app(), any_host=LOGIN in os.environ, login=os.environ.get(LOGIN)), host, port)
+
+
+def _serve(app: Any, host: str, port: str) -> None:
+    import uvicorn
+
+    uvicorn.run(app, host=host, port=int(port), log_level="warning", timeout_graceful_shutdown=3)
+
+
+def sweep() -> None:
+    from rleval.tasks import liveness
+
+    liveness.sweep()
+
+
+def install(handover: str, ids: str) -> None:
+    from rleval.serving import deployments
+
+    sweep()
+    made = pickle.loads(Path(handover).read_bytes())
+    Path(ids).write_text(
+        json.dumps({each.name: deployments.install(each) for each in made}), encoding="utf-8"
+    )
+
+
+def runner(handover: str, ready: str) -> None:
+    import asyncio
+
+    from prefect.runner import Runner
+
+    serving: Any = Runner(name="rleval", pause_on_shutdown=False, query_seconds=3)
+    for deployment in pickle.loads(Path(handover).read_bytes()):
+        serving.add_deployment(deployment)
+    Path(ready).touch()
+    asyncio.run(serving.start())
+
+
+if __name__ == "__main__":
+    parent, role, *arguments = sys.argv[1:]
+    processes.end_with(int(parent))
+    roles: dict[str, Any] = {each.__name__: each for each in (check, prefect, mlflow, sweep, install, runner)}
+    roles[role](*arguments)

@@ -1,0 +1,150 @@
+"""The champion: an alias in MLflow's model registry, on a model that holds a frozen policy."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from importlib.metadata import version as installed
+from pathlib import Path
+
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from rleval import masking
+from rleval.config.fields import REGISTERED
+from rleval.errors import InputError
+from rleval.policies import bundle
+from rleval.tracking import store
+from rleval.tracking.record import Record
+
+ALIAS = "champion"
+DIGEST, PREVIOUS, PROBE, CHECKPOINT = "rleval.digest", "rleval.previous", "rleval.probe", "rleval.checkpoint"
+ACTION_SPACE = "action_space.json"
+
+_REQUIREMENTS = ("cloudpickle", "gymnasium", "numpy", "stable-baselines3", "torch")
+_ABSENT = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
+
+
+@dataclass(frozen=True)
+class Version:
+    model: str
+    number: str
+    tags: dict[str, str]
+
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.model}/{self.number}"
+
+    @property
+    def probe(self) -> list[float] | None:
+        return list(json.loads(self.tags[PROBE])) if PROBE in self.tags else None
+
+    def tag(self, name: str, value: str) -> None:
+        store.client().set_model_version_tag(self.model, self.number, name, value)
+
+
+def _version(found: ModelVersion) -> Version:
+    return Version(found.name, str(found.version), dict(found.tags))
+
+
+def champion(model: str) -> Version | None:
+    """None only if the registry says that there is none. Any other failure must not pass for that."""
+    try:
+        aliases = store.client().get_registered_model(model).aliases
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return None
+        raise
+    return find(f"models:/{model}/{aliases[ALIAS]}") if ALIAS in aliases else None
+
+
+def find(uri: str) -> Version:
+    return _version(_lookup(uri))
+
+
+def _lookup(uri: str) -> ModelVersion:
+    parts = REGISTERED.fullmatch(uri)
+    if not parts:
+        raise InputError(f"{uri!r} is not of the form 'models:/name@champion' or 'models:/name/3'.")
+    model, alias, number = parts.groups()
+    client = store.existing_client()
+    try:
+        return (
+            client.get_model_version_by_alias(model, alias)
+            if alias
+            else client.get_model_version(model, number)
+        )
+    except MlflowException as error:
+        if error.error_code not in _ABSENT:
+            raise
+        where = masking.without_passwords(store.tracking_uri())
+        raise InputError(f"{uri} is not in the registry at {where}: {error.message}") from error
+
+
+def download(uri: str, folder: Path) -> Path:
+    """The frozen policy of a registered version."""
+    return _policy_of_run(str(_lookup(uri).run_id), folder, "model/data/policy")
+
+
+def _policy_of_run(run_id: str, folder: Path, artifact: str) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        found = Path(store.client().download_artifacts(run_id, artifact, str(folder)))
+    except (MlflowException, OSError) as error:
+        raise InputError(f"The policy of run {run_id} cannot be fetched: {error}") from error
+    if not bundle.is_bundle(found):
+        raise InputError(f"Run {run_id} holds no policy that rleval saved.")
+    return found
+
+
+def register(model: str, record: Record) -> Version:
+    """Make a new version from the policy in a checkpoint's run."""
+    import mlflow.pyfunc
+
+    client = store.client()
+    run = client.get_run(record.run_id)
+    with tempfile.TemporaryDirectory() as scratch:
+        policy = _policy_of_run(record.run_id, Path(scratch), "policy")
+        if any(artifact.path == ACTION_SPACE for artifact in client.list_artifacts(record.run_id)):
+            record.download(ACTION_SPACE, policy)
+        # Given no requirements, MLflow spends many seconds working them out.
+        requirements = [f"{name}=={installed(name).partition('+')[0]}" for name in _REQUIREMENTS]
+        folder = Path(scratch) / "model"
+        mlflow.pyfunc.save_model(
+            str(folder), "rleval.tracking.pyfunc", data_path=str(policy), pip_requirements=requirements
+        )
+        record.file(folder)
+    try:
+        client.create_registered_model(model)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    tags = {DIGEST: run.data.tags.get(DIGEST, ""), CHECKPOINT: str(run.info.run_name)}
+    return _version(client.create_model_version(model, f"{run.info.artifact_uri}/model", record.run_id, tags))
+
+
+def crown(version: Version, previous: Version | None) -> None:
+    """`previous` is where a rollback will lead."""
+    if previous and previous.number != version.number:
+        version.tag(PREVIOUS, previous.number)
+    store.client().set_registered_model_alias(version.model, ALIAS, version.number)
+
+
+def promote_by_hand(model: str, *, number: int | None, run_id: str | None) -> Version:
+    """Crown a version, or a checkpoint's run. With neither, go back to the champion before."""
+    store.existing_client()
+    with store.lock("champion"):
+        present = champion(model)
+        if number is not None:
+            crown(chosen := find(f"models:/{model}/{number}"), present)
+        elif run_id is not None:
+            record = Record.open(run_id)
+            if (status := store.client().get_run(run_id).info.status) != "FINISHED":
+                raise InputError(
+                    f"Run {run_id} is {status}. Only a checkpoint whose run finished can be promoted."
+                )
+            crown(chosen := register(model, record), present)
+        elif present is None or PREVIOUS not in present.tags:
+            raise InputError(f"{model} has no earlier champion to go back to.")
+        else:
+            crown(chosen := find(f"models:/{model}/{present.tags[PREVIOUS]}"), None)
+    return chosen

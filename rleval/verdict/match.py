@@ -1,0 +1,71 @@
+"""The candidate and the champion play the same fresh episodes."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from rleval import progress
+from rleval.config import Evaluation
+from rleval.config.gate import Criterion, GateConfig
+from rleval.datasets import Dataset
+from rleval.metrics.result import EvaluationResult, measured
+from rleval.policies import Policy
+from rleval.rollout import play
+from rleval.rollout.recording import Hooks
+from rleval.verdict.comparison import sign_of
+from rleval.verdict.sequential import Decision, Scores, decide
+
+PROBE_EPISODES = 10
+
+
+@dataclass(frozen=True)
+class Match:
+    decision: Decision
+    candidate: EvaluationResult
+    champion: EvaluationResult
+
+
+def best_of(scores: Mapping[str, float], criterion: Criterion) -> str | None:
+    """The name with the best finite score. Of equals, the last: the one trained longest."""
+    finite = [name for name in reversed(list(scores)) if math.isfinite(scores[name])]
+    return max(finite, key=lambda name: sign_of(criterion.direction) * scores[name], default=None)
+
+
+def play_match(
+    candidate: Policy, champion: Policy, settings: Evaluation, gate: GateConfig, seed: int
+) -> Match:
+    results: dict[str, EvaluationResult] = {}
+
+    def extended(who: str, policy: Policy, size: int) -> Scores:
+        so_far = list(results[who].dataset) if who in results else []
+        with progress.stage(f"{who} to {size}"):
+            more = _episodes(policy, settings, seed, range(len(so_far), size), Hooks(settings.hooks))
+        results[who] = measured(more.changed(episodes=[*so_far, *more]), settings)
+        table = results[who].episodes
+        return {
+            each.metric: np.asarray(table.get(each.metric, np.full(size, np.nan)), float)
+            for each in (gate, *gate.guards)
+        }
+
+    decision = decide(
+        gate,
+        gate.confidence or settings.confidence,
+        lambda size: (extended("candidate", candidate, size), extended("champion", champion, size)),
+    )
+    return Match(decision, results["candidate"], results["champion"])
+
+
+def probe(policy: Policy, settings: Evaluation) -> list[float]:
+    """The returns on a few episodes that never change, so they move only if the env or the code does."""
+    greedy = settings.model_copy(update={"mode": "greedy"})
+    with progress.stage("probe"):
+        return [
+            episode.total_reward for episode in _episodes(policy, greedy, 0, range(PROBE_EPISODES), Hooks(()))
+        ]
+
+
+def _episodes(policy: Policy, settings: Evaluation, seed: int, numbers: range, hooks: Hooks) -> Dataset:
+    changes = {"seed": seed, "seeds": None, "duration": len(numbers), "unit": "episodes"}
+    return play(policy, settings.model_copy(update=changes), hooks, first=numbers.start)

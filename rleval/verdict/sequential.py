@@ -1,0 +1,89 @@
+"""Several looks at a growing set of paired episodes, with the error rate held across them (Pocock, 1977)."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+from scipy import optimize, special
+
+from rleval.config.gate import GateConfig
+from rleval.trees import Array
+from rleval.verdict.comparison import Outcome, Verdict, look
+
+Scores = Mapping[str, Array]
+"""By metric, a score for each episode so far."""
+
+_GRID = 601
+
+
+@dataclass(frozen=True)
+class Decision:
+    outcome: Outcome
+    verdicts: list[Verdict]
+    """For the gate's metric, and then for each guard."""
+    looks: int
+    reason: str = ""
+
+
+def look_sizes(gate: GateConfig) -> tuple[int, ...]:
+    """The episodes double from look to look, but for a last step that would add less than a half."""
+    sizes = [gate.first_look]
+    while sizes[-1] < gate.max_episodes:
+        sizes.append(2 * sizes[-1] if 3 * sizes[-1] <= gate.max_episodes else gate.max_episodes)
+    return tuple(sizes)
+
+
+@cache
+def confidence_per_look(sizes: tuple[int, ...], confidence: float) -> float:
+    """The level at which all the looks' intervals together hold the truth with `confidence`."""
+    if len(sizes) == 1:
+        return confidence
+    alone, bonferroni = (-float(special.ndtri((1 - confidence) / (2 * count))) for count in (1, len(sizes)))
+    if _staying_inside(sizes, alone) >= confidence or _staying_inside(sizes, bonferroni) <= confidence:
+        bound = bonferroni  # The grid cannot resolve this level, or looks this close together.
+    else:
+        bound = optimize.brentq(lambda bound: _staying_inside(sizes, bound) - confidence, alone, bonferroni)
+    return float(1 - 2 * special.ndtr(-bound))
+
+
+def _staying_inside(sizes: tuple[int, ...], bound: float) -> float:
+    """The chance that a sum of standard normal steps is within `bound` standard errors of 0 at every look."""
+    places, masses = np.zeros(1), np.ones(1)
+    for before, size in pairwise((0, *sizes)):
+        edges = np.linspace(-bound, bound, _GRID) * np.sqrt(size)
+        masses = masses @ np.diff(special.ndtr((edges - places[:, None]) / np.sqrt(size - before)))
+        places = (edges[1:] + edges[:-1]) / 2
+    return float(masses.sum())
+
+
+def decide(gate: GateConfig, confidence: float, play: Callable[[int], tuple[Scores, Scores]]) -> Decision:
+    """Look until the outcome is settled. `play(n)` gives the candidate's and champion's first n scores."""
+    sizes, criteria = look_sizes(gate), [gate, *gate.guards]
+    level = confidence_per_look(sizes, 1 - (1 - confidence) / len(criteria))
+    for looks, size in enumerate(sizes, start=1):
+        mine, theirs = play(size)
+        for name in (each.metric for each in criteria):
+            if undefined := int((~np.isfinite(mine[name] + theirs[name])).sum()):
+                reason = f"{name} has no finite value in {undefined} of {size} pairs. Give it a `default`."
+                return Decision("inconclusive", [], looks, reason)
+        verdicts = [look(mine[each.metric], theirs[each.metric], each, level) for each in criteria]
+        decision = _combined(verdicts, looks)
+        if decision.outcome != "inconclusive":
+            break
+    return decision
+
+
+def _combined(verdicts: list[Verdict], looks: int) -> Decision:
+    """A guard must be shown to hold. Not having been seen to fail is not enough."""
+    main, *guards = verdicts
+    if broken := [guard.metric for guard in guards if guard.outcome == "regressed"]:
+        return Decision("regressed", verdicts, looks, f"The guard on {', '.join(broken)} failed.")
+    unproven = [guard.metric for guard in guards if guard.outcome == "inconclusive"]
+    if unproven and main.outcome in ("better", "no_worse"):
+        reason = (
+            f"The guard on {', '.join(unproven)} is not shown to hold. Give it a margin, or more episodes."
+        )
+        return Decision("inconclusive", verdicts, looks, reason)
+    return Decision(main.outcome, verdicts, looks)

@@ -1,0 +1,141 @@
+"""The task that ends a night in a verdict, and moves the champion."""
+
+import hashlib
+import json
+import secrets
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from rleval import notices, progress
+from rleval.config import GateConfig
+from rleval.errors import ConfigError
+from rleval.policies import Policy, load_policy
+from rleval.policies.selection import freeze
+from rleval.report.tables import number
+from rleval.results import CheckpointResult, GateResult
+from rleval.tasks.checkpoints import Child, keep_evaluation
+from rleval.tasks.run import Run
+from rleval.tasks.stage import stage
+from rleval.tracking import history, registry, store
+from rleval.tracking.registry import Version
+from rleval.verdict.match import PROBE_EPISODES, best_of, play_match, probe
+
+
+@stage("gate")
+def gate(run: Run, children: list[Child], results: list[CheckpointResult]) -> GateResult:
+    """Judge the best of the checkpoints against the champion, and promote it if it is better."""
+    settings = run.config.gate
+    if settings is None:
+        raise ConfigError("gate: the config has no such section.")
+    champion = registry.champion(run.config.name)
+    with progress.stage("gate"):
+        if champion is None:
+            return _judge(run, settings, children, results, None)
+        reigning = load_policy(champion.uri)
+        returns = probe(reigning, run.config.evaluation())
+        drifted = _has_drifted(champion, returns)
+        result = _judge(run, settings, children, results, (champion, reigning))
+    if not any(each.failures for each in results):
+        champion.tag(registry.PROBE, json.dumps(returns))
+    return replace(result, champion=champion.number, champion_drifted=drifted)
+
+
+def _has_drifted(champion: Version, returns: list[float]) -> bool:
+    before = champion.probe
+    if before is None or np.allclose(before, returns, rtol=1e-5, atol=1e-9):
+        return False
+    notices.warn(
+        f"The champion scores differently from its last run on the same {PROBE_EPISODES} episodes (a mean "
+        f"return of {number(float(np.mean(returns)))}, against {number(float(np.mean(before)))}): the env or "
+        "the code has changed. Tonight's verdict is fair, but earlier nights' figures are not comparable."
+    )
+    return True
+
+
+def _judge(
+    run: Run,
+    settings: GateConfig,
+    children: list[Child],
+    results: list[CheckpointResult],
+    champion: tuple[Version, Policy] | None,
+) -> GateResult:
+    contenders = {child.checkpoint.name: child for child in children}
+    if champion:
+        contenders = _challengers(run, contenders, champion[0])
+    if not contenders:
+        return GateResult("unchanged", "There is no new checkpoint to judge.")
+    sound = [each for each in results if each.name in contenders and not each.failures]
+    name = best_of(
+        {each.name: each.online.get(settings.metric, {}).get("mean", np.nan) for each in sound}, settings
+    )
+    if name is None:
+        return GateResult("inconclusive", f"No checkpoint has a finite {settings.metric}.")
+    child = contenders[name]
+    if child.checkpoint.bundle is None:
+        freeze(child.checkpoint.policy, run.folder / "candidate")  # This failed before, and now says why.
+    candidate = load_policy(child.checkpoint.bundle)  # The very copy that would be promoted.
+    if champion is None:
+        return _promoted(run, child, candidate, GateResult("first", candidate=name), None)
+    question = _question(run, child, champion[0])
+    if history.was_judged(run.record, question):
+        return GateResult(
+            "unchanged", f"{name} was judged before, against this champion and by these settings."
+        )
+    result = _match(run, settings, candidate, champion[1], name)
+    if result.outcome == "better":
+        result = _promoted(run, child, candidate, result, champion[0])
+    run.record.tag({history.JUDGED: question})
+    return result
+
+
+def _challengers(run: Run, children: dict[str, Child], champion: Version) -> dict[str, Child]:
+    """The new checkpoints. With none, old ones get a turn only if the champion is not among them."""
+    digests = {name: child.checkpoint.digest for name, child in children.items()}
+    old = history.seen(run.record, gated=True) | {champion.tags.get(registry.DIGEST, "")}
+    new = {name: child for name, child in children.items() if digests[name] not in old}
+    return new if new or champion.tags.get(registry.DIGEST, "") in digests.values() else children
+
+
+def _question(run: Run, child: Child, champion: Version) -> str:
+    """Asked anew each night, one question would sooner or later get a lucky answer."""
+    resolved = run.config.resolved()
+    settings = [resolved[name] for name in ("gate", "metrics", "gamma", "confidence")]
+    settings += [resolved["evaluate"][name] for name in ("env", "mode", "hooks")]
+    return hashlib.sha256(
+        json.dumps([child.checkpoint.digest, champion.number, settings]).encode()
+    ).hexdigest()
+
+
+def _match(run: Run, settings: GateConfig, candidate: Policy, champion: Policy, name: str) -> GateResult:
+    seed = secrets.randbits(48) if settings.seed is None else settings.seed
+    if seed == run.config.seed:
+        notices.warn(
+            "gate.seed equals the top-level seed, so the candidate is judged on the episodes that picked it."
+        )
+    run.record.tag({"gate.seed": str(seed)})
+    match = play_match(candidate, champion, run.config.evaluation(), settings, seed)
+    keep_evaluation(run, run.record, "gate-candidate", match.candidate)
+    keep_evaluation(run, run.record, "gate-champion", match.champion)
+    decision = match.decision
+    verdicts = list(map(asdict, decision.verdicts))
+    return GateResult(
+        decision.outcome, decision.reason, name, verdicts=verdicts, seed=seed, looks=decision.looks
+    )
+
+
+def _promoted(
+    run: Run, child: Child, candidate: Policy, result: GateResult, beaten: Version | None
+) -> GateResult:
+    if not (run.config.gate and run.config.gate.promote):
+        return result
+    returns = probe(candidate, run.config.evaluation())
+    with store.lock("champion"):
+        present = registry.champion(run.config.name)
+        if (present and present.number) != (beaten and beaten.number):
+            notices.warn(f"The champion changed during this run, so {result.candidate} was not promoted.")
+            return result
+        version = registry.register(run.config.name, child.record)
+        version.tag(registry.PROBE, json.dumps(returns))
+        registry.crown(version, beaten)
+    return replace(result, promoted=version.number)

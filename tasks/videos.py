@@ -1,0 +1,36 @@
+"""The task that films the best checkpoint."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from rleval import notices
+from rleval.errors import RlevalError
+from rleval.report.review import ranked
+from rleval.results import CheckpointResult, GateResult
+from rleval.rollout.replay import replay
+from rleval.tasks.reporting import spotlight
+from rleval.tasks.run import Run
+from rleval.tasks.stage import stage
+
+
+@stage("videos")
+def videos(run: Run, checkpoints: list[CheckpointResult], verdict: GateResult | None = None) -> list[Path]:
+    """Log the worst, median and best episodes. An env that cannot be filmed costs only a warning."""
+    if (shown := spotlight(run, checkpoints, verdict)) is None:
+        return []
+    order = ranked(pd.read_parquet(shown.table), run.config.criterion).index
+    dataset, made = run.read(shown.dataset), []
+    for name, place in (("worst", 0), ("median", len(order) // 2), ("best", -1))[: 3 * bool(len(order))]:
+        path = run.folder / "videos" / f"{name}.gif"
+        try:
+            played = replay(dataset[int(order[place])], run.config.evaluation().env, path)
+        except RlevalError as error:
+            notices.warn(f"There are no videos. {error}")
+            break
+        if played.departs_at is not None:
+            notices.warn(f"The {name} episode went otherwise when played again, so it has no video.")
+            continue
+        run.record.file(path, "videos")
+        made.append(path)
+    return made

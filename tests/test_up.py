@@ -1,0 +1,253 @@
+"""`rleval up` with its real servers, runner and UIs. The tests share one, and go in this order."""
+
+import http.server
+import json
+import queue
+import shutil
+import signal
+import sqlite3
+import subprocess
+import threading
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+import psutil
+import pytest
+import yaml
+from mlflow import MlflowClient
+from playwright.sync_api import expect, sync_playwright
+from servers import BIN, Up, answers, eventually, family, kill, living
+
+pytestmark = pytest.mark.slow
+
+# The browser may reach loopback only.
+BROWSER_FLAGS = [
+    "--disable-background-networking",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+def settings(action, **more):
+    policies = [{"source": f"toys:{action}", "output": "actions"}]
+    return {"env": "toys:PaysAction", "policies": policies, "evaluate": {"duration": 4}} | more
+
+
+def write(folder, name, content):
+    (folder / f"{name}.yaml").write_text(yaml.safe_dump(content))
+    return folder / f"{name}.yaml"
+
+
+@pytest.fixture(scope="module")
+def up(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("up")
+    gated = write(
+        folder,
+        "gated",
+        settings("always_one", gate=None, schedule={"cron": "0 2 29 2 *", "timezone": "Asia/Tokyo"}),
+    )
+    served = Up(
+        folder / "home", gated, write(folder, "slow", settings("stuck", schedule={"cron": "0 2 29 2 *"}))
+    )
+    served.first = run(served, gated)
+    served.store = MlflowClient(served.first["tracking_uri"])
+    try:
+        yield served.start()
+    finally:
+        served.stop()
+
+
+def run(up, config):
+    done = subprocess.run(
+        [BIN / "rleval", "run", config, "--json"], env=up.env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def recorded(up, flow_run_id):
+    """The MLflow runs of a flow run, the parent first."""
+    experiments = [each.experiment_id for each in up.store.search_experiments()]
+    return up.store.search_runs(
+        experiments, f"tags.`prefect.flow_run_id` = '{flow_run_id}'", order_by=["start_time"]
+    )
+
+
+def get_stuck(up, deployment):
+    """Start a run that stays in its evaluation, and give it with its process."""
+    marker = up.home.parent / "stuck"
+    marker.unlink(missing_ok=True)
+    flow_run_id = up.trigger(deployment).json()["id"]
+    eventually(marker.exists)
+    return flow_run_id, psutil.Process(int(marker.read_text()))
+
+
+def assert_closed(up, flow_run_id, state):
+    assert up.ended(flow_run_id)["type"] in state
+    eventually(lambda: [each.info.status for each in recorded(up, flow_run_id)] == ["KILLED"] * 2)
+    of_the_run = {"flow_runs": {"id": {"any_": [flow_run_id]}}}
+    eventually(
+        lambda: all(each["state_type"] != "RUNNING" for each in up.api("task_runs/filter", of_the_run).json())
+    )
+
+
+def test_it_listens_on_loopback_only_and_shows_runs_from_before_and_during(up):
+    sockets = [
+        each
+        for process in family(up.process)
+        for each in process.net_connections()
+        if each.status == "LISTEN"
+    ]
+    assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+    during = run(up, up.configs[0])
+    assert (up.first["outcome"], during["outcome"], during["url"].startswith(up.mlflow)) == (
+        "first",
+        "unchanged",
+        True,
+    )
+    for result in (up.first, during):
+        tags = MlflowClient(up.mlflow).get_run(result["run_id"]).data.tags
+        assert up.state(tags["prefect.flow_run_id"])["name"] == "Completed"
+    assert up.deployment("gated-nightly")["schedules"][0]["schedule"]["timezone"] == "Asia/Tokyo"
+
+
+def test_a_bad_choice_and_a_foreign_page_start_nothing(up):
+    for parameters in ({"unit": "episode"}, {"duration": 0}, {"estimators": ["wiss"]}, {"sed": 1}):
+        assert up.trigger("gated-manual", **parameters).status_code in (409, 422), parameters
+    assert up.trigger("gated-manual", headers={"origin": "http://page.example"}).status_code == 403
+    assert up.flow_runs("gated-manual") == []
+
+
+def test_from_the_form_to_the_verdict_in_the_report_and_a_message_to_a_webhook(up):
+    messages = queue.Queue()
+
+    class Hook(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            messages.put(self.rfile.read(int(self.headers["content-length"])).decode())
+            self.send_response(200)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hook) as chat, sync_playwright() as playwright:
+        threading.Thread(target=chat.serve_forever, daemon=True).start()
+        automate(up, f"http://127.0.0.1:{chat.server_port}/")
+        page = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=BROWSER_FLAGS
+        ).new_page()
+        page.set_default_timeout(60_000)
+        page.goto(up.links["gated-manual"])
+        page.get_by_role("textbox", name="policy").fill("toys:always_zero")
+        page.get_by_role("spinbutton", name="duration").fill("7")
+        page.get_by_role("button", name="Select mode").click()
+        page.get_by_role("option", name="sample").click()
+        page.get_by_role("button", name="Submit").click()
+        (flow_run,) = eventually(lambda: up.flow_runs("gated-manual"))
+        assert up.ended(flow_run["id"])["name"] == "Regressed"
+
+        page.goto(recorded(up, flow_run["id"])[0].data.tags["prefect.flow_run_url"])
+        page.get_by_role("tab", name="Artifacts").click()
+        page.get_by_text("regressed: toys:always_zero").first.click()
+        page.goto(page.get_by_role("link", name="This run in MLflow").first.get_attribute("href"))
+        expect(page.get_by_text("regressed: toys:always_zero is worse").first).to_be_visible(timeout=60_000)
+        page.goto(page.get_by_role("link", name="Report", exact=True).get_attribute("href"))
+        report = page.frame_locator("iframe")
+        expect(report.locator("h1")).to_have_text("gated: regressed", timeout=60_000)
+        expect(report.get_by_role("row", name="toys:always_zero - sample 7")).to_be_visible()
+        assert messages.get(timeout=60).startswith("regressed: toys:always_zero is worse than the champion")
+        chat.shutdown()
+
+
+def automate(up, url):
+    kind = up.api("block_types/slug/webhook").json()["id"]
+    schema = up.api("block_schemas/filter", {"block_schemas": {"block_type_id": {"any_": [kind]}}}).json()[0][
+        "id"
+    ]
+    block = up.api(
+        "block_documents/",
+        {
+            "name": "chat",
+            "block_type_id": kind,
+            "block_schema_id": schema,
+            "data": {"url": url, "method": "POST"},
+        },
+    )
+    trigger = {"type": "event", "expect": ["rleval.verdict.regressed"], "posture": "Reactive", "threshold": 1}
+    action = {
+        "type": "call-webhook",
+        "block_document_id": block.json()["id"],
+        "payload": "{{ event.payload.headline }}",
+    }
+    up.api(
+        "automations/", {"name": "tell the team", "trigger": trigger, "actions": [action]}
+    ).raise_for_status()
+
+
+def test_nightly_runs_never_overlap_a_live_run_is_left_alone_and_a_cancelled_one_is_closed(up):
+    flow_run_id, _ = get_stuck(up, "slow-nightly")
+    assert up.ended(up.trigger("slow-nightly").json()["id"])["type"] == "CANCELLED"
+    run(up, up.configs[0])
+    assert (
+        {each.info.status for each in recorded(up, flow_run_id)}
+        == {up.state(flow_run_id)["type"]}
+        == {"RUNNING"}
+    )
+    up.api(f"flow_runs/{flow_run_id}/set_state", {"state": {"type": "CANCELLING"}})
+    assert_closed(up, flow_run_id, ["CANCELLED"])
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_flow_that_is_killed_is_closed_in_both_tools(up, how):
+    flow_run_id, process = get_stuck(up, "slow-manual")
+    process.send_signal(how)
+    assert_closed(up, flow_run_id, ["CRASHED"])
+
+
+def test_after_a_power_cut_and_five_missed_nights_one_run_catches_up_and_the_schedule_fires(up):
+    killed, _ = get_stuck(up, "slow-nightly")
+    everyone = family(up.process)
+    for process in everyone:  # All but the servers are frozen, so that nothing can tidy up.
+        if not {"prefect", "mlflow"} & set(process.cmdline()):
+            process.suspend()
+    create = f"deployments/{up.deployment('slow-nightly')['id']}/create_flow_run"
+    missed = [
+        up.api(
+            create,
+            {
+                "state": {
+                    "type": "SCHEDULED",
+                    "state_details": {"scheduled_time": str(datetime.now(UTC) - timedelta(days))},
+                }
+            },
+        ).json()["id"]
+        for days in range(1, 6)
+    ]
+    kill(everyone)
+    up.process.communicate()
+    (up.home.parent / "go").touch()
+    write(up.home.parent, "gated", settings("always_one", gate=None, schedule={"cron": "* * * * *"}))
+
+    up.start()
+    assert_closed(up, killed, ["CRASHED"])
+    assert {up.state(each)["type"] for each in missed} == {"CANCELLED"}
+    (catching_up,) = [each for each in up.flow_runs("slow-nightly") if "catch-up" in each["tags"]]
+    assert up.ended(catching_up["id"])["type"] == "COMPLETED"
+    assert up.deployment("slow-nightly")["schedules"][0]["active"]
+    eventually(
+        lambda: [
+            each
+            for each in up.flow_runs("gated-nightly")
+            if each["auto_scheduled"] and each["state_type"] == "COMPLETED"
+        ]
+    )
+
+
+def test_ctrl_c_closes_a_run_in_progress_and_ends_every_child(up):
+    (up.home.parent / "go").unlink()
+    flow_run_id, _ = get_stuck(up, "slow-manual")
+    everyone = family(up.process)
+    up.process.send_signal(signal.SIGINT)
+    up.process.communicate(timeout=90)
+    assert (up.process.returncode, living(everyone), answers(f"{up.mlflow}/health")) == (0, [], False)
+    assert [each.info.status for each in recorded(up, flow_run_id)] == ["KILLED"] * 2
+    with closing(sqlite3.connect(up.home / "prefect/prefect.db")) as database:
+        assert not database.execute(
+            "select 1 from flow_run where state_type in ('RUNNING', 'CANCELLING')"
+        ).fetchall()
