@@ -1,16 +1,19 @@
 """The two ways into the pipeline: a call from Python, and a deployment's form.
 
-A runner imports this module to find the hooks, so the stages are imported only when they run.
+A runner imports this module to find the hooks, so the stages are imported only when they run. That
+takes seconds, so the run is marked as alive first.
 """
 
 from typing import Annotated, Any
 
-from prefect import Flow, flow
+from prefect import Flow, flow, runtime
 from prefect.client.schemas.objects import FlowRun, State
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
+from rleval import markers
 from rleval.config.fields import Estimator, Mode, Unit
+from rleval.config.form import form_overrides
 from rleval.flows.launch import CheckedFlow
 from rleval.results import RunResult
 
@@ -32,9 +35,10 @@ _OPTIONS: dict[str, Any] = {
 
 def _pipeline(config: Any) -> RunResult:
     """Run the stages of a config: a path, a mapping or an `rleval.Config`."""
-    from rleval.flows.stages import run_stages
+    with markers.alive(runtime.flow_run.id, runtime.flow_run.run_count):
+        from rleval.flows.stages import run_stages
 
-    result: RunResult = run_stages(config, {})
+        result: RunResult = run_stages(config, {})
     return result
 
 
@@ -67,9 +71,6 @@ def deployed(
         estimators: The off-policy estimators.
         overrides: Any other settings, such as {"gate.promote": false, "env.kwargs.g": 9.8}.
     """
-    from rleval.config.form import form_overrides
-    from rleval.flows.stages import run_stages
-
     fields = {
         "policy": policy,
         "duration": duration,
@@ -78,8 +79,7 @@ def deployed(
         "seed": seed,
         "estimators": estimators,
     }
-    return run_stages(config, form_overrides(config, fields, overrides or {}))
+    with markers.alive(runtime.flow_run.id, runtime.flow_run.run_count):
+        from rleval.flows.stages import run_stages
 
-
-for _field in deployed.parameters.properties.values():
-    _field.pop("default", None)
+        return run_stages(config, form_overrides(config, fields, overrides or {}))

@@ -1,63 +1,30 @@
 """Closing the runs of processes that died, in MLflow and in Prefect, and never those of live ones.
 
-A flow holds a file lock for as long as it lives. A marker whose lock is free was left by a dead process.
-For a run from another machine there is no marker, and Prefect's word decides.
+A run from this machine has a marker that tells. For any other, Prefect's word decides.
 """
 
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 
-from filelock import FileLock
 from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import ObjectNotFound
-from prefect.runtime import flow_run
 from prefect.states import Crashed
 
-from rleval.home import home, is_held
+from rleval import markers
 from rleval.tracking import history, store
 
 PROCESS = "rleval.process"
 _DIED = "its process died before it could close the run."
 
 
-@contextmanager
-def alive() -> Iterator[str]:
-    """Give the name of this process's marker."""
-    marker = home() / "running" / f"{flow_run.id}_{flow_run.run_count}_{uuid.uuid4().hex}.alive"
-    marker.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(marker.with_suffix(".lock")):
-            marker.touch()
-            try:
-                yield marker.name
-            finally:
-                marker.unlink(missing_ok=True)
-    finally:
-        _remove(marker)
-
-
-def _remove(marker: Path) -> None:
-    marker.unlink(missing_ok=True)
-    marker.with_suffix(".lock").unlink(missing_ok=True)
-
-
 def sweep() -> None:
-    markers = {marker.name: marker for marker in (home() / "running").glob("*.alive")}
-    dead = {
-        name
-        for name, marker in markers.items()
-        if not is_held(marker.with_suffix(".lock")) and marker.exists()
-    }
+    dead = markers.dead()
 
     def has_ended(tags: dict[str, str]) -> bool:
-        if (process := tags.get(PROCESS, "")) in markers or (
-            home() / "running" / Path(process).name
-        ).is_file():
-            return process in dead
+        if markers.exists(tags[PROCESS]):
+            return tags[PROCESS] in dead
         found = _read(tags["prefect.flow_run_id"])
         return found is not None and found.state is not None and found.state.is_final()
 
@@ -68,7 +35,7 @@ def sweep() -> None:
         flow_run_id, attempt, _ = name.split("_")
         if (found := _read(flow_run_id)) and str(found.run_count) == attempt:  # A retry keeps the id.
             _crash(found)
-        _remove(markers[name])
+        markers.remove(name)
 
 
 def close(ended: FlowRun, reason: str) -> None:

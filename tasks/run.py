@@ -12,7 +12,7 @@ from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 
-from rleval import masking, notices, references, results
+from rleval import markers, masking, notices, references, results
 from rleval.config import Config, load_config
 from rleval.datasets import Dataset, read_dataset
 from rleval.errors import RlevalError, explain
@@ -46,7 +46,7 @@ class Run:
 @contextmanager
 def tracked_run(config: Any, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Iterator[Run]:
     """Open an MLflow run for a config, a mapping or a config file. The tasks inside share their workers."""
-    with liveness.alive() as process:
+    with markers.alive(flow_run.id, flow_run.run_count) as process:
         config = load_config(config, overrides)
         references.look_in(map(Path, config.code_paths))
         links = _prefect_links() | {liveness.PROCESS: process} if FlowRunContext.get() else {}

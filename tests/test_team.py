@@ -1,4 +1,4 @@
-"""A team's own servers: a Prefect work pool, and MLflow on PostgreSQL with artifacts reached only over HTTP."""
+"""A team's own servers: a Prefect work pool, and MLflow on PostgreSQL with artifacts behind HTTP."""
 
 import os
 import shutil

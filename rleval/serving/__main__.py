@@ -48,13 +48,13 @@ def sweep() -> None:
     liveness.sweep()
 
 
-def install(handover: str, ids: str) -> None:
+def install(handover: str, ids: str, began: str) -> None:
     from rleval.serving import deployments
 
     sweep()
     made = pickle.loads(Path(handover).read_bytes())
     Path(ids).write_text(
-        json.dumps({each.name: deployments.install(each) for each in made}), encoding="utf-8"
+        json.dumps({each.name: deployments.install(each, float(began)) for each in made}), encoding="utf-8"
     )
 
 

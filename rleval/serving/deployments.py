@@ -11,17 +11,26 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy, FlowRun
+from prefect.client.schemas.responses import DeploymentResponse
+from prefect.client.schemas.sorting import FlowRunSort
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
 from prefect.states import Cancelled
 from prefect.types.entrypoint import EntrypointType
+from prefect.utilities.callables import ParameterSchema
 
 from rleval.config import Config, load_config
 from rleval.errors import ConfigError
 from rleval.flows import deployed
 
 _NOT_IN_NAMES = "/%&><"
+
+
+class _ClosedSchema(ParameterSchema):
+    """Prefect's own schema lets a misspelt parameter through, and the run then crashes."""
+
+    additionalProperties: bool = False
 
 
 def build(paths: Sequence[str]) -> list[RunnerDeployment]:
@@ -56,6 +65,7 @@ def _pair(path: Path, config: Config) -> list[RunnerDeployment]:
             entrypoint_type=EntrypointType.MODULE_PATH,
             **options,
         )
+        made._parameter_openapi_schema = _ClosedSchema(**deployed.parameters.model_dump())
         return made
 
     schedule = config.schedule and Cron(config.schedule.cron, timezone=config.schedule.timezone)
@@ -68,33 +78,41 @@ def _pair(path: Path, config: Config) -> list[RunnerDeployment]:
     ]
 
 
-def install(deployment: RunnerDeployment) -> str:
-    """Create or update the deployment, and give its id. Of the runs missed meanwhile, one catches up."""
+def install(deployment: RunnerDeployment, began: float) -> str:
+    """Create or update the deployment, and give its id. Of the runs missed before `began`, one catches up."""
     with get_client(sync_client=True) as client:
-        missed = []
-        if deployment.concurrency_limit:
-            with suppress(ObjectNotFound):
-                missed = _tidy(client, f"{deployment.flow_name}/{deployment.name}")
+        has_missed = False
+        with suppress(ObjectNotFound):
+            existing = client.read_deployment_by_name(f"{deployment.flow_name}/{deployment.name}")
+            has_missed = _tidy(client, existing, datetime.fromtimestamp(began, UTC))
         deployment_id = cast(Any, deployment).apply()
-        if missed and deployment.schedules:
+        if has_missed and deployment.schedules:
             client.create_flow_run_from_deployment(deployment_id, tags=["catch-up"])
     return str(deployment_id)
 
 
-def _tidy(client: SyncPrefectClient, name: str) -> list[FlowRun]:
-    """Cancel the overdue runs, and free the slot of a run that was killed with its runner."""
-    existing = client.read_deployment_by_name(name)
+def _tidy(client: SyncPrefectClient, existing: DeploymentResponse, began: datetime) -> bool:
+    """Cancel what the last runner left, and say whether any scheduled run was missed."""
 
-    def runs(*states: str, **more: Any) -> list[FlowRun]:
-        wanted = {"deployment_id": {"any_": [existing.id]}, "state": {"type": {"any_": states}}} | more
-        return client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(wanted))
-
-    missed = runs("SCHEDULED", "PENDING", expected_start_time={"before_": datetime.now(UTC)})
-    for run in missed:
-        client.set_flow_run_state(
-            run.id, Cancelled(message="Missed. One run catches up for all."), force=True
+    def runs(*states: str) -> list[FlowRun]:
+        wanted = {
+            "deployment_id": {"any_": [existing.id]},
+            "state": {"type": {"any_": states}},
+            "expected_start_time": {"before_": datetime.now(UTC)},
+        }
+        return client.read_flow_runs(
+            flow_run_filter=FlowRunFilter.model_validate(wanted), sort=FlowRunSort.EXPECTED_START_TIME_DESC
         )
-    limit = existing.global_concurrency_limit
-    if limit and limit.active_slots and not runs("RUNNING"):
+
+    def cancel(found: list[FlowRun], message: str) -> None:
+        for run in found:
+            client.set_flow_run_state(run.id, Cancelled(message=message), force=True)
+
+    cancel(runs("PENDING", "CANCELLING"), "Its runner stopped.")
+    if not (limit := existing.global_concurrency_limit):
+        return False
+    cancel(runs("SCHEDULED"), "Missed. One run catches up for all.")
+    if limit.active_slots and not runs("RUNNING"):  # A killed run's slot, which the server has lost track of.
         client.update_global_concurrency_limit(limit.name, GlobalConcurrencyLimitUpdate(active_slots=0))
-    return missed
+    # While that slot was taken, the server may have cancelled the overdue runs before we could.
+    return any(run.state and run.state.timestamp >= began for run in runs("CANCELLED"))

@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
 
-from rleval import files, masking
+from rleval import files, markers, masking
 from rleval.errors import InputError, RlevalError
 from rleval.home import NO_TELEMETRY, home, prefect_home
 from rleval.serving.children import Children, StoppedError
@@ -104,6 +105,7 @@ def _start(
     children: Children, configs: Sequence[Path], host: str, ours: dict[str, str], scratch: Path
 ) -> dict[str, str]:
     handover, ids, ready = scratch / "deployments", scratch / "ids", scratch / "ready"
+    began = time.time()
     code, printed = children.finish("check", handover, *configs)
     if code:
         raise (InputError if code == 2 else RlevalError)(printed)
@@ -116,7 +118,7 @@ def _start(
         )
     with files.atomically(home() / "up.json") as draft:
         draft.write_text(json.dumps(ours), encoding="utf-8")
-    code, printed = children.finish("install", handover, ids)
+    code, printed = children.finish("install", handover, ids, began)
     if code:
         raise RlevalError(f"The deployments could not be created: {printed.splitlines()[-1]}")
     if configs:
@@ -156,7 +158,7 @@ def _stop(children: Children) -> None:
     """The servers go last, so that runs that are cut short can still be closed in them."""
     children.stop("runner", _SECONDS_TO_CANCEL_RUNS)
     children.is_asked_to_stop = False
-    if (home() / "up.json").exists() and any((home() / "running").glob("*.alive")):
+    if (home() / "up.json").exists() and markers.dead():
         with suppress(RlevalError, StoppedError):  # The next start will do it.
             children.finish("sweep")
     (home() / "up.json").unlink(missing_ok=True)

@@ -1,0 +1,60 @@
+"""Telling live flows on this machine from dead ones.
+
+A flow leaves a marker, and holds its lock. The system frees a lock however its process ends, so a
+marker whose lock is free was left by a flow that could not clean up.
+"""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
+
+from rleval.home import home, is_held
+
+_current: ContextVar[str] = ContextVar("rleval_marker", default="")
+_held_until_exit: list[BaseFileLock] = []
+
+
+def _path(name: str, suffix: str = ".alive") -> Path:
+    return home() / "running" / f"{Path(name).name}{suffix}"
+
+
+@contextmanager
+def alive(flow_run_id: object, attempt: int) -> Iterator[str]:
+    """Give the name of the flow run's marker."""
+    if (name := _current.get()).startswith(f"{flow_run_id}_"):
+        yield name
+        return
+    name = f"{flow_run_id}_{attempt}_{uuid.uuid4().hex}"
+    lock = FileLock(_path(name, ".lock"))
+    lock.acquire()
+    _path(name).touch()
+    token = _current.set(name)
+    try:
+        yield name
+    except BaseException as error:
+        if not isinstance(error, Exception):  # After a signal, Prefect may not get to close its run.
+            _held_until_exit.append(lock)
+        raise
+    finally:
+        _current.reset(token)
+        if lock not in _held_until_exit:
+            remove(name)
+            lock.release()
+
+
+def exists(name: str) -> bool:
+    return _path(name).is_file()
+
+
+def dead() -> set[str]:
+    names = (path.stem for path in (home() / "running").glob("*.alive"))
+    return {name for name in names if not is_held(_path(name, ".lock")) and exists(name)}
+
+
+def remove(name: str) -> None:
+    for suffix in (".alive", ".lock"):
+        _path(name, suffix).unlink(missing_ok=True)
