@@ -31,6 +31,14 @@ def night(generator, returns, shared, gain, gate=GATE):
     return decision.outcome, decision.verdicts[0].n
 
 
+def lopsided_night(generator, rate):
+    """Equal means, but only the candidate has failures, and the champion pays for them evenly."""
+    candidate, champion = generator.standard_normal((2, GATE.max_episodes))
+    candidate += 100 * (rate - (generator.random(GATE.max_episodes) < rate))
+    decision = decide(GATE, 0.95, lambda n: ({"return": candidate[:n]}, {"return": champion[:n]}))
+    return decision.outcome, decision.verdicts[0].n
+
+
 def simulate(one_night):
     generator = np.random.default_rng(0)
     outcomes, episodes = zip(*(one_night(generator) for _ in range(NIGHTS)), strict=True)
@@ -39,8 +47,12 @@ def simulate(one_night):
 
 def main():
     print(f"Equal policies, {NIGHTS} nights: false verdicts, of which false promotions")
-    for name, returns in RETURNS.items():
-        shares, _ = simulate(partial(night, returns=returns, shared=0.5, gain=0.0))
+    equals = {
+        name: partial(night, returns=returns, shared=0.5, gain=0.0) for name, returns in RETURNS.items()
+    }
+    equals |= {f"{rate:.0%}, lopsided": partial(lopsided_night, rate=rate) for rate in (0.1, 0.01)}
+    for name, one_night in equals.items():
+        shares, _ = simulate(one_night)
         promoted = shares.get("better", 0)
         print(f"  {name:<14} {promoted + shares.get('regressed', 0):.1%}  {promoted:.1%}")
     print("A candidate better by 0.15 standard deviations: promoted, and mean episodes per policy")

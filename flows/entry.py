@@ -4,12 +4,12 @@ A runner imports this module to find the hooks, so the stages are imported only 
 takes seconds, so the run is marked as alive first.
 """
 
-from typing import Annotated, Any
+from typing import Any
 
 from prefect import Flow, flow, runtime
 from prefect.client.schemas.objects import FlowRun, State
-from pydantic import Field
-from pydantic.json_schema import SkipJsonSchema
+from pydantic import NonNegativeInt, PositiveInt
+from pydantic_core import MISSING
 
 from rleval import markers
 from rleval.config.fields import Estimator, Mode, Unit
@@ -28,6 +28,7 @@ def close_what_is_open(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any
 _OPTIONS: dict[str, Any] = {
     "name": "rleval",
     "persist_result": False,
+    "validate_parameters": False,  # The config checks them, in better words.
     "on_crashed": [close_what_is_open],
     "on_cancellation": [close_what_is_open],
 }
@@ -42,22 +43,22 @@ def _pipeline(config: Any) -> RunResult:
     return result
 
 
-pipeline = CheckedFlow(_pipeline, validate_parameters=False, **_OPTIONS)
+pipeline = CheckedFlow(_pipeline, **_OPTIONS)
 
-Empty = SkipJsonSchema[None]
-"""A field that may be left empty. As a choice in the schema, null would turn its input into tabs."""
+_EMPTY: Any = MISSING
+"""A field left empty. As None it would show as tabs, or be submitted and then refused."""
 
 
 @flow(**_OPTIONS)
 def deployed(
     config: str,
-    policy: str | Empty = None,
-    duration: Annotated[int, Field(ge=1)] | Empty = None,
-    unit: Unit | Empty = None,
-    mode: Mode | Empty = None,
-    seed: Annotated[int, Field(ge=0)] | Empty = None,
-    estimators: list[Estimator] | Empty = None,
-    overrides: dict[str, Any] | Empty = None,
+    policy: str = _EMPTY,
+    duration: PositiveInt = _EMPTY,
+    unit: Unit = _EMPTY,
+    mode: Mode = _EMPTY,
+    seed: NonNegativeInt = _EMPTY,
+    estimators: list[Estimator] = _EMPTY,
+    overrides: dict[str, Any] = _EMPTY,
 ) -> Any:
     """Evaluate policies as a config file says. A field that is left empty stays as the file has it.
 
@@ -79,7 +80,10 @@ def deployed(
         "seed": seed,
         "estimators": estimators,
     }
+    filled = {name: value for name, value in fields.items() if value is not _EMPTY}
     with markers.alive(runtime.flow_run.id, runtime.flow_run.run_count):
         from rleval.flows.stages import run_stages
 
-        return run_stages(config, form_overrides(config, fields, overrides or {}))
+        return run_stages(
+            config, form_overrides(config, filled, {} if overrides is _EMPTY else overrides or {})
+        )

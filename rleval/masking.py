@@ -5,17 +5,32 @@ import re
 MASK = "***"
 
 _SECRET_KEY = re.compile(
-    r"passw(or)?d|secret|token$|credentials?$|(api|access|private)[-_]?key", re.IGNORECASE
+    r"passw(or)?d|secret|token$|credentials?$|(api|access|private)[-_]?key|authorization$|cookie$",
+    re.IGNORECASE,
 )
 _URI_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/\s]+@")
+_SHORTEST_SOUGHT = 6
+
+_met: set[str] = set()
+"""The secret settings of this process, which an env's error message may well repeat."""
 
 
 def is_secret(key: object, value: object) -> bool:
-    return isinstance(value, str) and _SECRET_KEY.search(str(key)) is not None
+    if not isinstance(value, str) or _SECRET_KEY.search(str(key)) is None:
+        return False
+    if len(value) >= _SHORTEST_SOUGHT:
+        _met.add(value)
+    return True
 
 
 def without_passwords(text: str) -> str:
     return _URI_PASSWORD.sub(rf"\1{MASK}@", text)
+
+
+def masked(message: str) -> str:
+    for secret in sorted(_met, key=len, reverse=True):
+        message = message.replace(secret, MASK)
+    return without_passwords(message)
 
 
 def without_login(url: str) -> str:

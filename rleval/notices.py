@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from rleval.errors import RlevalWarning
+from rleval.masking import masked
 
 _gathered: ContextVar[list[str] | None] = ContextVar("rleval_notices", default=None)
 
 
 def warn(message: str) -> None:
-    gathered = _gathered.get()
+    gathered, message = _gathered.get(), masked(message)
     if gathered is None:
         warnings.warn(message, RlevalWarning, stacklevel=2)
     elif message not in gathered:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from rleval import files, masking, progress, spaces
+from rleval import files, progress, spaces
 from rleval.errors import InputError, explain
 from rleval.evaluation import evaluated
 from rleval.metrics import EvaluationResult
@@ -33,7 +33,11 @@ class Child:
     record: Record
 
     def load(self) -> Policy:
-        return replace(loading.load(self.checkpoint.policy), name=self.checkpoint.name)
+        checkpoint = self.checkpoint
+        try:
+            return replace(loading.load(checkpoint.policy), name=checkpoint.name)
+        except InputError as error:  # The user knows the file, not the run's copy of it.
+            raise InputError(str(error).replace(str(checkpoint.policy.source), checkpoint.origin)) from error
 
     def log(self, figures: dict[str, float]) -> None:
         self.record.figures(figures, self.checkpoint.step)
@@ -53,7 +57,7 @@ def attempt(task: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | Fail
         return task(*args, **kwargs)
     except Exception as error:
         name = getattr(task, "name", "a task")
-        return Failure(name, masking.without_passwords(explain(error)), isinstance(error, InputError))
+        return Failure(name, explain(error), isinstance(error, InputError))
 
 
 @stage("register {checkpoint.name}")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import secrets
 from dataclasses import asdict, replace
 
@@ -9,11 +10,11 @@ import numpy as np
 
 from rleval import notices, progress
 from rleval.config import GateConfig
-from rleval.errors import ConfigError
-from rleval.policies import Policy, load_policy
+from rleval.errors import ConfigError, RlevalError
+from rleval.policies import Policy, load_policy, pickled
 from rleval.policies.selection import freeze
 from rleval.report.tables import number
-from rleval.results import CheckpointResult, GateResult
+from rleval.results import CheckpointResult, GateResult, Row
 from rleval.tasks.checkpoints import Child, keep_evaluation
 from rleval.tasks.run import Run
 from rleval.tasks.stage import stage
@@ -66,11 +67,15 @@ def _judge(
     if not contenders:
         return GateResult("unchanged", "There is no new checkpoint to judge.")
     sound = [each for each in results if each.name in contenders and not each.failures]
-    name = best_of(
-        {each.name: each.online.get(settings.metric, {}).get("mean", np.nan) for each in sound}, settings
-    )
+    if not sound:
+        raise RlevalError("every checkpoint that it could have judged has failed.")
+    metrics = [each.metric for each in (settings, *settings.guards)]
+    whole = [each for each in sound if all(_is_whole(each.online.get(metric)) for metric in metrics)]
+    name = best_of({each.name: each.online[settings.metric]["mean"] for each in whole}, settings)
     if name is None:
-        return GateResult("inconclusive", f"No checkpoint has a finite {settings.metric}.")
+        return GateResult(
+            "inconclusive", f"No checkpoint has a finite {' and '.join(metrics)} in every episode."
+        )
     child = contenders[name]
     if child.checkpoint.bundle is None:
         freeze(child.checkpoint.policy, run.folder / "candidate")  # This failed before, and now says why.
@@ -89,10 +94,15 @@ def _judge(
     return result
 
 
+def _is_whole(row: Row | None) -> bool:
+    """A mean over only the episodes that have a value may flatter a checkpoint."""
+    return row is not None and row["missing"] == 0 and math.isfinite(row["mean"])
+
+
 def _challengers(run: Run, children: dict[str, Child], champion: Version) -> dict[str, Child]:
     """The new checkpoints. With none, old ones get a turn only if the champion is not among them."""
     digests = {name: child.checkpoint.digest for name, child in children.items()}
-    old = history.seen(run.record, gated=True) | {champion.tags.get(registry.DIGEST, "")}
+    old = history.seen(run.record, run.config.gate) | {champion.tags.get(registry.DIGEST, "")}
     new = {name: child for name, child in children.items() if digests[name] not in old}
     return new if new or champion.tags.get(registry.DIGEST, "") in digests.values() else children
 
@@ -130,11 +140,14 @@ def _promoted(
     if not (run.config.gate and run.config.gate.promote):
         return result
     returns = probe(candidate, run.config.evaluation())
+    if child.checkpoint.bundle and (error := pickled.fails_elsewhere(child.checkpoint.bundle)):
+        notices.warn(f"The new champion loads only beside your code, and changes with it: {error}")
     with store.lock("champion"):
         present = registry.champion(run.config.name)
         if (present and present.number) != (beaten and beaten.number):
-            notices.warn(f"The champion changed during this run, so {result.candidate} was not promoted.")
-            return result
+            raise RlevalError(
+                f"the champion changed during this run, so {result.candidate} must be judged anew."
+            )
         version = registry.register(run.config.name, child.record)
         version.tag(registry.PROBE, json.dumps(returns))
         registry.crown(version, beaten)

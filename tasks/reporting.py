@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.events import emit_event
 
 from rleval import files, masking
+from rleval.errors import InputError
 from rleval.report import page, tables
 from rleval.report.headline import headline
 from rleval.report.review import Review, changed_settings
@@ -99,11 +101,11 @@ def report(
 @stage("remember")
 def remember(run: Run, children: list[Child], result: RunResult) -> None:
     """Note which checkpoints are no longer new. One that failed, or that the gate never got to, still is."""
-    seen, gated = history.seen(run.record, gated=result.gate is not None), result.gate is not None
+    seen = history.seen(run.record, run.config.gate)
     sound = {each.run_id for each in result.checkpoints if not each.failures and (each.online or each.ope)}
     for child in children if result.gate_failure is None else []:
         if child.record.run_id in sound and child.checkpoint.digest not in (None, *seen):
-            child.record.tag({history.SEEN: "gated" if gated else "evaluated"})
+            child.record.tag({history.SEEN: history.depth(run.config.gate)})
 
 
 def _publish(run: Run, name: str, content: str) -> None:
@@ -117,7 +119,9 @@ def _review(run: Run, result: RunResult, shown: Spotlight | None, videos: Sequen
         return pd.read_parquet(evaluation_path(run, run_id, name).with_suffix(".parquet"))
 
     nights = history.nights(run.record, result.metric)
-    before = history.config_of(nights[-1].run_id) if nights else None
+    before = None
+    with suppress(InputError):  # The artifacts of an old run may have been cleared away.
+        before = history.config_of(nights[-1].run_id) if nights else None
     return Review(
         criterion=run.config.criterion,
         returns={

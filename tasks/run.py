@@ -78,7 +78,7 @@ def _closing(record: Record, folder: Path) -> Iterator[None]:
         except Exception as outage:
             if isinstance(error, Exception):
                 where = f"MLflow could not be reached. What the run had found is in {folder}."
-                raise RlevalError(f"{where} {masking.without_passwords(explain(error))}") from outage
+                raise RlevalError(f"{where} {masking.masked(explain(error))}") from outage
         raise
     record.end("FINISHED")
 

@@ -37,7 +37,7 @@ def find_policies(run: Run, trained: Sequence[Checkpoint] = ()) -> list[Checkpoi
     """The trained checkpoints and those that `policies` selects, each copied and under a name of its own."""
     config = run.config
     selects = {selection.select for selection in config.policies}
-    seen = history.seen(run.record, gated=config.gate is not None) if "new" in selects else set()
+    seen = history.seen(run.record, config.gate) if "new" in selects else set()
     selector = Selector(
         run.folder / "policies", seen, freezes_code=config.gate is not None or "new" in selects
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from rleval import notices
-from rleval.errors import RlevalError
+from rleval.errors import explain
 from rleval.report.review import ranked
 from rleval.results import CheckpointResult, GateResult
 from rleval.rollout.replay import replay
@@ -25,8 +25,8 @@ def videos(run: Run, checkpoints: list[CheckpointResult], verdict: GateResult | 
         path = run.folder / "videos" / f"{name}.gif"
         try:
             played = replay(dataset[int(order[place])], run.config.evaluation().env, path)
-        except RlevalError as error:
-            notices.warn(f"There are no videos. {error}")
+        except Exception as error:
+            notices.warn(f"There are no videos. {explain(error)}")
             break
         if played.departs_at is not None:
             notices.warn(f"The {name} episode went otherwise when played again, so it has no video.")

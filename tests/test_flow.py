@@ -269,3 +269,23 @@ def test_example_custom_trainer(pipeline):
     result = pipeline(ROOT / "examples/custom_trainer/rleval.yaml")
     assert [each.step for each in result.checkpoints] == [2000, 4000, 6000]
     assert result.checkpoints[-1].online["return"]["mean"] > 100
+
+
+def test_a_secret_that_an_env_repeats_in_its_error_reaches_neither_store(pipeline, store, home):
+    secret = "-".join(["open", "sesame"])
+
+    def env(headers):
+        raise ConnectionError(f"{headers} refused at postgresql://me:{secret[::-1]}@db/x")
+
+    settings = {
+        "env": {"id": env, "kwargs": {"headers": {"Authorization": secret}}},
+        "policies": [COIN],
+        "evaluate": {},
+    }
+    with pytest.raises(
+        CheckpointsFailedError, match=r"'\*\*\*'} refused at postgresql://me:\*\*\*@db"
+    ) as caught:
+        pipeline(settings)
+    prefect_run(store().get_run(caught.value.result.run_id))
+    stored = b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
+    assert (stored.count(secret.encode()), stored.count(secret[::-1].encode())) == (0, 0)

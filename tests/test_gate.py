@@ -45,8 +45,8 @@ def test_only_first_and_better_move_the_champion_and_promote_moves_it_back(night
     assert (night(2).outcome, night.champion()) == ("unchanged", 2)
     no_worse = night(1.9, gate={"margin": "10%"})
     assert (no_worse.outcome, night.champion()) == ("no_worse", 2)
-    assert (night(3, gate={"promote": False}).outcome, night.champion()) == ("better", 2)
-    better = night(3)
+    assert (night(2, 3, gate={"promote": False}).outcome, night.champion()) == ("better", 2)
+    better = night(2, 3)
     assert (better.outcome, better.gate.promoted, night.champion()) == ("better", "2", 3)
     assert better.gate.seed != no_worse.gate.seed
 
@@ -62,13 +62,12 @@ def test_only_first_and_better_move_the_champion_and_promote_moves_it_back(night
 
 def test_a_failed_or_nan_evaluation_never_promotes(night, request):
     failed = night(np.nan)
-    assert (failed.outcome, bool(failed.failures)) == ("inconclusive", True)
+    assert (failed.outcome, bool(failed.failures)) == (None, True)
     with pytest.raises(rleval.InputError, match="is FAILED"):
         registry.promote_by_hand(request.node.name, number=None, run_id=failed.checkpoints[0].run_id)
-    assert (
-        night(1, gate={"metric": "m"}, metrics=[{"name": "m", "function": lambda episode: None}]).outcome
-        == "inconclusive"
-    )
+    for function in (lambda episode: None, lambda episode: episode.seed or None):
+        settings = {"metrics": [{"name": "m", "function": function}], "evaluate": {"seeds": [0, 1]}}
+        assert night(1, gate={"metric": "m"}, **settings).outcome == "inconclusive"
     assert registry.champion(request.node.name) is None
 
 
@@ -117,6 +116,27 @@ def test_a_champion_made_of_code_outlives_that_code(pipeline, write_config, tmp_
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path)
     assert done.stdout.splitlines() == ["[[2.0]]", "[[2.0], [2.0]]"], done.stderr
+
+
+def test_a_champion_that_still_needs_the_users_code_is_warned_of(pipeline, write_config, tmp_path):
+    (tmp_path / "cached.py").write_text(
+        "import functools\n@functools.cache\ndef amount(): return 2\n"
+        "def act(batch): return [[amount()]] * len(batch)"
+    )
+    policies = [{"source": "cached:act", "output": "actions"}]
+    with pytest.warns(rleval.RlevalWarning, match="loads only beside your code.*'cached'"):
+        pipeline(write_config(name="cached", env="toys:PaysAmount", policies=policies, evaluate={}, gate={}))
+
+
+def test_an_old_run_with_no_artifacts_or_a_huge_figure_does_not_cost_the_verdict(night, store):
+    shutil.rmtree(store().get_run(night(1).run_id).info.artifact_uri.removeprefix("file://"))
+    result = night(
+        2,
+        metrics=[{"name": "huge", "function": lambda episode: 1e308}],
+        evaluate={"duration": 1},
+        gate={"promote": False},
+    )
+    assert "better, not promoted" in Path(result.report).read_text()
 
 
 def test_example_three_nights(pipeline, store, cli, tmp_path):

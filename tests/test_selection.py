@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -51,3 +53,21 @@ def test_a_copy_takes_its_statistics_along(select, tmp_path):
 def test_frozen_policy_format_version_1_keeps_opening():
     policy = rleval.load_policy(DATA / "formats/frozen_v1")
     assert (policy.temperature, policy.model(np.float32([[5]])).tolist()) == (0.5, [[10, 3]])
+
+
+def test_a_network_made_of_code_has_the_same_digest_in_every_process(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import torch\ntorch.manual_seed(0)\n"
+        "class Net(torch.nn.Linear):\n    output = 'logits'\nnet = Net(4, 2)"
+    )
+    script = (
+        "import pathlib, sys, rleval\nfrom rleval.policies import bundle, selection\n"
+        "config = rleval.config.PolicyConfig(source='mine:net')\n"
+        "frozen = selection.freeze(config, pathlib.Path(sys.argv[1]))\n"
+        "print(bundle.digest(frozen))\n"
+        "print(rleval.evaluate(frozen.source, 'CartPole-v1', duration=2).dataset.steps)"
+    )
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", script, name], cwd=tmp_path) for name in "ab"
+    )
+    assert first == second

@@ -132,14 +132,14 @@ def test_from_the_form_to_the_verdict_in_the_report_and_a_message_to_a_webhook(u
         page = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=BROWSER_FLAGS
         ).new_page()
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(40_000)
         page.goto(up.links["gated-manual"])
         page.get_by_role("textbox", name="policy").fill("toys:always_zero")
         page.get_by_role("spinbutton", name="duration").fill("7")
         page.get_by_role("button", name="Select mode").click()
         page.get_by_role("option", name="sample").click()
         page.get_by_role("button", name="Submit").click()
-        (flow_run,) = eventually(lambda: up.flow_runs("gated-manual"))
+        (flow_run,) = eventually(lambda: up.flow_runs("gated-manual"), 30)
         assert up.ended(flow_run["id"])["name"] == "Regressed"
 
         page.goto(recorded(up, flow_run["id"])[0].data.tags["prefect.flow_run_url"])

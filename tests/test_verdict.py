@@ -145,3 +145,31 @@ def test_pairing_settles_a_real_case(cli, flags, outcome, error):
     )
     assert (found["outcome"], found["difference"]) == (outcome, pytest.approx(-5.14, abs=0.005))
     assert (found["high"] - found["difference"]) / 1.962 == pytest.approx(error, abs=0.01)
+
+
+def test_no_worse_is_not_the_last_word_while_better_is_in_reach():
+    decision, sizes = decided({"margin": 1}, **{"return": 0.15})
+    assert (decision.outcome, sizes) == ("better", [100, 200, 400])
+
+
+@pytest.mark.parametrize(("margin", "episodes"), [(0, 2000), (0.01, 400), (0.05, 100)])
+def test_a_guard_that_has_seen_nothing_waits_until_its_margin_covers_that(margin, episodes):
+    def play(n):
+        return {"return": np.ones(n), "hit": np.zeros(n)}, {"return": np.zeros(n), "hit": np.zeros(n)}
+
+    decision = decide(
+        GateConfig(guards=[{"metric": "hit", "direction": "min", "margin": margin}]), 0.95, play
+    )
+    assert (decision.outcome, decision.verdicts[0].n) == ("better", episodes)
+
+
+def test_a_lucky_lack_of_failures_does_not_promote():
+    """With 4 failures of 100 where 10 would break even, Student's interval starts at 6 - 1.98 * 1.97."""
+    gains = np.repeat([10.0, -90.0], [96, 4])
+    assert rleval.compare(gains, np.zeros(100)).outcome == "better"
+    decision = decide(
+        GateConfig(max_episodes=400),
+        0.95,
+        lambda n: ({"return": np.resize(gains, n)}, {"return": np.zeros(n)}),
+    )
+    assert decision.looks > 1

@@ -183,5 +183,5 @@ def main() -> None:
     except Exception as error:
         if os.environ.get("RLEVAL_TRACEBACK") or not isinstance(error, RlevalError | OSError):
             traceback.print_exc()
-        print(masking.without_passwords(explain(error)), file=sys.stderr)
+        print(masking.masked(explain(error)), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

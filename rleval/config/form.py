@@ -9,7 +9,7 @@ from rleval.config.loading import read_settings
 
 
 def form_overrides(path: str, fields: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
-    """`fields` has None for what was left empty, and that stays as the file has it."""
+    """A field that is absent or empty stays as the file has it."""
     settings = read_settings(Path(path).expanduser())
     given = {name: value for name, value in fields.items() if value not in (None, "", [])}
     stage = "ope" if settings.get("evaluate", False) is False else "evaluate"
@@ -29,7 +29,7 @@ def form_overrides(path: str, fields: Mapping[str, Any], others: Mapping[str, An
 
 def _like_the_first(source: str, policies: Any) -> dict[str, Any]:
     """The form has no field for `output` or `temperature`, so a policy of the same kind lends its own."""
-    for each in policies if isinstance(policies, list) else []:
+    for each in policies if isinstance(policies, list) and not source.startswith("models:/") else []:
         if isinstance(each, Mapping) and references.is_reference(
             each.get("source")
         ) == references.is_reference(source):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import pickle
 import shutil
 import zipfile
 from pathlib import Path
@@ -77,7 +78,11 @@ def _copy_whole(source: Path, copy: Path) -> None:
     after = source.stat()
     with copy.open("rb") as file:
         start = file.read(4)
+        file.seek(max(copy.stat().st_size - 1, 0))
+        end = file.read()
     # Models are zip archives, whose directory comes last. What does not even start as one is damaged.
     lacks_end = b"PK\x03\x04".startswith(start) and not zipfile.is_zipfile(copy)
+    if copy.name == _STATISTICS:
+        lacks_end = end != pickle.STOP
     if lacks_end or (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
         raise HalfWrittenError(f"{source} is half-written")

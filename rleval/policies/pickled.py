@@ -1,9 +1,11 @@
 """Any policy as a file, for those that exist only in memory or as code. Loading one runs code."""
 
+import io
 import pickle
+import subprocess
 import sys
 import sysconfig
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -46,7 +48,34 @@ def _with_own_code(content: Any) -> bytes:
         for module in own:
             cloudpickle.register_pickle_by_value(module)
             stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        return bytes(cloudpickle.dumps(content))
+        _Pickler(pickled := io.BytesIO()).dump(content)
+    return pickled.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Gives one policy the same bytes in every process, so that an unchanged one is known as such."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if (torch := sys.modules.get("torch")) and type(value) is torch.Tensor:
+            with suppress(TypeError, RuntimeError):  # Torch's own way writes the tensor's address.
+                return torch.tensor, (value.numpy().copy(),)
+        reduced = super().reducer_override(value)
+        if reduced is not NotImplemented and reduced[0].__name__.startswith("_make_skeleton"):
+            *definition, _random_id, extra = reduced[1]
+            return reduced[0], (*definition, None, extra), *reduced[2:]
+        return reduced
+
+
+def fails_elsewhere(folder: Path) -> str | None:
+    """Why a pickled policy in this folder does not load in a process that cannot see the user's files."""
+    for path in folder.glob(f"*{SUFFIX}"):
+        script = (
+            "import pathlib, sys; from rleval.policies.pickled import load; load(pathlib.Path(sys.argv[1]))"
+        )
+        done = subprocess.run([sys.executable, "-P", "-c", script, path], capture_output=True, text=True)
+        if done.returncode:
+            return done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
+    return None
 
 
 def load(path: Path) -> Policy:

@@ -1,6 +1,7 @@
 """report.html: one file that needs nothing else, so it renders inside MLflow."""
 
 import base64
+from collections.abc import Iterator
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -9,6 +10,16 @@ from rleval.report import evidence, plots, tables
 from rleval.report.headline import headline
 from rleval.report.review import Review
 from rleval.results import RunResult
+
+
+def _drawn(plots: Iterator[str]) -> list[str]:
+    """A figure too large to draw must not cost the verdict. The tables still have it."""
+    drawn: list[str] = []
+    try:
+        drawn.extend(plots)
+    except (ValueError, OverflowError):
+        drawn.append('<p class="note">A plot is left out, since its figures cannot be drawn.</p>')
+    return drawn
 
 
 def render(result: RunResult, config: Config, review: Review) -> str:
@@ -27,12 +38,12 @@ def render(result: RunResult, config: Config, review: Review) -> str:
         label=label if result.gate else None,
         headline=rest if result.gate else headline(result),
         gate=tables.gate_table(result),
-        match_plots=list(evidence.match_plots(result, review)),
+        match_plots=_drawn(evidence.match_plots(result, review)),
         worst=review.worst(result.run_id, result.best),
         videos={path.stem: base64.b64encode(path.read_bytes()).decode() for path in review.videos},
-        curves=[*plots.curves(result), *evidence.returns_plot(result, review)],
+        curves=_drawn(plots.curves(result)) + _drawn(evidence.returns_plot(result, review)),
         tables=list(tables.checkpoint_tables(result)),
-        trend=list(evidence.trend_plot(result, review)),
+        trend=_drawn(evidence.trend_plot(result, review)),
         changes=None if review.changes is None else changes,
         details=[tables.summary_table(each.name, each.online) for each in result.checkpoints if each.online],
     )

@@ -54,7 +54,7 @@ def replay(episode: Episode, config: EnvConfig, video: Path | None = None) -> Re
         if video:
             frames.append(_frame(env))
             # Browsers slow down frames shorter than 20 ms. The last one is held, to show how it ended.
-            each = max(20, round(1000 * every / env.metadata.get("render_fps", 30)))
+            each = max(20, round(1000 * every / (env.metadata.get("render_fps") or 30)))
             with files.atomically(video) as draft:
                 durations = [each] * (len(frames) - 1) + [1000]
                 frames[0].save(

@@ -80,9 +80,7 @@ class Children:
             self.stop(role, seconds)
 
     def printed(self, role: str) -> str:
-        return masking.without_passwords(
-            self._log(role).read_text(encoding="utf-8", errors="replace").strip()
-        )
+        return masking.masked(self._log(role).read_text(encoding="utf-8", errors="replace").strip())
 
     def _log(self, role: str) -> Path:
         return self._logs / f"{role}.log"

@@ -30,7 +30,7 @@ _NOT_IN_NAMES = "/%&><"
 class _ClosedSchema(ParameterSchema):
     """Prefect's own schema lets a misspelt parameter through, and the run then crashes."""
 
-    additionalProperties: bool = False
+    additionalProperties: bool
 
 
 def build(paths: Sequence[str]) -> list[RunnerDeployment]:
@@ -65,7 +65,9 @@ def _pair(path: Path, config: Config) -> list[RunnerDeployment]:
             entrypoint_type=EntrypointType.MODULE_PATH,
             **options,
         )
-        made._parameter_openapi_schema = _ClosedSchema(**deployed.parameters.model_dump())
+        made._parameter_openapi_schema = _ClosedSchema(
+            **deployed.parameters.model_dump(), additionalProperties=False
+        )
         return made
 
     schedule = config.schedule and Cron(config.schedule.cron, timezone=config.schedule.timezone)

@@ -8,12 +8,14 @@ from typing import Any
 import yaml
 from mlflow.entities import Run
 
+from rleval.config import GateConfig
 from rleval.results import Night
 from rleval.tracking import keys, store
 from rleval.tracking.record import Record
 
 SEEN, JUDGED = "rleval.seen", "rleval.judged"
 NIGHTS_SHOWN = 30
+_DEPTHS = ("evaluated", "reported", "gated")
 
 
 def _search(experiments: list[str], condition: str) -> Iterator[Run]:
@@ -27,10 +29,15 @@ def _search(experiments: list[str], condition: str) -> Iterator[Run]:
             return
 
 
-def seen(record: Record, *, gated: bool) -> set[str]:
-    """The digests of the checkpoints evaluated before. With `gated`, only in runs that had a gate."""
-    condition = f"tags.`{SEEN}` = 'gated'" if gated else f"tags.`{SEEN}` != ''"
-    return {run.data.tags["rleval.digest"] for run in _search([record.experiment_id], condition)}
+def depth(gate: GateConfig | None) -> str:
+    return _DEPTHS[0 if gate is None else 1 + gate.promote]
+
+
+def seen(record: Record, gate: GateConfig | None) -> set[str]:
+    """The digests of checkpoints that earlier runs took at least as far. So a dry run uses none up."""
+    enough = _DEPTHS[_DEPTHS.index(depth(gate)) :]
+    runs = _search([record.experiment_id], f"tags.`{SEEN}` != ''")
+    return {run.data.tags["rleval.digest"] for run in runs if run.data.tags[SEEN] in enough}
 
 
 def was_judged(record: Record, question: str) -> bool:
@@ -65,11 +72,7 @@ def nights(record: Record, metric: str) -> list[Night]:
 
 def config_of(run_id: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
-        return dict(
-            yaml.safe_load(
-                Path(store.client().download_artifacts(run_id, "config.yaml", scratch)).read_bytes()
-            )
-        )
+        return dict(yaml.safe_load(Record.open(run_id).download("config.yaml", Path(scratch)).read_bytes()))
 
 
 def open_runs(*, flow_run_id: str | None = None) -> list[Run]:

@@ -42,7 +42,7 @@ class Record:
             run = store.existing_client().get_run(run_id)
         except MlflowException as error:
             raise InputError(
-                f"There is no run {run_id!r} in {masking.without_passwords(store.tracking_uri())}."
+                f"There is no run {run_id!r} in {masking.masked(store.tracking_uri())}."
             ) from error
         return cls(store.tracking_uri(), run.info.experiment_id, run_id)
 
@@ -86,7 +86,7 @@ class Record:
         client.set_terminated(self.run_id, status)
 
     def tag(self, tags: Mapping[str, str]) -> None:
-        cut = {name: masking.without_passwords(value)[:_LONGEST_VALUE] for name, value in tags.items()}
+        cut = {name: masking.masked(value)[:_LONGEST_VALUE] for name, value in tags.items()}
         self._client.log_batch(self.run_id, tags=[entities.RunTag(*tag) for tag in cut.items()])
 
     def describe(self, markdown: str) -> None:

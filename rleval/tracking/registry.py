@@ -76,7 +76,7 @@ def _lookup(uri: str) -> ModelVersion:
     except MlflowException as error:
         if error.error_code not in _ABSENT:
             raise
-        where = masking.without_passwords(store.tracking_uri())
+        where = masking.masked(store.tracking_uri())
         raise InputError(f"{uri} is not in the registry at {where}: {error.message}") from error
 
 

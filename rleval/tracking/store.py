@@ -92,7 +92,7 @@ def ensure() -> None:
             client().search_experiments(max_results=1)
     except (MlflowException, OSError) as error:
         raise RlevalError(
-            masking.without_passwords(f"MLflow at {tracking_uri()} cannot be used: {explain(error)}")
+            masking.masked(f"MLflow at {tracking_uri()} cannot be used: {explain(error)}")
         ) from error
 
 

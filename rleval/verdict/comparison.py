@@ -112,9 +112,15 @@ def sign_of(direction: Direction) -> int:
 
 
 def look(
-    candidate: Array, baseline: Array, criterion: Criterion, confidence: float, *, paired: bool = True
+    candidate: Array,
+    baseline: Array,
+    criterion: Criterion,
+    confidence: float,
+    *,
+    paired: bool = True,
+    for_skew: bool = False,
 ) -> Verdict:
-    """Student's interval on the paired differences, or Welch's."""
+    """Student's interval on the paired differences, or Welch's. `for_skew` widens it towards a long tail."""
     mine, theirs = (sign_of(criterion.direction) * scores for scores in (candidate, baseline))
     if paired:
         difference, samples = float((mine - theirs).mean()), [mine - theirs]
@@ -127,6 +133,9 @@ def look(
         improvement = ranks.mean() / (2 * len(theirs))
     half = 0.0 if paired and np.array_equal(mine, theirs) else _half_width(samples, confidence)
     low, high, margin = difference - half, difference + half, criterion.margin_for(float(baseline.mean()))
+    if for_skew and half > 0:
+        further = _skew_allowance(mine - theirs, confidence)
+        low, high = low + min(further, 0), high + max(further, 0)
     outcome: Outcome = (
         "better"
         if low > 0
@@ -150,6 +159,12 @@ def look(
         metric=criterion.metric,
         direction=criterion.direction,
     )
+
+
+def _skew_allowance(gains: Array, confidence: float) -> float:
+    """How far skewness moves the ends of a mean's interval: the first Cornish-Fisher term (Johnson, 1978)."""
+    centred, z = gains - gains.mean(), special.ndtri((1 + confidence) / 2)
+    return float((centred**3).mean() / (centred**2).mean() * (2 * z**2 + 1) / (6 * len(gains)))
 
 
 def _half_width(samples: list[Array], confidence: float) -> float:

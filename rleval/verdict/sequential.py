@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, product
+from typing import assert_never
 
 import numpy as np
 from scipy import optimize, special
@@ -64,15 +65,40 @@ def decide(gate: GateConfig, confidence: float, play: Callable[[int], tuple[Scor
     level = confidence_per_look(sizes, 1 - (1 - confidence) / len(criteria))
     for looks, size in enumerate(sizes, start=1):
         mine, theirs = play(size)
-        for name in (each.metric for each in criteria):
-            if undefined := int((~np.isfinite(mine[name] + theirs[name])).sum()):
-                reason = f"{name} has no finite value in {undefined} of {size} pairs. Give it a `default`."
-                return Decision("inconclusive", [], looks, reason)
-        verdicts = [look(mine[each.metric], theirs[each.metric], each, level) for each in criteria]
+        for (who, scores), name in product(
+            (("candidate", mine), ("champion", theirs)), (each.metric for each in criteria)
+        ):
+            if undefined := int((~np.isfinite(scores[name])).sum()):
+                reason = f"The {who} has no finite {name} in {undefined} of {size} episodes."
+                return Decision("inconclusive", [], looks, f"{reason} Give that metric a `default`.")
+        verdicts = [
+            look(mine[each.metric], theirs[each.metric], each, level, for_skew=True) for each in criteria
+        ]
         decision = _combined(verdicts, looks)
-        if decision.outcome != "inconclusive":
+        if not _is_open(decision, mine):
             break
     return decision
+
+
+def _is_open(decision: Decision, scores: Scores) -> bool:
+    main, *guards = decision.verdicts
+    match decision.outcome:
+        case "inconclusive":
+            return True
+        case "regressed":
+            return False
+        case "no_worse":
+            return main.high > 0  # It may yet turn out better.
+        case "better":
+            return any(_has_seen_too_little(guard, scores[guard.metric]) for guard in guards)
+        case _:
+            assert_never(decision.outcome)
+
+
+def _has_seen_too_little(guard: Verdict, scores: Array) -> bool:
+    """No difference in any pair says little of a rare event, unless the margin of a share covers it."""
+    is_covered = np.isin(scores, (0, 1)).all() and guard.unseen_rate <= guard.margin
+    return guard.low == guard.high == 0 and not is_covered
 
 
 def _combined(verdicts: list[Verdict], looks: int) -> Decision:
