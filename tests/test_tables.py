@@ -26,7 +26,9 @@ def read(tmp_path):
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ";").replace("info.", "info@").replace(".", ",").replace("@", "."),
         "\ufeffNightly log,,\r\n\r\n" + CLEAN.replace("\n", "\r\n\r\n") + ",,,,,,,,\r\n",
-        CLEAN.replace("true", "TRUE").replace("reward,action_prob", "Reward, Action Prob"),
+        CLEAN.replace("true", "TRUE")
+        .replace("info.cost", "INFO.COST")
+        .replace("reward,action_prob", "Reward, Action Prob"),
         "\n".join(CLEAN.splitlines()[place] for place in (0, 2, 3, 1)),
     ],
     ids=["clean", "tabs", "decimal commas", "title and empty rows", "letter case", "shuffled"],

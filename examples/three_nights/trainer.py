@@ -13,11 +13,12 @@ STEPS_PER_CHECKPOINT = 2048
 
 def train(day):
     torch.set_num_threads(1)
-    env = gymnasium.make("CartPole-v1")
-    if day == 3:  # A change to the training env swaps left and right.
-        env = gymnasium.wrappers.TransformAction(env, lambda action: 1 - action, env.action_space)
-    latest = FOLDER / f"ppo_{(day - 1) * 3 * STEPS_PER_CHECKPOINT}_steps.zip"
-    model = PPO("MlpPolicy", env, seed=0) if day == 1 else PPO.load(latest, env)
+    env, steps = gymnasium.make("CartPole-v1"), (day - 1) * 3 * STEPS_PER_CHECKPOINT
+    if day == 2:
+        model = PPO.load(FOLDER / f"ppo_{steps}_steps.zip", env)
+    else:  # On day 3 this is a bug: the count of steps goes on, but the weights start anew.
+        model = PPO("MlpPolicy", env, seed=day)
+        model.num_timesteps = steps
     for _ in range(3):
         model.learn(STEPS_PER_CHECKPOINT, reset_num_timesteps=False)
         model.save(FOLDER / f"ppo_{model.num_timesteps}_steps.zip")

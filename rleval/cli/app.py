@@ -1,5 +1,6 @@
 """The commands and their options. Each imports its work when it runs, so that `--help` is quick."""
 
+import io
 import json
 import os
 import sys
@@ -173,6 +174,8 @@ def schema() -> None:
 
 def main() -> None:
     switch_off_telemetry()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A scheduler's locale may be ASCII.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with notices.gather() as gathered:
             try:

@@ -121,7 +121,9 @@ class _Table:
         found: list[Info] = [{} for _ in range(len(self.frame))]
         for place, name in enumerate(self.names):
             if name.startswith("info."):
-                key = str(self.frame.columns[place]).strip()[len("info.") :]
+                # A key keeps its case, unless the capitals of `INFO.COST` show that they are only a style.
+                written = str(self.frame.columns[place]).strip()
+                key = (written if written.startswith("info.") else written.lower()).removeprefix("info.")
                 for info, value in zip(found, map(_value, self.frame.iloc[:, place]), strict=True):
                     if value is not None:
                         info[key] = value
