@@ -59,7 +59,10 @@ def tracked_run(config: Any, overrides: Iterable[str] | Mapping[str, Any] = ()) 
             record.text("config.yaml", config.to_yaml())
             if links:
                 create_link_artifact(record.url, "This run in MLflow", description="MLflow run")
-                liveness.sweep()
+                try:
+                    liveness.sweep()
+                except Exception as error:  # On a shared server they may be somebody else's.
+                    notices.warn(f"Runs left open by dead processes could not be closed: {explain(error)}")
             yield Run(config, record, folder, links, warnings)
 
 

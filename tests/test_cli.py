@@ -115,23 +115,26 @@ def test_a_failed_checkpoint_exits_1_and_the_rest_is_shown(cli, write_config):
 
 
 @pytest.mark.slow
-def test_sigterm_closes_the_runs_and_ends_every_child(cli, write_config, tmp_path, store):
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_ends_every_child_and_the_runs_are_closed(cli, write_config, tmp_path, store, how):
     (tmp_path / "stuck.py").write_text(
         "import pathlib, time\ndef act(batch):\n    pathlib.Path('started').touch()\n    time.sleep(600)"
     )
     policies = [{"source": "stuck:act", "output": "actions"}]
     config = write_config(
-        name="killed", env="CartPole-v1", policies=policies, evaluate={}, execution={"workers": 2}
+        name=how.name, env="CartPole-v1", policies=policies, evaluate={}, execution={"workers": 2}
     )
     process = cli("run", config, wait=False)
     try:
         while not (tmp_path / "started").exists() and process.poll() is None:
             time.sleep(0.2)
-        process.send_signal(signal.SIGTERM)
+        process.send_signal(how)
         process.communicate(timeout=60)  # Returns only once no child holds the pipes open.
     finally:
         process.kill()
-    runs = store().search_runs([store().get_experiment_by_name("killed").experiment_id])
+    if how == signal.SIGKILL:
+        assert cli("run", write_config(env="toys:Scripted", collect={"policy": COIN})).returncode == 0
+    runs = store().search_runs([store().get_experiment_by_name(how.name).experiment_id])
     assert [run.info.status for run in runs] == ["KILLED", "KILLED"]
 
 

@@ -1,7 +1,9 @@
+import functools
 import socket
 
+import httpx
 import pytest
-from servers import free_port
+from servers import Up, free_port
 from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
@@ -47,3 +49,20 @@ def test_a_bad_config_starts_no_server(cli, write_config, tmp_path):
     done = cli("up", write_config(schedule={"cron": "nightly"}), *ports, RLEVAL_HOME=tmp_path / "home")
     assert (done.returncode, "schedule.cron" in done.stderr, "Traceback" in done.stderr) == (2, True, False)
     assert not (tmp_path / "home/mlflow.db").exists()
+
+
+@pytest.mark.slow
+def test_with_a_login_both_servers_ask_for_it_and_the_runner_has_it(write_config, tmp_path):
+    config = write_config(env="toys:Scripted", collect={"policy": {"source": "toys:coin", "output": "probs"}})
+    up = Up(tmp_path / "home", config, PREFECT_SERVER_API_AUTH_STRING="me:secret")
+    try:
+        up.start()
+        for url in (f"{up.prefect}/api/admin/version", up.mlflow):
+            statuses = [
+                httpx.get(url, auth=login, trust_env=False).status_code for login in (None, ("me", "secret"))
+            ]
+            assert statuses == [401, 200]
+        up.api = functools.partial(up.api, auth=("me", "secret"))
+        assert up.ended(up.trigger("config-manual").json()["id"])["type"] == "COMPLETED"
+    finally:
+        up.stop()

@@ -180,6 +180,24 @@ def automate(up, url):
     ).raise_for_status()
 
 
+def test_given_the_addresses_of_servers_it_starts_only_a_runner(up, tmp_path):
+    config = write(tmp_path, "guest", settings("always_one", gate=None))
+    guest = Up(tmp_path / "home", config, PREFECT_API_URL=f"{up.prefect}/api", MLFLOW_TRACKING_URI=up.mlflow)
+    try:
+        assert guest.start().links["guest-manual"].startswith(up.prefect)
+        assert len(family(guest.process)) == 2
+        flow_run_id = up.trigger("guest-manual", seed=3).json()["id"]
+        assert up.ended(flow_run_id)["type"] == "COMPLETED"
+    finally:
+        guest.stop()
+    parent = recorded(up, flow_run_id)[0].data
+    assert (parent.tags["outcome"], parent.params["seed"], parent.params["evaluate.duration"]) == (
+        "first",
+        "3",
+        "4",
+    )
+
+
 def test_nightly_runs_never_overlap_a_live_run_is_left_alone_and_a_cancelled_one_is_closed(up):
     flow_run_id, _ = get_stuck(up, "slow-nightly")
     assert up.ended(up.trigger("slow-nightly").json()["id"])["type"] == "CANCELLED"
