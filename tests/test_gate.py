@@ -148,7 +148,7 @@ def test_example_three_nights(pipeline, store, cli, tmp_path):
     config = folder / "rleval.yaml"
 
     def day(number):
-        runpy.run_path(folder / "trainer.py")["train"](number)
+        runpy.run_path(str(folder / "trainer.py"))["train"](number)
 
     assert pipeline(config).outcome == "unchanged"
     day(1)
