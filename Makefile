@@ -8,7 +8,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,video]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,minari,onnx,ray,sb3-contrib,video]"
 	touch $@
 
 demo: $(INSTALLED)

@@ -52,3 +52,7 @@ def not_allowed(given: object, allowed: Iterable[str]) -> str:
 def explain(error: BaseException) -> str:
     """One line for any error. Ours speak for themselves; others need their type."""
     return str(error) if isinstance(error, RlevalError) else f"{type(error).__name__}: {error}"
+
+
+def missing_extra(extra: str, purpose: str) -> InputError:
+    return InputError(f'{purpose} needs the extra `{extra}`. In a clone of rleval: pip install ".[{extra}]"')

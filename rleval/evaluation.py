@@ -8,7 +8,7 @@ from rleval import notices, progress, references
 from rleval.config.base import checked_options, written
 from rleval.config.env import EnvConfig, EnvOverrides
 from rleval.config.fields import Mode, Unit
-from rleval.config.sections import Collection, Evaluation
+from rleval.config.playing import Collection, Evaluation
 from rleval.datasets import Dataset
 from rleval.errors import RlevalError
 from rleval.metrics.result import EvaluationResult, Metrics, measured

@@ -4,8 +4,9 @@ from rleval.home import switch_off_telemetry
 
 switch_off_telemetry()
 
-from rleval.tasks.checkpoints import attempt, conclude, estimate, evaluate, register  # noqa: E402
+from rleval.tasks.checkpoints import attempt, conclude, evaluate, register  # noqa: E402
 from rleval.tasks.datasets import collect, prepare_datasets  # noqa: E402
+from rleval.tasks.estimates import estimate  # noqa: E402
 from rleval.tasks.gate import gate  # noqa: E402
 from rleval.tasks.reporting import remember, report  # noqa: E402
 from rleval.tasks.run import Run, tracked_run  # noqa: E402

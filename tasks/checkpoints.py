@@ -10,7 +10,6 @@ from rleval import files, progress, spaces
 from rleval.errors import InputError, explain
 from rleval.evaluation import evaluated
 from rleval.metrics import EvaluationResult
-from rleval.ope.estimation import estimated
 from rleval.policies import Policy, loading
 from rleval.policies.checkpoints import Checkpoint
 from rleval.report.tables import as_text
@@ -18,7 +17,7 @@ from rleval.results import CheckpointResult, Failure, Rows, rows_of
 from rleval.tasks.run import Run
 from rleval.tasks.stage import stage
 from rleval.tracking import keys
-from rleval.tracking.record import Record, custom_figures, estimate_figures, metric_figures
+from rleval.tracking.record import Record, custom_figures, metric_figures
 from rleval.tracking.registry import ACTION_SPACE, DIGEST
 
 P = ParamSpec("P")
@@ -120,22 +119,6 @@ def online_figures(metrics: Rows, variants: dict[str, Rows]) -> dict[str, float]
     for name, rows in variants.items():
         figures |= metric_figures(f"variant/{keys.key(name)}", rows)
     return figures
-
-
-@stage("estimate {child.checkpoint.name}")
-def estimate(run: Run, child: Child, dataset: Path) -> Rows:
-    """Estimate the checkpoint's value from a stored dataset, and log the estimates."""
-    settings, policy = run.config.estimation(), child.load()
-    if seen := child.checkpoint.trained_on:
-        policy = replace(
-            policy, trained_on=frozenset(each.fingerprint for each in run.read(seen).with_unfinished)
-        )
-    with progress.stage(f"estimate {child.checkpoint.name}"):
-        rows = rows_of(estimated(policy, run.read(dataset), settings), of=settings.of)
-    child.record.params({"ope": settings.model_dump(mode="json", exclude={"env"})})
-    child.record.tag({f"ope.{name}.reason": row["reason"] for name, row in rows.items() if row["reason"]})
-    child.log(estimate_figures(rows))
-    return rows
 
 
 @stage("conclude {child.checkpoint.name}")

@@ -1,21 +1,15 @@
 """Every setting of rleval, declared once and checked before any work starts."""
 
+from rleval.config.dataset import DatasetConfig, StorageConfig
 from rleval.config.env import EnvConfig, EnvOverrides
+from rleval.config.execution import ExecutionConfig
 from rleval.config.gate import GateConfig, GuardConfig, ScheduleConfig
 from rleval.config.loading import load_config
+from rleval.config.metrics import MetricConfig
+from rleval.config.ope import OpeConfig
 from rleval.config.pipeline import Config
-from rleval.config.sections import (
-    CollectConfig,
-    DatasetConfig,
-    EvaluateConfig,
-    Evaluation,
-    ExecutionConfig,
-    MetricConfig,
-    OpeConfig,
-    PolicyConfig,
-    PolicySelection,
-    StorageConfig,
-)
+from rleval.config.playing import CollectConfig, EvaluateConfig, Evaluation
+from rleval.config.policy import PolicyConfig, PolicySelection
 from rleval.config.training import OfflineDqnConfig, TrainConfig
 
 __all__ = [

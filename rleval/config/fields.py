@@ -2,15 +2,13 @@
 
 import glob
 import inspect
-import itertools
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Strict, WithJsonSchema
 from pydantic_core import to_jsonable_python
@@ -21,12 +19,10 @@ from rleval.errors import InputError, brief, nearest, not_allowed
 Unit = Literal["episodes", "timesteps"]
 Mode = Literal["greedy", "sample"]
 Output = Literal["probs", "logits", "q_values", "actions", "gaussian", "squashed_gaussian"]
+Device = Literal["cpu", "cuda", "mps", "auto"]
 Reduction = Literal["sum", "mean", "min", "max", "last"]
 Estimator = Literal["is", "wis", "pdis", "wpdis"]
-Format = Literal["auto", "rleval", "rllib_json", "table"]
 
-REGISTERED = re.compile(r"models:/([^/]+?)(?:@([\w-]+)|/(\d+))")
-POLICY_SUFFIXES = (".zip", ".pt", ".policy")
 HOOK_METHODS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_result")
 
 _folder: ContextVar[Path | None] = ContextVar("rleval_config_folder", default=None)
@@ -84,7 +80,7 @@ def _real(value: Any) -> Any:
     return float(value) if isinstance(value, Real) and not isinstance(value, bool) else value
 
 
-def _existing(value: Any) -> str:
+def existing(value: Any) -> str:
     """The absolute form of a path or glob that matches something."""
     if not isinstance(value, str | os.PathLike) or not str(value):
         raise InputError(f"{brief(value)} is not allowed. Expected a path.")
@@ -101,7 +97,7 @@ def _existing(value: Any) -> str:
     raise InputError(f"{path} {problem}.{nearest(path.name, beside, 0.7)}")
 
 
-def _callable(value: Any) -> Any:
+def callable_code(value: Any) -> Any:
     if not callable(references.resolve(value)):
         raise InputError(f"{brief(value)} is not allowed. Expected a function or class, as 'module:name'.")
     return value
@@ -115,49 +111,6 @@ def _hook(value: Any) -> Any:
             raise InputError(f"{references.name_of(value)}: the method {not_allowed(name, HOOK_METHODS)}")
     if not methods:
         raise InputError(f"{references.name_of(value)} has none of the methods {', '.join(HOOK_METHODS)}.")
-    return value
-
-
-class _Watched(str):
-    """A glob that may match nothing yet."""
-
-
-def watched(source: Any) -> Any:
-    """Let a glob through if its folder exists: the trainer may not have written to it so far."""
-    given = Path(source).expanduser()
-    fixed = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), given.parts))
-    if fixed == given or not (base_folder() / fixed).is_dir() or (base_folder() / given).exists():
-        return source
-    return _Watched(Path(glob.escape(str(base_folder()))) / given)
-
-
-def _source(value: Any) -> Any:
-    if isinstance(value, _Watched):
-        return str(value)
-    if isinstance(value, str) and value.startswith("models:/"):
-        if not REGISTERED.fullmatch(value):
-            raise InputError(
-                f"{brief(value)} is not of the form 'models:/name@champion' or 'models:/name/3'."
-            )
-        return value
-    if references.is_reference(value) and not (base_folder() / value).exists():
-        references.resolve(value)
-        return value
-    if isinstance(value, str | os.PathLike):
-        path = Path(_existing(value))
-        if path.is_file() and path.suffix.lower() not in POLICY_SUFFIXES:
-            raise InputError(f"{path}: the file type {not_allowed(path.suffix, POLICY_SUFFIXES)}")
-        return str(path)
-    if value is None or isinstance(value, Real | list | tuple | Mapping):
-        raise InputError(f"{brief(value)} is not allowed. Expected a file or 'module:name'.")
-    return value
-
-
-def _format(value: Any) -> Any:
-    if callable(value) or references.is_reference(value):
-        return _callable(value)
-    if value not in get_args(Format):
-        raise InputError(f"{not_allowed(value, get_args(Format))} A reader of your own is 'module:name'.")
     return value
 
 
@@ -188,18 +141,11 @@ FreeSettings = Annotated[
     BeforeValidator(lambda value: {} if value is None else value),
     PlainSerializer(plain, when_used="json"),
 ]
-ExistingPath = Annotated[Any, check(_existing), *AS_TEXT]
+ExistingPath = Annotated[Any, check(existing), *AS_TEXT]
 PathOrFalse = Annotated[
     Any,
-    check(lambda value: value if value is False else _existing(value)),
+    check(lambda value: value if value is False else existing(value)),
     WithJsonSchema({"anyOf": [{"type": "string"}, {"const": False}]}),
 ]
-Code = Annotated[Any, check(_callable), *AS_TEXT]
+Code = Annotated[Any, check(callable_code), *AS_TEXT]
 Hook = Annotated[Any, check(_hook), *AS_TEXT]
-PolicySource = Annotated[Any, check(_source), *AS_TEXT]
-DatasetFormat = Annotated[
-    Any,
-    check(_format),
-    AS_TEXT[0],
-    WithJsonSchema({"anyOf": [{"enum": list(get_args(Format))}, {"type": "string", "pattern": ".:."}]}),
-]

@@ -9,22 +9,15 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from rleval import references
 from rleval.config.base import Problem, written
+from rleval.config.dataset import StorageConfig
 from rleval.config.env import EnvConfig
+from rleval.config.execution import ExecutionConfig
 from rleval.config.fields import ExistingPath, Name, Seed, base_folder
 from rleval.config.gate import Criterion, GateConfig, ScheduleConfig
-from rleval.config.sections import (
-    BUILT_IN_METRICS,
-    CollectConfig,
-    Collection,
-    Estimation,
-    EvaluateConfig,
-    Evaluation,
-    ExecutionConfig,
-    Measuring,
-    OpeConfig,
-    PolicySelection,
-    StorageConfig,
-)
+from rleval.config.metrics import BUILT_IN_METRICS, Measuring
+from rleval.config.ope import Estimation, OpeConfig
+from rleval.config.playing import CollectConfig, Collection, EvaluateConfig, Evaluation
+from rleval.config.policy import PolicySelection
 from rleval.config.training import OnlineAlgorithm, TrainConfig
 from rleval.errors import ConfigError, not_allowed
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, TypeAdapter, ValidationError
 
 from rleval.config.base import Problem, Settings, problems_of, unknown_keys
+from rleval.config.dataset import DatasetConfig
 from rleval.config.fields import (
     Code,
     Count,
@@ -18,7 +19,6 @@ from rleval.config.fields import (
     Whole,
     keywords_of,
 )
-from rleval.config.sections import DatasetConfig
 from rleval.errors import nearest, not_allowed
 
 OnlineAlgorithm = Literal["ppo", "a2c", "dqn", "sac", "td3"]

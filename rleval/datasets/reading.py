@@ -9,8 +9,7 @@ import pandas as pd
 
 from rleval import files, notices, references
 from rleval.config.base import checked_options
-from rleval.config.fields import Format
-from rleval.config.sections import DatasetConfig, Reading
+from rleval.config.dataset import DatasetConfig, Format, Reading
 from rleval.datasets import parquet, probabilities, rllib_json, table, table_files
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode

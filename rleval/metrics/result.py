@@ -11,7 +11,7 @@ import pandas as pd
 from rleval import notices
 from rleval.config.base import checked_options
 from rleval.config.fields import Mode
-from rleval.config.sections import BUILT_IN_COLUMNS, BUILT_IN_METRICS, Measuring, MetricConfig
+from rleval.config.metrics import BUILT_IN_COLUMNS, BUILT_IN_METRICS, Measuring, MetricConfig
 from rleval.datasets import Dataset
 from rleval.datasets.reading import DatasetSource, as_dataset
 from rleval.errors import RlevalError, explain, nearest

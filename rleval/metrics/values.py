@@ -9,7 +9,7 @@ import numpy as np
 
 from rleval import references
 from rleval.config.fields import Reduction
-from rleval.config.sections import MetricConfig
+from rleval.config.metrics import MetricConfig
 from rleval.datasets import infos
 from rleval.datasets.episode import Episode
 from rleval.errors import RlevalError, brief

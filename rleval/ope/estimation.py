@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 from rleval import notices
 from rleval.config.base import checked_options
 from rleval.config.fields import Estimator, Mode, Unit
-from rleval.config.sections import Estimation
+from rleval.config.ope import Estimation
 from rleval.datasets import Dataset
 from rleval.datasets.fitting import fitted
 from rleval.datasets.reading import DatasetSource, as_dataset

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rleval import notices, trees
-from rleval.config.sections import Estimation
+from rleval.config.ope import Estimation
 from rleval.datasets import Dataset, Episode
 from rleval.datasets.amounts import amount_of, draw
 from rleval.errors import InputError

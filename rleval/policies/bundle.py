@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 from rleval import files
-from rleval.config.sections import PolicyConfig
+from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
 from rleval.policies.normalization import statistics_of
 

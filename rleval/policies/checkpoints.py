@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rleval import references
-from rleval.config.sections import PolicyConfig, PolicySelection
+from rleval.config.policy import PolicyConfig, PolicySelection
 from rleval.policies import loading
 
 

@@ -9,8 +9,8 @@ from typing import Any, Literal, cast, get_args
 
 from rleval import files, references
 from rleval.config.base import checked_options
-from rleval.config.fields import POLICY_SUFFIXES, Output
-from rleval.config.sections import PolicyConfig
+from rleval.config.fields import Output
+from rleval.config.policy import POLICY_SUFFIXES, PolicyConfig
 from rleval.errors import InputError, RlevalError, brief, explain, not_allowed
 from rleval.policies import bundle, pickled
 from rleval.policies.policy import Policy

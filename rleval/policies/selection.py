@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import assert_never
 
 from rleval import notices
-from rleval.config.sections import PolicyConfig, PolicySelection
+from rleval.config.policy import PolicyConfig, PolicySelection
 from rleval.policies import bundle, checkpoints, loading, pickled
 from rleval.policies.checkpoints import Checkpoint
 

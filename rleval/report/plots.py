@@ -6,7 +6,7 @@ from itertools import cycle
 import numpy as np
 from matplotlib.axes import Axes
 
-from rleval.config.sections import BUILT_IN_METRICS
+from rleval.config.metrics import BUILT_IN_METRICS
 from rleval.report.drawing import GREY, INK, PALETTE, canvas, label_places, svg
 from rleval.results import CheckpointResult, Row, RunResult
 

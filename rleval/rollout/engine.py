@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import assert_never
 
 from rleval import notices, progress
-from rleval.config.sections import Collection, Evaluation
+from rleval.config.playing import Collection, Evaluation
 from rleval.datasets import Behaviour, Dataset, Episode, Origin
 from rleval.datasets.amounts import amount_of
 from rleval.policies.policy import Policy

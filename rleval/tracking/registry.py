@@ -10,7 +10,7 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from rleval import masking
-from rleval.config.fields import REGISTERED
+from rleval.config.policy import REGISTERED
 from rleval.errors import InputError
 from rleval.policies import bundle
 from rleval.tracking import store

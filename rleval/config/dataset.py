@@ -1,0 +1,90 @@
+"""The settings for reading and storing datasets."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal, get_args
+
+from pydantic import AfterValidator, WithJsonSchema
+
+from rleval import references
+from rleval.config.base import Problem, Settings
+from rleval.config.fields import AS_TEXT, Code, ExistingPath, Name, callable_code, check
+from rleval.errors import InputError, brief, not_allowed
+
+Format = Literal["auto", "rleval", "rllib_json", "table"]
+
+
+def _format(value: Any) -> Any:
+    if callable(value) or references.is_reference(value):
+        return callable_code(value)
+    if value not in get_args(Format):
+        raise InputError(f"{not_allowed(value, get_args(Format))} A reader of your own is 'module:name'.")
+    return value
+
+
+DatasetFormat = Annotated[
+    Any,
+    check(_format),
+    AS_TEXT[0],
+    WithJsonSchema({"anyOf": [{"enum": list(get_args(Format))}, {"type": "string", "pattern": ".:."}]}),
+]
+
+Role = Literal[
+    "episode",
+    "step",
+    "obs",
+    "action",
+    "reward",
+    "terminated",
+    "truncated",
+    "done",
+    "action_prob",
+    "action_logp",
+    "action_mask",
+    "next_obs",
+]
+
+
+def _column_names(value: Any) -> Any:
+    names = value if isinstance(value, list | tuple) else [value]
+    if not names or not all(isinstance(name, str | int) for name in names):
+        raise ValueError(f"{brief(value)} is not allowed. Expected a column's name, or a list of them.")
+    return value
+
+
+class Reading(Settings):
+    """How to read logged episodes."""
+
+    format: DatasetFormat = "auto"
+    """The format, or `module:function` that takes the path and returns episodes."""
+    columns: dict[Role, Annotated[Any, AfterValidator(_column_names)]] | None = None
+    """For a table: the column, or list of columns, that plays each role."""
+    policy_id: Name | None = None
+    """For a multi-agent log: whose episodes to read."""
+
+
+class DatasetConfig(Reading):
+    """Logged episodes. A bare path will do."""
+
+    shorthand: ClassVar[str | None] = "path"
+
+    path: ExistingPath
+    """A file, a folder or a glob."""
+
+
+class StorageConfig(Settings):
+    """Your own way of storing the datasets of a run, for infos that Parquet cannot hold."""
+
+    writer: Code | None = None
+    """`module:function(dataset, path)`."""
+    reader: Code | None = None
+    """`module:function(path)`, which returns the dataset or its episodes."""
+
+    @classmethod
+    def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
+        if data.get("writer") is not None and data.get("reader") is None:
+            yield ("reader",), "a writer needs the reader that reads what it wrote."
+        if data.get("reader") is not None and data.get("writer") is None:
+            yield (
+                ("writer",),
+                "a reader needs its writer. For a log from elsewhere, set the dataset's `format`.",
+            )

@@ -1,0 +1,80 @@
+"""The settings that turn episodes into numbers."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Strict
+
+from rleval.config.base import Problem, Settings, written
+from rleval.config.fields import Code, Name, Number, ProperShare, Reduction, Share
+from rleval.errors import nearest
+
+BUILT_IN_METRICS = ("return", "discounted_return", "wrapped_return", "length")
+
+
+BUILT_IN_COLUMNS = (*BUILT_IN_METRICS, "terminated", "truncated", "seed")
+
+
+def _quantity(of: str) -> str:
+    if not re.fullmatch(r"reward|info\..+", of):
+        hint = nearest(of, ["reward", f"info.{of.partition('.')[2] or of}"], 0.3)
+        raise ValueError(f"{of!r} is not allowed.{hint} (reward, info.<key>)")
+    return of
+
+
+Quantity = Annotated[str, Strict(), AfterValidator(_quantity)]
+
+
+class MetricConfig(Settings):
+    """A number for each episode: from the reward, from an info key, or from a function."""
+
+    name: Name
+    """The metric's name in the results."""
+    of: Quantity | None = None
+    """`reward`, or `info.<key>` with dots for nested keys."""
+    reduce: Reduction | None = None
+    """How the steps' values become one; `sum` by default. `last` is the value at the final step."""
+    function: Code | None = None
+    """`module:function` from an Episode to a number or None, in place of `of`."""
+    at_least: Number | None = None
+    """Give 1 where the value reaches this, and otherwise 0, so that the mean is a share."""
+    at_most: Number | None = None
+    """Give 1 where the value does not exceed this, and otherwise 0."""
+    default: Number | None = None
+    """The value for an episode that has none. Without it such an episode counts as missing."""
+
+    @classmethod
+    def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
+        if (data.get("of") is None) == (data.get("function") is None):
+            yield (), "a metric needs either `of` or `function`, and not both."
+        elif data.get("function") is not None and data.get("reduce") is not None:
+            yield ("reduce",), "a function gives one number, so there is nothing to reduce."
+        if data.get("name") in BUILT_IN_COLUMNS:
+            yield ("name",), f"{data['name']!r} is built in. Choose another name."
+        low, high = data.get("at_least"), data.get("at_most")
+        if isinstance(low, int | float) and isinstance(high, int | float) and low > high:
+            yield ("at_most",), f"{high} is below at_least, {low}, so no episode could count."
+
+
+def repeated_metrics(data: dict[str, Any]) -> Iterator[Problem]:
+    metrics = data.get("metrics")
+    names = [written(metric).get("name") for metric in metrics] if isinstance(metrics, list | tuple) else []
+    for index, name in enumerate(names):
+        if name is not None and name in names[:index]:
+            yield ("metrics", index, "name"), f"{name!r} is the name of an earlier metric."
+
+
+class Measuring(Settings):
+    """How episodes become numbers."""
+
+    gamma: Share = 0.99
+    """The discount of `discounted_return`, of the estimates and of training."""
+    confidence: ProperShare = 0.95
+    """The level of every interval."""
+    metrics: list[MetricConfig] = []
+    """Custom metrics, reported beside the return and the length."""
+
+    @classmethod
+    def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
+        return repeated_metrics(data)

@@ -1,0 +1,103 @@
+"""The settings for collecting and for evaluating online."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, get_args
+
+from pydantic import BeforeValidator, Field
+
+from rleval import notices
+from rleval.config.base import Settings
+from rleval.config.env import EnvConfig, EnvOverrides
+from rleval.config.execution import ExecutionConfig
+from rleval.config.fields import Code, Count, Flag, Hook, Mode, Name, Seed, Share, Unit
+from rleval.config.metrics import Measuring
+from rleval.config.policy import PolicyConfig
+
+
+class Collecting(Settings):
+    """How a behaviour policy plays."""
+
+    mode: Mode = "sample"
+    """Draw actions from the policy, or take its most likely one."""
+    epsilon: Share = 0.0
+    """The share of actions drawn uniformly. The logged probability is that of the mixture."""
+    duration: Count = 100
+    """How much to play, in `unit`."""
+    unit: Unit = "episodes"
+    """With `timesteps`, whole episodes are played until that many steps are reached."""
+
+
+class CollectConfig(Collecting):
+    """Play a behaviour policy and keep its episodes."""
+
+    policy: PolicyConfig
+    """The behaviour policy."""
+    seed: Seed | None = None
+    """By default the top-level seed plus 1, so that evaluation does not meet the episodes trained on."""
+
+
+def _section(value: Any) -> Any:
+    return {} if value is None else value
+
+
+Overrides = Annotated[EnvOverrides, BeforeValidator(_section)]
+
+
+class Evaluating(Settings):
+    """How a policy is evaluated online."""
+
+    duration: Count = 100
+    """How much to play, in `unit`."""
+    unit: Unit = "episodes"
+    """With `timesteps`, whole episodes are played until that many steps are reached."""
+    mode: Mode = "greedy"
+    """Take the policy's most likely action, or draw from it."""
+    seeds: Annotated[list[Seed], Field(min_length=1)] | None = None
+    """The reset seed of each episode, in place of `duration`."""
+    variants: dict[Name, Overrides] = {}
+    """Further changes to the env, by name. Each is evaluated and reported beside the main one."""
+    hooks: list[Hook] = []
+    """`module:Class` with any of on_episode_start, on_episode_step, on_episode_end and on_result."""
+    function: Code | None = None
+    """`module:function(context)`. The numbers that it returns are logged."""
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(data.get("seeds"), Iterable) or isinstance(data["seeds"], str | dict):
+            return data
+        seeds, duration, unit = list(data["seeds"]), data.get("duration"), data.get("unit", "episodes")
+        is_sound = type(duration) is int and duration > 0 and unit in get_args(Unit)
+        if duration is not None and not is_sound:
+            return data | {"seeds": seeds}
+        if is_sound and (duration, unit) != (len(seeds), "episodes"):
+            notices.warn(
+                f"`seeds` stands in place of `duration`: {len(seeds)} episodes, not {duration} {unit}."
+            )
+        unit = "episodes" if unit == "timesteps" else unit
+        return data | {"seeds": seeds, "duration": max(len(seeds), 1), "unit": unit}
+
+
+class EvaluateConfig(Evaluating):
+    """Play every checkpoint and measure its episodes."""
+
+    env: Overrides = EnvOverrides()
+    """Merged over the top-level env."""
+    video: Flag = False
+    """Log the best checkpoint's worst, median and best episodes as videos."""
+
+
+class Playing(ExecutionConfig):
+    """What fixes the episodes that a policy meets."""
+
+    env: EnvConfig
+    """The env, with every override merged in."""
+    seed: Seed = 0
+    """Episode i is a function of this seed and i."""
+
+
+class Collection(Collecting, Playing):
+    """Everything that one collection needs."""
+
+
+class Evaluation(Evaluating, Measuring, Playing):
+    """Everything that one evaluation needs. A custom evaluation function gets it as `context.config`."""

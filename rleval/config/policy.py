@@ -1,0 +1,110 @@
+"""The settings that name a policy."""
+
+import glob
+import inspect
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from numbers import Real
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, get_args
+
+from rleval import references
+from rleval.config.base import Problem, Settings
+from rleval.config.fields import AS_TEXT, Name, Output, PathOrFalse, Positive, base_folder, check, existing
+from rleval.errors import InputError, brief, not_allowed
+
+REGISTERED = re.compile(r"models:/([^/]+?)(?:@([\w-]+)|/(\d+))")
+POLICY_SUFFIXES = (".zip", ".pt", ".policy")
+
+
+class _Watched(str):
+    """A glob that may match nothing yet."""
+
+
+def watched(source: Any) -> Any:
+    """Let a glob through if its folder exists: the trainer may not have written to it so far."""
+    given = Path(source).expanduser()
+    fixed = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), given.parts))
+    if fixed == given or not (base_folder() / fixed).is_dir() or (base_folder() / given).exists():
+        return source
+    return _Watched(Path(glob.escape(str(base_folder()))) / given)
+
+
+def _source(value: Any) -> Any:
+    if isinstance(value, _Watched):
+        return str(value)
+    if isinstance(value, str) and value.startswith("models:/"):
+        if not REGISTERED.fullmatch(value):
+            raise InputError(
+                f"{brief(value)} is not of the form 'models:/name@champion' or 'models:/name/3'."
+            )
+        return value
+    if references.is_reference(value) and not (base_folder() / value).exists():
+        references.resolve(value)
+        return value
+    if isinstance(value, str | os.PathLike):
+        path = Path(existing(value))
+        if path.is_file() and path.suffix.lower() not in POLICY_SUFFIXES:
+            raise InputError(f"{path}: the file type {not_allowed(path.suffix, POLICY_SUFFIXES)}")
+        return str(path)
+    if value is None or isinstance(value, Real | list | tuple | Mapping):
+        raise InputError(f"{brief(value)} is not allowed. Expected a file or 'module:name'.")
+    return value
+
+
+PolicySource = Annotated[Any, check(_source), *AS_TEXT]
+
+
+class PolicyConfig(Settings):
+    """A policy. A bare source will do for a saved model."""
+
+    shorthand: ClassVar[str | None] = "source"
+
+    source: PolicySource
+    """A saved model, `models:/name@champion`, or `module:name` of a function, a class or a network."""
+    output: Output | None = None
+    """What a bare function or network returns for a batch of observations."""
+    temperature: Positive = 1.0
+    """Divides Q-values, logits or log-probabilities before the softmax that `sample` draws from."""
+    normalization: PathOrFalse | None = None
+    """A file of VecNormalize statistics. By default the one beside the model; false for none."""
+
+    @classmethod
+    def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
+        if data.get("output") is None and _is_bare(data.get("source")):
+            yield ("output",), f"say what the policy returns. ({', '.join(get_args(Output))})"
+        if (
+            data.get("output") in ("actions", "gaussian", "squashed_gaussian")
+            and data.get("temperature", 1) != 1
+        ):
+            yield ("temperature",), f"it has no effect on a policy that returns {data['output']}."
+
+
+def _is_bare(source: Any) -> bool:
+    """Whether `source` is a function or network that does not itself say what it returns."""
+    if isinstance(source, str) and not references.is_reference(source):
+        return False
+    try:
+        found = references.resolve(source)
+    except InputError:
+        return False
+    says_so = hasattr(found, "output") or hasattr(found, "observation_space")
+    return callable(found) and not inspect.isclass(found) and not says_so
+
+
+class PolicySelection(PolicyConfig):
+    """Existing policies to evaluate. The source may be a glob or a folder."""
+
+    name: Name | None = None
+    """What to call it in the results. By default the name of the file."""
+    select: Literal["all", "new", "latest"] = "all"
+    """Every file that matches, those that no earlier run evaluated, or the one with the highest step."""
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        is_watched = data.get("select") in ("new", "latest") and isinstance(
+            data.get("source"), str | os.PathLike
+        )
+        return data | {"source": watched(data["source"])} if is_watched else data
