@@ -8,10 +8,10 @@ from rleval.config.fields import Device
 
 def torch_device(name: Device) -> torch.device:
     """A GPU that is asked for and absent costs a warning, so that one config serves every machine."""
-    present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
-        return torch.device(next(each for each, is_there in present.items() if is_there()))
-    if not present[name]():
+        return torch.device(next(each for each, is_there in present.items() if is_there))
+    if not present[name]:
         notices.warn(f"device: this machine has no {name} device, so the CPU is used.")
         return torch.device("cpu")
     return torch.device(name)

@@ -61,7 +61,8 @@ def cli(tmp_path):
 
     def run(*arguments, wait=True, **variables):
         command = [str(Path(sys.executable).with_name("rleval")), *map(str, arguments)]
-        env = os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | variables
+        path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")]))
+        env = os.environ | {"PYTHONPATH": path} | variables
         env = {name: str(value) for name, value in env.items() if value is not None}
         options = {
             "cwd": tmp_path,
