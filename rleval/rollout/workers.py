@@ -1,4 +1,4 @@
-"""Worker processes that play blocks."""
+"""Worker processes that play blocks, or do any other work that comes in pieces."""
 
 import os
 import pickle
@@ -6,23 +6,27 @@ import signal
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 
-from rleval import processes
+from rleval import notices, processes
+from rleval.config.execution import ExecutionConfig
 from rleval.errors import InputError, RlevalError, explain
 from rleval.rollout import watchdog
 from rleval.rollout.block import Block, Job, play_block
 
 _SECONDS_BETWEEN_CHECKS = 0.1
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 BlockPlan = tuple[int, list[int]]
 """The number of a block's first episode, and the reset seed of each."""
@@ -34,6 +38,32 @@ class Workers:
     def __init__(self, count: int) -> None:
         self.count = count
         self._pool: Any = None
+
+    def map(self, function: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Generator[R]:
+        """`function(item)` in order, with at most `ahead` per worker begun before they are asked for.
+
+        A worker may be on another machine, so an item holds data and never a path. Warnings are passed on.
+        """
+        if self.count == 1:
+            yield from (function(item) for item in items)
+            return
+        packed, waiting = cloudpickle.dumps(function), iter(items)
+        pending: deque[Future[bytes]] = deque()
+        try:
+            while True:
+                for item in islice(waiting, self.count * ahead - len(pending)):
+                    pending.append(
+                        self._started().submit(_call_packed, packed, sys.path, cloudpickle.dumps(item))
+                    )
+                if not pending:
+                    return
+                result, warnings = pickle.loads(pending.popleft().result())
+                for message in warnings:
+                    notices.warn(message)
+                yield result
+        except BrokenExecutor as error:
+            self.close()
+            raise RlevalError("A worker process died: the policy crashed it, or memory ran out.") from error
 
     def play(self, job: Job, plans: Iterator[BlockPlan], ahead: int) -> Generator[Block]:
         """The blocks in order, with at most `ahead` per worker begun before they are asked for."""
@@ -90,8 +120,9 @@ _shared: ContextVar[Workers | None] = ContextVar("rleval_workers", default=None)
 
 
 @contextmanager
-def shared_workers(count: int) -> Iterator[Workers]:
+def shared_workers(execution: ExecutionConfig | int) -> Iterator[Workers]:
     """Workers for this block. Evaluations inside it use the same ones, and do not start their own."""
+    count = execution if isinstance(execution, int) else execution.workers
     if (present := _shared.get()) is not None and present.count == count:
         yield present
         return
@@ -102,6 +133,12 @@ def shared_workers(count: int) -> Iterator[Workers]:
     finally:
         _shared.reset(token)
         workers.close()
+
+
+def _call_packed(packed: bytes, import_path: list[str], item: bytes) -> bytes:
+    sys.path[:] = import_path
+    with notices.gather() as warnings:
+        return bytes(cloudpickle.dumps((pickle.loads(packed)(pickle.loads(item)), warnings)))
 
 
 def _play_packed(packed: bytes, import_path: list[str], plan: BlockPlan, board: str) -> bytes:
