@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from rleval.categorical import Columns, NamedActions
 from rleval.errors import InputError, RlevalError
 from rleval.trees import Array, Tree
 
@@ -16,6 +17,10 @@ ARRAY_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
 
 def to_json(space: Space) -> dict[str, Any]:
     match space:
+        case Columns():
+            return {"type": "Columns", "columns": list(space.columns.items())}
+        case NamedActions():
+            return {"type": "NamedActions", "names": list(space.names)}
         case Box():
             low, high = _bound_to_json(space.low), _bound_to_json(space.high)
             return {
@@ -40,6 +45,10 @@ def to_json(space: Space) -> dict[str, Any]:
 
 def from_json(data: dict[str, Any]) -> Space:
     match data["type"]:
+        case "Columns":
+            return Columns(dict(data["columns"]))
+        case "NamedActions":
+            return NamedActions(data["names"])
         case "Box":
             shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"])
             low, high = (np.resize(np.array(data[end]).astype(dtype), shape) for end in ("low", "high"))
@@ -76,6 +85,8 @@ def same_layout(one: Space, other: Space) -> bool:
         return set(one.keys()) == set(other.keys()) and all(same_layout(one[k], other[k]) for k in one)
     if isinstance(one, Tuple) and isinstance(other, Tuple):
         return len(one) == len(other) and all(map(same_layout, one, other))
+    if isinstance(one, Columns) or isinstance(other, Columns):
+        return type(one) is type(other) and one == other
     if isinstance(one, Box) and isinstance(other, Box):
         return one.shape == other.shape
     return bool(to_json(one) == to_json(other))
@@ -110,6 +121,8 @@ def copier(space: Space) -> Callable[[Any], Tree]:
 def features(space: Space, batch: Tree) -> Array:
     """A batch as a float matrix, with discrete parts one-hot."""
     match space:
+        case Columns():
+            parts = [space.one_hot(batch)]
         case Dict():
             parts = [features(part, batch[key]) for key, part in space.items()]
         case Tuple():

@@ -51,6 +51,18 @@ def _column_names(value: Any) -> Any:
     return value
 
 
+def _category_names(value: Any) -> Any:
+    names = value.tolist() if hasattr(value, "tolist") else value
+    if not isinstance(names, list | tuple | range) or not names:
+        raise ValueError(f"{brief(value)} is not allowed. Expected a list of names.")
+    for name in names:
+        if not isinstance(name, str | int) or isinstance(name, bool):
+            raise ValueError(f"{brief(name)} is not allowed. Expected a whole number, or text in quotes.")
+    if len(set(map(str, names))) < len(names):
+        raise ValueError(f"{brief(value)} lists a name twice.")
+    return list(names)
+
+
 class Reading(Settings):
     """How to read logged episodes."""
 
@@ -58,6 +70,8 @@ class Reading(Settings):
     """The format, or `module:function` that takes the path and returns episodes."""
     columns: dict[Role, Annotated[Any, AfterValidator(_column_names)]] | None = None
     """For a table: the column, or list of columns, that plays each role."""
+    categories: dict[str, Annotated[Any, AfterValidator(_category_names)]] | None = None
+    """For a table: all the values of `action` or of an observation column, in the order that numbers them."""
     policy_id: Name | None = None
     """For a multi-agent log: whose episodes to read."""
 

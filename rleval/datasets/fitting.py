@@ -8,16 +8,18 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim
 
 from rleval import spaces, trees
+from rleval.datasets import recoding
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
-from rleval.datasets.table import comparable
+from rleval.datasets.table_columns import comparable
 from rleval.errors import InputError
 from rleval.spaces import Space
 from rleval.trees import Array, Tree
 
 
 def fitted(dataset: Dataset, observation_space: Space | None, action_space: Space | None) -> Dataset:
-    """The dataset in these spaces. Spaces that it already has are kept."""
+    """The dataset in these spaces. Spaces that it already has are kept, but categories are matched."""
+    dataset = recoding.matched(dataset, observation_space, action_space)
     if dataset.observation_space is not None:
         observation_space = None
     if dataset.action_space is not None:

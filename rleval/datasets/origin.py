@@ -37,5 +37,7 @@ class Origin(BaseModel):
     [-1, 1] from before clipping, as RLlib logs them."""
     observation_columns: tuple[str, ...] = ()
     """For a table: the names of the columns that were joined into each observation."""
+    stated_categories: tuple[str, ...] = ()
+    """The columns, and `action`, whose categories the user listed. Other codes are arbitrary."""
     doubts: tuple[str, ...] = ()
     """Reasons to doubt the logged probabilities."""

@@ -26,6 +26,7 @@ def read_dataset(
     *,
     format: str | Reader = "auto",
     columns: Mapping[str, Any] | None = None,
+    categories: Mapping[str, Any] | None = None,
     policy_id: str | None = None,
 ) -> Dataset:
     """Read a file, a folder, a glob or a DataFrame. No code in the data is ever run.
@@ -33,9 +34,9 @@ def read_dataset(
     `format` is auto, rleval, rllib_json or table, or a reader of your own: a function, or its
     `module:name`, that takes the path and returns a dataset or its episodes.
     """
-    options = {"format": format, "columns": columns, "policy_id": policy_id}
+    options = {"format": format, "columns": columns, "categories": categories, "policy_id": policy_id}
     if isinstance(path, pd.DataFrame):
-        return _checked(table.read(path, Reading.parse(options).columns), "DataFrame")
+        return _checked(table.read(path, Reading.parse(options)), "DataFrame")
     return read(DatasetConfig.parse({"path": path} | options))
 
 
@@ -49,7 +50,7 @@ def read(config: DatasetConfig) -> Dataset:
     paths = files.matching(config.path)
     try:
         kind = _detect(paths) if config.format == "auto" else cast(Format, config.format)
-        for option, needs in (("columns", "table"), ("policy_id", "rllib_json")):
+        for option, needs in (("columns", "table"), ("categories", "table"), ("policy_id", "rllib_json")):
             if getattr(config, option) is not None and kind != needs:
                 raise InputError(f"`{option}` is for the format {needs}, but {config.path} is {kind}.")
         match kind:
@@ -60,7 +61,7 @@ def read(config: DatasetConfig) -> Dataset:
                 return _checked(rllib_json.read(logs or paths, config.policy_id), config.path)
             case "table":
                 frame = table_files.read(_only(paths), config.columns)
-                return _checked(table.read(frame, config.columns, str(paths[0])), config.path)
+                return _checked(table.read(frame, config, str(paths[0])), config.path)
             case "auto":
                 raise InputError(
                     f"{config.path} is in no format that rleval knows: its own, RLlib's JSON, or a table "

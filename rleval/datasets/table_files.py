@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from rleval.datasets.table import comparable, named
+from rleval.datasets.table_columns import comparable, named
 from rleval.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".parquet")

@@ -1,0 +1,116 @@
+"""Matching a log's categories to those of a policy, an env or another log."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, flatdim
+
+from rleval import notices
+from rleval.categorical import UNKNOWN, Columns, NamedActions, recoding
+from rleval.datasets.dataset import Dataset
+from rleval.datasets.episode import Episode
+from rleval.errors import InputError, brief
+from rleval.spaces import Space
+
+
+def matched(dataset: Dataset, observation_space: Space | None, action_space: Space | None) -> Dataset:
+    """Names are matched to names. To a space that has only numbers, they go in the order the user stated."""
+    observed, acted = dataset.observation_space, dataset.action_space
+    for mine, theirs, kind in ((observed, observation_space, Columns), (acted, action_space, NamedActions)):
+        if isinstance(theirs, kind) and not isinstance(mine, kind):
+            raise InputError(
+                f"The policy is for {theirs}, but the log has numbers there. Read it with `categories`."
+            )
+    if isinstance(observed, Columns) and observation_space is not None and observed != observation_space:
+        if isinstance(observation_space, Columns):
+            dataset = _in_columns(dataset, observed, observation_space)
+        else:
+            dataset = _in_numbers(dataset, observed, observation_space)
+    if isinstance(acted, NamedActions) and action_space is not None and acted != action_space:
+        if isinstance(action_space, NamedActions):
+            dataset = _in_named_actions(dataset, acted, action_space)
+        else:
+            dataset = _in_numbered_actions(dataset, acted, action_space)
+    return dataset
+
+
+def _mapped(dataset: Dataset, changes: Callable[[Episode], dict[str, Any]], **spaces: Any) -> Dataset:
+    def change(episode: Episode) -> Episode:
+        result = replace(episode, **changes(episode))
+        result.fingerprint = episode.fingerprint
+        return result
+
+    return dataset.map_episodes(change).changed(**spaces)
+
+
+def _in_columns(dataset: Dataset, old: Columns, new: Columns) -> Dataset:
+    def kinds(space: Columns) -> dict[str, bool]:
+        return {name: categories is None for name, categories in space.columns.items()}
+
+    if kinds(old) != kinds(new):
+        raise InputError(f"The log's observations are in {old}, which does not fit {new}.")
+    order = [list(old.columns).index(name) for name in new.columns]
+    tables = {}
+    for place, (name, categories) in enumerate(new.columns.items()):
+        if categories is not None and (logged := old.columns[name]) is not None:
+            tables[place] = recoding(logged, categories)
+            if unknown := [
+                each for each, code in zip(logged, tables[place], strict=False) if code == UNKNOWN
+            ]:
+                notices.warn(
+                    f"The policy has never seen {name} {brief(unknown)}, and gets no category there."
+                )
+
+    def changes(episode: Episode) -> dict[str, Any]:
+        rows = episode.observations[:, order]
+        for place, codes in tables.items():
+            rows[:, place] = codes[rows[:, place].astype(int)]
+        return {"observations": rows}
+
+    origin = dataset.origin.model_copy(update={"observation_columns": tuple(new.columns)})
+    return _mapped(dataset, changes, observation_space=new, origin=origin)
+
+
+def _in_numbers(dataset: Dataset, old: Columns, new: Space) -> Dataset:
+    """As a log that names no space: one-hot for a Box of that width, or else each category's place."""
+    for name, categories in old.columns.items():
+        if categories is not None and name not in dataset.origin.stated_categories:
+            raise InputError(
+                f"The log's {name} holds text, but {new} takes numbers. List its values in the order that "
+                f"numbers them: `categories: {{{name}: [...]}}`."
+            )
+    if isinstance(new, Box) and flatdim(new) == flatdim(old):
+        return _mapped(
+            dataset, lambda each: {"observations": old.one_hot(each.observations)}, observation_space=None
+        )
+    return dataset.changed(observation_space=None)
+
+
+def _in_named_actions(dataset: Dataset, old: NamedActions, new: NamedActions) -> Dataset:
+    codes, back = recoding(old.names, new.names), recoding(new.names, old.names)[:-1]
+
+    def changes(episode: Episode) -> dict[str, Any]:
+        actions, masks = codes[episode.actions], episode.action_masks
+        if (actions == UNKNOWN).any():
+            raise InputError(
+                f"The log has the action {brief(old.names[episode.actions[actions.argmin()]])}, which is not "
+                f"in the policy's {new}. Train it with all of them in `categories`."
+            )
+        return {
+            "actions": actions,
+            "action_masks": None if masks is None else masks[:, back] & (back != UNKNOWN),
+        }
+
+    return _mapped(dataset, changes, action_space=new)
+
+
+def _in_numbered_actions(dataset: Dataset, old: NamedActions, new: Space) -> Dataset:
+    if not isinstance(new, Discrete) or new.n != old.n or "action" not in dataset.origin.stated_categories:
+        raise InputError(
+            f"The log's actions are {old}, but {new} has numbers. List a name for each, in its order: "
+            "`categories: {action: [...]}`."
+        )
+    start = np.int64(new.start)
+    return _mapped(dataset, lambda each: {"actions": each.actions + start}, action_space=new)
