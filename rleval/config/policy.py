@@ -12,7 +12,17 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from rleval import references
 from rleval.config.base import Problem, Settings
-from rleval.config.fields import AS_TEXT, Name, Output, PathOrFalse, Positive, base_folder, check, existing
+from rleval.config.fields import (
+    AS_TEXT,
+    Device,
+    Name,
+    Output,
+    PathOrFalse,
+    Positive,
+    base_folder,
+    check,
+    existing,
+)
 from rleval.errors import InputError, brief, not_allowed
 
 REGISTERED = re.compile(r"models:/([^/]+?)(?:@([\w-]+)|/(\d+))")
@@ -70,6 +80,8 @@ class PolicyConfig(Settings):
     """Divides Q-values, logits or log-probabilities before the softmax that `sample` draws from."""
     normalization: PathOrFalse | None = None
     """A file of VecNormalize statistics. By default the one beside the model; false for none."""
+    device: Device | None = None
+    """Where its network computes. By default the CPU, or where a live network is; `auto` takes any GPU."""
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:

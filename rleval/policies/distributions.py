@@ -5,6 +5,7 @@ log has a ratio of 1. None of them draws random numbers: `sample` is handed unif
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -34,6 +35,10 @@ def _rows(actions: Array) -> Array:
     return actions.reshape(len(actions), -1)
 
 
+def _everywhere(rows: int) -> Array:
+    return ~np.zeros(rows, bool)  # Quicker than np.ones, and this runs at every step.
+
+
 @dataclass(frozen=True)
 class Certain:
     """One action per row, for sure."""
@@ -47,10 +52,12 @@ class Certain:
         return self.actions
 
     def likelihood(self, actions: Array) -> Likelihood:
+        if actions is self.actions:
+            return Likelihood(np.zeros(len(actions)), _everywhere(len(actions)))
         mine, theirs = _rows(self.actions), _rows(actions)
         is_continuous = mine.dtype.kind == "f"
         same = np.abs(mine - theirs) <= _SAME_ACTION * (1 + np.abs(mine)) if is_continuous else mine == theirs
-        return Likelihood(np.where(same.all(axis=1), 0.0, -np.inf), np.ones(len(mine), bool))
+        return Likelihood(np.where(same.all(axis=1), 0.0, -np.inf), _everywhere(len(mine)))
 
 
 @dataclass(frozen=True)
@@ -67,17 +74,22 @@ class Categorical:
         return self._actions(self.scores.argmax(axis=2))
 
     def sample(self, uniform: Array) -> Array:
-        below = np.exp(self.scores - self.scores.max(axis=2, keepdims=True)).cumsum(axis=2)
+        below = np.exp(self._shifted).cumsum(axis=2)
         return self._actions((below / below[:, :, -1:] <= uniform[:, : len(self.starts), None]).sum(axis=2))
 
     def likelihood(self, actions: Array) -> Likelihood:
-        shifted = self.scores - self.scores.max(axis=2, keepdims=True)
-        chosen = np.take_along_axis(shifted, (_rows(actions).astype(int) - self.starts)[:, :, None], axis=2)
-        logp = (chosen[:, :, 0] - np.log(np.exp(shifted).sum(axis=2))).sum(axis=1)
-        return Likelihood(logp, np.ones(len(actions), bool))
+        rows, parts, _ = self.scores.shape
+        indices = _rows(actions).astype(int) - self.starts
+        chosen = self._shifted[np.arange(rows)[:, None], np.arange(parts), indices]
+        logp = (chosen - np.log(np.exp(self._shifted).sum(axis=2))).sum(axis=1)
+        return Likelihood(logp, _everywhere(len(actions)))
+
+    @cached_property
+    def _shifted(self) -> Array:
+        return np.asarray(self.scores - self.scores.max(axis=2, keepdims=True))
 
     def _actions(self, indices: Array) -> Array:
-        return np.reshape(indices + self.starts, (-1, *self.shape)).astype(self.dtype)
+        return np.asarray((indices + self.starts).reshape(-1, *self.shape), self.dtype)
 
 
 @dataclass(frozen=True)
@@ -103,8 +115,9 @@ class Gaussian:
     def likelihood(self, actions: Array) -> Likelihood:
         score, logp = self._scores(actions)
         at_low, at_high = actions <= self.low, actions >= self.high
-        logp = np.where(at_low, special.log_ndtr(score), np.where(at_high, special.log_ndtr(-score), logp))
-        return Likelihood(_rows(logp).sum(axis=1), np.asarray(_rows(at_low | at_high).all(axis=1)))
+        if np.count_nonzero(on_bound := at_low | at_high):
+            logp = np.where(on_bound, special.log_ndtr(np.where(at_low, score, -score)), logp)
+        return Likelihood(_rows(logp).sum(axis=1), np.asarray(_rows(on_bound).all(axis=1)))
 
     def log_density(self, actions: Array) -> Array:
         """For logs that hold the draw from before clipping, with its plain density."""
@@ -116,7 +129,7 @@ class Gaussian:
     def _actions(self, draws: Array) -> Array:
         if self.squashed:
             draws = self.low + (np.tanh(draws) + 1) * (self.high.astype(float) - self.low) / 2
-        return np.asarray(np.clip(draws, self.low, self.high), dtype=self.low.dtype)
+        return np.asarray(draws.clip(self.low, self.high), dtype=self.low.dtype)
 
     def _scores(self, actions: Array) -> tuple[Array, Array]:
         """The standard score of the draw behind each action, and the action's log-density."""
@@ -124,7 +137,7 @@ class Gaussian:
         if self.squashed:
             half = (self.high.astype(float) - self.low) / 2
             edge = 1 - float(np.finfo(self.low.dtype).epsneg)
-            unit = np.clip((draws - self.low) / half - 1, -edge, edge)
+            unit = ((draws - self.low) / half - 1).clip(-edge, edge)
             draws, log_slope = np.arctanh(unit), np.log(half) + np.log1p(-unit) + np.log1p(unit)
         score = (draws - self.mean) / self.std
         return score, -0.5 * score**2 - np.log(self.std) - _LOG_ROOT_2PI - log_slope

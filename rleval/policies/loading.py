@@ -9,7 +9,7 @@ from typing import Any, Literal, cast, get_args
 
 from rleval import files, references
 from rleval.config.base import checked_options
-from rleval.config.fields import Output
+from rleval.config.fields import Device, Output
 from rleval.config.policy import POLICY_SUFFIXES, PolicyConfig
 from rleval.errors import InputError, RlevalError, brief, explain, not_allowed
 from rleval.policies import bundle, pickled
@@ -23,6 +23,7 @@ def load_policy(
     output: Output | None = None,
     temperature: float = 1.0,
     normalization: str | Path | Literal[False] | None = None,
+    device: Device | None = None,
 ) -> Policy:
     """A policy from a file, `models:/name@champion`, `module:name`, a torch module or a batched function.
 
@@ -30,7 +31,9 @@ def load_policy(
     statistics; by default the one beside the model is used.
     """
     return load(
-        PolicyConfig(source=source, output=output, temperature=temperature, normalization=normalization)
+        PolicyConfig(
+            source=source, output=output, temperature=temperature, normalization=normalization, device=device
+        )
     )
 
 
@@ -110,7 +113,7 @@ def _from_file(config: PolicyConfig) -> Policy:
             case ".zip":
                 from rleval.policies import sb3
 
-                return sb3.load(path, config.normalization)
+                return sb3.load(path, config)
             case ".pt":
                 from rleval.policies import q_network
 
@@ -134,7 +137,7 @@ def _from_code(config: PolicyConfig) -> Policy:
     if any(kind.__module__.startswith("stable_baselines3.") for kind in type(source).__mro__):
         from rleval.policies import sb3
 
-        return sb3.from_object(source, config.normalization)
+        return sb3.from_object(source, config)
     if not callable(source):
         raise InputError(
             f"source: {brief(source)} is not a policy. Expected a function of a batch of observations."
@@ -145,5 +148,5 @@ def _from_code(config: PolicyConfig) -> Policy:
     if "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module):
         from rleval.policies import networks
 
-        source = networks.as_model(source)
+        source = networks.as_model(networks.on_device(source, config.device))
     return Policy(source, cast(Output, output), name)

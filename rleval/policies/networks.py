@@ -1,5 +1,6 @@
 """A torch module as a model."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import torch
 
 from rleval import trees
+from rleval.config.fields import Device
+from rleval.devices import torch_device
 from rleval.policies.policy import takes_masks
 from rleval.trees import Array, Tree
 
@@ -23,6 +26,15 @@ def inference(module: torch.nn.Module) -> Iterator[None]:
     finally:
         for layer in training:
             layer.training = True
+
+
+def on_device(module: torch.nn.Module, device: Device | None) -> torch.nn.Module:
+    """The module itself if it is there already. Otherwise a copy, since the original is not ours to move."""
+    if device is None:
+        return module
+    target = torch_device(device)
+    is_there = all(each.device.type == target.type for each in [*module.parameters(), *module.buffers()])
+    return module if is_there else copy.deepcopy(module).to(target)
 
 
 class Network:

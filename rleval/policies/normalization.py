@@ -1,12 +1,40 @@
-"""Finding the VecNormalize statistics that belong to a saved model."""
+"""Frozen observation statistics, and finding the VecNormalize file that belongs to a saved model."""
 
 import re
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from rleval.errors import InputError
+from rleval.trees import Array, Tree
 
 Normalization = str | Literal[False] | None
+
+_MARK = re.compile(r"[-_.]?vec_?norm[a-z]*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Scale:
+    mean: Array
+    std: Array
+    clip: float
+
+    def __call__(self, values: Array) -> Array:
+        return np.asarray(((values - self.mean) / self.std).clip(-self.clip, self.clip), np.float32)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    scales: Scale | dict[str, Scale] | None
+    """For the whole observation, for some keys of a Dict, or for nothing if only rewards were normalised."""
+
+    def normalize_obs(self, observations: Tree) -> Tree:
+        if isinstance(self.scales, dict):
+            return observations | {key: scale(observations[key]) for key, scale in self.scales.items()}
+        return observations if self.scales is None else self.scales(observations)
 
 
 def statistics_of(model: Path, normalization: Normalization) -> Path | None:
@@ -16,18 +44,38 @@ def statistics_of(model: Path, normalization: Normalization) -> Path | None:
     if model.suffix.lower() != ".zip":
         return None
     nearby = [*model.parent.glob("*.pkl"), *(model.parent / model.stem).glob("*.pkl")]
-    found = sorted(path for path in nearby if re.search(r"vec_?norm", path.name, re.IGNORECASE))
+    found = sorted(filter(_holds_statistics, nearby))
 
     def unmarked(path: Path) -> str:
-        return re.sub(r"[-_.]?vec_?norm[a-z]*", "", path.stem, flags=re.IGNORECASE).strip("-_.")
+        return _MARK.sub("", path.stem).strip("-_.")
 
     own = [path for path in found if unmarked(path) == model.stem or path.parent != model.parent]
     shared = [path for path in found if not unmarked(path)]
-    if len(own or shared) == 1:
-        return (own or shared)[0]
-    if unclaimed := [path for path in found if not (path.parent / f"{unmarked(path)}.zip").exists()]:
+    of_run = _of_zoo_run(model)
+    if len(own or shared or of_run) == 1:
+        return (own or shared or of_run)[0]
+    if unclaimed := [path for path in found if not (path.parent / f"{unmarked(path)}.zip").exists()] + of_run:
         raise InputError(
-            f"{unclaimed[0].name} lies beside {model} and may hold its observation statistics. Name the "
-            "right file as `normalization`, or set that to false."
+            f"{unclaimed[0].relative_to(model.parent)} lies beside {model} and may hold its observation "
+            "statistics. Name the right file as `normalization`, or set that to false."
         )
     return None
+
+
+def _holds_statistics(path: Path) -> bool:
+    """By its name, or by the class that its pickle starts with."""
+    if _MARK.search(path.name):
+        return True
+    with suppress(OSError), path.open("rb") as file:
+        return b"VecNormalize" in file.read(128)
+    return False
+
+
+def _of_zoo_run(model: Path) -> list[Path]:
+    """The RL Zoo keeps one file, in a folder named for the env, for all the models of a run."""
+    has_zoo_name = re.fullmatch(r"best_model|rl_model_\d+_steps", model.stem)
+    return [
+        path
+        for path in sorted(model.parent.glob("*/vecnormalize.pkl"))
+        if (has_zoo_name or (path.parent / "args.yml").exists()) and not any(path.parent.glob("*.zip"))
+    ]

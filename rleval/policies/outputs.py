@@ -1,5 +1,6 @@
 """From what a model returns to a distribution over the env's actions. Nothing is guessed."""
 
+import math
 from typing import Any, assert_never
 
 import numpy as np
@@ -19,6 +20,11 @@ def as_array(value: Any) -> Array:
     return np.asarray(value.detach().cpu().numpy() if hasattr(value, "detach") else value)
 
 
+def _all(flags: Array | np.bool) -> bool:
+    """On a small batch this takes a third of the time of `flags.all()`."""
+    return bool(np.count_nonzero(flags) == flags.size)
+
+
 class ActionReader:
     """Reads one kind of output for one action space."""
 
@@ -36,11 +42,15 @@ class ActionReader:
             raise InputError(f"A policy that returns {output} cannot act in {space}.")
         else:
             self.sizes, self.starts = spaces.choices(space)
+            self._values, self._is_binary = int(self.sizes.sum()), isinstance(space, MultiBinary)
 
     def read(self, returned: Any, rows: int, masks: Array | None) -> Categorical | Gaussian | Certain:
         match self.output:
             case "probs" | "logits" | "q_values":
-                return self._categorical(self._scores(returned, rows) / self.temperature, masks)
+                scores = self._scores(returned, rows)
+                return self._categorical(
+                    scores if self.temperature == 1 else scores / self.temperature, masks
+                )
             case "gaussian" | "squashed_gaussian":
                 return self._gaussian(returned, rows)
             case "actions":
@@ -51,7 +61,7 @@ class ActionReader:
     def uniform(self, rows: int, masks: Array | None) -> Distribution:
         """Every allowed action alike."""
         if not isinstance(self.space, Box):
-            return self._categorical(self._padded(np.zeros((rows, self.sizes.sum())), -np.inf), masks)
+            return self._categorical(self._padded(np.zeros((rows, self._values)), -np.inf), masks)
         if not self.space.is_bounded() or self.dtype.kind != "f" or (self.space.low == self.space.high).any():
             raise InputError(f"epsilon needs a Box of floats between finite bounds, not {self.space}.")
         return Uniform(self.space.low, self.space.high)
@@ -66,7 +76,7 @@ class ActionReader:
                 f"for a batch of {rows} observations the policy returned {what} of shape {values.shape}, "
                 f"but {self.space} needs {(rows, int(width))}"
             )
-        if not (np.isfinite(values) | (np.isneginf(values) & (what in ("logits", "q_values")))).all():
+        if not _all(np.isfinite(values)) and not (what in ("logits", "q_values") and _all(values < np.inf)):
             raise InputError(f"the policy's {what} hold NaN or infinity")
         return values.reshape(rows, width)
 
@@ -81,11 +91,11 @@ class ActionReader:
 
     def _scores(self, returned: Any, rows: int) -> Array:
         is_probs = self.output == "probs"
-        if isinstance(self.space, MultiBinary):
+        if self._is_binary:
             ones = self._numbers(returned, rows, len(self.sizes), self.output)
             values = np.stack([1 - ones if is_probs else np.zeros_like(ones), ones], axis=2)
         else:
-            flat = self._numbers(returned, rows, self.sizes.sum(), self.output)
+            flat = self._numbers(returned, rows, self._values, self.output)
             values = self._padded(flat, 0.0 if is_probs else -np.inf)
         if not is_probs:
             return values
@@ -100,9 +110,9 @@ class ActionReader:
 
     def _allowed(self, masks: Array) -> Array:
         flat = masks.reshape(len(masks), -1)
-        if flat.shape[1] != self.sizes.sum():
+        if flat.shape[1] != self._values:
             raise InputError(
-                f"the action mask has {flat.shape[1]} entries, but {self.space} needs {self.sizes.sum()}"
+                f"the action mask has {flat.shape[1]} entries, but {self.space} needs {self._values}"
             )
         allowed = self._padded(flat, False)
         if not allowed.any(axis=2).all():
@@ -112,7 +122,7 @@ class ActionReader:
     def _categorical(self, scores: Array, masks: Array | None) -> Categorical:
         if masks is not None:
             scores = np.where(self._allowed(masks), scores, -np.inf)
-        if np.isneginf(scores.max(axis=2)).any():
+        if not _all(possible := scores > -np.inf) and not _all(possible.any(axis=2)):
             raise InputError("the policy gives no probability to any allowed action")
         return Categorical(scores, self.starts, self.shape, self.dtype)
 
@@ -122,17 +132,17 @@ class ActionReader:
             raise InputError("a Gaussian policy must return a pair: means and standard deviations")
         width, std = self.space.low.size, as_array(returned[1])
         if std.shape in ((), (1,), self.shape, (1, *self.shape)):
-            std = np.broadcast_to(std, (rows, *self.shape))
+            std = np.full((rows, *self.shape), std)
         mean = self._numbers(returned[0], rows, width, "means").reshape(rows, *self.shape)
         std = self._numbers(std, rows, width, "standard deviations").reshape(mean.shape)
-        if (std <= 0).any():
+        if not _all(std > 0):
             raise InputError(f"the policy returned the standard deviation {std.min():g}. Is it a logarithm?")
         return Gaussian(mean, std, self.space.low, self.space.high, self.output == "squashed_gaussian")
 
     def _certain(self, returned: Any, rows: int, masks: Array | None) -> Certain:
-        values = self._numbers(returned, rows, int(np.prod(self.shape)), "actions")
+        values = self._numbers(returned, rows, math.prod(self.shape), "actions")
         if isinstance(self.space, Box):
-            values = np.clip(values.reshape(rows, *self.shape), self.space.low, self.space.high)
+            values = values.reshape(rows, *self.shape).clip(self.space.low, self.space.high)
             return Certain((values if self.dtype.kind == "f" else values.round()).astype(self.dtype))
         indices = values - self.starts
         wrong = ((indices % 1 != 0) | (indices < 0) | (indices >= self.sizes)).any(axis=1)

@@ -59,15 +59,18 @@ class Policy:
             "actions": (self.action_space, action_space),
         }
         for what, (mine, theirs) in pairs.items():
-            if mine is None or theirs is None:
-                continue
-            fits = spaces.same_layout(mine, theirs)
-            if fits and what == "actions" and isinstance(mine, Box) and isinstance(theirs, Box):
-                fits = np.allclose(mine.low, theirs.low) and np.allclose(mine.high, theirs.high)
-            if not fits:
+            if theirs is not None and (need := self._unmet_need(what, mine, theirs)):
                 raise InputError(
-                    f"The policy {self.name} is for {what} in {mine}, but the {other} has {theirs}."
+                    f"The policy {self.name} is for {what} {need}, but the {other} has {theirs}."
                 )
+
+    def _unmet_need(self, what: str, mine: Space | None, theirs: Space) -> str | None:
+        if mine is None:  # A model that suits several spaces, or knows only shapes, judges for itself.
+            return self.model.unmet_need(what, theirs) if hasattr(self.model, "unmet_need") else None
+        fits = spaces.same_layout(mine, theirs)
+        if fits and what == "actions" and isinstance(mine, Box) and isinstance(theirs, Box):
+            fits = np.allclose(mine.low, theirs.low) and np.allclose(mine.high, theirs.high)
+        return None if fits else f"in {mine}"
 
 
 class Actor:
