@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from rleval import notices, progress, references
 from rleval.config.base import checked_options, written
 from rleval.config.env import EnvConfig, EnvOverrides
+from rleval.config.execution import Backend
 from rleval.config.fields import Mode, Unit
 from rleval.config.playing import Collection, Evaluation
 from rleval.datasets import Dataset
@@ -32,10 +34,14 @@ def collect(
     epsilon: float = 0.0,
     seed: int = 0,
     max_episode_steps: int | None = None,
-    workers: int = 1,
+    backend: Backend = "local",
+    address: str | None = None,
+    workers: int | None = None,
     envs_per_worker: int = 16,
     block_size: int = 32,
     episode_timeout: float | None = None,
+    retries: int = 2,
+    files: Sequence[str | Path] = (),
 ) -> Dataset:
     """Play a behaviour policy and keep its episodes, with their infos and log-probabilities."""
     settings = Collection.of_options(
@@ -45,10 +51,14 @@ def collect(
         mode=mode,
         epsilon=epsilon,
         seed=seed,
+        backend=backend,
+        address=address,
         workers=workers,
         envs_per_worker=envs_per_worker,
         block_size=block_size,
         episode_timeout=episode_timeout,
+        retries=retries,
+        files=files,
     )
     return play(as_policy(policy), settings)
 
@@ -70,10 +80,14 @@ def evaluate(
     variants: Mapping[str, Any] | None = None,
     function: "str | Callable[[EvaluationContext], Any] | None" = None,
     max_episode_steps: int | None = None,
-    workers: int = 1,
+    backend: Backend = "local",
+    address: str | None = None,
+    workers: int | None = None,
     envs_per_worker: int = 16,
     block_size: int = 32,
     episode_timeout: float | None = None,
+    retries: int = 2,
+    files: Sequence[str | Path] = (),
 ) -> EvaluationResult:
     """Play a policy and measure its episodes. The result is the same for any number of workers."""
     is_unstated = seeds is not None and duration == Evaluation.model_fields["duration"].default
@@ -90,10 +104,14 @@ def evaluate(
         seeds=seeds,
         variants=variants or {},
         function=function,
+        backend=backend,
+        address=address,
         workers=workers,
         envs_per_worker=envs_per_worker,
         block_size=block_size,
         episode_timeout=episode_timeout,
+        retries=retries,
+        files=files,
     )
     return evaluated(as_policy(policy), settings)
 
@@ -138,7 +156,7 @@ class EvaluationContext:
 
 def evaluated(policy: Policy, settings: Evaluation) -> EvaluationResult:
     """The main evaluation, then each variant, then the user's function."""
-    with shared_workers(settings.workers):
+    with shared_workers(settings):
         result = _once(policy, settings)
         for name, overrides in settings.variants.items():
             with progress.stage(f"({name})"):

@@ -2,11 +2,16 @@
 
 import glob
 import hashlib
+import os
 import re
 import tempfile
+import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+DRAFT = ".writing-"
 
 
 def natural_order(path: Path) -> list[tuple[int, str]]:
@@ -26,12 +31,49 @@ def matching(pattern: str | Path) -> list[Path]:
 def atomically(target: Path) -> Iterator[Path]:
     """Give a path to write a file or a folder to. It becomes `target` only if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=target.parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix=DRAFT, dir=target.parent) as scratch:
         draft = Path(scratch) / target.name
         yield draft
+        for path in held_in(draft):  # After a power cut, the new name must not lead to an empty file.
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
         draft.replace(target)
+
+
+def held_in(path: Path) -> list[Path]:
+    """The file itself, or all the files under a folder."""
+    return [path] if path.is_file() else sorted(each for each in path.rglob("*") if each.is_file())
 
 
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_sealed(path: Path, content: bytes) -> None:
+    """For a file that can be made again. A checksum costs less than waiting for the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{DRAFT}{uuid.uuid4().hex}")
+    try:
+        with draft.open("wb") as file:
+            file.writelines([_seal(content), content])
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_sealed(path: Path) -> bytes | None:
+    """None if it is absent, damaged, or of another version."""
+    try:
+        with path.open("rb") as file:
+            seal, content = file.readline(100), file.read()
+    except FileNotFoundError:
+        return None
+    return content if seal == _seal(content) else None
+
+
+def _seal(content: bytes) -> bytes:
+    return b"rleval-sealed 1 %d %d\n" % (len(content), zlib.crc32(content))

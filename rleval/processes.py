@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 
 def end_with(parent: int, how: signal.Signals = signal.SIGTERM) -> None:
@@ -21,17 +22,26 @@ def end_with(parent: int, how: signal.Signals = signal.SIGTERM) -> None:
 
 
 def end_with_us(child: int) -> None:
-    """For a child whose code is not ours: a watcher waits on a pipe that closes if this process is killed."""
-    script = f"import os, sys; sys.stdin.read(); os.kill({child}, {signal.SIGTERM.value})"
-    watcher = subprocess.Popen(
-        [sys.executable, "-I", "-c", script],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
+    """For a child whose code is not ours."""
+    watcher = _after_us(f"os.kill({child}, {signal.SIGTERM.value})")
 
     @atexit.register
     def dismiss() -> None:
         watcher.kill()
         watcher.communicate()
+
+
+def remove_after_us(folder: Path) -> None:
+    """For a process that ends by being killed."""
+    atexit.register(_after_us(f"shutil.rmtree({str(folder)!r}, True)").communicate)
+
+
+def _after_us(statement: str) -> "subprocess.Popen[bytes]":
+    """A watcher waits on a pipe, which closes however this process ends."""
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", "-c", f"import os, shutil, sys; sys.stdin.read(); {statement}"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )

@@ -54,7 +54,11 @@ def tracked_run(config: Any, overrides: Iterable[str] | Mapping[str, Any] = ()) 
         tags |= links | {"rleval.record_version": str(results.VERSION), "mlflow.source.name": "rleval"}
         record = Record.start(config.name, flow_run.name, tags)
         folder = home() / "runs" / record.run_id
-        with _closing(record, folder), _warnings() as warnings, shared_workers(config.execution.workers):
+        with (
+            _closing(record, folder),
+            _warnings() as warnings,
+            shared_workers(config.execution, _through_prefect),
+        ):
             record.params(config.resolved())
             record.text("config.yaml", config.to_yaml())
             if links:
@@ -98,6 +102,17 @@ def _warnings() -> Iterator[list[str]]:
             if FlowRunContext.get():
                 get_run_logger().warning("%s", message)
             notices.warn(message)
+
+
+@contextmanager
+def _through_prefect(address: str, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Blocks are no Prefect tasks: each would cost more than playing it, and its node would need the API."""
+    from prefect_ray import RayTaskRunner
+    from prefect_ray.context import RemoteOptionsContext
+
+    # As an argument of its own, the address `auto` would start a new Ray where it finds none.
+    with RayTaskRunner(init_kwargs=options | {"address": address}):
+        yield RemoteOptionsContext.get().current_remote_options
 
 
 def _prefect_links() -> dict[str, str]:

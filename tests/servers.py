@@ -41,7 +41,7 @@ def environment(home, **variables):
     own = {
         "RLEVAL_HOME": home,
         "PREFECT_HOME": home / "prefect",
-        "PYTHONPATH": Path(__file__).parent,
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")])),
         "PREFECT_LOGGING_LEVEL": "INFO",
     }
     return os.environ | {name: str(value) for name, value in (own | variables).items()}

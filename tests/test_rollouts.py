@@ -102,7 +102,7 @@ def test_a_worker_that_dies_is_an_error_and_the_next_evaluation_works():
 
     with shared_workers(2):
         with pytest.raises(rleval.RlevalError, match="A worker process died"):
-            rleval.evaluate(COIN, Fatal, duration=2, workers=2)
+            rleval.evaluate(COIN, Fatal, duration=2, workers=2, retries=0)
         assert mean(rleval.evaluate(COIN, Scripted, duration=2, workers=2)) == 3
 
 
@@ -386,7 +386,7 @@ def test_a_hung_env_hits_the_timeout_which_names_the_episode():
     with pytest.raises(
         rleval.RlevalError, match=r"Episode 2 \(seed 41\), step 1: over the episode_timeout of 1 "
     ):
-        rleval.evaluate(COIN, Hangs, seeds=[2, 4, 41, 6], episode_timeout=1)
+        rleval.evaluate(COIN, Hangs, seeds=[2, 4, 41, 6], episode_timeout=1, retries=0)
 
 
 def test_an_episode_is_not_charged_for_those_beside_it():

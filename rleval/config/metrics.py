@@ -77,4 +77,5 @@ class Measuring(Settings):
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
-        return repeated_metrics(data)
+        yield from super().conflicts(data)
+        yield from repeated_metrics(data)

@@ -63,6 +63,7 @@ class Evaluating(Settings):
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        data = super().prepare(data)
         if not isinstance(data.get("seeds"), Iterable) or isinstance(data["seeds"], str | dict):
             return data
         seeds, duration, unit = list(data["seeds"]), data.get("duration"), data.get("unit", "episodes")

@@ -12,6 +12,7 @@ from rleval.datasets.amounts import amount_of
 from rleval.policies.policy import Policy
 from rleval.rollout.block import Block, Job
 from rleval.rollout.envs import DEFAULT_CAP, EnvMaker
+from rleval.rollout.finished import FinishedBlocks
 from rleval.rollout.recording import Hooks
 from rleval.rollout.seeds import reset_seeds
 from rleval.rollout.workers import BlockPlan, shared_workers
@@ -43,9 +44,10 @@ def play(
     episodes: list[Episode] = []
     done = 0
     progress.report(done, settings.duration, settings.unit)
+    plans, finished = _plans(settings, first, end), FinishedBlocks.of(policy, settings)
     with (
-        shared_workers(settings.workers) as workers,
-        closing(workers.play(job, _plans(settings, first, end), ahead)) as blocks,
+        shared_workers(settings) as workers,
+        closing(workers.play(job, plans, ahead, settings.retries, finished)) as blocks,
     ):
         for block in blocks:
             _warn_of(block, job)

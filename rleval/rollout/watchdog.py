@@ -1,6 +1,7 @@
 """Time limits for episodes. A worker posts its deadline in a shared file, and its parent watches the clock.
 
 The parent does the watching because a simulator that hangs in C may never let a thread of its own run.
+The same file tells which episode a worker died in.
 """
 
 import mmap
@@ -47,14 +48,26 @@ class Watchdog:
 
 def check(folder: Path, seconds: float) -> None:
     """The parent's side."""
+    for deadline, episode, seed, step in _posts(folder):
+        if deadline < time.monotonic():
+            raise _timed_out(episode, seed, step, seconds)
+
+
+def last_seen(folder: Path) -> str | None:
+    """Where a worker that died had got to."""
+    return next((_place(*place) for _, *place in _posts(folder)), None)
+
+
+def _posts(folder: Path) -> Iterator[tuple[float, int, int, int]]:
     for path in folder.iterdir():
-        if len(posted := path.read_bytes()) == _POST.size:
-            deadline, episode, seed, step = _POST.unpack(posted)
-            if 0 < deadline < time.monotonic() and path.read_bytes() == posted:
-                raise _timed_out(episode, seed, step, seconds)
+        posted = path.read_bytes()
+        if len(posted) == _POST.size and any(posted) and path.read_bytes() == posted:
+            yield _POST.unpack(posted)
+
+
+def _place(episode: int, seed: int, step: int) -> str:
+    return f"Episode {episode} (seed {seed}), step {step}"
 
 
 def _timed_out(episode: int, seed: int, step: int, seconds: float) -> RlevalError:
-    return RlevalError(
-        f"Episode {episode} (seed {seed}), step {step}: over the episode_timeout of {seconds:g} seconds."
-    )
+    return RlevalError(f"{_place(episode, seed, step)}: over the episode_timeout of {seconds:g} seconds.")

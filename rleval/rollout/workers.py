@@ -1,29 +1,27 @@
-"""Worker processes that play blocks, or do any other work that comes in pieces."""
+"""The workers that a run shares, to play blocks or to do any other work that comes in pieces."""
 
-import os
 import pickle
-import signal
-import sys
-import tempfile
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Future, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
 
-from rleval import notices, processes
+from rleval import notices
 from rleval.config.execution import ExecutionConfig
 from rleval.errors import InputError, RlevalError, explain
-from rleval.rollout import watchdog
+from rleval.rollout import cluster
+from rleval.rollout.attempts import Attempts
 from rleval.rollout.block import Block, Job, play_block
-
-_SECONDS_BETWEEN_CHECKS = 0.1
+from rleval.rollout.finished import FinishedBlocks
+from rleval.rollout.pool import Piece, Pool
+from rleval.rollout.process import LocalWorker, WorkerDiedError
+from rleval.rollout.watchdog import Watchdog
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,122 +31,155 @@ BlockPlan = tuple[int, list[int]]
 
 
 class Workers:
-    """A pool that starts on first use. With one worker and no time limit there is none."""
+    """Processes that start on first use. With one local worker and no time limit there is none."""
 
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self._pool: Any = None
+    def __init__(self, execution: ExecutionConfig, ray: cluster.Cluster | None) -> None:
+        self.count = ray.count if ray else execution.workers or 1
+        self.place = _place(execution)
+        self._retries, self._is_here = execution.retries, ray is None and self.count == 1
+        self._share = ray.share if ray else lambda packed: packed
+        self._pool = Pool(self.count, ray.start if ray else lambda _: LocalWorker())
 
     def map(self, function: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Generator[R]:
         """`function(item)` in order, with at most `ahead` per worker begun before they are asked for.
 
         A worker may be on another machine, so an item holds data and never a path. Warnings are passed on.
+        An item is tried again if its worker dies, but not if the function raises.
         """
-        if self.count == 1:
+        if self._is_here:
             yield from (function(item) for item in items)
             return
-        packed, waiting = cloudpickle.dumps(function), iter(items)
-        pending: deque[Future[bytes]] = deque()
-        try:
-            while True:
-                for item in islice(waiting, self.count * ahead - len(pending)):
-                    pending.append(
-                        self._started().submit(_call_packed, packed, sys.path, cloudpickle.dumps(item))
-                    )
-                if not pending:
-                    return
-                result, warnings = pickle.loads(pending.popleft().result())
-                for message in warnings:
-                    notices.warn(message)
-                yield result
-        except BrokenExecutor as error:
-            self.close()
-            raise RlevalError("A worker process died: the policy crashed it, or memory ran out.") from error
+        shared = self._share(_packed(lambda item, _: function(item)))
+        pieces = (
+            Piece(shared, _packed(item), None, Attempts(f"Shard {number}", self._retries, WorkerDiedError))
+            for number, item in enumerate(items)
+        )
+        yield from self._in_order(pieces, ahead)
 
-    def play(self, job: Job, plans: Iterator[BlockPlan], ahead: int) -> Generator[Block]:
-        """The blocks in order, with at most `ahead` per worker begun before they are asked for."""
-        if self.count == 1 and job.timeout is None:
-            yield from (play_block(job, *plan) for plan in plans)
+    def play(
+        self,
+        job: Job,
+        plans: Iterator[BlockPlan],
+        ahead: int,
+        retries: int,
+        finished: FinishedBlocks | None = None,
+    ) -> Generator[Block]:
+        """As `map` does, but a block is retried if it raises too, and is played only if not yet finished."""
+
+        def attempts(plan: BlockPlan) -> Attempts:
+            first, seeds = plan
+            return Attempts(f"The block of episodes {first} to {first + len(seeds) - 1}", retries, Exception)
+
+        if self._is_here and job.timeout is None:
+            yield from (_play_here(job, plan, attempts(plan), finished) for plan in plans)
             return
-        try:
-            packed = cloudpickle.dumps(job)
-        except Exception as error:
-            raise InputError(
-                f"The policy, env or hooks cannot be sent to a worker: {explain(error)}"
-            ) from error
-        pending: deque[Future[bytes]] = deque()
-        board = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        shared = self._share(_packed(partial(_play_elsewhere, job)))
+
+        def piece(plan: BlockPlan) -> Piece:
+            made = Piece(shared, _packed(plan), job.timeout, attempts(plan))
+            if finished and (kept := finished.get(plan)):
+                made.outcome.set_result(kept)
+            elif finished:
+                made.on_done = partial(finished.put, plan)
+            return made
+
+        yield from self._in_order(map(piece, plans), ahead)
+
+    def _in_order(self, pieces: Iterator[Piece], ahead: int) -> Generator[Any]:
+        pending: deque[Piece] = deque()
         try:
             while True:
-                for plan in islice(plans, self.count * ahead - len(pending)):
-                    pending.append(self._started().submit(_play_packed, packed, sys.path, plan, board.name))
+                for piece in islice(pieces, self.count * ahead - len(pending)):
+                    pending.append(piece)
+                    if not piece.outcome.done():
+                        self._pool.submit(piece)
                 if not pending:
                     return
-                while job.timeout and not wait([pending[0]], _SECONDS_BETWEEN_CHECKS).done:
-                    watchdog.check(Path(board.name), job.timeout)
-                yield pickle.loads(pending.popleft().result())
-        except BrokenExecutor as error:
-            self.close()
-            raise RlevalError(
-                "A worker process died: the env or the policy crashed it, or memory ran out."
-            ) from error
-        except (Exception, KeyboardInterrupt):
-            self.close()
+                packed = pending[0].outcome.result()
+                _warn(pending.popleft().attempts.warnings)
+                yield _unpacked(packed)
+        except BaseException as error:
+            self._pool.withdraw(pending, interrupt=not isinstance(error, GeneratorExit))
             raise
-        finally:
-            if pending and job.timeout:  # Nobody would watch the blocks that were begun ahead.
-                self.close()
-            board.cleanup()
 
     def close(self) -> None:
-        if self._pool is not None:
-            self._pool.shutdown(kill_workers=True)
-            self._pool = None
-
-    def _started(self) -> Any:
-        if self._pool is None:
-            # Unlike multiprocessing's, loky's workers do not run the user's script again when they start.
-            from loky import ProcessPoolExecutor
-
-            self._pool = ProcessPoolExecutor(
-                self.count, initializer=processes.end_with, initargs=(os.getpid(), signal.SIGKILL)
-            )
-        return self._pool
+        self._pool.close()
 
 
 _shared: ContextVar[Workers | None] = ContextVar("rleval_workers", default=None)
 
 
 @contextmanager
-def shared_workers(execution: ExecutionConfig | int) -> Iterator[Workers]:
+def shared_workers(
+    execution: ExecutionConfig | int, connect: cluster.Connector = cluster.directly
+) -> Iterator[Workers]:
     """Workers for this block. Evaluations inside it use the same ones, and do not start their own."""
-    count = execution if isinstance(execution, int) else execution.workers
-    if (present := _shared.get()) is not None and present.count == count:
+    if isinstance(execution, int):
+        execution = ExecutionConfig(workers=execution)
+    if (present := _shared.get()) is not None and present.place == _place(execution):
         yield present
         return
-    workers = Workers(count)
-    token = _shared.set(workers)
-    try:
+    with ExitStack() as stack:
+        ray = stack.enter_context(cluster.joined(execution, connect)) if execution.backend == "ray" else None
+        workers = stack.enter_context(closing(Workers(execution, ray)))
+        stack.callback(_shared.reset, _shared.set(workers))
         yield workers
-    finally:
-        _shared.reset(token)
-        workers.close()
 
 
-def _call_packed(packed: bytes, import_path: list[str], item: bytes) -> bytes:
-    sys.path[:] = import_path
-    with notices.gather() as warnings:
-        return bytes(cloudpickle.dumps((pickle.loads(packed)(pickle.loads(item)), warnings)))
+def _place(execution: ExecutionConfig) -> object:
+    return execution.backend, execution.address, execution.workers
 
 
-def _play_packed(packed: bytes, import_path: list[str], plan: BlockPlan, board: str) -> bytes:
-    sys.path[:] = import_path
+def _packed(value: object) -> bytes:
     try:
-        job = pickle.loads(packed)
+        return bytes(cloudpickle.dumps(value))
     except Exception as error:
-        raise InputError(f"A worker cannot load the policy, env or hooks: {explain(error)}") from error
-    states = [getattr(method, "__self__", None) for method in job.hooks.result]
-    before = repr([getattr(hook, "__dict__", None) for hook in states])
-    block = play_block(job, *plan, watchdog.Watchdog(Path(board), job.timeout) if job.timeout else None)
-    changed = repr([getattr(hook, "__dict__", None) for hook in states]) != before
-    return bytes(cloudpickle.dumps(replace(block, hooks_changed=changed)))
+        raise InputError(f"The policy, env or hooks cannot be sent to a worker: {explain(error)}") from error
+
+
+def _unpacked(packed: bytes) -> Any:
+    result, warnings = pickle.loads(packed)
+    _warn(warnings)
+    return result
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        notices.warn(message)
+
+
+def _hook_state(job: Job) -> str:
+    """What `on_result` may read of its own hook."""
+    return repr([getattr(getattr(each, "__self__", None), "__dict__", None) for each in job.hooks.result])
+
+
+def _play_elsewhere(job: Job, plan: BlockPlan, watchdog: Watchdog | None) -> Block:
+    before = _hook_state(job)
+    block = play_block(job, *plan, watchdog)
+    return replace(block, hooks_changed=_hook_state(job) != before)
+
+
+def _play_here(job: Job, plan: BlockPlan, attempts: Attempts, finished: FinishedBlocks | None) -> Block:
+    """Here a hook can count episodes on itself. It must then meet each exactly once."""
+    if finished and (kept := finished.get(plan)):
+        block: Block = _unpacked(kept)
+        if not block.hooks_changed:
+            return block
+    before = _hook_state(job)
+    while True:
+        try:
+            with notices.gather() as warnings:
+                block = play_block(job, *plan)
+            break
+        except Exception as error:
+            attempts.failed(error)
+            if _hook_state(job) != before:
+                raise RlevalError(
+                    f"{explain(error)} It is not retried, since a hook that keeps state on itself would "
+                    "count episodes twice. Put the numbers into `episode.metrics`."
+                ) from error
+    _warn(warnings := [*attempts.warnings, *warnings])
+    if finished and _hook_state(job) == before:
+        with suppress(InputError):  # An info may hold anything.
+            finished.put(plan, _packed((block, warnings)))
+    return block

@@ -1,0 +1,48 @@
+"""Finished blocks on disk, for a run that goes on after a crash."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+from rleval import files, fingerprints
+from rleval.config.execution import PLACEMENT
+from rleval.config.playing import Collection, Evaluation
+from rleval.policies.policy import Policy
+
+_folder: ContextVar[Path | None] = ContextVar("rleval_finished_blocks", default=None)
+
+
+@contextmanager
+def keeping_blocks(folder: Path) -> Iterator[None]:
+    """Keep what is played inside, and play nothing twice. The folder must be another one for other code."""
+    token = _folder.set(folder)
+    try:
+        yield
+    finally:
+        _folder.reset(token)
+
+
+@dataclass(frozen=True)
+class FinishedBlocks:
+    """The blocks of one policy under one set of settings."""
+
+    folder: Path
+
+    @classmethod
+    def of(cls, policy: Policy, settings: Collection | Evaluation) -> "FinishedBlocks | None":
+        if (folder := _folder.get()) is None:
+            return None
+        stated = {name: value for name, value in settings if name not in PLACEMENT}
+        return cls(folder / fingerprints.of([fingerprints.of_policy(policy), stated]))
+
+    def get(self, plan: object) -> bytes | None:
+        return files.read_sealed(self._path(plan))
+
+    def put(self, plan: object, block: bytes) -> None:
+        files.write_sealed(self._path(plan), block)
+
+    def _path(self, plan: object) -> Path:
+        return self.folder / hashlib.sha256(repr(plan).encode()).hexdigest()[:32]
