@@ -32,6 +32,8 @@ class Origin(BaseModel):
     """False where the info of each episode's last step was not logged, and stands as `{}`."""
     final_observations: bool = True
     """False where the observation after the last step was not logged, and the one before stands in."""
+    bare_done: bool = False
+    """True where the log does not tell termination from a time limit, and every end stands as the first."""
     preprocessed: bool = False
     """True where observations are flat or one-hot, and continuous actions are draws in units of
     [-1, 1] from before clipping, as RLlib logs them."""

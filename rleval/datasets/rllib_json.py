@@ -84,6 +84,7 @@ def read(paths: Sequence[Path], policy_id: str | None) -> Dataset:
         format="rllib_json",
         final_infos=not _has_reset_infos(columns),
         final_observations="new_obs" in columns,
+        bare_done="terminateds" not in columns,
         preprocessed=True,
         doubts=doubts,
     )

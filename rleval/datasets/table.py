@@ -63,6 +63,7 @@ def read(frame: pd.DataFrame, reading: Reading, source: str = "The table") -> Da
         (complete if has_start and episode.ended else unfinished).append(episode)
     origin = Origin(
         format="table",
+        bare_done=done is not None and not table.find("terminated") and not table.find("truncated"),
         final_observations=following is not None,
         observation_columns=tuple(comparable(column.name) for column in table.find("obs")),
         stated_categories=tuple(stated),
