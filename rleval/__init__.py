@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rleval.evaluation import EvaluationContext as EvaluationContext
     from rleval.evaluation import collect as collect
     from rleval.evaluation import evaluate as evaluate
+    from rleval.exporting import export_minari as export_minari
     from rleval.metrics import EvaluationResult as EvaluationResult
     from rleval.metrics import measure as measure
     from rleval.ope import estimate as estimate
@@ -41,6 +42,7 @@ _HOMES = {
     "EvaluationContext": "evaluation",
     "collect": "evaluation",
     "evaluate": "evaluation",
+    "export_minari": "exporting",
     "EvaluationResult": "metrics",
     "measure": "metrics",
     "estimate": "ope",

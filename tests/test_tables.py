@@ -50,7 +50,7 @@ def test_a_table_as_people_save_it(read, text):
         (CLEAN.replace("false", "true"), "row 2: episode a ends here"),
         (CLEAN.replace("episode,", "episode_id,"), "is 'episode_id' the episode column"),
         (CLEAN.replace(",action,", ",actoin,"), "no column 'action'. Did you mean 'actoin'"),
-        (CLEAN[:-12], "row 4: 6 cells"),
+        (CLEAN[:-12] + "\n", "row 4: 6 cells"),
         ("action;reward\n0;1,250\n", "may mark decimals or thousands"),
         ("", "no header"),
     ],

@@ -31,6 +31,18 @@ Overrides = Annotated[
 AsJson = Annotated[
     bool, typer.Option("--json", help="Print one JSON object, and all else to standard error.")
 ]
+Logs = Annotated[
+    list[str],
+    typer.Argument(metavar="DATASET...", help="Files, folders, globs, or runs:/<id>/datasets/<name>."),
+]
+LogFormat = Annotated[
+    str, typer.Option(help="rleval, minari, rllib_json, rllib_parquet, table, or module:function.")
+]
+LogColumns = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="ROLE=NAME", help="A table's column, as in reward=click. May repeat."),
+]
+PolicyId = Annotated[str | None, typer.Option(help="Whose episodes to read from a multi-agent log.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -103,6 +115,8 @@ def compare(
     direction: Annotated[str, typer.Option(help="max or min.")] = "max",
     margin: Annotated[str, typer.Option(help="A number, or a percentage such as 5%.")] = "0",
     confidence: float = 0.95,
+    columns: LogColumns = None,
+    policy_id: PolicyId = None,
     as_json: AsJson = False,
 ) -> None:
     """Give a verdict on two sets of episodes."""
@@ -116,7 +130,11 @@ def compare(
     }
     with suppress(ValueError):
         options["margin"] = float(margin)
-    raise typer.Exit(show_comparison(candidate, baseline, as_json, confidence=confidence, **options))
+    raise typer.Exit(
+        show_comparison(
+            candidate, baseline, as_json, columns or [], policy_id, confidence=confidence, **options
+        )
+    )
 
 
 @app.command()
@@ -151,17 +169,33 @@ def replay(
 
 @app.command()
 def inspect(
-    dataset: Annotated[str, typer.Argument(metavar="DATASET", help="A file, a folder or a glob.")],
-    format: Annotated[str, typer.Option(help="rleval, rllib_json, table, or module:function.")] = "auto",
-    policy_id: Annotated[
-        str | None, typer.Option(help="Whose episodes to read from a multi-agent log.")
-    ] = None,
+    datasets: Logs,
+    format: LogFormat = "auto",
+    columns: LogColumns = None,
+    policy_id: PolicyId = None,
     as_json: AsJson = False,
 ) -> None:
     """Say what a dataset holds."""
     from rleval.cli.inspect import show_dataset
 
-    show_dataset(dataset, format, policy_id, as_json)
+    show_dataset(datasets, format, columns or [], policy_id, as_json)
+
+
+@app.command()
+def export(
+    datasets: Logs,
+    target: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new folder, such as cartpole-v0.")],
+    data_format: Annotated[str, typer.Option(help="hdf5 or arrow.")] = "hdf5",
+    env: Annotated[str | None, typer.Option(help="An env's id, for a log that names no spaces.")] = None,
+    format: LogFormat = "auto",
+    columns: LogColumns = None,
+    policy_id: PolicyId = None,
+) -> None:
+    """Write a dataset as Minari's."""
+    from rleval.cli.export import export_dataset
+    from rleval.cli.logs import read_log
+
+    export_dataset(read_log(datasets, format, columns or [], policy_id), target, data_format, env)
 
 
 @app.command()

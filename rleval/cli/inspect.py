@@ -1,30 +1,46 @@
 """`rleval inspect`"""
 
 import json
-from pathlib import Path
 from typing import Any
 
-from rleval import references, trees
+import pandas as pd
+
+from rleval import trees
+from rleval.categorical import Columns, NamedActions
 from rleval.cli import terminal
-from rleval.datasets import Dataset, read_dataset
+from rleval.cli.logs import read_log
+from rleval.datasets import Dataset, monitor
+from rleval.errors import brief
 from rleval.metrics import measure
+from rleval.metrics.summary import summarise
 from rleval.report.tables import summary_table
 from rleval.results import jsonable, rows_of
 
 
-def show_dataset(path: str, format: str, policy_id: str | None, as_json: bool) -> None:
-    if references.is_reference(format):
-        references.look_in([Path.cwd()])
-    with terminal.output_reserved():
-        dataset = read_dataset(path, format=format, policy_id=policy_id)
-    facts = _facts(dataset)
-    metrics = rows_of(measure(dataset).summary.drop("discounted_return"))
+def show_dataset(
+    paths: list[str], format: str, columns: list[str], policy_id: str | None, as_json: bool
+) -> None:
+    monitors = [monitor.files_at(path) for path in paths]
+    if format == "auto" and all(monitors):
+        table = monitor.read([file for found in monitors for file in found]).drop(
+            columns=["r", "l", "t"], errors="ignore"
+        )
+        facts = {"format": "monitor", "episodes": len(table), "steps": int(table["length"].sum())}
+        rows = [summarise(table[name].to_numpy(float), 0.95, may_be_share=name != "length") for name in table]
+        metrics = rows_of(pd.DataFrame(rows, index=table.columns))
+    else:
+        dataset = read_log(paths, format, columns, policy_id)
+        facts, metrics = _facts(dataset), rows_of(measure(dataset).summary.drop("discounted_return"))
     if as_json:
         print(json.dumps(jsonable(facts | {"metrics": metrics}), indent=1))
         return
     for name, value in facts.items():
         if isinstance(value, dict):
-            value = [f"{key} {part}" for key, part in value.items() if part not in (None, {}, [])]
+            value = [
+                f"{key} {brief(part) if name == 'categories' else part}"
+                for key, part in value.items()
+                if part not in (None, {}, [])
+            ]
         text = (
             ", ".join(value) or "none" if isinstance(value, list) else "unknown" if value is None else value
         )
@@ -49,16 +65,29 @@ def _facts(dataset: Dataset) -> dict[str, Any]:
         "steps": dataset.steps,
         "terminated": sum(episode.terminated for episode in dataset),
         "truncated": sum(episode.truncated for episode in dataset),
+        "truncated_early": None
+        if origin.max_episode_steps is None
+        else sum(not each.terminated and len(each) < origin.max_episode_steps for each in dataset),
         "fragments": dataset.fragments,
         "fragment_steps": sum(map(len, dataset.unfinished)),
         "observations": form(dataset.observation_space, "observations"),
         "actions": form(dataset.action_space, "actions"),
+        "categories": _categories(dataset),
         "action_probabilities": all(episode.action_logp is not None for episode in episodes),
         "info_keys": dataset.info_keys,
         "final_infos": origin.final_infos,
+        "final_observations": origin.final_observations,
         "env": origin.env,
         "max_episode_steps": origin.max_episode_steps,
         "behaviour": origin.behaviour and origin.behaviour.model_dump(),
         "seed": origin.seed,
         "digest": dataset.digest,
     }
+
+
+def _categories(dataset: Dataset) -> dict[str, list[Any]]:
+    """In the order of their codes."""
+    observed, acted = dataset.observation_space, dataset.action_space
+    found = dict(observed.columns) if isinstance(observed, Columns) else {}
+    found["action"] = acted.names if isinstance(acted, NamedActions) else None
+    return {name: list(each) for name, each in found.items() if each}

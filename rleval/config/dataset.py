@@ -7,10 +7,10 @@ from pydantic import AfterValidator, WithJsonSchema
 
 from rleval import references
 from rleval.config.base import Problem, Settings
-from rleval.config.fields import AS_TEXT, Code, ExistingPath, Name, callable_code, check
+from rleval.config.fields import AS_TEXT, Code, Name, callable_code, check, existing
 from rleval.errors import InputError, brief, not_allowed
 
-Format = Literal["auto", "rleval", "rllib_json", "table"]
+Format = Literal["auto", "rleval", "minari", "rllib_json", "rllib_parquet", "table"]
 
 
 def _format(value: Any) -> Any:
@@ -63,6 +63,27 @@ def _category_names(value: Any) -> Any:
     return list(names)
 
 
+def is_of_run(path: object) -> bool:
+    return isinstance(path, str) and path.startswith("runs:/")
+
+
+def _paths(value: Any) -> str | list[str]:
+    if not isinstance(value, list | tuple):
+        return value if is_of_run(value) else existing(value)
+    if not value:
+        raise InputError("[] is not allowed. Expected at least one path.")
+    return [each if is_of_run(each) else existing(each) for each in value]
+
+
+DatasetPaths = Annotated[
+    Any,
+    check(_paths),
+    WithJsonSchema(
+        {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}, "minItems": 1}]}
+    ),
+]
+
+
 class Reading(Settings):
     """How to read logged episodes."""
 
@@ -81,8 +102,8 @@ class DatasetConfig(Reading):
 
     shorthand: ClassVar[str | None] = "path"
 
-    path: ExistingPath
-    """A file, a folder or a glob."""
+    path: DatasetPaths
+    """A file, a folder, a glob, `runs:/<id>/datasets/<name>` of an earlier run, or a list of these."""
 
 
 class StorageConfig(Settings):

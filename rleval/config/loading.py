@@ -149,6 +149,8 @@ def with_override(data: dict[str, Any], change: str | _Change) -> dict[str, Any]
         if depth == len(keys):
             return (node or {}) if value is _KEPT_OR_EMPTY else value
         key, above = keys[depth], ".".join(keys[:depth])
+        if isinstance(node, list) and section == "dataset" and not key.isdecimal():
+            node = {"path": node}
         if isinstance(node, list):
             if not key.isdecimal() or int(key) >= len(node):
                 raise ConfigError(f"{where}: {above} is a list of {len(node)}, counted from 0.")

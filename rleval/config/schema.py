@@ -5,6 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from rleval.config.dataset import DatasetConfig
 from rleval.config.pipeline import STAGES, Config
 
 
@@ -12,7 +13,7 @@ class _WithShorthands(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         described = super().model_schema(schema)
         if getattr(schema["cls"], "shorthand", None):
-            described["type"] = ["object", "string"]
+            described["type"] = ["object", "string", *(["array"] if schema["cls"] is DatasetConfig else [])]
         return described
 
 

@@ -7,13 +7,13 @@ notes which of them were numpy values, tuples, sets or bytes, and which keys wer
 import base64
 import copy
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rleval.errors import RlevalError
+from rleval.errors import InputError, RlevalError
 
 MAX_DEPTH = 100
 ABSENT = object()
@@ -51,6 +51,15 @@ def snapshot(value: Any, depth: int = 0) -> Any:
 def _check_depth(depth: int) -> None:
     if depth > MAX_DEPTH:
         raise RlevalError(f"an info is nested more than {MAX_DEPTH} levels deep, or contains itself")
+
+
+def check_nesting(value: Any, depth: int = 0) -> None:
+    """Refuse an info from a log that is too deep to be saved."""
+    if isinstance(value, dict | list):
+        if depth > MAX_DEPTH:
+            raise InputError(f"an info is nested more than {MAX_DEPTH} levels deep")
+        for part in value.values() if isinstance(value, dict) else value:
+            check_nesting(part, depth + 1)
 
 
 def keys(info: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
@@ -162,3 +171,9 @@ def storable_dtype(name: str) -> np.dtype[Any]:
     if dtype.kind not in _STORABLE_KINDS:
         raise ValueError(f"arrays of {dtype} are not stored")
     return dtype
+
+
+def masks(infos: Iterable[Mapping[Any, Any]]) -> Any:
+    """The `action_mask` of each info, as one array. None unless they all have one."""
+    found = [info.get("action_mask") for info in infos]
+    return None if any(mask is None for mask in found) else np.array(found, bool)

@@ -1,23 +1,24 @@
-"""From a path or a DataFrame to a dataset, whatever the format."""
+"""From paths or a DataFrame to a dataset, whatever the format."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, assert_never, cast
+from typing import Any
 
 import pandas as pd
 
 from rleval import files, notices, references
 from rleval.config.base import checked_options
-from rleval.config.dataset import DatasetConfig, Format, Reading
-from rleval.datasets import parquet, probabilities, rllib_json, table, table_files
+from rleval.config.dataset import DatasetConfig, Reading, is_of_run
+from rleval.datasets import formats, joining, probabilities, table
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
 from rleval.datasets.origin import Origin
+from rleval.datasets.table_columns import Table, spread
 from rleval.errors import InputError, RlevalError, explain
 
 Reader = Callable[[Path], Dataset | Iterable[Episode]]
-DatasetSource = str | os.PathLike[str] | pd.DataFrame
+DatasetSource = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
 
 
 @checked_options
@@ -29,15 +30,20 @@ def read_dataset(
     categories: Mapping[str, Any] | None = None,
     policy_id: str | None = None,
 ) -> Dataset:
-    """Read a file, a folder, a glob or a DataFrame. No code in the data is ever run.
+    """Read a file, a folder, a glob, `runs:/<id>/datasets/<name>`, a list of these, or a DataFrame.
 
-    `format` is auto, rleval, rllib_json or table, or a reader of your own: a function, or its
-    `module:name`, that takes the path and returns a dataset or its episodes.
+    No code in the data is ever run. `format` is auto, rleval, minari, rllib_json, rllib_parquet or table, or
+    a reader of your own: a function, or its `module:name`, that takes a path and returns a dataset or its
+    episodes.
     """
     options = {"format": format, "columns": columns, "categories": categories, "policy_id": policy_id}
-    if isinstance(path, pd.DataFrame):
-        return _checked(table.read(path, Reading.parse(options)), "DataFrame")
-    return read(DatasetConfig.parse({"path": path} | options))
+    if not isinstance(path, pd.DataFrame):
+        return read(DatasetConfig.parse({"path": path} | options))
+    reading = Reading.parse(options)
+    _check_options(reading, {"table": []}, "a DataFrame")
+    is_indexed = any(name is not None and name not in path.columns for name in path.index.names)
+    frame = path.reset_index() if is_indexed and not set(path.index.names) & set(path.columns) else path
+    return _checked(table.read(Table(spread(frame), reading.columns, "The table"), reading), "DataFrame")
 
 
 def as_dataset(source: Dataset | DatasetSource) -> Dataset:
@@ -45,52 +51,47 @@ def as_dataset(source: Dataset | DatasetSource) -> Dataset:
 
 
 def read(config: DatasetConfig) -> Dataset:
-    if callable(config.format) or references.is_reference(config.format):
-        return _read_with(config.format, Path(config.path))
-    paths = files.matching(config.path)
+    sources = config.path if isinstance(config.path, list) else [config.path]
+    name = ", ".join(sources)
     try:
-        kind = _detect(paths) if config.format == "auto" else cast(Format, config.format)
-        for option, needs in (("columns", "table"), ("categories", "table"), ("policy_id", "rllib_json")):
-            if getattr(config, option) is not None and kind != needs:
-                raise InputError(f"`{option}` is for the format {needs}, but {config.path} is {kind}.")
-        match kind:
-            case "rleval":
-                return parquet.read(_only(paths))
-            case "rllib_json":
-                logs = [log for path in paths for log in rllib_json.logs_in(path)]
-                return _checked(rllib_json.read(logs or paths, config.policy_id), config.path)
-            case "table":
-                frame = table_files.read(_only(paths), config.columns)
-                return _checked(table.read(frame, config, str(paths[0])), config.path)
-            case "auto":
-                raise InputError(
-                    f"{config.path} is in no format that rleval knows: its own, RLlib's JSON, or a table "
-                    f"({', '.join(table_files.SUFFIXES)}). Name a reader of your own as `format`."
-                )
-            case _:
-                assert_never(kind)
+        if callable(config.format) or references.is_reference(config.format):
+            return joining.joined([(each, _read_with(config.format, _local(each))) for each in sources])
+        found: formats.Found = {}
+        for source in sources:
+            for kind, paths in formats.find(files.matching(_local(source)), config, source).items():
+                found.setdefault(kind, []).extend(paths)
+        _check_options(config, found, name)
+        parts = [
+            (
+                str(paths[0]),
+                formats.READERS[kind].read(list({path.resolve(): path for path in paths}.values()), config),
+            )
+            for kind, paths in found.items()
+        ]
     except OSError as error:
-        raise InputError(f"{config.path} cannot be read: {error}") from error
+        raise InputError(f"{name} cannot be read: {error}") from error
+    except MemoryError:
+        raise InputError(f"{name} is too large for this machine's memory. Read a part of it.") from None
+    if list(found) == ["rleval"] and len(found["rleval"]) == 1:
+        return parts[0][1]
+    return _checked(joining.joined(parts), name)
 
 
-def _detect(paths: list[Path]) -> Format:
-    if any(map(parquet.recognises, paths)):
-        return "rleval"
-    if paths[0].suffix == ".parquet" and parquet.recognises(paths[0].parent):
-        raise InputError(f"{paths[0]} is one part of an rleval dataset. Name its folder.")
-    if any(map(rllib_json.logs_in, paths)):
-        return "rllib_json"
-    if all(path.is_file() and path.suffix.lower() in table_files.SUFFIXES for path in paths):
-        return "table"
-    return "auto"
+def _local(source: str) -> Path:
+    if not is_of_run(source):
+        return Path(source)
+    from rleval.tracking import datasets
+
+    return datasets.download(source)
 
 
-def _only(paths: list[Path]) -> Path:
-    if len(paths) > 1:
-        raise InputError(
-            f"The path matches {len(paths)} datasets, such as {paths[0]} and {paths[1]}. Name one."
-        )
-    return paths[0]
+def _check_options(reading: Reading, found: formats.Found, name: str) -> None:
+    for option in ("columns", "categories", "policy_id"):
+        takers = [kind for kind, reader in formats.READERS.items() if option in reader.options]
+        if getattr(reading, option) is not None and not set(takers) & set(found):
+            raise InputError(
+                f"`{option}` is for the format {' or '.join(takers)}, but {name} is {' and '.join(found)}."
+            )
 
 
 def _read_with(reader: Any, path: Path) -> Dataset:
@@ -108,7 +109,7 @@ def _read_with(reader: Any, path: Path) -> Dataset:
 
 def _checked(dataset: Dataset, source: str) -> Dataset:
     """Note where a foreign log came from, and warn about its probabilities."""
-    doubts = dataset.origin.doubts + probabilities.impossible_certainty(dataset)
+    doubts = tuple(dict.fromkeys(dataset.origin.doubts + probabilities.impossible_certainty(dataset)))
     for doubt in doubts:
         notices.warn(doubt)
     return dataset.changed(origin=dataset.origin.model_copy(update={"source": source, "doubts": doubts}))

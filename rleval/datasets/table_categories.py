@@ -9,17 +9,16 @@ import pandas as pd
 
 from rleval import notices
 from rleval.categorical import UNKNOWN, Category, Columns, NamedActions
+from rleval.datasets import limits
 from rleval.datasets.table_columns import Table, comparable, value_of
 from rleval.errors import InputError, brief, nearest, not_allowed
 from rleval.trees import Array
-
-MAX_CATEGORIES = 100_000
 
 Stated = dict[str, Sequence[Category]]
 
 # A number with a sign or separators, a date, or a broken list. As a category it would lose its size.
 _DRESSED_NUMBER = re.compile(
-    r"[^\w<>]*\d[\d\s.,'\u2019]*([eE][-+]?\d+)?[^\w+]*|\[.*|\d+([-/.])\d+\2\d+([ T]\d.*)?", re.DOTALL
+    r"[^\w<>]*\d[\d\s.,'\u2019]*([eE][-+]?\d+)?[^\w+]*|[\[{].*|\d+([-/.])\d+\2\d+([ T]\d.*)?", re.DOTALL
 )
 
 
@@ -95,10 +94,10 @@ def _found(table: Table, columns: list["pd.Series[Any]"]) -> list[Category] | No
         numbers = {text for text in texts if type(value_of(text)) not in (str, bool)}
         if numbers or all(map(_DRESSED_NUMBER.fullmatch, texts)):
             _refuse_text_among_numbers(table, columns, texts - numbers)
-    if len(texts) > MAX_CATEGORIES:
+    if len(texts) > limits.CATEGORIES:
         raise InputError(
             f"{table.source}: {first.name} has {len(texts):,} different texts, and a column may have "
-            f"{MAX_CATEGORIES:,} categories. Is it an id?"
+            f"{limits.CATEGORIES:,} categories. Is it an id?"
         )
     spellings: dict[str, str] = {}
     for text in sorted(texts):

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from rleval import files
+from rleval.datasets import infos
 from rleval.datasets.episode import Info
 from rleval.errors import InputError, brief, nearest
 from rleval.trees import Array
@@ -38,14 +39,22 @@ def named(columns: Mapping[Any, Any] | None, role: str) -> list[str]:
 
 
 class Table:
-    def __init__(self, frame: pd.DataFrame, columns: Mapping[Any, Any] | None, source: str) -> None:
-        self.frame, self.columns, self.source = frame.dropna(how="all"), columns or {}, source
+    def __init__(
+        self, frame: pd.DataFrame, columns: Mapping[Any, Any] | None, source: str, files: Array | None = None
+    ) -> None:
+        """`files` has the file of each row, where there are several."""
+        self.frame, self.columns, self.source, self.files = (
+            frame.dropna(how="all"),
+            columns or {},
+            source,
+            files,
+        )
         self.names = list(map(comparable, frame.columns))
         if self.frame.empty:
             raise InputError(f"{source} has no rows.")
 
     def place(self, row: int) -> str:
-        return f"{self.source}, row {self.frame.index[row]}"
+        return f"{self.source if self.files is None else self.files[row]}, row {self.frame.index[row]}"
 
     def find(self, role: str, *, required: bool = False) -> list["pd.Series[Any]"]:
         wanted = list(map(comparable, named(self.columns, role)))
@@ -83,7 +92,8 @@ class Table:
         is_single = len(found) == 1 and not isinstance(self.columns.get(role), list | tuple)
         if is_single and (role in self.columns or role in self.names):
             return self.numbers_in(found[0])
-        return np.column_stack([self.numbers_in(column) for column in found])
+        parts = map(self.numbers_in, found)
+        return np.column_stack([part.reshape(len(part), -1) for part in parts])
 
     def per_step(self, role: str, *, required: bool = False) -> Array | None:
         values = self.numbers(role, required=required)
@@ -105,7 +115,7 @@ class Table:
         )
         with suppress(ValueError):
             values = np.array(cells)
-            if values.dtype.kind in "biuf" and np.isfinite(values).all():
+            if values.dtype.kind in "biuf" and values.size and np.isfinite(values).all():
                 return values
         for row, cell in enumerate(cells):
             if not _is_finite(cell):
@@ -116,14 +126,52 @@ class Table:
     def infos(self) -> list[Info]:
         found: list[Info] = [{} for _ in range(len(self.frame))]
         for place, name in enumerate(self.names):
-            if name.startswith("info."):
+            if name in ("info", "infos"):
+                for row, cell in enumerate(self.frame.iloc[:, place]):
+                    found[row] |= self._mapping(row, cell)
+            elif name.startswith("info."):
                 # A key keeps its case, unless the capitals of `INFO.COST` show that they are only a style.
                 written = str(self.frame.columns[place]).strip()
                 key = (written if written.startswith("info.") else written.lower()).removeprefix("info.")
                 for info, value in zip(found, map(value_of, self.frame.iloc[:, place]), strict=True):
                     if value is not None:
                         info[key] = value
+        for row, info in enumerate(found):
+            try:
+                infos.check_nesting(info)
+            except InputError as error:
+                raise InputError(f"{self.place(row)}: {error}.") from None
         return found
+
+    def _mapping(self, row: int, cell: Any) -> Info:
+        """A whole info in one cell. Parquet gives None for a key that only other rows have."""
+        value = value_of(cell)
+        if isinstance(value, dict):
+            return {key: part for key, part in value.items() if part is not None}
+        if isinstance(value, str) and value.startswith("{"):
+            raise InputError(
+                f"{self.place(row)}: the info {brief(cell)} is not JSON, or is nested too deeply."
+            )
+        return {}
+
+
+def spread(frame: pd.DataFrame) -> pd.DataFrame:
+    """With a column for each key of observations that are mappings: `obs_<key>`."""
+    while True:
+        places = [
+            place
+            for place, name in enumerate(frame.columns)
+            if re.match(r"(next_)?obs($|_)", comparable(name)) and _are_mappings(frame.iloc[:, place])
+        ]
+        if not places:
+            return frame
+        column = frame.iloc[:, places[0]]
+        parts = pd.DataFrame(list(column), index=frame.index, dtype=object).add_prefix(f"{column.name}_")
+        frame = pd.concat([frame.iloc[:, : places[0]], parts, frame.iloc[:, places[0] + 1 :]], axis=1)
+
+
+def _are_mappings(column: "pd.Series[Any]") -> bool:
+    return len(column) > 0 and all(isinstance(cell, dict) for cell in column)
 
 
 def _is_finite(cell: Any) -> bool:
@@ -131,18 +179,19 @@ def _is_finite(cell: Any) -> bool:
         values = np.asarray(cell)
     except ValueError:
         return False
-    return values.dtype.kind in "biuf" and bool(np.isfinite(values).all())
+    return values.dtype.kind in "biuf" and values.size > 0 and bool(np.isfinite(values).all())
 
 
 def value_of(cell: Any) -> Any:
-    """A cell as the number, flag or list that it spells, or None if it is empty."""
+    """A cell as the number, flag, list or mapping that it spells, or None if it is empty."""
     if not isinstance(cell, str):
         return None if pd.api.types.is_scalar(cell) and pd.isna(cell) else cell
     if "_" not in cell:  # Python would take 10_2 for 102.
-        for kind in (int, float):
-            with suppress(ValueError):
-                return kind(cell)
-    if cell.startswith("["):
+        try:
+            return int(cell) if cell.strip().lstrip("+-").isdecimal() else float(cell)
+        except ValueError:
+            pass
+    if cell.startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(cell)
     return _FLAGS.get(cell.strip().lower(), cell)

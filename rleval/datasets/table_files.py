@@ -1,19 +1,21 @@
 """Files that hold a table, as programs and spreadsheets save them. Rows keep the file's own numbers."""
 
 import csv
-import io
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
-from rleval.datasets.table_columns import comparable, named
-from rleval.errors import InputError
+from rleval.datasets import arrow, lines
+from rleval.datasets.table_columns import comparable
+from rleval.errors import InputError, explain
 
-SUFFIXES = (".csv", ".tsv", ".parquet")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+SUFFIXES = (".csv", ".tsv", ".parquet", *JSON_SUFFIXES)
 
 _LINES_ABOVE_HEADER = 50
 _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
@@ -21,50 +23,92 @@ _POINT_NUMBER = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-def read(path: Path, columns: Mapping[Any, Any] | None) -> pd.DataFrame:
+def read(
+    path: Path, key_column: str, advice: str = "Name yours in `columns`: {reward: ...}."
+) -> pd.DataFrame:
+    """In a text file, the header is the first line that has `key_column`."""
+    if path.suffix.lower() == ".parquet":
+        return _parquet(path)
+    if path.suffix.lower() in JSON_SUFFIXES:
+        records = dict(lines.json_objects(path, "object"))
+        if not records:
+            raise InputError(f"{path} has no rows.")
+        return pd.DataFrame(list(records.values()), index=list(records), dtype=object)
     try:
-        if path.suffix.lower() == ".parquet":
-            frame = pd.read_parquet(path)
-            return frame.reset_index(drop=frame.index.names == [None])
-        return _with_decimal_points(_cells(path, named(columns, "reward")[0]), path)
+        with path.open(encoding="utf-8-sig") as file:
+            return _with_decimal_points(_cells(lines.bounded(file, path), key_column, path, advice), path)
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text ({error.reason} at byte {error.start}).") from error
-    except (ValueError, csv.Error) as error:
-        raise InputError(f"{path} cannot be read: {error}") from error
+        raise InputError(f"{path} is not UTF-8 text ({error.reason}). Save it as CSV in UTF-8.") from error
 
 
-def _cells(path: Path, reward: str) -> pd.DataFrame:
-    lines = io.StringIO(path.read_text(encoding="utf-8-sig"))
-    for above, line in enumerate(islice(lines, _LINES_ABOVE_HEADER), start=1):
+def _parquet(path: Path) -> pd.DataFrame:
+    table = arrow.read(path)
+    try:
+        frame: pd.DataFrame = table.to_pandas(integer_object_nulls=True)
+        frame = frame.reset_index(
+            drop=frame.index.names == [None] or bool(set(frame.index.names) & set(frame))
+        )
+        for field in table.schema:
+            if field.name in frame and (pa.types.is_nested(field.type) and not pa.types.is_map(field.type)):
+                frame[field.name] = pd.Series(table[field.name].to_pylist(), dtype=object)
+    except (pa.ArrowException, ValueError, LookupError, TypeError, OverflowError) as error:
+        raise InputError(f"{path} cannot be read: {explain(error)}") from error
+    return frame
+
+
+def _cells(text: Iterator[str], key_column: str, path: Path, advice: str) -> pd.DataFrame:
+    for above, line in enumerate(islice(text, _LINES_ABOVE_HEADER), start=1):
         for separator in ",;\t|":
-            header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if sum(map(bool, header)) > 1 and comparable(reward) in map(comparable, header):
-                return _rows_below(
-                    header, csv.reader(lines, delimiter=separator, skipinitialspace=True), above, path
-                )
-    raise InputError(
-        f"{path} has no header with a column {reward!r}. Name yours in `columns`: {{reward: ...}}."
-    )
+            try:
+                header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            except csv.Error:
+                continue
+            if sum(map(bool, header)) > 1 and comparable(key_column) in map(comparable, header):
+                return _rows_below(header, text, separator, above, path)
+    raise InputError(f"{path} has no header with a column {key_column!r}. {advice}")
 
 
-def _rows_below(header: list[str], reader: Any, above: int, path: Path) -> pd.DataFrame:
+def _rows_below(
+    header: list[str], text: Iterable[str], separator: str, above: int, path: Path
+) -> pd.DataFrame:
     needed = max(place for place, name in enumerate(header, start=1) if name.strip())
-    rows = {}
-    for row in reader:
-        cells, number = [cell.strip() or None for cell in row], above + reader.line_num
-        if any(cells):
-            if len(cells) < needed or any(cells[len(header) :]):
+    rows: dict[int, list[Any]] = {}
+    latest, number = "", above
+
+    def noted() -> Iterator[str]:
+        nonlocal latest
+        for latest in text:  # noqa: UP028
+            yield latest
+
+    reader = csv.reader(noted(), delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            cells, number = [cell.strip() or None for cell in row], above + reader.line_num
+            if not any(cells):
+                continue
+            if len(cells) < needed and not latest.endswith("\n"):
+                lines.warn_of_cut(f"{path}, row {number}")
+            elif len(cells) < needed or any(cells[len(header) :]):
                 raise InputError(f"{path}, row {number}: {len(cells)} cells, but the header has {needed}.")
-            rows[number] = cells[:needed]
+            else:
+                rows[number] = cells[:needed]
+    except csv.Error as error:
+        is_last = above + reader.line_num == number + 1 and not latest.endswith("\n")
+        if not (is_last and "end of data" in str(error)):
+            raise InputError(f"{path}, row {number + 1}: {error}. Are its quotes closed?") from error
+        lines.warn_of_cut(f"{path}, row {number + 1}")
     return pd.DataFrame(list(rows.values()), index=list(rows), columns=header[:needed], dtype=object)
 
 
 def _with_decimal_points(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
-    texts = {cell for cell in frame.to_numpy().flat if cell}
-    commas = sorted(filter(_COMMA_NUMBER.fullmatch, texts))
+    commas = sorted(
+        {cell for cell in frame.to_numpy().flat if cell and "," in cell and _COMMA_NUMBER.fullmatch(cell)}
+    )
     if not commas:
         return frame
-    if all(map(_THOUSANDS.fullmatch, commas)) or any(map(_POINT_NUMBER.fullmatch, texts)):
+    if all(map(_THOUSANDS.fullmatch, commas)) or any(
+        cell and _POINT_NUMBER.fullmatch(cell) for cell in frame.to_numpy().flat
+    ):
         row = frame.index[(frame == commas[0]).any(axis=1)][0]
         raise InputError(
             f"{path}, row {row}: the comma in {commas[0]!r} may mark decimals or thousands. Save the table "

@@ -1,0 +1,169 @@
+"""Several logs as one dataset. Whatever one of them cannot tell, the whole cannot."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rleval import notices, spaces, trees
+from rleval.categorical import Columns, NamedActions
+from rleval.datasets.dataset import Dataset
+from rleval.datasets.episode import Episode
+from rleval.datasets.fitting import fitted
+from rleval.datasets.origin import Origin
+from rleval.errors import InputError
+from rleval.spaces import Space
+
+Parts = Sequence[tuple[str, Dataset]]
+"""Each with the name that messages give it."""
+
+
+def joined(parts: Parts) -> Dataset:
+    if len(parts) == 1:
+        return parts[0][1]
+    observation_space, action_space = _space(parts, "observation_space"), _space(parts, "action_space")
+    parts = [(name, _fitted(name, part, observation_space, action_space)) for name, part in parts]
+    _require_same(parts, "observations of shape", lambda part: _shapes(part, "observations"))
+    _require_same(parts, "actions of shape", lambda part: _shapes(part, "actions"))
+    if observation_space is None:
+        _require_same(parts, "the observation columns", lambda part: part.origin.observation_columns or None)
+    if action_space is None:
+        _require_same(parts, "continuous actions in", _units)
+    complete = _once_each([episode for _, part in parts for episode in part])
+    return Dataset(
+        complete,
+        unfinished=[episode for _, part in parts for episode in part.unfinished],
+        observation_space=observation_space,
+        action_space=action_space,
+        origin=_origin(parts),
+    )
+
+
+def _space(parts: Parts, attribute: str) -> Space | None:
+    known: list[tuple[str, Space]] = [
+        (name, getattr(part, attribute)) for name, part in parts if getattr(part, attribute) is not None
+    ]
+    if not known:
+        return None
+    first, space = known[0]
+    for name, other in known[1:]:
+        if isinstance(space, NamedActions) and isinstance(other, NamedActions):
+            space = NamedActions(_union(space.names, other.names))
+        elif (
+            isinstance(space, Columns)
+            and isinstance(other, Columns)
+            and set(space.columns) == set(other.columns)
+        ):
+            more = other.columns
+            space = Columns(
+                {key: each and _union(each, more[key] or ()) for key, each in space.columns.items()}
+            )
+        elif not spaces.same_layout(space, other) or (
+            attribute == "action_space" and _bounds_differ(space, other)
+        ):
+            raise InputError(
+                f"{first} and {name} cannot be joined: one has the {attribute.replace('_', ' ')} {space}, "
+                f"and the other {other}."
+            )
+    return space
+
+
+def _union(some: Sequence[Any], more: Sequence[Any]) -> list[Any]:
+    return list(dict.fromkeys([*some, *more]))
+
+
+def _bounds_differ(one: Space, other: Space) -> bool:
+    if not (isinstance(one, Box) and isinstance(other, Box)):
+        return False
+    return not (np.allclose(one.low, other.low) and np.allclose(one.high, other.high))
+
+
+def _fitted(name: str, part: Dataset, observation_space: Space | None, action_space: Space | None) -> Dataset:
+    try:
+        return fitted(part, observation_space, action_space)
+    except InputError as error:
+        raise InputError(f"{name} cannot be joined to the others. {error}") from error
+
+
+def _shapes(part: Dataset, field: str) -> Any:
+    episodes = part if len(part) else part.unfinished
+    return next((trees.apply(lambda array: array.shape[1:], getattr(each, field)) for each in episodes), None)
+
+
+def _units(part: Dataset) -> str | None:
+    if not any((episode.actions.astype(float) % 1).any() for episode in part.with_unfinished):
+        return None
+    return "RLlib's units of [-1, 1]" if part.origin.preprocessed else "the env's units"
+
+
+def _require_same(parts: Parts, what: str, fact: Callable[[Dataset], Any]) -> None:
+    known = [(name, found) for name, part in parts if (found := fact(part)) is not None]
+    for name, found in known[1:]:
+        if found != known[0][1]:
+            raise InputError(
+                f"{known[0][0]} and {name} cannot be joined: one has {what} {known[0][1]}, and the "
+                f"other {found}."
+            )
+
+
+def _once_each(episodes: list[Episode]) -> list[Episode]:
+    """An episode with a seed that is in two parts would narrow every interval, and add nothing."""
+    kept = {
+        place if each.seed is None else (each.fingerprint, str(each.action_logp)): each
+        for place, each in enumerate(episodes)
+    }
+    if repeated := len(episodes) - len(kept):
+        notices.warn(f"{repeated} episodes are in more than one of the joined logs, and count once.")
+    seeds = [each.seed for each in kept.values() if each.seed is not None]
+    if shared := len(seeds) - len(set(seeds)):
+        notices.warn(
+            f"{shared} of the joined episodes share a seed with another. They are not independent, so "
+            "intervals may be too narrow."
+        )
+    return list(kept.values())
+
+
+def _origin(parts: Parts) -> Origin:
+    origins = [part.origin for _, part in parts]
+
+    def common(field: str) -> Any:
+        values = [getattr(origin, field) for origin in origins]
+        return values[0] if values.count(values[0]) == len(values) else None
+
+    envs = [origin.env for origin in origins if origin.env]
+    limits = sorted({origin.max_episode_steps for origin in origins if origin.max_episode_steps})
+    if len(limits) > 1:
+        notices.warn(
+            f"The joined logs have different time limits, {limits}, so their returns differ in kind."
+        )
+    doubts = [doubt for origin in origins for doubt in origin.doubts]
+    if any(env.get(key) != envs[0].get(key) for env in envs for key in ("id", "kwargs", "wrappers")):
+        doubts.append("The joined logs come from envs with different settings.")
+    episodes = [(name, each) for name, part in parts for each in part.with_unfinished]
+    lacking = [name for name, each in episodes if each.action_logp is None]
+    if 0 < len(lacking) < len(episodes):
+        notices.warn(
+            f"{lacking[0]} has no action probabilities, so importance sampling cannot use the others'."
+        )
+    elif any(each.point_mass is None for _, each in episodes) and any(
+        each.point_mass is not None and each.point_mass.any() for _, each in episodes
+    ):
+        doubts.append("Only some of the joined logs tell a continuous action's probability from its density.")
+    return Origin(
+        format="+".join(dict.fromkeys(origin.format for origin in origins)),
+        env=envs[0] if envs else None,
+        max_episode_steps=min(limits, default=None),
+        behaviour=common("behaviour") if len(limits) < 2 else None,
+        seed=common("seed"),
+        final_infos=all(origin.final_infos for origin in origins),
+        final_observations=all(origin.final_observations for origin in origins),
+        bare_done=any(origin.bare_done for origin in origins),
+        preprocessed=any(part.origin.preprocessed and _units(part) is not None for _, part in parts)
+        or all(origin.preprocessed for origin in origins),
+        observation_columns=next(
+            (each.observation_columns for each in origins if each.observation_columns), ()
+        ),
+        stated_categories=common("stated_categories") or (),
+        doubts=tuple(dict.fromkeys(doubts)),
+    )

@@ -1,0 +1,36 @@
+"""Handing a dataset to another tool."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args
+
+from rleval.config.base import checked_options
+from rleval.config.env import EnvConfig
+from rleval.datasets import Dataset, minari_export
+from rleval.datasets.fitting import fitted
+from rleval.datasets.minari_export import DataFormat
+from rleval.datasets.reading import DatasetSource, as_dataset
+from rleval.errors import InputError, not_allowed
+from rleval.rollout.envs import EnvMaker
+
+
+@checked_options
+def export_minari(
+    dataset: Dataset | DatasetSource,
+    path: str | os.PathLike[str],
+    *,
+    data_format: DataFormat = "hdf5",
+    env: Any = None,
+) -> Path:
+    """Write the complete episodes to a new folder, such as `~/.minari/datasets/cartpole-v0`.
+
+    `env` is never played: it gives the spaces of a log that names none.
+    """
+    if data_format not in get_args(DataFormat):
+        raise InputError(f"data_format: {not_allowed(data_format, get_args(DataFormat))}")
+    found = as_dataset(dataset)
+    if env is not None:
+        facts = EnvMaker(EnvConfig.parse(env, "env")).facts()
+        found = fitted(found, facts.observation_space, facts.action_space)
+    return found.save(path, writer=partial(minari_export.write, data_format=data_format))
