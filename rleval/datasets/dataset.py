@@ -14,14 +14,43 @@ from rleval import files, references
 from rleval.datasets import infos
 from rleval.datasets.episode import Episode, Info
 from rleval.datasets.origin import Origin
+from rleval.datasets.shelf import Shelf
 from rleval.errors import InputError
 from rleval.spaces import Space
 
 _MOST_FRAGMENTS = 0.05
 
+EncodedInfos = list[tuple[str, str | None]]
+_NO_INFO = ("{}", None)
+
+
+def encoded_infos(episode: Episode, lost: set[str] | None = None) -> EncodedInfos:
+    """The reset info and then each step's, as they are stored."""
+    steps = episode.infos if episode.has("infos") else ()
+    return [infos.encode(info, lost) if info else _NO_INFO for info in (episode.reset_info, *steps)]
+
+
+class Digest:
+    """A dataset's digest, built up episode by episode, so that a writer encodes each info only once."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.blake2b(digest_size=16)
+
+    def add(self, episode: Episode, encoded: EncodedInfos) -> None:
+        self._hash.update(repr((episode.fingerprint, episode.terminated, episode.truncated)).encode())
+        for array in (episode.action_logp, episode.action_masks):
+            self._hash.update(b"" if array is None else array.tobytes())
+        self._hash.update(f"[{', '.join([values for values, _ in encoded])}]".encode())
+
+    def text(self) -> str:
+        return self._hash.hexdigest()
+
 
 class Dataset:
-    """Complete episodes, by index. Unfinished ones are kept apart, since their returns mean nothing."""
+    """Complete episodes, by index. Unfinished ones are kept apart, since their returns mean nothing.
+
+    Episodes that come from a generator move to a temporary file once they outgrow their share of memory.
+    """
 
     def __init__(
         self,
@@ -32,7 +61,7 @@ class Dataset:
         action_space: Space | None = None,
         origin: Origin | None = None,
     ) -> None:
-        given = list(episodes)
+        given = Shelf(episodes).episodes() if isinstance(episodes, Iterator) else list(episodes)
         if strangers := [each for each in given if not isinstance(each, Episode)]:
             raise InputError(
                 f"A dataset is made of rleval.Episode objects, not {type(strangers[0]).__name__}."
@@ -98,20 +127,16 @@ class Dataset:
     @property
     def info_keys(self) -> list[str]:
         """Every key of the steps' infos, with dots for nesting."""
-        return sorted(
-            {key for each in self.with_unfinished for info in each.infos for key in infos.keys(info)}
-        )
+        filled = (info for each in self.with_unfinished if each.has("infos") for info in each.infos if info)
+        return sorted({key for info in filled for key in infos.keys(info)})
 
     @cached_property
     def digest(self) -> str:
         """Identifies the content, infos and probabilities included, however it is stored."""
-        digest = hashlib.blake2b(digest_size=16)
+        digest = Digest()
         for episode in self.with_unfinished:
-            digest.update(repr((episode.fingerprint, episode.terminated, episode.truncated)).encode())
-            for array in (episode.action_logp, episode.action_masks):
-                digest.update(b"" if array is None else array.tobytes())
-            digest.update(infos.encode([episode.reset_info, *episode.infos])[0].encode())
-        return digest.hexdigest()
+            digest.add(episode, encoded_infos(episode))
+        return digest.text()
 
     @property
     def fragment_doubt(self) -> str | None:
@@ -139,7 +164,9 @@ class Dataset:
         """A dataset with `function` applied to every info, the reset infos too."""
         return self.map_episodes(
             lambda each: replace(
-                each, infos=list(map(function, each.infos)), reset_info=function(each.reset_info)
+                each,
+                infos=[function(dict(info)) for info in each.infos],
+                reset_info=function(dict(each.reset_info)),
             )
         )
 

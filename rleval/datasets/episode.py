@@ -2,9 +2,10 @@
 
 import hashlib
 import math
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,6 +14,31 @@ from rleval.errors import InputError
 from rleval.trees import Array, Tree
 
 Info = dict[Any, Any]
+
+MAY_BE_LEFT_OUT = ("observations", "infos")
+
+
+class LeftOut:
+    """Stands for a field that `keep` left out. Whatever tries to use it gets an error that says so."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"<{self._name} left out>"
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(
+            f"The {self._name} of these episodes were not kept. Play them again with `{self._name}` in "
+            "`evaluate.keep`."
+        )
+
+    __array__ = __getitem__ = __iter__ = __len__ = _refuse
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse()
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -45,7 +71,6 @@ class Episode:
     """What the hooks reported."""
 
     def __post_init__(self) -> None:
-        self.observations = trees.apply(np.asarray, self.observations)
         self.actions = np.asarray(self.actions)
         self.rewards = np.asarray(self.rewards, dtype=np.float64)
         self.terminated, self.truncated = bool(self.terminated), bool(self.truncated)
@@ -54,13 +79,18 @@ class Episode:
                 f"An episode needs one reward per step, not an array of shape {self.rewards.shape}."
             )
         steps = len(self)
-        self.infos = list(self.infos) or [{} for _ in range(steps)]
+        if not isinstance(self.infos, LeftOut):
+            self.infos = list(self.infos) or [{} for _ in range(steps)]
         for name, dtype in OPTIONAL_STEP_ARRAYS.items():
             if getattr(self, name) is not None:
                 setattr(self, name, np.asarray(getattr(self, name), dtype=dtype))
         for name in ("actions", "infos", *OPTIONAL_STEP_ARRAYS):
-            if (values := getattr(self, name)) is not None and len(values) != steps:
+            values = getattr(self, name)
+            if values is not None and not isinstance(values, LeftOut) and len(values) != steps:
                 raise InputError(f"An episode with {steps} rewards has {len(values)} {name}.")
+        if isinstance(self.observations, LeftOut):
+            return
+        self.observations = trees.apply(np.asarray, self.observations)
         if any(leaf.shape[:1] != (steps + 1,) for leaf in trees.leaves(self.observations)):
             raise InputError(
                 f"An episode of {steps} steps needs {steps + 1} observations, the last included."
@@ -83,11 +113,21 @@ class Episode:
     def discounted_return(self, gamma: float) -> float:
         return math.fsum((self.rewards * gamma ** np.arange(len(self))).tolist())
 
+    def has(self, name: str) -> bool:
+        """Whether the `observations`, or the `infos`, were kept."""
+        return not isinstance(getattr(self, name), LeftOut)
+
+    def keeping(self, keep: Collection[str]) -> "Episode":
+        """The episode without those of its observations and infos that `keep` does not name."""
+        changes: dict[str, Any] = {name: LeftOut(name) for name in MAY_BE_LEFT_OUT if name not in keep}
+        return replace(self, **changes) if changes else self
+
     @cached_property
     def fingerprint(self) -> str:
         """Identifies this episode wherever it is stored, and whatever spaces it is fitted to."""
         digest = hashlib.blake2b(repr((self.seed, self.id)).encode(), digest_size=8)
-        for array in (*trees.leaves(self.observations), self.actions, self.rewards):
+        seen = trees.leaves(self.observations) if self.has("observations") else ()
+        for array in (*seen, self.actions, self.rewards):
             digest.update(array.tobytes())
         return digest.hexdigest()
 

@@ -14,16 +14,19 @@ import pyarrow.parquet as pq
 
 from rleval import __version__, files, notices, spaces, trees
 from rleval.datasets import infos
-from rleval.datasets.dataset import Dataset
-from rleval.datasets.episode import Episode
+from rleval.datasets.dataset import Dataset, Digest, EncodedInfos, encoded_infos
+from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode, Info, LeftOut
 from rleval.datasets.origin import Origin
+from rleval.datasets.shelf import Shelf, size_of
 from rleval.errors import InputError, explain
 from rleval.trees import Array, Tree
 
-VERSION = 1
+VERSION = 2
+"""Version 2 may leave observations or infos out. A dataset that has them all is still written as 1."""
 MANIFEST = "_manifest.json"
 PART_BYTES = 64 * 2**20
 PART_STEPS = 200_000
+GROUP_BYTES = 8 * 2**20
 
 # Column -> the field of Episode that it holds. A column is null for an episode that lacks the field.
 _STEP_COLUMNS = {
@@ -57,18 +60,26 @@ def write(dataset: Dataset, folder: Path) -> None:
     episodes = dataset.with_unfinished
     if not episodes:
         raise InputError("The dataset has no episodes to save.")
+    left_out = _left_out(episodes)
     layouts = _layouts(episodes)
     folder.mkdir()
     lost: set[str] = set()
-    parts = {}
+    parts, digest = {}, Digest()
     for index, numbers in enumerate(_parts(episodes)):
         path = folder / f"part-{index:05d}.parquet"
-        table = _table([episodes[number] for number in numbers], numbers, len(dataset), layouts, lost)
-        pq.write_table(table, path, compression="zstd")
+        part = episodes[numbers.start : numbers.stop]
+        encoded = [encoded_infos(episode, lost) for episode in part]
+        for episode, texts in zip(part, encoded, strict=True):
+            digest.add(episode, texts)
+        table = _table(part, encoded, numbers, len(dataset), layouts)
+        # Parquet takes several bytes for each pixel that it handles, so it gets few at a time.
+        rows = max(len(table) * GROUP_BYTES // table.nbytes, 1)
+        pq.write_table(table, path, row_group_size=rows, compression="zstd")
         parts[path.name] = files.checksum(path)
+    dataset.digest = digest.text()
     manifest = {
         "format": "rleval-dataset",
-        "version": VERSION,
+        "version": VERSION if left_out else 1,
         "written_by": f"rleval {__version__}",
         "episodes": len(dataset),
         "fragments": dataset.fragments,
@@ -82,7 +93,7 @@ def write(dataset: Dataset, folder: Path) -> None:
         "layouts": layouts,
         "parts": parts,
         "seeds": [episode.seed for episode in dataset],
-    }
+    } | ({"left_out": left_out} if left_out else {})
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     if lost:
         notices.warn(
@@ -97,10 +108,10 @@ def read(folder: Path) -> Dataset:
     reading = folder / MANIFEST
     try:
         manifest = json.loads(reading.read_bytes())
-        if manifest["version"] != VERSION:
+        if manifest["version"] not in range(1, VERSION + 1):
             raise InputError(
                 f"{folder} has format version {manifest['version']!r}, and rleval {__version__} reads "
-                f"version {VERSION}. Upgrade rleval."
+                f"up to version {VERSION}. Upgrade rleval."
             )
         known = {
             name: spaces.from_json(manifest[name])
@@ -108,15 +119,19 @@ def read(folder: Path) -> Dataset:
             if manifest[name] is not None
         }
         origin = Origin.model_validate(manifest["origin"])
-        found: dict[bool, list[Episode]] = {True: [], False: []}
+        shelf, is_complete = Shelf(), []
         for name, checksum in manifest["parts"].items():
             reading = folder / Path(name).name
             if files.checksum(reading) != checksum:
                 raise InputError(f"{reading} is damaged or was changed: its checksum is not the manifest's.")
             for episode, complete in _episodes(
-                pq.read_table(reading, partitioning=None), manifest["layouts"]
+                _read_part(reading), manifest["layouts"], manifest.get("left_out", ())
             ):
-                found[complete].append(episode)
+                shelf.append(episode)
+                is_complete.append(complete)
+        found: dict[bool, list[Episode]] = {True: [], False: []}
+        for episode, complete in zip(shelf.episodes(), is_complete, strict=True):
+            found[complete].append(episode)
         if len(found[True]) != manifest["episodes"]:
             raise InputError(
                 f"{folder} holds {len(found[True])} episodes, not its manifest's {manifest['episodes']}."
@@ -126,25 +141,45 @@ def read(folder: Path) -> Dataset:
     return Dataset(found[True], unfinished=found[False], origin=origin, **known)
 
 
+def _read_part(path: Path) -> Any:
+    with pq.ParquetFile(path) as file:
+        groups = range(file.num_row_groups)
+        return pa.concat_tables(file.read_row_group(group, use_threads=False) for group in groups)
+
+
 def _parts(episodes: Sequence[Episode]) -> Iterator[range]:
     """Runs of whole episodes, each small enough to convert in one piece."""
     start = size = steps = 0
     for number, episode in enumerate(episodes, start=1):
-        size += sum(leaf.nbytes for leaf in trees.leaves(episode.observations))
+        size += size_of(episode)
         steps += len(episode)
         if size >= PART_BYTES or steps >= PART_STEPS or number == len(episodes):
             yield range(start, number)
             start, size, steps = number, 0, 0
 
 
+def _left_out(episodes: Sequence[Episode]) -> list[str]:
+    kept = {name: {episode.has(name) for episode in episodes} for name in MAY_BE_LEFT_OUT}
+    for name, answers in kept.items():
+        if len(answers) > 1:
+            raise InputError(
+                f"Only some of the episodes have their {name}, so they cannot be saved together."
+            )
+    return [name for name, answers in kept.items() if answers == {False}]
+
+
 def _layouts(episodes: Sequence[Episode]) -> dict[str, Layout]:
     layouts = {}
     for column, field in ({"obs": "observations"} | _STEP_COLUMNS).items():
-        present = [getattr(episode, field) for episode in episodes if getattr(episode, field) is not None]
-        if present:
+        forms = {}
+        for episode in episodes:
+            if (tree := getattr(episode, field)) is not None and not isinstance(tree, LeftOut):
+                form = trees.apply(lambda array: (array.dtype.str, array.shape[1:]), tree)
+                if (key := form if type(tree) is np.ndarray else repr(form)) not in forms:
+                    forms[key] = trees.apply(lambda array: array[:0].copy(), tree)
+        if forms:
             try:
-                sample = trees.concatenate([trees.take(tree, slice(0)) for tree in present])
-                layouts[column] = _layout(sample, column, set())
+                layouts[column] = _layout(trees.concatenate(list(forms.values())), column, set())
             except (ValueError, LookupError, TypeError) as error:
                 raise InputError(f"The episodes' {field} are not arrays of one form: {error}") from error
     return layouts
@@ -178,14 +213,25 @@ def _column(rows: Array, present: Array | None = None) -> Any:
 
 
 def _table(
-    episodes: list[Episode], numbers: range, complete: int, layouts: dict[str, Layout], lost: set[str]
+    episodes: Sequence[Episode],
+    encoded: list[EncodedInfos],
+    numbers: range,
+    complete: int,
+    layouts: dict[str, Layout],
 ) -> Any:
     lengths = [len(episode) for episode in episodes]
     step = np.concatenate([np.arange(length) for length in lengths])
     first, last = step == 0, np.roll(step == 0, -1)
     columns = {"episode": np.repeat(numbers, lengths), "step": step}
-    observed = trees.concatenate([trees.take(episode.observations, slice(-1)) for episode in episodes])
-    columns |= {leaf["column"]: _column(rows) for leaf, rows in _arrays(layouts["obs"], observed)}
+    finals = {}
+    if layout := layouts.get("obs"):
+        seen = [episode.observations for episode in episodes]
+        before, final = (
+            trees.concatenate([trees.take(each, rows) for each in seen])
+            for rows in (slice(-1), slice(-1, None))
+        )
+        columns |= {leaf["column"]: _column(rows) for leaf, rows in _arrays(layout, before)}
+        finals = {f"final_{leaf['column']}": _column(rows, last) for leaf, rows in _arrays(layout, final)}
     for column, field in _STEP_COLUMNS.items():
         if layout := layouts.get(column):
             values = [getattr(episode, field) for episode in episodes]
@@ -194,13 +240,11 @@ def _table(
             columns[column] = _column(rows, np.repeat([each is not None for each in values], lengths))
     for flag in ("terminated", "truncated"):
         columns[flag] = last & np.repeat([getattr(episode, flag) for episode in episodes], lengths)
-    encoded = [infos.encode(info, lost) for episode in episodes for info in episode.infos]
-    for column, texts in zip(("info", "info_types"), zip(*encoded, strict=True), strict=True):
-        columns[column] = pa.array(texts, pa.large_string())
-    final = trees.concatenate([trees.take(episode.observations, slice(-1, None)) for episode in episodes])
-    columns |= {
-        f"final_{leaf['column']}": _column(rows, last) for leaf, rows in _arrays(layouts["obs"], final)
-    }
+    if episodes[0].has("infos"):
+        for place, column in enumerate(("info", "info_types")):
+            texts = [pair[place] for pairs in encoded for pair in pairs[1:]]
+            columns[column] = pa.array(texts, pa.large_string())
+    columns |= finals
     heads = [
         (
             each.seed,
@@ -208,9 +252,9 @@ def _table(
             each.fingerprint,
             number < complete,
             json.dumps(each.metrics),
-            *infos.encode(each.reset_info, lost),
+            *pairs[0],
         )
-        for number, each in zip(numbers, episodes, strict=True)
+        for number, each, pairs in zip(numbers, episodes, encoded, strict=True)
     ]
     on_first_rows = pa.array(np.cumsum(first) - 1, mask=~first)
     for (column, kind), cells in zip(_EPISODE_COLUMNS.items(), zip(*heads, strict=True), strict=True):
@@ -229,14 +273,22 @@ def _tree(table: Any, layout: Layout, prefix: str = "") -> Tree:
     return values.astype(infos.storable_dtype(layout["dtype"])).reshape(len(column), *layout["shape"])
 
 
-def _episodes(table: Any, layouts: dict[str, Layout]) -> Iterator[tuple[Episode, bool]]:
+def _info(values: str, notes: str | None) -> Info:
+    return {} if values == "{}" else infos.decode(values, notes)
+
+
+def _episodes(
+    table: Any, layouts: dict[str, Layout], left_out: Sequence[str]
+) -> Iterator[tuple[Episode, bool]]:
     starts = np.flatnonzero(table["step"].to_numpy() == 0)
     stops = np.append(starts[1:], len(table))
-    observed, final = _tree(table, layouts["obs"]), _tree(table, layouts["obs"], "final_")
-    step_infos = list(map(infos.decode, table["info"].to_pylist(), table["info_types"].to_pylist()))
+    if "observations" not in left_out:
+        observed, final = _tree(table, layouts["obs"]), _tree(table, layouts["obs"], "final_")
+    if "infos" not in left_out:
+        texts, notes = (table[column].to_numpy().tolist() for column in ("info", "info_types"))
     heads = table.select(list(_EPISODE_COLUMNS)).take(starts).to_pylist()
     tails = table.select(["terminated", "truncated"]).take(stops - 1).to_pylist()
-    fields: list[dict[str, Any]] = [{} for _ in starts]
+    fields: list[dict[str, Any]] = [{name: LeftOut(name) for name in left_out} for _ in starts]
     for column, field in _STEP_COLUMNS.items():
         if column in layouts:
             having = np.flatnonzero(table[column].is_valid().to_numpy()[starts]).tolist()
@@ -244,15 +296,18 @@ def _episodes(table: Any, layouts: dict[str, Layout]) -> Iterator[tuple[Episode,
             for index, piece in zip(having, pieces[:-1], strict=True):
                 fields[index][field] = piece
     for index, (start, stop, head) in enumerate(zip(starts, stops, heads, strict=True)):
-        seen = [trees.take(observed, slice(start, stop)), trees.take(final, slice(index, index + 1))]
+        own, fields[index] = fields[index], {}
+        if "observations" not in left_out:
+            seen = [trees.take(observed, slice(start, stop)), trees.take(final, slice(index, index + 1))]
+            own["observations"] = trees.concatenate(seen)
+        if "infos" not in left_out:
+            own["infos"] = list(map(_info, texts[start:stop], notes[start:stop]))
         episode = Episode(
-            observations=trees.concatenate(seen),
-            infos=step_infos[start:stop],
-            reset_info=infos.decode(head["reset_info"], head["reset_info_types"]),
+            reset_info=_info(head["reset_info"], head["reset_info_types"]),
             seed=head["seed"],
             id=head["id"],
             metrics=json.loads(head["metrics"]),
-            **fields[index],
+            **own,
             **tails[index],
         )
         episode.fingerprint = head["fingerprint"]

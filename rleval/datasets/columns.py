@@ -1,0 +1,107 @@
+"""Many values of a like form, as a few arrays: small, and quick to pickle.
+
+What comes back is read-only. It is a copy, so a change to it would otherwise be lost without a word.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate, chain, pairwise
+from typing import Any, NoReturn
+
+import numpy as np
+
+from rleval.errors import InputError
+
+Packed = tuple[Any, ...]
+
+_PLAIN = frozenset({int, float, bool, str, type(None)})
+
+
+def _refuse(*_: Any, **__: Any) -> NoReturn:
+    raise InputError(
+        "This episode lies on disk, and cannot be changed in place. Use `dataset.map_infos` or "
+        "`dataset.map_episodes`."
+    )
+
+
+class _FixedDict(dict[Any, Any]):
+    __slots__ = ()
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)
+
+
+class _FixedList(list[Any]):
+    __slots__ = ()
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+
+    def __reduce__(self) -> Any:
+        return list, (list(self),)
+
+
+def pack(values: Sequence[Any]) -> Packed:
+    if _PLAIN.issuperset(map(type, values)):
+        return "plain", values
+    forms = list(map(_form, values))
+    if forms.count(forms[0]) == len(forms):
+        return _pack_alike(values)
+    places = defaultdict(list)
+    for place, form in enumerate(forms):
+        places[form].append(place)
+    groups = [_pack_alike([values[place] for place in group]) for group in places.values()]
+    return "mixed", np.argsort(list(chain(*places.values()))), groups
+
+
+def _form(value: Any) -> object:
+    kind = type(value)
+    if kind is dict or kind is _FixedDict:
+        return dict, *value
+    if kind is np.ndarray:
+        return kind, value.dtype.str, value.ndim, value.shape[1:]
+    return (tuple, len(value)) if kind is tuple else kind
+
+
+def _pack_alike(values: Sequence[Any]) -> Packed:
+    first = values[0]
+    kind = type(first)
+    if kind is dict or kind is _FixedDict:
+        parts = zip(*map(dict.values, values), strict=True) if first else ()
+        return "dicts", len(values), list(first), list(map(pack, parts))
+    if kind is list or kind is _FixedList:
+        return "lists", list(map(len, values)), pack(list(chain.from_iterable(values)))
+    if kind is tuple and first:
+        return "tuples", list(map(pack, zip(*values, strict=True)))
+    if kind is np.ndarray and first.ndim and first.dtype.kind in "biuf":
+        return "arrays", list(map(len, values)), np.concatenate(values) if values[1:] else first
+    if isinstance(first, np.generic) and first.dtype.kind in "biuf":
+        return "scalars", np.array(values, first.dtype)
+    return "plain", values
+
+
+def unpack(packed: Packed) -> Sequence[Any]:
+    match packed:
+        case ["plain", values]:
+            return list(values)
+        case ["mixed", order, groups]:
+            values = list(chain.from_iterable(map(unpack, groups)))
+            return [values[place] for place in order.tolist()]
+        case ["dicts", count, [], _]:
+            return [_FixedDict()] * int(count)
+        case ["dicts", _, keys, parts]:
+            return [_FixedDict(zip(keys, row, strict=True)) for row in zip(*map(unpack, parts), strict=True)]
+        case ["lists", lengths, members]:
+            return list(map(_FixedList, _cut(unpack(members), lengths)))
+        case ["tuples", parts]:
+            return list(zip(*map(unpack, parts), strict=True))
+        case ["arrays", lengths, rows]:
+            rows.flags.writeable = False
+            return _cut(rows, lengths)
+        case ["scalars", values]:
+            return list(values)
+    raise ValueError(f"unknown kind of column: {packed[0]!r}")
+
+
+def _cut(rows: Any, lengths: list[int]) -> list[Any]:
+    return [rows[start:stop] for start, stop in pairwise(accumulate(lengths, initial=0))]
