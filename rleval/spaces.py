@@ -7,12 +7,14 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from rleval import trees
 from rleval.categorical import Columns, NamedActions
 from rleval.errors import InputError, RlevalError
 from rleval.trees import Array, Tree
 
 Space = gymnasium.Space[Any]
 ARRAY_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+HOLDS_NAN = "the observation holds NaN"
 
 
 def to_json(space: Space) -> dict[str, Any]:
@@ -108,14 +110,85 @@ def copier(space: Space) -> Callable[[Any], Tree]:
         array = np.array(value)
         if array.shape != shape:
             raise RlevalError(f"the observation has shape {array.shape}, but its space is {space}")
+        if array.dtype == dtype or dtype.kind == "f":
+            return array.astype(dtype, copy=False)
         if array.dtype.kind == "f" and np.isnan(array).any():
-            raise RlevalError("the observation holds NaN")
-        kept = array.astype(dtype, copy=False)
-        if kept is not array and dtype.kind != "f" and (kept != array).any():
+            raise RlevalError(HOLDS_NAN)
+        kept = array.astype(dtype)
+        if (kept != array).any():
             raise RlevalError(f"the observation has values that its space, {space}, cannot hold")
         return kept
 
     return copy_array
+
+
+def first_with_nan(batch: Tree) -> int | None:
+    """The first row of a batch that holds NaN, if one does."""
+    rows = [
+        int(np.argwhere(is_nan)[0, 0])
+        for leaf in trees.leaves(batch)
+        if leaf.dtype.kind == "f" and np.count_nonzero(is_nan := np.isnan(leaf))
+    ]
+    return min(rows) if rows else None
+
+
+class Codec:
+    """Members of a space as bytes: the cheapest copy to take, and to join into a batch or an episode."""
+
+    def __init__(self, space: Space) -> None:
+        self._layout = _layout(space)
+        self._size = bytes_of(space)
+        self._is_one_array = isinstance(self._layout, np.ndarray) and self._size > 0
+        encode = _encoder(space)
+        # An empty member takes one byte all the same, or a batch of them could not be counted.
+        self.encode = encode if self._size else lambda value: encode(value) + b"0"
+
+    def decode(self, joined: bytearray) -> Tree:
+        """The batch of the members whose bytes were joined. It may share their memory."""
+        if self._is_one_array:
+            return np.ndarray((len(joined) // self._size, *self._layout.shape), self._layout.dtype, joined)
+        rows, start = np.frombuffer(joined, np.uint8).reshape(-1, self._size or 1), 0
+
+        def next_part(like: Array) -> Array:
+            nonlocal start
+            start += like.nbytes
+            return (
+                rows[:, start - like.nbytes : start].copy().view(like.dtype).reshape(len(rows), *like.shape)
+            )
+
+        return trees.apply(next_part, self._layout)
+
+
+def _encoder(space: Space) -> Callable[[Any], bytes]:
+    if isinstance(space, Dict):
+        by_key = [(key, _encoder(part)) for key, part in space.items()]
+        return lambda value: b"".join([encode(value[key]) for key, encode in by_key])
+    if isinstance(space, Tuple):
+        by_place = list(map(_encoder, space))
+        return lambda value: b"".join([encode(part) for encode, part in zip(by_place, value, strict=True)])
+    copy, dtype, shape = copier(space), np.dtype(space.dtype), space.shape
+
+    def encode(value: Any) -> bytes:
+        is_exact = type(value) is np.ndarray and value.dtype == dtype and value.shape == shape
+        return (value if is_exact else copy(value)).tobytes()  # type: ignore[no-any-return]
+
+    return encode
+
+
+def bytes_of(space: Space) -> int:
+    """The size of one member."""
+    return sum(part.nbytes for part in trees.leaves(_layout(space)))
+
+
+def _layout(space: Space) -> Tree:
+    """A member of the space that has only shapes and dtypes."""
+    if isinstance(space, Dict):
+        return {key: _layout(part) for key, part in space.items()}
+    if isinstance(space, Tuple):
+        return tuple(map(_layout, space))
+    if not isinstance(space, ARRAY_SPACES):
+        raise _unsupported(space)
+    return np.broadcast_to(np.zeros((), space.dtype), space.shape or ())
 
 
 def features(space: Space, batch: Tree) -> Array:

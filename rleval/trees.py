@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Tree = Any
 """An array, or a dict or tuple of trees."""
+_BRANCHES = (dict, tuple)
 
 
 def apply(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
@@ -21,7 +22,7 @@ def apply(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
 
 
 def leaves(tree: Tree) -> Iterator[Any]:
-    if isinstance(tree, dict | tuple):
+    if isinstance(tree, _BRANCHES):
         for part in tree.values() if isinstance(tree, dict) else tree:
             yield from leaves(part)
     else:
@@ -37,7 +38,11 @@ def concatenate(trees: Sequence[Tree]) -> Tree:
 
 
 def take(tree: Tree, rows: int | slice | Array) -> Tree:
-    return apply(lambda array: array[rows], tree)
+    return tree[rows] if type(tree) is np.ndarray else apply(lambda array: array[rows], tree)
+
+
+def equal(one: Tree, other: Tree) -> bool:
+    return all(leaves(apply(np.array_equal, one, other)))
 
 
 def count(tree: Tree) -> int:

@@ -1,13 +1,13 @@
 """Which env to play, and how an evaluation changes it."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from rleval import references
-from rleval.config.base import Settings, written
+from rleval.config.base import Problem, Settings, written
 from rleval.config.fields import AS_TEXT, Code, Count, Flag, FreeSettings, check
 from rleval.errors import InputError, brief, nearest
 
@@ -50,6 +50,26 @@ def _env_id(name: Any) -> Any:
 
 
 EnvId = Annotated[Any, check(_env_id), *AS_TEXT]
+Vectorized = Literal["lockstep", "native"]
+
+
+def native_problems(settings: Mapping[str, Any]) -> list[str]:
+    """Why an env with these settings cannot be played as `vectorized: native`, if it asks to be."""
+    if settings.get("vectorized") != "native":
+        return []
+    try:
+        spec = find_env(settings.get("id"))
+    except InputError:
+        return []  # That is reported under `id`.
+    problems = []
+    if not isinstance(spec, EnvSpec) or spec.vector_entry_point is None:
+        name = spec.id if isinstance(spec, EnvSpec) else references.name_of(spec)
+        problems.append(
+            f"native needs an env that is registered with a `vector_entry_point`, and {name} is not."
+        )
+    if settings.get("wrappers"):
+        problems.append("native has no single envs for `wrappers` to wrap. Leave one of the two out.")
+    return problems
 
 
 class WrapperConfig(Settings):
@@ -76,6 +96,8 @@ class EnvOverrides(Settings):
     """Other wrappers, in place of all the present ones."""
     action_masks: Flag | None = None
     """Whether to obey the env's action masks."""
+    vectorized: Vectorized | None = None
+    """Another way to play side by side."""
 
 
 class EnvConfig(Settings):
@@ -93,6 +115,12 @@ class EnvConfig(Settings):
     """Wrappers, innermost first."""
     action_masks: Flag = True
     """Obey a mask from `action_masks()`, or under `action_mask` in the info or the observation."""
+    vectorized: Vectorized = "lockstep"
+    """`native` plays on the env's `vector_entry_point`: much quicker, but an episode cannot be replayed."""
+
+    @classmethod
+    def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
+        return ((("vectorized",), problem) for problem in native_problems(data))
 
     def merged(self, overrides: EnvOverrides) -> "EnvConfig":
         changes = {name: value for name, value in written(overrides).items() if value is not None}

@@ -1,7 +1,7 @@
 """The settings for collecting and for evaluating online."""
 
-from collections.abc import Iterable
-from typing import Annotated, Any, get_args
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
@@ -40,6 +40,7 @@ def _section(value: Any) -> Any:
     return {} if value is None else value
 
 
+Kept = Literal["observations", "infos"]
 Overrides = Annotated[EnvOverrides, BeforeValidator(_section)]
 
 
@@ -60,6 +61,8 @@ class Evaluating(Settings):
     """`module:Class` with any of on_episode_start, on_episode_step, on_episode_end and on_result."""
     function: Code | None = None
     """`module:function(context)`. The numbers that it returns are logged."""
+    keep: list[Kept] = ["observations", "infos"]
+    """What is kept beside actions and rewards. Estimates and training need `observations`."""
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -102,3 +105,13 @@ class Collection(Collecting, Playing):
 
 class Evaluation(Evaluating, Measuring, Playing):
     """Everything that one evaluation needs. A custom evaluation function gets it as `context.config`."""
+
+
+def evaluation_problems(evaluation: Evaluation) -> Iterator[str]:
+    """Conflicts between settings that come from several sections."""
+    for metric in evaluation.metrics:
+        if "infos" not in evaluation.keep and str(metric.of).startswith("info."):
+            yield f"evaluate.keep: the metric {metric.name!r} needs `infos`."
+    envs = [evaluation.env, *map(evaluation.env.merged, evaluation.variants.values())]
+    if evaluation.seeds is not None and any(env.vectorized == "native" for env in envs):
+        yield "evaluate.seeds: under `vectorized: native` no episode has a seed of its own. Use `duration`."

@@ -1,24 +1,26 @@
 """Making envs, and seeing through their wrappers: the own reward, the time limit, the action mask."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
-from gymnasium.spaces import Box
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.spaces import Dict
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rleval import references
-from rleval.config.env import EnvConfig, find_env
+from rleval.config.env import EnvConfig, find_env, native_problems
+from rleval.config.fields import keywords_of
 from rleval.errors import InputError, RlevalError, brief, explain
 from rleval.spaces import Space
 from rleval.trees import Array
 
 Env = gymnasium.Env[Any, Any]
+VectorEnv = gymnasium.vector.VectorEnv[Any, Any, Any]
 
 DEFAULT_CAP = 10_000
 """Where an episode is cut when neither the env nor the config has a time limit."""
@@ -36,7 +38,9 @@ class EnvMaker:
 
     def __init__(self, config: EnvConfig) -> None:
         self.name = references.name_of(config.id)
-        self.obeys_masks = config.action_masks
+        self.obeys_masks, self.is_native = config.action_masks, config.vectorized == "native"
+        if problems := native_problems(dict(config)):  # Merging overrides does not check their sum.
+            raise InputError(" ".join(f"env.vectorized: {problem}" for problem in problems))
         self._maker, self._kwargs, self._limit = find_env(config.id), config.kwargs, config.max_episode_steps
         self._wrappers = [(references.resolve(wrapper.id), wrapper.kwargs) for wrapper in config.wrappers]
 
@@ -66,7 +70,30 @@ class EnvMaker:
             layer._max_episode_steps = self._limit
         return env if limits else TimeLimit(env, self._limit)
 
+    def vector(self, count: int) -> tuple[VectorEnv, EnvFacts]:
+        """The env's own vector implementation. Its player must cut episodes at the time limit itself."""
+        spec, kwargs = self._maker, copy.deepcopy(self._kwargs)
+        limit = self._limit or (spec.kwargs | kwargs).get("max_episode_steps") or spec.max_episode_steps
+        try:
+            entry = spec.vector_entry_point
+            entry = entry if callable(entry) else load_env_creator(entry)
+            if limit and (spec.max_episode_steps or "max_episode_steps" in keywords_of(entry)):
+                kwargs["max_episode_steps"] = limit
+            env = gymnasium.make_vec(spec, count, "vector_entry_point", **kwargs)
+        except Exception as error:
+            raise RlevalError(f"The vector env of {self.name} cannot be made: {explain(error)}") from error
+        if env.num_envs != count:
+            env.close()
+            raise InputError(
+                f"The vector env of {self.name} has {env.num_envs} envs, not the {count} asked for."
+            )
+        return env, EnvFacts(env.single_observation_space, env.single_action_space, limit)
+
     def facts(self) -> EnvFacts:
+        if self.is_native:
+            vector, facts = self.vector(1)
+            vector.close()
+            return facts
         with closing(self()) as env:
             return facts_of(env)
 
@@ -130,18 +157,21 @@ class MaskReader:
     """Finds an env's action mask, wherever the env keeps it."""
 
     def __init__(self, env: Env) -> None:
-        self._applies = not isinstance(env.action_space, Box)
         self._env = env if env.has_wrapper_attr("action_masks") else None
+        space = env.observation_space
+        self._is_observed = isinstance(space, Dict) and "action_mask" in space.spaces
+        self.looks_beyond_info = self._env is not None or self._is_observed
 
-    def __call__(self, observation: Any, info: Mapping[Any, Any]) -> Array | None:
-        if not self._applies:
-            return None
+    def __call__(self, observe: Callable[[], Any], info: Mapping[Any, Any]) -> Array | None:
         mask = info.get("action_mask") if self._env is None else self._env.get_wrapper_attr("action_masks")
         if callable(mask):
             mask = mask()
-        if mask is None and isinstance(observation, dict):
-            mask = observation.get("action_mask")
-        if mask is None:
-            return None
-        parts = mask if isinstance(mask, tuple) else (mask,)
-        return np.concatenate([np.ravel(part) for part in parts]).astype(bool)
+        if mask is None and self._is_observed:
+            mask = observe()["action_mask"]
+        return None if mask is None else flat_mask(mask)
+
+
+def flat_mask(mask: Any) -> Array:
+    if isinstance(mask, tuple):
+        return np.concatenate([np.ravel(part) for part in mask]).astype(bool)
+    return np.array(mask, bool).ravel()

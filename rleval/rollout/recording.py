@@ -2,20 +2,28 @@
 
 import copy
 import inspect
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from math import isfinite, isnan
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from rleval import references, spaces, trees
 from rleval.datasets import infos
-from rleval.datasets.episode import Episode, Info
+from rleval.datasets.episode import Episode, Info, LeftOut
+from rleval.datasets.spool import Spooled
 from rleval.errors import RlevalError, brief
 from rleval.metrics.values import as_number
 from rleval.rollout.envs import Env, RewardTap, as_reward
 from rleval.trees import Array, Tree
+
+PIECE_BYTES = 2**20
+"""A running episode's observations go to disk in pieces of this size."""
+_UNCHANGING = frozenset(
+    {int, float, bool, str, bytes, type(None), *(np.dtype(code).type for code in "?bhilqBHILQefd")}
+)
 
 
 @dataclass(slots=True, eq=False)
@@ -41,6 +49,11 @@ class RunningEpisode:
     metrics: dict[str, Any] = field(default_factory=dict)
     """Numbers to report for this episode."""
 
+    def reported(self) -> dict[str, float]:
+        return {
+            str(name): as_number(value, f"the hook's metric {name!r}") for name, value in self.metrics.items()
+        }
+
 
 class Hooks:
     """The user's hooks. A class is instantiated anew for each evaluation; an object is used as it is."""
@@ -53,70 +66,104 @@ class Hooks:
 
         self.start, self.step = methods("on_episode_start"), methods("on_episode_step")
         self.end, self.result = methods("on_episode_end"), methods("on_result")
+        self.watch_episodes = bool(self.start or self.step or self.end)
 
 
 class Recorder:
-    """Steps one env, episode after episode, and copies all that it returns."""
+    """Steps one env, episode after episode, and copies all that it returns.
+
+    NaN is cheaper to find in a batch, so whoever joins `seen` into one looks for it there.
+    """
 
     running: RunningEpisode
+    seen: bytes
+    """The latest observation, as the codec encodes it."""
 
-    def __init__(self, env: Env, hooks: Hooks, *, cap: int | None = None, training: bool = False) -> None:
+    def __init__(
+        self,
+        env: Env,
+        hooks: Hooks,
+        *,
+        cap: int | None = None,
+        training: bool = False,
+        codec: spaces.Codec | None = None,
+    ) -> None:
         self.env, self._hooks, self._cap, self._training = env, hooks, cap, training
-        self._copy = spaces.copier(env.observation_space)
+        self._codec = codec or spaces.Codec(env.observation_space)
         self._tap = RewardTap.if_needed(env)
+        self._encode, self._is_watched = self._codec.encode, training or bool(hooks.step)
+        self._copies_actions = not isinstance(env.action_space, Discrete)
 
-    def reset(self, index: int, seed: int | None) -> None:
+    def reset(self, index: int, seed: int | None, *, keep_observations: bool = True) -> None:
         returned = self.env.reset(seed=seed)
         if not isinstance(returned, tuple) or len(returned) != 2:
             raise RlevalError(f"reset returned {brief(returned)}, not Gymnasium's (observation, info)")
         if self._tap:
             self._tap.take(0.0)
-        self.observation, self.info = self._copy(returned[0]), _copy_info(returned[1])
-        self._observations, self._reset_info = [self.observation], self.info
+        self.seen, self.info = self._encode(returned[0]), copy_info(returned[1])
+        self._observations, self._reset_info = bytearray(self.seen), self.info
+        self._earlier: list[Spooled] | None = [] if keep_observations else None
         self._steps: list[tuple[Any, float, float, Info]] = []
-        self.running = RunningEpisode(self.env, index, seed, None, {}, self._training)
-        self._call(self._hooks.start)
+        self.running, self.ended = RunningEpisode(self.env, index, seed, None, {}, self._training), False
+        if self._training or self._hooks.start:
+            self._call(self._hooks.start)
 
     def step(self, action: Any) -> float:
         """Take the action, and return the reward as the wrappers left it."""
-        is_array = isinstance(action, np.ndarray)
         observation, wrapped, terminated, truncated, info = self.env.step(
-            action.copy() if is_array else action
+            action.copy() if self._copies_actions else action
         )
-        wrapped = as_reward(wrapped)
-        reward = self._tap.take(wrapped) if self._tap else wrapped
-        if not (math.isfinite(reward) and math.isfinite(wrapped)):
-            raise RlevalError(f"the reward is {'NaN' if math.isnan(reward + wrapped) else 'infinite'}")
+        if type(wrapped) is not float:
+            wrapped = as_reward(wrapped)
+        reward = wrapped if self._tap is None else self._tap.take(wrapped)
+        if not (isfinite(reward) and isfinite(wrapped)):
+            raise RlevalError(not_finite(reward + wrapped))
+        self.seen = self._encode(observation)
+        self._observations += self.seen
+        self.info = info = copy_info(info) if info else {}
+        self._steps.append((action, reward, wrapped, info))
         running = self.running
-        self.observation, self.info = self._copy(observation), _copy_info(info)
-        running.reward, running.terminated = reward, bool(terminated)
-        running.truncated = bool(truncated) or (running.length + 1 == self._cap and not terminated)
+        running.reward = reward
         running.length += 1
-        self._observations.append(self.observation)
-        self._steps.append((action, reward, wrapped, self.info))
-        self._call(self._hooks.step)
-        return float(wrapped)
+        if terminated or truncated or running.length == self._cap:
+            self.ended, running.terminated = True, bool(terminated)
+            running.truncated = bool(truncated) or not terminated
+        elif len(self._observations) > PIECE_BYTES:
+            if self._earlier is not None:
+                self._earlier.append(Spooled(self._observations))
+            self._observations = bytearray()
+        if self._is_watched:
+            self._call(self._hooks.step)
+        return wrapped
+
+    @property
+    def observation(self) -> Tree:
+        """A copy of the latest observation."""
+        return trees.apply(lambda rows: rows[0, ...], self._decoded(bytearray(self.seen)))
+
+    def _decoded(self, joined: bytearray) -> Tree:
+        batch = self._codec.decode(joined)
+        if spaces.first_with_nan(batch) is not None:
+            raise RlevalError(spaces.HOLDS_NAN)
+        return batch
 
     def _call(self, hooks: list[Any]) -> None:
         """Hooks get copies, so that nothing they do changes what is stored."""
-        if hooks:
-            running = self.running
-            running.observation, running.info = self._copy(self.observation), _copy_info(self.info)
-            running.action = copy.copy(self._steps[-1][0]) if self._steps else None
-            for hook in hooks:
-                hook(running)
-
-    @property
-    def ended(self) -> bool:
-        return self.running.terminated or self.running.truncated
+        running = self.running
+        running.observation, running.info = self.observation, copy_info(self.info)
+        running.action = copy.copy(self._steps[-1][0]) if self._steps else None
+        for hook in hooks:
+            hook(running)
+        self.ended = running.terminated or running.truncated
 
     def finish(self, **behaviour: Array | None) -> Episode:
         """The episode that has just ended, with what the policy knows of its own choices."""
         running = self.running
-        self._call(self._hooks.end)
+        if self._hooks.end:
+            self._call(self._hooks.end)
         actions, rewards, wrapped, step_infos = zip(*self._steps, strict=True)
         return Episode(
-            observations=trees.stack(self._observations),
+            observations=self._all_observations(),
             actions=np.array(actions),
             rewards=np.array(rewards),
             terminated=running.terminated,
@@ -125,17 +172,40 @@ class Recorder:
             reset_info=self._reset_info,
             seed=running.seed,
             wrapped_rewards=None if wrapped == rewards else np.array(wrapped),
-            metrics={
-                str(name): as_number(value, f"the hook's metric {name!r}")
-                for name, value in running.metrics.items()
-            },
+            metrics=running.reported(),
             **behaviour,  # type: ignore[arg-type]
         )
 
+    def _all_observations(self) -> Tree:
+        if self._earlier is None:
+            self._decoded(bytearray(self.seen))
+            return LeftOut("observations")
+        joined = bytearray()
+        while self._earlier:
+            joined += self._earlier.pop(0).load()
+        joined += self._observations
+        return self._decoded(joined)
 
-def _copy_info(info: Any) -> Info:
+
+def not_finite(reward: float) -> str:
+    return f"the reward is {'NaN' if isnan(reward) else 'infinite'}"
+
+
+def copy_info(info: Any, depth: int = 0) -> Info:
+    """As `infos.snapshot` does, with short cuts for what most infos hold."""
     if not info:
         return {}
-    if not isinstance(info, Mapping):
+    if type(info) is not dict and not isinstance(info, Mapping):
         raise RlevalError(f"the info is {brief(info)}, not a dict")
-    return {key: infos.snapshot(value) for key, value in info.items()}
+    kept = dict(info)
+    for key, value in kept.items():
+        kind = type(value)
+        if kind in _UNCHANGING:
+            continue
+        if kind is np.ndarray and not value.dtype.hasobject:
+            kept[key] = value.copy()
+        elif kind is dict and depth < infos.MAX_DEPTH:
+            kept[key] = copy_info(value, depth + 1)
+        else:
+            kept[key] = infos.snapshot(value, depth)
+    return kept

@@ -1,15 +1,17 @@
 """Playing a stored episode again, from its seed and its actions."""
 
 import os
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from PIL import Image
 
-from rleval import files, trees
+from rleval import files, notices, trees
 from rleval.config.env import EnvConfig, find_env
 from rleval.config.fields import keywords_of
 from rleval.datasets import Episode
@@ -17,6 +19,7 @@ from rleval.errors import InputError, RlevalError, explain
 from rleval.rollout.envs import Env, EnvMaker
 from rleval.rollout.recording import Hooks, Recorder
 
+_STEPS_CHECKED = 100
 _MOST_FRAMES = 300
 _WIDEST = 480
 
@@ -28,29 +31,55 @@ class Replay:
     """The first step that differs from the stored episode, if one does."""
 
 
+def repeats(env: Env, episode: Episode) -> bool:
+    """Whether the episode's seed and actions give its first steps again."""
+    try:
+        return all(same for _, same in islice(_played_again(env, episode), _STEPS_CHECKED + 1))
+    except Exception:  # It did not fail the first time.
+        return False
+
+
+def _played_again(env: Env, episode: Episode) -> Iterator[tuple[float, bool]]:
+    """For the reset and then each step: the reward, and whether it all went as stored."""
+    recorder = Recorder(env, Hooks(()))
+
+    def looks_alike(step: int) -> bool:
+        return not episode.has("observations") or trees.equal(
+            trees.take(episode.observations, step), recorder.observation
+        )
+
+    recorder.reset(0, episode.seed, keep_observations=False)
+    yield 0.0, looks_alike(0)
+    for step, action in enumerate(episode.actions):
+        recorder.step(action)
+        running, ends = recorder.running, episode.terminated and step + 1 == len(episode)
+        same = running.reward == episode.rewards[step] and running.terminated == ends
+        yield running.reward, bool(same and looks_alike(step + 1))
+        if recorder.ended:
+            return
+
+
 def replay(episode: Episode, config: EnvConfig, video: Path | None = None) -> Replay:
     if episode.seed is None:
         raise InputError("The episode has no seed, so it cannot be played again.")
+    if config.vectorized == "native":
+        raise InputError(
+            "With `env.vectorized: native` an episode shares its seed with those beside it, so it cannot be "
+            "played again alone. Evaluate with `lockstep` for replays and videos."
+        )
+    if not episode.has("observations"):
+        notices.warn(
+            "The observations were not kept, so the replay is checked only by its rewards and its end."
+        )
     every = -(-len(episode) // _MOST_FRAMES)
     rewards, frames, departs_at = [], [], None
     with closing(EnvMaker(_rendering(config) if video else config)()) as env:
-        recorder = Recorder(env, Hooks(()))
-        recorder.reset(0, episode.seed)
-        for step, action in enumerate(episode.actions):
-            if video and step % every == 0:
+        for steps, (reward, same) in enumerate(_played_again(env, episode)):
+            rewards += [reward] if steps else []
+            if not same and departs_at is None:
+                departs_at = max(steps - 1, 0)
+            if video and steps % every == 0 and steps < len(episode):
                 frames.append(_frame(env))
-            recorder.step(action)
-            rewards.append(recorder.running.reward)
-            stored = (
-                trees.take(episode.observations, step + 1),
-                episode.rewards[step],
-                episode.terminated and step + 1 == len(episode),
-            )
-            seen = (recorder.observation, rewards[-1], recorder.running.terminated)
-            if departs_at is None and not all(trees.leaves(trees.apply(np.array_equal, stored, seen))):
-                departs_at = step
-            if recorder.ended:
-                break
         if video:
             frames.append(_frame(env))
             # Browsers slow down frames shorter than 20 ms. The last one is held, to show how it ended.

@@ -1,0 +1,205 @@
+"""Playing on an env's own vector implementation.
+
+A round resets a new vector env with one seed, and each sub-env plays exactly one episode. Taking whichever
+episodes end first would favour short ones, and where a later episode starts would depend on the policy.
+"""
+
+import copy
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rleval import spaces, trees
+from rleval.datasets.episode import Episode, Info, LeftOut
+from rleval.errors import InputError, RlevalError
+from rleval.policies.policy import Actor
+from rleval.rollout.envs import DEFAULT_CAP, EnvFacts, VectorEnv
+from rleval.rollout.failures import blame_policy, charging, failure
+from rleval.rollout.recording import Hooks, RunningEpisode, copy_info, not_finite
+from rleval.rollout.seeds import NO_NOISE, noise_generator, noise_width
+from rleval.rollout.tape import Tape
+from rleval.rollout.vector import Outcome, Vector
+from rleval.rollout.watchdog import Watchdog
+from rleval.trees import Array, Tree
+
+if TYPE_CHECKING:
+    from rleval.rollout.block import Job
+
+_STEPS_REPLAYED = 10
+
+
+class Round:
+    """Episodes `first`, `first + 1`, ..., one on each sub-env."""
+
+    def __init__(self, job: "Job", env: VectorEnv, facts: EnvFacts, first: int, seed: int) -> None:
+        self._job, self._first, self._seed, self._space = job, first, seed, facts.action_space
+        self._vector = Vector(env, job.make_env.obeys_masks)
+        self._actor = Actor(job.policy, facts.action_space, job.mode, job.epsilon)
+        self._limit, self._count = facts.time_limit or DEFAULT_CAP, env.num_envs
+        self._is_random = job.mode == "sample" or job.epsilon > 0
+        self._noise = noise_generator(job.seed, first)
+        self._keeps_observations = "observations" in job.keep or job.hooks.watch_episodes
+        self._observations, self._steps, self._masks, self._infos = (Tape(self._count) for _ in range(4))
+        self._has_masks = self._has_infos = False
+        self._terminated, self._truncated = np.zeros(self._count, bool), np.zeros(self._count, bool)
+        self._opening: list[tuple[Array, Array, Outcome]] = []
+
+    def play(self, watchdog: Watchdog | None) -> Iterator[Episode]:
+        rows = np.arange(self._count)
+        with charging(watchdog, self._first, self._seed, 0):
+            try:
+                self._start, reset_infos = self._vector.reset(self._seed)
+                state = self._actor.initial_state()
+            except Exception as error:
+                raise self._failure(None, "the reset", error) from error
+        state = None if state is None else trees.stack([state] * self._count)
+        observations, step = self._start, 0
+        self._keep_observations(rows, observations, "the reset")
+        actions: Array = np.zeros((self._count, *(self._space.shape or ())), self._space.dtype)
+        while rows.size:
+            with charging(watchdog, self._first + int(rows[0]), self._seed, step):
+                chosen, state = self._choose(rows, observations, state, step)
+                self._allow_idle(actions)
+                actions[rows] = chosen["actions"]
+                outcome = self._step(rows, actions, chosen, step)
+            observations, step = outcome.observations, step + 1
+            truncated = outcome.truncated | (step == self._limit)
+            if np.count_nonzero(ended := outcome.terminated | truncated):
+                self._terminated[rows], self._truncated[rows] = outcome.terminated, truncated
+                going = np.flatnonzero(~ended)
+                rows, observations = rows[going], trees.take(observations, going)
+                state = None if state is None else trees.take(state, going)
+        for row in range(self._count):
+            episode = self._episode(row, reset_infos[row] if reset_infos else {})
+            if self._job.hooks.watch_episodes:
+                with charging(watchdog, self._first + row, self._seed, len(episode) - 1):
+                    _show(episode, self._first + row, self._seed, self._job.hooks)
+            yield episode
+
+    def repeats(self) -> bool:
+        """Whether the seed and the actions give the round's first steps again."""
+        try:
+            return trees.equal(self._vector.reset(self._seed)[0], self._start) and all(
+                trees.equal(self._vector.step(actions, rows)[:3], outcome[:3])
+                for rows, actions, outcome in self._opening
+            )
+        except Exception:  # It did not fail the first time.
+            return False
+
+    def _failure(self, row: int | None, when: str, error: Exception) -> RlevalError:
+        if row is None:
+            when = f"and the {self._count - 1} beside it in a vector env, {when}"
+        return failure(self._first + (row or 0), self._seed, when, error)
+
+    def _choose(
+        self, rows: Array, observations: Tree, state: Tree | None, step: int
+    ) -> tuple[dict[str, Array], Tree | None]:
+        masks = None if self._vector.masks is None else self._vector.masks[rows]
+        if masks is not None or self._has_masks:
+            width = spaces.choices(self._space)[0].sum()  # type: ignore[arg-type]
+            self._masks.append(rows, np.ones((len(rows), width), bool) if masks is None else masks.copy())
+            self._has_masks = True
+        try:
+            choices, next_state = self._actor(trees.apply(np.copy, observations), state, masks)
+        except Exception as error:
+            episodes = ((self._first + row, self._seed, step) for row in rows.tolist())
+            raise blame_policy(self._actor, (observations, state, masks), episodes, error) from error
+        if not self._is_random:
+            return {"actions": choices.sample(NO_NOISE).copy()}, next_state
+        actions = choices.sample(self._noise.random((self._count, noise_width(self._space)))[rows])
+        logp, point_mass = choices.likelihood(actions)
+        chosen = {"actions": actions.copy(), "action_logp": logp}
+        return chosen | {"point_mass": point_mass} if isinstance(self._space, Box) else chosen, next_state
+
+    def _allow_idle(self, actions: Array) -> None:
+        """A sub-env whose episode is over repeats its last action, or takes the first that a mask allows."""
+        if self._vector.masks is not None:
+            sizes, starts = spaces.choices(self._space)  # type: ignore[arg-type]
+            parts = np.split(self._vector.masks, np.cumsum(sizes)[:-1], axis=1)
+            allowed = np.column_stack([part.argmax(axis=1) for part in parts]) + starts
+            actions[...] = allowed.reshape(actions.shape)
+
+    def _step(self, rows: Array, actions: Array, chosen: dict[str, Array], step: int) -> Outcome:
+        try:
+            outcome = self._vector.step(actions, rows)
+        except Exception as error:
+            raise self._failure(None, f"step {step}", error) from error
+        if not (is_finite := np.isfinite(outcome.rewards)).all():
+            place = is_finite.argmin()
+            raise self._failure(rows[place], f"step {step}", RlevalError(not_finite(outcome.rewards[place])))
+        self._keep_observations(rows, outcome.observations, f"step {step}")
+        self._steps.append(rows, chosen | {"rewards": outcome.rewards})
+        if outcome.infos is not None or self._has_infos:
+            self._infos.append(rows, np.fromiter(outcome.infos or ({} for _ in rows), object, len(rows)))
+            self._has_infos = True
+        if step < _STEPS_REPLAYED and not self._first:
+            self._opening.append((rows, actions.copy(), outcome))
+        return outcome
+
+    def _keep_observations(self, rows: Array, observations: Tree, when: str) -> None:
+        if (place := spaces.first_with_nan(observations)) is not None:
+            raise self._failure(rows[place], when, RlevalError(spaces.HOLDS_NAN))
+        if self._keeps_observations:
+            self._observations.append(rows, observations)
+
+    def _episode(self, row: int, reset_info: Info) -> Episode:
+        fields: Any = self._steps.take(row)
+        steps = len(fields["rewards"])
+        if not self._is_random:
+            fields["action_logp"] = np.zeros(steps)
+            fields["point_mass"] = np.ones(steps, bool) if isinstance(self._space, Box) else None
+        # These two tapes start at the first step that had any.
+        if self._has_masks and (masks := self._masks.take(row)) is not None:
+            fields["action_masks"] = np.pad(masks, ((steps - len(masks), 0), (0, 0)), constant_values=True)
+        if self._has_infos and (later := self._infos.take(row)) is not None:
+            fields["infos"] = [*({} for _ in range(steps - len(later))), *later]
+        return Episode(
+            observations=self._observations.take(row)
+            if self._keeps_observations
+            else LeftOut("observations"),
+            terminated=self._terminated[row],
+            truncated=self._truncated[row],
+            reset_info=reset_info,
+            seed=self._seed,
+            **fields,
+        )
+
+
+class _NoEnv:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise InputError("with `env.vectorized: native` an episode has no env of its own to be `episode.env`")
+
+
+def _show(episode: Episode, index: int, seed: int, hooks: Hooks) -> None:
+    """Take the hooks through an episode that is already over."""
+    no_env: Any = _NoEnv()
+    running = RunningEpisode(no_env, index, seed, None, {})
+
+    def call(methods: list[Any], steps: int) -> None:
+        if not methods:
+            return
+        running.length = steps
+        running.observation = trees.apply(lambda rows: np.array(rows[steps]), episode.observations)
+        running.info = copy_info(episode.infos[steps - 1] if steps else episode.reset_info)
+        if steps:
+            running.action, running.reward = (
+                copy.copy(episode.actions[steps - 1]),
+                float(episode.rewards[steps - 1]),
+            )
+        if steps == len(episode):
+            running.terminated, running.truncated = episode.terminated, episode.truncated
+        for method in methods:
+            method(running)
+
+    try:
+        call(hooks.start, 0)
+        for steps in range(1, len(episode) + 1) if hooks.step else ():
+            call(hooks.step, steps)
+        call(hooks.end, len(episode))
+        episode.metrics = running.reported()
+    except Exception as error:
+        raise failure(
+            index, seed, f"step {running.length - 1}" if running.length else "the reset", error
+        ) from error
