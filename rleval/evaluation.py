@@ -10,9 +10,9 @@ from rleval.config.base import checked_options, written
 from rleval.config.env import EnvConfig, EnvOverrides
 from rleval.config.execution import Backend
 from rleval.config.fields import Mode, Unit
-from rleval.config.playing import Collection, Evaluation
+from rleval.config.playing import Collection, Evaluation, Kept, evaluation_problems
 from rleval.datasets import Dataset
-from rleval.errors import RlevalError
+from rleval.errors import ConfigError, RlevalError
 from rleval.metrics.result import EvaluationResult, Metrics, measured
 from rleval.metrics.values import as_numbers
 from rleval.policies.loading import as_policy
@@ -37,8 +37,8 @@ def collect(
     backend: Backend = "local",
     address: str | None = None,
     workers: int | None = None,
-    envs_per_worker: int = 16,
-    block_size: int = 32,
+    envs_per_worker: int | None = None,
+    block_size: int | None = None,
     episode_timeout: float | None = None,
     retries: int = 2,
     files: Sequence[str | Path] = (),
@@ -79,12 +79,13 @@ def evaluate(
     seeds: Sequence[int] | None = None,
     variants: Mapping[str, Any] | None = None,
     function: "str | Callable[[EvaluationContext], Any] | None" = None,
+    keep: Sequence[Kept] = ("observations", "infos"),
     max_episode_steps: int | None = None,
     backend: Backend = "local",
     address: str | None = None,
     workers: int | None = None,
-    envs_per_worker: int = 16,
-    block_size: int = 32,
+    envs_per_worker: int | None = None,
+    block_size: int | None = None,
     episode_timeout: float | None = None,
     retries: int = 2,
     files: Sequence[str | Path] = (),
@@ -104,6 +105,7 @@ def evaluate(
         seeds=seeds,
         variants=variants or {},
         function=function,
+        keep=keep,
         backend=backend,
         address=address,
         workers=workers,
@@ -156,6 +158,8 @@ class EvaluationContext:
 
 def evaluated(policy: Policy, settings: Evaluation) -> EvaluationResult:
     """The main evaluation, then each variant, then the user's function."""
+    if problems := list(evaluation_problems(settings)):
+        raise ConfigError(*problems)
     with shared_workers(settings):
         result = _once(policy, settings)
         for name, overrides in settings.variants.items():

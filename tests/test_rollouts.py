@@ -396,3 +396,46 @@ def test_an_episode_is_not_charged_for_those_beside_it():
             return super().step(action)
 
     assert len(rleval.evaluate(COIN, Slow, duration=16, episode_timeout=2).episodes) == 16
+
+
+def test_an_episode_draws_the_same_actions_wherever_it_starts_in_a_block():
+    def env():
+        return BySeed([[1] * 3, [1] * 70, [1] * 150])
+
+    played = rleval.evaluate(COIN, env, seeds=range(9), mode="sample", seed=5, envs_per_worker=2).dataset
+    for index, episode in enumerate(played):
+        uniform = np.random.default_rng(np.random.SeedSequence(5, spawn_key=(index,))).random(
+            (len(episode), 2)
+        )
+        assert episode.actions.tolist() == (uniform[:, 0] >= 0.5).tolist()
+
+
+def test_envs_that_share_an_array_and_a_policy_that_writes_into_its_batch_change_nothing_stored():
+    class Shared(BySeed):
+        array = np.zeros(1, np.float32)
+
+        def observe(self):
+            self.array[0] = 10 * self.seed + self.t
+            return self.array
+
+    def scribbles(batch):
+        actions = batch[:, 0] // 10
+        batch[:] = -1
+        return actions
+
+    policy = rleval.load_policy(scribbles, output="actions")
+    played = rleval.evaluate(policy, lambda: Shared([[1, 1]]), seeds=[0, 1]).dataset
+    assert [each.observations[:, 0].tolist() for each in played] == [[0, 1, 2], [10, 11, 12]]
+    assert [each.actions.tolist() for each in played] == [[0, 0], [1, 1]]
+
+
+@pytest.mark.parametrize(("at", "when"), [(0, "the reset"), (3, "step 2")])
+def test_nan_in_the_first_or_the_last_observation_is_found(at, when):
+    class Nan(Scripted):
+        def observe(self):
+            return np.array([np.nan if (self.seed, self.t) == (41, at) else 0], np.float32)
+
+    with pytest.raises(
+        rleval.RlevalError, match=rf"Episode 1 \(seed 41\), {when}: the observation holds NaN"
+    ):
+        rleval.evaluate(COIN, Nan, seeds=[2, 41], keep=[])

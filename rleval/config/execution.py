@@ -25,10 +25,10 @@ class ExecutionConfig(Settings):
     """The Ray cluster: `auto`, `host:6379` or `ray://host:10001`. With none, a local one is started."""
     workers: Annotated[Count, Field(le=1024)] | None = None
     """How many processes play blocks. By default 1, which is this process; on Ray, one for each CPU."""
-    envs_per_worker: Count = 16
-    """Envs played side by side, with one policy call for all. Use 1 for a heavy simulator."""
-    block_size: Count = 32
-    """Episodes in a block, the unit of work that a worker takes."""
+    envs_per_worker: Count | None = None
+    """Envs played side by side: by default up to 64, or 1,024 if native. Use 1 for a heavy simulator."""
+    block_size: Count | None = None
+    """Episodes in a block, the unit of work that a worker takes. By default it grows with the duration."""
     episode_timeout: Positive | None = None
     """Seconds that an episode may take. With it, even one worker is a process of its own."""
     retries: Annotated[Whole, Field(ge=0, le=100)] = 2

@@ -7,12 +7,15 @@ from typing import assert_never
 
 from rleval import notices, progress
 from rleval.config.playing import Collection, Evaluation
-from rleval.datasets import Behaviour, Dataset, Episode, Origin
+from rleval.datasets import Behaviour, Dataset, Origin
 from rleval.datasets.amounts import amount_of
+from rleval.datasets.episode import MAY_BE_LEFT_OUT
+from rleval.datasets.shelf import Shelf
 from rleval.policies.policy import Policy
 from rleval.rollout.block import Block, Job
 from rleval.rollout.envs import DEFAULT_CAP, EnvMaker
 from rleval.rollout.finished import FinishedBlocks
+from rleval.rollout.layout import layout_of
 from rleval.rollout.recording import Hooks
 from rleval.rollout.seeds import reset_seeds
 from rleval.rollout.workers import BlockPlan, shared_workers
@@ -30,6 +33,7 @@ def play(
         case _:
             assert_never(settings.unit)
     epsilon = settings.epsilon if isinstance(settings, Collection) else 0.0
+    layout = layout_of(settings)
     job = Job(
         policy=policy,
         make_env=EnvMaker(settings.env),
@@ -37,14 +41,15 @@ def play(
         mode=settings.mode,
         epsilon=epsilon,
         seed=settings.seed,
-        envs=settings.envs_per_worker,
+        envs=layout.envs,
         step_budget=step_budget,
         timeout=settings.episode_timeout,
+        keep=tuple(settings.keep) if isinstance(settings, Evaluation) else MAY_BE_LEFT_OUT,
     )
-    episodes: list[Episode] = []
+    shelf = Shelf()
     done = 0
     progress.report(done, settings.duration, settings.unit)
-    plans, finished = _plans(settings, first, end), FinishedBlocks.of(policy, settings)
+    plans, finished = _plans(settings, first, end, layout.block_size), FinishedBlocks.of(policy, settings)
     with (
         shared_workers(settings) as workers,
         closing(workers.play(job, plans, ahead, settings.retries, finished)) as blocks,
@@ -53,12 +58,12 @@ def play(
             _warn_of(block, job)
             for episode in block.episodes:
                 if done < settings.duration:
-                    episodes.append(episode)
+                    shelf.append(episode)
                     done += amount_of(episode, settings.unit)
             progress.report(min(done, settings.duration), settings.duration, settings.unit)
             if done >= settings.duration:
                 break
-    facts = block.facts
+    episodes, facts = shelf.episodes(), block.facts
     capped = sum(len(episode) == DEFAULT_CAP and not episode.terminated for episode in episodes)
     if capped and facts.time_limit is None:
         notices.warn(
@@ -92,12 +97,12 @@ def _warn_of(block: Block, job: Job) -> None:
         )
 
 
-def _plans(settings: Collection | Evaluation, start: int, end: int) -> Iterator[BlockPlan]:
+def _plans(settings: Collection | Evaluation, start: int, end: int, size: int) -> Iterator[BlockPlan]:
     given = settings.seeds if isinstance(settings, Evaluation) else None
     if given and settings.mode == "greedy" and len(set(given)) < len(given):
         notices.warn(
             "`seeds` repeats a seed. Greedy episodes then repeat too, and the intervals are too narrow."
         )
-    for first in range(start, end, settings.block_size):
-        stop = min(first + settings.block_size, end)
+    for first in range(start, end, size):
+        stop = min(first + size, end)
         yield first, given[first:stop] if given else reset_seeds(settings.seed, range(first, stop))
