@@ -34,12 +34,15 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def _pipeline(config: Any) -> RunResult:
-    """Run the stages of a config: a path, a mapping or an `rleval.Config`."""
+def _pipeline(config: Any, resume: bool = False) -> RunResult:
+    """Run the stages of a config: a path, a mapping or an `rleval.Config`.
+
+    With `resume`, go on from what the latest unfinished run of that config had done.
+    """
     with markers.alive(runtime.flow_run.id, runtime.flow_run.run_count):
         from rleval.flows.stages import run_stages
 
-        result: RunResult = run_stages(config, {})
+        result: RunResult = run_stages(config, {}, resume)
     return result
 
 

@@ -19,7 +19,7 @@ _STARTUP_SECONDS = 180
 _end_with_us = functools.cache(processes.end_with_us)
 
 
-class CheckedFlow(Flow[[Any], RunResult]):
+class CheckedFlow(Flow[..., RunResult]):
     """A flow that refuses a bad config before any server or run starts."""
 
     def __call__(self, config: Any, **options: Any) -> Any:  # type: ignore[override]

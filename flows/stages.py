@@ -10,9 +10,9 @@ from rleval.report.headline import headline
 from rleval.results import CheckpointsFailedError, GateResult, RegressedError
 
 
-def run_stages(config: Any, overrides: Mapping[str, Any]) -> Any:
+def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) -> Any:
     """The result or, for a regression, the state that the flow run should end in."""
-    with tasks.tracked_run(config, overrides) as run:
+    with tasks.tracked_run(config, overrides, resume=resume) as run:
         collected = tasks.collect(run) if run.config.collect else None
         datasets = tasks.prepare_datasets(run, collected)
         trained = tasks.train(run, datasets.train) if run.config.train else []

@@ -35,12 +35,13 @@ def atomically(target: Path) -> Iterator[Path]:
         draft = Path(scratch) / target.name
         yield draft
         for path in held_in(draft):  # After a power cut, the new name must not lead to an empty file.
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            _sync(path)
         draft.replace(target)
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file)
 
 
 def held_in(path: Path) -> list[Path]:
@@ -53,13 +54,23 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_sealed(path: Path, content: bytes) -> None:
-    """For a file that can be made again. A checksum costs less than waiting for the disk."""
+def last_change(path: Path) -> float:
+    """0 for a file that has just gone."""
+    try:
+        return path.lstat().st_mtime
+    except FileNotFoundError:
+        return 0.0
+
+
+def write_sealed(path: Path, content: bytes, *, durably: bool = False) -> None:
+    """With a checksum, which for a file that can be made again costs less than waiting for the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{DRAFT}{uuid.uuid4().hex}")
     try:
         with draft.open("wb") as file:
             file.writelines([_seal(content), content])
+        if durably:
+            _sync(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

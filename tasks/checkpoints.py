@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -10,10 +10,11 @@ from rleval import files, progress, spaces
 from rleval.errors import InputError, explain
 from rleval.evaluation import evaluated
 from rleval.metrics import EvaluationResult
-from rleval.policies import Policy, loading
 from rleval.policies.checkpoints import Checkpoint
 from rleval.report.tables import as_text
 from rleval.results import CheckpointResult, Failure, Rows, rows_of
+from rleval.tasks.resuming import resumable
+from rleval.tasks.run import Child as Child
 from rleval.tasks.run import Run
 from rleval.tasks.stage import stage
 from rleval.tracking import keys
@@ -22,25 +23,6 @@ from rleval.tracking.registry import ACTION_SPACE, DIGEST
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-
-@dataclass(frozen=True)
-class Child:
-    """A checkpoint, and the MLflow run that holds its results."""
-
-    checkpoint: Checkpoint
-    record: Record
-
-    def load(self) -> Policy:
-        checkpoint = self.checkpoint
-        try:
-            return replace(loading.load(checkpoint.policy), name=checkpoint.name)
-        except InputError as error:  # The user knows the file, not the run's copy of it.
-            raise InputError(str(error).replace(str(checkpoint.policy.source), checkpoint.origin)) from error
-
-    def log(self, figures: dict[str, float]) -> None:
-        self.record.figures(figures, self.checkpoint.step)
-        self.record.flag_undefined(figures)
 
 
 @dataclass(frozen=True)
@@ -73,6 +55,11 @@ def register(run: Run, checkpoint: Checkpoint) -> Child:
 
 
 @stage("evaluate {child.checkpoint.name}")
+@resumable(
+    unaffected_by=("collect", "train", "policies", "ope", "gate"),
+    output=lambda run, child: evaluation_path(run, child.record.run_id, "online").parent,
+    by_block=True,
+)
 def evaluate(run: Run, child: Child) -> Online:
     """Play the checkpoint, and log its metrics and its episodes."""
     settings = run.config.evaluation()

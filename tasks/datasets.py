@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from rleval import progress
+from rleval import fingerprints, progress
 from rleval.config import DatasetConfig
 from rleval.datasets import Dataset, reading
 from rleval.errors import InputError
@@ -11,6 +11,7 @@ from rleval.metrics.result import measured
 from rleval.policies import loading
 from rleval.results import Rows, rows_of
 from rleval.rollout import play
+from rleval.tasks.resuming import resumable
 from rleval.tasks.run import Run
 from rleval.tasks.stage import stage
 from rleval.tracking.record import metric_figures
@@ -28,7 +29,12 @@ class Datasets:
     ope: Path | None
 
 
+def _behaviour(run: Run) -> str | None:
+    return fingerprints.of_policy(loading.load(run.config.collect.policy)) if run.config.collect else None
+
+
 @stage("collect")
+@resumable(unaffected_by=("train", "policies", "evaluate", "ope", "gate"), also=_behaviour, by_block=True)
 def collect(run: Run) -> Collected:
     """Play the behaviour policy, and log its episodes and their metrics."""
     settings = run.config.collection()

@@ -7,12 +7,14 @@ from rleval import progress
 from rleval.ope.estimation import estimated
 from rleval.results import Rows, rows_of
 from rleval.tasks.checkpoints import Child
+from rleval.tasks.resuming import resumable
 from rleval.tasks.run import Run
 from rleval.tasks.stage import stage
 from rleval.tracking.record import estimate_figures
 
 
 @stage("estimate {child.checkpoint.name}")
+@resumable(unaffected_by=("collect", "train", "policies", "gate"))
 def estimate(run: Run, child: Child, dataset: Path) -> Rows:
     """Estimate the checkpoint's value from a stored dataset, and log the estimates."""
     settings, policy = run.config.estimation(), child.load()

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import secrets
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -15,21 +14,23 @@ from rleval.policies import Policy, load_policy, pickled
 from rleval.policies.selection import freeze
 from rleval.report.tables import number
 from rleval.results import CheckpointResult, GateResult, Row
+from rleval.tasks import promotion
 from rleval.tasks.checkpoints import Child, keep_evaluation
 from rleval.tasks.run import Run
 from rleval.tasks.stage import stage
-from rleval.tracking import history, registry, store
+from rleval.tracking import history, registry
 from rleval.tracking.registry import Version
 from rleval.verdict.match import PROBE_EPISODES, best_of, play_match, probe
 
 
 @stage("gate")
+@promotion.resumable
 def gate(run: Run, children: list[Child], results: list[CheckpointResult]) -> GateResult:
     """Judge the best of the checkpoints against the champion, and promote it if it is better."""
     settings = run.config.gate
     if settings is None:
         raise ConfigError("gate: the config has no such section.")
-    champion = registry.champion(run.config.name)
+    champion = promotion.champion(run)
     with progress.stage("gate"):
         if champion is None:
             return _judge(run, settings, children, results, None)
@@ -118,7 +119,7 @@ def _question(run: Run, child: Child, champion: Version) -> str:
 
 
 def _match(run: Run, settings: GateConfig, candidate: Policy, champion: Policy, name: str) -> GateResult:
-    seed = secrets.randbits(48) if settings.seed is None else settings.seed
+    seed = run.journal.cover.gate_seed if settings.seed is None else settings.seed
     if seed == run.config.seed:
         notices.warn(
             "gate.seed equals the top-level seed, so the candidate is judged on the episodes that picked it."
@@ -142,13 +143,5 @@ def _promoted(
     returns = probe(candidate, run.config.evaluation())
     if child.checkpoint.bundle and (error := pickled.fails_elsewhere(child.checkpoint.bundle)):
         notices.warn(f"The new champion loads only beside your code, and changes with it: {error}")
-    with store.lock("champion"):
-        present = registry.champion(run.config.name)
-        if (present and present.number) != (beaten and beaten.number):
-            raise RlevalError(
-                f"the champion changed during this run, so {result.candidate} must be judged anew."
-            )
-        version = registry.register(run.config.name, child.record)
-        version.tag(registry.PROBE, json.dumps(returns))
-        registry.crown(version, beaten)
+    version = promotion.promote(run, child, beaten, json.dumps(returns))
     return replace(result, promoted=version.number)

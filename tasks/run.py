@@ -1,8 +1,9 @@
 """The run that tasks log to: opened with its config, and closed however the flow ends."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,24 @@ from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 
-from rleval import markers, masking, notices, references, results
+from rleval import fingerprints, journal, markers, masking, notices, references, results, surroundings
 from rleval.config import Config, load_config
+from rleval.config.execution import PLACEMENT
 from rleval.datasets import Dataset, read_dataset
-from rleval.errors import RlevalError, explain
+from rleval.errors import InputError, RlevalError, explain
 from rleval.home import home
+from rleval.journal import Journal
+from rleval.policies import Policy, loading
+from rleval.policies.checkpoints import Checkpoint
 from rleval.report.tables import as_text
 from rleval.rollout import shared_workers
 from rleval.tasks import liveness
+from rleval.tracking import history, store
 from rleval.tracking.provenance import version_tags
 from rleval.tracking.record import Record
 
 LOCAL_PREFECT_UI = "http://127.0.0.1:4200/v2"
+_CHANGES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class Run:
     links: dict[str, str]
     """Tags that lead to its Prefect run."""
     warnings: list[str]
+    journal: Journal
 
     def save(self, dataset: Dataset, name: str) -> Path:
         return dataset.save(self.folder / name, writer=self.config.storage.writer)
@@ -43,22 +51,44 @@ class Run:
         return read_dataset(path, format=self.config.storage.reader or "rleval")
 
 
+@dataclass(frozen=True)
+class Child:
+    """A checkpoint, and the MLflow run that holds its results."""
+
+    checkpoint: Checkpoint
+    record: Record
+
+    def load(self) -> Policy:
+        checkpoint = self.checkpoint
+        try:
+            return replace(loading.load(checkpoint.policy), name=checkpoint.name)
+        except InputError as error:  # The user knows the file, not the run's copy of it.
+            raise InputError(str(error).replace(str(checkpoint.policy.source), checkpoint.origin)) from error
+
+    def log(self, figures: dict[str, float]) -> None:
+        self.record.figures(figures, self.checkpoint.step)
+        self.record.flag_undefined(figures)
+
+
 @contextmanager
-def tracked_run(config: Any, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Iterator[Run]:
-    """Open an MLflow run for a config, a mapping or a config file. The tasks inside share their workers."""
-    with markers.alive(flow_run.id, flow_run.run_count) as process:
+def tracked_run(
+    config: Any, overrides: Iterable[str] | Mapping[str, Any] = (), *, resume: bool = False
+) -> Iterator[Run]:
+    """Open an MLflow run for a config, a mapping or a config file. The tasks inside share their workers.
+
+    With `resume`, or in a flow run that is retried, they go on from what the unfinished run had done.
+    """
+    with markers.alive(flow_run.id, flow_run.run_count) as process, ExitStack() as stack:
         config = load_config(config, overrides)
         references.look_in(map(Path, config.code_paths))
+        kept = stack.enter_context(_journal(config, resume))
         links = _prefect_links() | {liveness.PROCESS: process} if FlowRunContext.get() else {}
         tags = version_tags(Path(config.code_paths[0] if config.code_paths else "."))
         tags |= links | {"rleval.record_version": str(results.VERSION), "mlflow.source.name": "rleval"}
-        record = Record.start(config.name, flow_run.name, tags)
+        record = Record.start(config.name, flow_run.name, tags | history.resuming(kept.earlier))
         folder = home() / "runs" / record.run_id
-        with (
-            _closing(record, folder),
-            _warnings() as warnings,
-            shared_workers(config.execution, _through_prefect),
-        ):
+        with _closing(record, folder), _warnings() as warnings:
+            _begin(kept, config, record)
             record.params(config.resolved())
             record.text("config.yaml", config.to_yaml())
             if links:
@@ -67,7 +97,45 @@ def tracked_run(config: Any, overrides: Iterable[str] | Mapping[str, Any] = ()) 
                     liveness.sweep()
                 except Exception as error:  # On a shared server they may be somebody else's.
                     notices.warn(f"Runs left open by dead processes could not be closed: {explain(error)}")
-            yield Run(config, record, folder, links, warnings)
+            with shared_workers(config.execution, _through_prefect):
+                yield Run(config, record, folder, links, warnings, kept)
+        kept.finish()
+
+
+def say(message: str) -> None:
+    """News that is no warning, for the terminal and for Prefect's log."""
+    logging.getLogger("rleval").info("%s", message)
+    if FlowRunContext.get():
+        get_run_logger().info("%s", message)
+
+
+@contextmanager
+def _journal(config: Config, resume: bool) -> Iterator[Journal]:
+    is_retry = flow_run.run_count > 1
+    subject = fingerprints.of([config.name, config.code_paths, masking.without_login(store.tracking_uri())])
+    only = str(flow_run.id) if is_retry and not resume else None
+    with journal.opened(subject, resume=resume or is_retry, flow_run_id=only) as kept:
+        if kept.earlier:
+            say(f"Resuming run {kept.earlier[-1]}.")
+        elif resume or is_retry:
+            say(f"{home()} holds no unfinished run of {config.name}, so this one starts anew.")
+        yield kept
+
+
+def _begin(kept: Journal, config: Config, record: Record) -> None:
+    before = kept.cover
+    sections = {name: value for name, value in config if name != "schedule"}
+    sections["execution"] = {name: value for name, value in config.execution if name not in PLACEMENT}
+    settings = {name: fingerprints.of(value) for name, value in sections.items()}
+    around, absent = surroundings.survey(config, before.surroundings, before.absent)
+    runs = before.runs | {record.run_id: str(flow_run.id)}
+    kept.update(runs=runs, settings=settings, surroundings=around, absent=absent)
+    changed = [f"`{name}`" for name in settings if settings[name] != before.settings.get(name)]
+    changed += surroundings.changes(before.surroundings, around)
+    if kept.earlier and changed:
+        shown = ", ".join(changed[:_CHANGES_SHOWN])
+        more = f" and {len(changed) - _CHANGES_SHOWN} more" if changed[_CHANGES_SHOWN:] else ""
+        say(f"Changed since then: {shown}{more}. What depends on that is done anew.")
 
 
 @contextmanager

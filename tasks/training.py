@@ -11,6 +11,7 @@ from rleval.policies import checkpoints
 from rleval.policies.checkpoints import Checkpoint
 from rleval.policies.selection import Selector
 from rleval.results import rows_of
+from rleval.tasks.resuming import resumable
 from rleval.tasks.run import Run
 from rleval.tasks.stage import stage
 from rleval.tracking import history
@@ -18,6 +19,7 @@ from rleval.tracking.record import metric_figures
 
 
 @stage("train")
+@resumable(unaffected_by=("policies", "ope", "gate"), output=lambda run, *_, **__: run.folder / "checkpoints")
 def train(run: Run, dataset: Path | None = None) -> list[Checkpoint]:
     """Train, and log the metrics of each online iteration's episodes."""
 

@@ -105,30 +105,39 @@ class Counter:
 def test_a_hook_that_counts_on_itself_meets_each_episode_once_or_the_evaluation_fails(tmp_path):
     with pytest.raises(rleval.RlevalError, match="would count episodes twice"):
         played(tmp_path, {5: 1}, hooks=[Counter])
-    with keeping_blocks(tmp_path / "blocks"):
-        counts = [rleval.evaluate(COIN, Scripted, duration=5, hooks=[Counter]).custom for _ in range(2)]
-    assert counts == [{"ends": 5}] * 2
+    for _ in range(2):
+        with keeping_blocks(tmp_path / "blocks"):
+            assert rleval.evaluate(COIN, Scripted, duration=5, hooks=[Counter]).custom == {"ends": 5}
 
 
 def test_finished_blocks_are_not_played_again_unless_they_are_damaged(tmp_path):
+    def attempt(**options):
+        with keeping_blocks(tmp_path / "blocks"):
+            played(tmp_path, {9: 1}, **options)
+        return [resets(tmp_path, seed) for seed in (1, 5, 9)]
+
+    with pytest.raises(rleval.RlevalError, match="is away"):
+        attempt(retries=0)
+    assert attempt() == attempt(workers=2) == [1, 1, 2]
+    for path in files.held_in(tmp_path / "blocks"):
+        path.write_bytes(path.read_bytes()[:-1] + b"\0")
+    assert attempt() == [2, 2, 3]
+
+
+def test_two_evaluations_that_look_alike_are_both_played(tmp_path):
     with keeping_blocks(tmp_path / "blocks"):
-        with pytest.raises(rleval.RlevalError, match="is away"):
-            played(tmp_path, {9: 1}, retries=0)
-        played(tmp_path, {9: 1})
-        assert [resets(tmp_path, seed) for seed in (1, 5, 9)] == [1, 1, 2]
-        for path in files.held_in(tmp_path / "blocks"):
-            path.write_bytes(path.read_bytes()[:-1] + b"\0")
-        played(tmp_path, {9: 1})
-    assert [resets(tmp_path, seed) for seed in (1, 5, 9)] == [2, 2, 3]
+        played(tmp_path, {})
+        played(tmp_path, {})
+    assert resets(tmp_path, 5) == 2
 
 
 def test_finished_blocks_never_serve_another_policy_or_another_secret_setting(tmp_path):
     def mean(action, token):
         env = {"id": lambda token: PaysAction([0] * len(token)), "kwargs": {"token": token}}
-        return rleval.evaluate(fixed(np.eye(2)[action]), env, duration=2).summary.loc["return", "mean"]
+        with keeping_blocks(tmp_path):
+            return rleval.evaluate(fixed(np.eye(2)[action]), env, duration=2).summary.loc["return", "mean"]
 
-    with keeping_blocks(tmp_path):
-        assert [mean(0, "a"), mean(1, "a"), mean(1, "bb")] == [0, 1, 2]
+    assert [mean(0, "a"), mean(1, "a"), mean(1, "bb")] == [0, 1, 2]
 
 
 def test_an_address_needs_the_ray_backend():

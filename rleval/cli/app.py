@@ -80,11 +80,29 @@ def check(config: ConfigFile, overrides: Overrides = None) -> None:
 
 
 @app.command()
-def run(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+def run(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the config's latest unfinished run.")
+    ] = False,
+) -> None:
     """Run the flow once, and record it in MLflow."""
     from rleval.cli.run import run_once
 
-    raise typer.Exit(run_once(config, overrides or [], as_json))
+    raise typer.Exit(run_once(config, overrides or [], as_json, resume))
+
+
+@app.command()
+def clean(
+    older_than: Annotated[float, typer.Option(metavar="DAYS", min=0, help="Keep what is newer.")] = 14,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say how much would go.")] = False,
+) -> None:
+    """Remove the working files of old runs. MLflow's records and the champions stay."""
+    from rleval.cli.clean import clean as remove_old
+
+    remove_old(older_than, dry_run)
 
 
 @app.command()

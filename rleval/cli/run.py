@@ -17,9 +17,9 @@ from rleval.report.tables import tables
 from rleval.results import BadNewsError, RunResult
 
 
-def run_once(path: Path, overrides: list[str], as_json: bool) -> int:
+def run_once(path: Path, overrides: list[str], as_json: bool, resume: bool = False) -> int:
     with terminal.output_reserved() if as_json else nullcontext():
-        result = _run(load_config(path, overrides))
+        result = _run(load_config(path, overrides), resume)
     if as_json:
         print(json.dumps(result.to_json(), indent=1))
     else:
@@ -36,7 +36,7 @@ def run_once(path: Path, overrides: list[str], as_json: bool) -> int:
     return 2 if only_bad_input else 1
 
 
-def _run(config: Config) -> RunResult:
+def _run(config: Config, resume: bool) -> RunResult:
     print(f"{config.name}: starting Prefect and MLflow", file=sys.stderr, flush=True)
     # Prefect reads these on import. Its console would repeat each error with a traceback.
     os.environ["PREFECT_HOME"] = str(prefect_home())
@@ -48,8 +48,8 @@ def _run(config: Config) -> RunResult:
     from rleval.flows import pipeline
 
     try:
-        with terminal.showing_progress():
-            result: RunResult = pipeline(config)
+        with terminal.showing_progress(), terminal.showing_news():
+            result: RunResult = pipeline(config, resume=resume)
     except BadNewsError as error:
         return error.result
     return result

@@ -1,5 +1,6 @@
 """Tables and progress, for a terminal or for a log file."""
 
+import logging
 import os
 import sys
 import time
@@ -57,6 +58,19 @@ def _drawn(table: Table, columns: list[int]) -> rich.table.Table:
     for row in table.rows:
         drawn.add_row(*(Text(row[column]) for column in columns))
     return drawn
+
+
+@contextmanager
+def showing_news() -> Iterator[None]:
+    """Enter it after `showing_progress`, whose bars take over standard error to stay at the bottom."""
+    logger, handler = logging.getLogger("rleval"), logging.StreamHandler(sys.stderr)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 @contextmanager

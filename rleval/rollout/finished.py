@@ -1,6 +1,7 @@
 """Finished blocks on disk, for a run that goes on after a crash."""
 
 import hashlib
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,17 +13,20 @@ from rleval.config.execution import PLACEMENT
 from rleval.config.playing import Collection, Evaluation
 from rleval.policies.policy import Policy
 
-_folder: ContextVar[Path | None] = ContextVar("rleval_finished_blocks", default=None)
+_folders: ContextVar[Iterator[Path] | None] = ContextVar("rleval_finished_blocks", default=None)
 
 
 @contextmanager
 def keeping_blocks(folder: Path) -> Iterator[None]:
-    """Keep what is played inside, and play nothing twice. The folder must be another one for other code."""
-    token = _folder.set(folder)
+    """Keep what is played inside, for a later attempt at the same. Other code needs another folder.
+
+    Evaluations are numbered, since a user's function may change the env between two that look alike.
+    """
+    token = _folders.set(map(folder.joinpath, map(str, itertools.count())))
     try:
         yield
     finally:
-        _folder.reset(token)
+        _folders.reset(token)
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,10 @@ class FinishedBlocks:
 
     @classmethod
     def of(cls, policy: Policy, settings: Collection | Evaluation) -> "FinishedBlocks | None":
-        if (folder := _folder.get()) is None:
+        if (folders := _folders.get()) is None:
             return None
         stated = {name: value for name, value in settings if name not in PLACEMENT}
-        return cls(folder / fingerprints.of([fingerprints.of_policy(policy), stated]))
+        return cls(next(folders) / fingerprints.of([fingerprints.of_policy(policy), stated]))
 
     def get(self, plan: object) -> bytes | None:
         return files.read_sealed(self._path(plan))

@@ -1,5 +1,6 @@
 """What earlier runs of an experiment say. Only finished evaluations count."""
 
+import functools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +15,9 @@ from rleval.tracking import keys, store
 from rleval.tracking.record import Record
 
 SEEN, JUDGED = "rleval.seen", "rleval.judged"
+RESUMES = "rleval.resumes"
 NIGHTS_SHOWN = 30
+_ATTEMPTS_NAMED = 150
 _DEPTHS = ("evaluated", "reported", "gated")
 
 
@@ -33,16 +36,40 @@ def depth(gate: GateConfig | None) -> str:
     return _DEPTHS[0 if gate is None else 1 + gate.promote]
 
 
+def resuming(earlier: list[str]) -> dict[str, str]:
+    """The tags of a run that resumes others. They are part of it, and so no part of its history."""
+    return {RESUMES: " ".join(earlier[-_ATTEMPTS_NAMED:])} if earlier else {}
+
+
+def _attempts(record: Record) -> list[str]:
+    return [record.run_id, *record.tags.get(RESUMES, "").split()]
+
+
 def seen(record: Record, gate: GateConfig | None) -> set[str]:
     """The digests of checkpoints that earlier runs took at least as far. So a dry run uses none up."""
     enough = _DEPTHS[_DEPTHS.index(depth(gate)) :]
-    runs = _search([record.experiment_id], f"tags.`{SEEN}` != ''")
-    return {run.data.tags["rleval.digest"] for run in runs if run.data.tags[SEEN] in enough}
+    return {digest for digest, reached in _seen_before(record) if reached in enough}
+
+
+@functools.lru_cache(maxsize=4)
+def _seen_before(record: Record) -> list[tuple[str, str]]:
+    """Searched once for a run: MLflow sends every figure of every checkpoint that it finds."""
+    own = _attempts(record)
+    found = (run.data.tags for run in _search([record.experiment_id], f"tags.`{SEEN}` != ''"))
+    return [
+        (tags["rleval.digest"], tags[SEEN]) for tags in found if tags.get("mlflow.parentRunId") not in own
+    ]
 
 
 def was_judged(record: Record, question: str) -> bool:
     condition = f"tags.`{JUDGED}` = '{question}' and attributes.status = 'FINISHED'"
-    return next(_search([record.experiment_id], condition), None) is not None
+    return any(run.info.run_id not in _attempts(record) for run in _search([record.experiment_id], condition))
+
+
+def version_from(model: str, run_id: str) -> str | None:
+    """The number of the first version that was registered from a checkpoint's run."""
+    found = store.client().search_model_versions(f"run_id = '{run_id}'")
+    return min((str(each.version) for each in found if each.name == model), key=int, default=None)
 
 
 def nights(record: Record, metric: str) -> list[Night]:

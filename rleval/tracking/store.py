@@ -1,18 +1,24 @@
 """Which MLflow store a run goes to, and using it safely beside other processes."""
 
+import errno
 import functools
 import logging
 import os
+import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from filelock import BaseFileLock, FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from rleval import masking
+from rleval import files, masking
 from rleval.errors import InputError, RlevalError, explain
 from rleval.home import home, running_servers
 from rleval.tracking.keys import file_name
@@ -20,6 +26,11 @@ from rleval.tracking.keys import file_name
 LOCAL_UI = "http://127.0.0.1:5000"
 PATIENCE_SECONDS = 240
 _SQLITE = "sqlite:///"
+
+Call = tuple[str, tuple[Any, ...], dict[str, Any]]
+"""The name of a method of the client, and its arguments."""
+
+_noted: ContextVar[list[Call] | None] = ContextVar("rleval_mlflow_calls", default=None)
 
 for noisy in ("mlflow.store.db.utils", "mlflow.store.model_registry.abstract_store"):
     logging.getLogger(noisy).setLevel(logging.WARNING)
@@ -46,18 +57,53 @@ class _Patient:
         self._client = MlflowClient(uri, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI") or uri)
 
     def __getattr__(self, name: str) -> Any:
-        return functools.partial(self._call, getattr(self._client, name))
+        return functools.partial(self._call, name)
 
-    @staticmethod
-    def _call(method: Any, *arguments: Any, **keywords: Any) -> Any:
+    def _call(self, called: str, /, *arguments: Any, **keywords: Any) -> Any:
+        if (noted := _noted.get()) is not None and called.startswith(("log_", "set_tag")):
+            noted.append((called, arguments, keywords))
+        method = self._log_whole if called == "log_artifact" else getattr(self._client, called)
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             try:
                 return method(*arguments, **keywords)
             except MlflowException as error:
+                if "disk is full" in error.message:
+                    raise OSError(errno.ENOSPC, "No space left on the disk of MLflow's store") from error
                 if error.error_code != "TEMPORARILY_UNAVAILABLE" or time.monotonic() > deadline:
                     raise
             time.sleep(2)
+
+    def _log_whole(self, run_id: str, path: str, folder: str | None = None) -> None:
+        """MLflow copies a folder file by file, and a crash would leave half a dataset in a store on disk."""
+        if Path(path).is_dir():
+            root = urlsplit(self._client.get_run(run_id).info.artifact_uri or "")
+            target = Path(url2pathname(root.path), folder or "", Path(path).name)
+            if root.scheme == "file" and not root.netloc and not target.exists():
+                with files.atomically(target) as draft:
+                    shutil.copytree(path, draft, copy_function=shutil.copyfile)
+                return
+        self._client.log_artifact(run_id, path, folder)
+
+
+@contextmanager
+def noting() -> Iterator[list[Call]]:
+    """Keep the calls that log something, so that `repeat` can make them again."""
+    calls: list[Call] = []
+    token = _noted.set(calls)
+    try:
+        yield calls
+    finally:
+        _noted.reset(token)
+
+
+def repeat(calls: list[Call]) -> None:
+    for method, arguments, keywords in calls:
+        getattr(client(), method)(*arguments, **keywords)
+
+
+def files_in(calls: list[Call]) -> list[Path]:
+    return [Path(arguments[1]) for method, arguments, _ in calls if method.startswith("log_artifact")]
 
 
 def client(uri: str | None = None) -> MlflowClient:

@@ -1,0 +1,54 @@
+"""`rleval clean`"""
+
+import re
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from rleval import files, journal
+from rleval.home import home
+
+_OURS = re.compile(r"[0-9a-f]{32}")
+
+
+def clean(days: float, dry_run: bool) -> None:
+    """MLflow has its own copy of all that its runs and champions need, and that is never touched."""
+    deadline = time.time() - days * 86_400
+    runs = list(_older(home() / "runs", deadline))
+    journals = [folder for folder in _older(journal.root(), deadline) if not journal.is_live(folder)]
+    # Asked last: a run's journal names it before its folder is made.
+    wanted = {run_id for folder, cover in journal.covers() if folder not in journals for run_id in cover.runs}
+    runs = [folder for folder in runs if folder.name not in wanted]
+    size = _size([*runs, *journals])
+    if not dry_run:
+        for folder in journals:
+            journal.remove(folder)
+        for folder in runs:
+            shutil.rmtree(folder)
+    print(
+        f"{'Would remove' if dry_run else 'Removed'} {decimal(size)} from {home()}: the working files of "
+        f"{len(runs)} run{'s' * (len(runs) != 1)} older than {days:g} day{'s' * (days != 1)}."
+    )
+    if kept := _size([home() / "artifacts"]):
+        print(f"MLflow's artifacts take {decimal(kept)}, and stay.")
+
+
+def _older(parent: Path, deadline: float) -> Iterator[Path]:
+    for folder in parent.glob("*"):
+        is_ours = _OURS.fullmatch(folder.name) and folder.is_dir() and not folder.is_symlink()
+        if is_ours and max(map(files.last_change, [folder, *files.held_in(folder)])) < deadline:
+            yield folder
+
+
+def _size(folders: Iterable[Path]) -> int:
+    """A resumed run shares files with the run before it, and they count once."""
+    sizes = {}
+    for path in (path for folder in folders for path in files.held_in(folder)):
+        with suppress(FileNotFoundError):
+            facts = path.lstat()
+            sizes[facts.st_dev, facts.st_ino] = facts.st_size
+    return sum(sizes.values())

@@ -1,0 +1,94 @@
+"""All that a run's results depend on, apart from its settings, policies and logs."""
+
+import platform
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from rleval import files, fingerprints, own_code
+from rleval.config import Config
+from rleval.config.base import Settings
+
+_LARGEST_READ = 50_000_000
+_LONGEST_NAME = 1000
+_QUOTED_FILE = re.compile(r"""["']([\w./~-]+\.\w+)["']""")
+
+_as_first_imported: dict[Path, str] = {}
+
+
+def survey(
+    config: Config, before: Mapping[str, str], absent_before: set[str]
+) -> tuple[dict[str, str], set[str]]:
+    """A fingerprint of each thing by its name, and of each name that might be a file's but is none.
+
+    Files count if the env's settings or the user's modules name them, as they would a map. One that has
+    appeared or gone since the attempt before is the run's own output or a flag, and makes no difference.
+    """
+    paths = [*own_code.sources(), *own_code.data_files(config.execution.files)]
+    found = {str(path): mark for path in paths if (mark := _mark(path))}
+    for path in own_code.loaded().values():
+        # A process that lives long goes on with the code that it imported, whatever the file says now.
+        if (mark := _mark(path)) and _as_first_imported.setdefault(path, mark) != mark:
+            found[str(path)] = f"{mark}, but imported as {_as_first_imported[path]}"
+    found["the installed software"] = _software()
+    absent = set(absent_before)
+    for path in _named(config):
+        if (name := fingerprints.of(path)) in absent_before:
+            continue
+        if mark := _mark(path) or before.get(str(path)):
+            found[str(path)] = mark
+        else:
+            absent.add(name)
+    return found, absent
+
+
+def changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return [name for name in {**before, **now} if before.get(name) != now.get(name)]
+
+
+def _mark(path: Path) -> str | None:
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            facts = path.stat()
+            is_large = facts.st_size > _LARGEST_READ
+            return f"{facts.st_size} {facts.st_mtime_ns}" if is_large else files.checksum(path)
+    return None
+
+
+def _software() -> str:
+    installed = {each.name for entry in sys.path for each in Path(entry).glob("*.dist-info")}
+    ours = {_mark(path) for path in Path(__file__).parent.rglob("*.py")}
+    return fingerprints.of([platform.python_version(), sorted(installed), sorted(filter(None, ours))])
+
+
+def _named(config: Config) -> Iterator[Path]:
+    mentions = [
+        (Path(folder), text) for folder in config.code_paths for text in _texts(_free_settings(config))
+    ]
+    for module in own_code.loaded().values():
+        with suppress(OSError):
+            source = module.read_text("utf-8", "replace") if module.suffix == ".py" else ""
+            mentions += ((module.parent, text) for text in _QUOTED_FILE.findall(source))
+    for folder, text in dict.fromkeys(mentions):
+        if not text.endswith(".log") and len(text) < _LONGEST_NAME:
+            with suppress(RuntimeError):  # A text that only starts like a home folder.
+                yield from (base / Path(text).expanduser() for base in (folder, Path.cwd()))
+
+
+def _free_settings(config: Config) -> list[object]:
+    evaluate = config.evaluate
+    return [
+        config.env,
+        evaluate and (evaluate.env, evaluate.variants),
+        config.train and config.train.hyperparameters,
+    ]
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str | Path):
+        yield str(value)
+    elif isinstance(value, Mapping | list | tuple | Settings):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(part[1] if isinstance(value, Settings) else part)
