@@ -16,6 +16,7 @@ from sb3_contrib import ARS, QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecNormalize
 from toys import DATA, Scripted
 
@@ -172,6 +173,23 @@ def test_a_live_model_is_followed_as_it_learns():
     means, spreads = policy.model(seen)
     assert means == pytest.approx(expected.loc.detach().numpy(), abs=1e-5)
     assert spreads == pytest.approx(expected.scale.detach().numpy()[0], abs=1e-5)
+
+
+class Renamed(ActorCriticPolicy):
+    pass
+
+
+class Contrary(ActorCriticPolicy):
+    def _predict(self, observation, deterministic=False):
+        return 1 - super()._predict(observation, deterministic)
+
+
+def test_a_policy_class_of_ones_own_must_act_by_its_distribution(tmp_path):
+    for kind in (Renamed, Contrary):
+        untrained(PPO, Noise(VECTOR, Discrete(2)), kind).save(tmp_path / kind.__name__)
+    assert rleval.load_policy(tmp_path / "Renamed.zip").output == "logits"
+    with pytest.raises(rleval.InputError, match="Contrary does not act by its distribution"):
+        rleval.load_policy(tmp_path / "Contrary.zip")
 
 
 def test_an_image_of_another_size_is_refused_with_both_spaces():

@@ -7,7 +7,9 @@ import pytest
 from toys import DATA, reference
 
 import rleval
+from rleval import files
 from rleval.config import PolicySelection
+from rleval.policies import loading
 from rleval.policies.selection import Selector
 
 PPO, DQN = (DATA / "sb3" / name / "model.zip" for name in ("ppo_cartpole", "dqn_cartpole"))
@@ -71,3 +73,42 @@ def test_a_network_made_of_code_has_the_same_digest_in_every_process(tmp_path):
         subprocess.check_output([sys.executable, "-c", script, name], cwd=tmp_path) for name in "ab"
     )
     assert first == second
+
+
+class LacksItsWeights:
+    output = "logits"
+
+    def __init__(self):
+        self.weights = np.load("no_such_weights.npy")
+
+
+def test_code_that_misses_a_file_is_kept_so_that_its_checkpoint_fails(tmp_path):
+    selector = Selector(tmp_path, (), freezes_code=True)
+    (checkpoint,) = selector.select([PolicySelection(source=LacksItsWeights)])
+    with pytest.raises(FileNotFoundError, match="no_such_weights"):
+        loading.load(checkpoint.policy)
+
+
+def test_a_new_checkpoint_is_hashed_once(select, tmp_path, monkeypatch):
+    shutil.copy(PPO, tmp_path / "model.zip")
+    (expected,) = select("all")
+    hashed, checksum = [], files.checksum
+    monkeypatch.setattr(files, "checksum", lambda path: hashed.append(path) or checksum(path))
+    assert [each.digest for each in select("new")] == [expected.digest]
+    assert len(hashed) == 1
+
+
+def test_a_file_that_changes_between_hash_and_copy_gets_the_digest_of_the_copy(select, tmp_path, monkeypatch):
+    shutil.copy(DQN, tmp_path / "model.zip")
+    (expected,) = select("all")
+    shutil.copy(PPO, tmp_path / "model.zip")
+    checksum = files.checksum
+    monkeypatch.setattr(
+        files, "checksum", lambda path: [checksum(path), shutil.copy(DQN, tmp_path / "model.zip")][0]
+    )
+    assert [each.digest for each in select("new")] == [expected.digest]
+
+
+def test_frozen_copies_under_a_glob_keep_their_settings(tmp_path):
+    shutil.copytree(DATA / "formats/frozen_v1", tmp_path / "kept/monday")
+    assert rleval.load_policy(tmp_path / "kept/*").temperature == 0.5

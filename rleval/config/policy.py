@@ -10,6 +10,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
+from pydantic import WithJsonSchema
+
 from rleval import references
 from rleval.config.base import Problem, Settings
 from rleval.config.fields import (
@@ -26,7 +28,7 @@ from rleval.config.fields import (
 from rleval.errors import InputError, brief, not_allowed
 
 REGISTERED = re.compile(r"models:/([^/]+?)(?:@([\w-]+)|/(\d+))")
-POLICY_SUFFIXES = (".zip", ".pt", ".policy")
+POLICY_SUFFIXES = (".zip", ".onnx", ".pt2", ".pt", ".policy")
 
 
 class _Watched(str):
@@ -57,13 +59,22 @@ def _source(value: Any) -> Any:
     if isinstance(value, str | os.PathLike):
         path = Path(existing(value))
         if path.is_file() and path.suffix.lower() not in POLICY_SUFFIXES:
-            raise InputError(f"{path}: the file type {not_allowed(path.suffix, POLICY_SUFFIXES)}")
+            advice = " For an RLlib checkpoint, name its folder." if path.suffix == ".pkl" else ""
+            raise InputError(f"{path}: the file type {not_allowed(path.suffix, POLICY_SUFFIXES)}{advice}")
         return str(path)
     if value is None or isinstance(value, Real | list | tuple | Mapping):
         raise InputError(f"{brief(value)} is not allowed. Expected a file or 'module:name'.")
     return value
 
 
+def _output_name(value: Any) -> Any:
+    names = list(value) if isinstance(value, list | tuple) else [value]
+    if len(names) not in (1, 2) or not all(type(name) in (str, int) for name in names):
+        raise InputError(f"{brief(value)} is not allowed. Expected a name, a position, or a pair of them.")
+    return names if names[1:] else names[0]
+
+
+OutputName = Annotated[Any, check(_output_name), WithJsonSchema({"type": ["string", "integer", "array"]})]
 PolicySource = Annotated[Any, check(_source), *AS_TEXT]
 
 
@@ -75,7 +86,9 @@ class PolicyConfig(Settings):
     source: PolicySource
     """A saved model, `models:/name@champion`, or `module:name` of a function, a class or a network."""
     output: Output | None = None
-    """What a bare function or network returns for a batch of observations."""
+    """What a bare function, a network or an exported file returns for a batch of observations."""
+    output_name: OutputName | None = None
+    """Which of an exported file's outputs that is, by name or position. For a Gaussian, a pair."""
     temperature: Positive = 1.0
     """Divides Q-values, logits or log-probabilities before the softmax that `sample` draws from."""
     normalization: PathOrFalse | None = None

@@ -2,14 +2,15 @@
 
 import hashlib
 import json
-import pickle
 import shutil
 import zipfile
 from pathlib import Path
+from typing import Any
 
 from rleval import files
 from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
+from rleval.policies import onnx_files, rllib_folders
 from rleval.policies.normalization import statistics_of
 
 MANIFEST = "policy.json"
@@ -25,6 +26,11 @@ def is_bundle(path: Path) -> bool:
     return (path / MANIFEST).is_file()
 
 
+def is_exported(path: Path) -> bool:
+    """Whether it is a bare graph, which needs the settings to say what it returns."""
+    return path.suffix.lower() in (".onnx", ".pt2") and not path.is_dir()
+
+
 def read(folder: Path) -> PolicyConfig:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
@@ -34,6 +40,8 @@ def read(folder: Path) -> PolicyConfig:
             )
         return PolicyConfig(
             source=folder.absolute() / Path(manifest["file"]).name,
+            output=manifest.get("output"),
+            output_name=manifest.get("output_name"),
             temperature=manifest["temperature"],
             normalization=folder.absolute() / _STATISTICS
             if manifest["normalization"] == _STATISTICS
@@ -43,46 +51,88 @@ def read(folder: Path) -> PolicyConfig:
         raise InputError(f"{folder / MANIFEST} cannot be read: {error!r}") from error
 
 
+def optional_packages(folder: Path) -> list[str]:
+    """Those of rleval's extras that the policy in this bundle needs."""
+    source = Path(read(folder).source)
+    if source.is_dir():
+        return []
+    if source.suffix.lower() == ".onnx":
+        return ["onnxruntime"]
+    is_model = source.suffix.lower() == ".zip"
+    content = (zipfile.Path(source, "data") if is_model else source).read_bytes()
+    marks = {"sb3-contrib": b"sb3_contrib.", "onnxruntime": b"rleval.policies.onnx_graph"}
+    return [name for name, mark in marks.items() if mark in content]
+
+
 def digest(config: PolicyConfig) -> str:
     """Identifies a saved policy by what it does, wherever it lies and whatever it is called."""
-    parts = [Path(config.source), *filter(None, [_statistics(config)])]
-    sums = [files.checksum(path) for path in parts]
-    return hashlib.sha256(repr((sums, config.temperature)).encode()).hexdigest()
+    sums = [files.checksum(path) for path in _parts(config).values()]
+    return hashlib.sha256(repr((sums, config.temperature, *_reading(config).values())).encode()).hexdigest()
+
+
+def stamp(config: PolicyConfig) -> list[tuple[int, ...]]:
+    """Changes whenever one of the policy's files does, and costs far less than a digest."""
+    return [_stamp(path) for path in _parts(config).values()]
 
 
 def write(config: PolicyConfig, folder: Path) -> PolicyConfig:
     """Copy a saved policy that another process may be writing, and give the copy."""
-    source, statistics = Path(config.source), _statistics(config)
+    try:
+        parts = _parts(config)
+    except rllib_folders.IncompleteError as error:
+        raise HalfWrittenError(str(error)) from error
+    before = list(map(_stamp, parts.values()))
     with files.atomically(folder) as draft:
-        draft.mkdir()
-        _copy_whole(source, draft / source.name)
-        if statistics:
-            _copy_whole(statistics, draft / _STATISTICS)
+        for place, source in parts.items():
+            (draft / place).parent.mkdir(parents=True, exist_ok=True)
+            if _lacks_end(shutil.copyfile(source, draft / place)):
+                raise HalfWrittenError(f"{source} is half-written")
+        if before != list(map(_stamp, parts.values())):
+            raise HalfWrittenError(f"{config.source} is being written")
         manifest = {
             "version": VERSION,
-            "file": source.name,
+            "file": next(iter(parts)).parts[0],
             "temperature": config.temperature,
-            "normalization": _STATISTICS if statistics else config.normalization,
-        }
+            "normalization": _STATISTICS if Path(_STATISTICS) in parts else config.normalization,
+        } | _reading(config)
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
-    return read(folder).model_copy(update={"output": config.output})
+    kept = {name: getattr(config, name) for name in ("output", "output_name", "device")}
+    return read(folder).model_copy(update=kept)
 
 
-def _statistics(config: PolicyConfig) -> Path | None:
-    return statistics_of(Path(config.source), config.normalization)
+def _reading(config: PolicyConfig) -> dict[str, Any]:
+    is_needed = is_exported(Path(config.source))
+    return {"output": config.output, "output_name": config.output_name} if is_needed else {}
 
 
-def _copy_whole(source: Path, copy: Path) -> None:
-    before = source.stat()
-    shutil.copyfile(source, copy)
-    after = source.stat()
-    with copy.open("rb") as file:
+def _parts(config: PolicyConfig) -> dict[Path, Path]:
+    """The files of a policy, each under its place in a bundle."""
+    source = Path(config.source)
+    if source.is_dir():
+        folders = rllib_folders.find(source)
+        parts = {path.relative_to(folders.root.parent): path for path in folders.files()}
+    else:
+        parts = {Path(source.name): source}
+        if source.suffix.lower() == ".onnx":
+            names = onnx_files.weight_files(source, source.read_bytes())
+            parts |= {Path(name): source.parent / name for name in names}
+    if statistics := statistics_of(source, config.normalization):
+        parts[Path(_STATISTICS)] = statistics
+    return parts
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _lacks_end(path: Path) -> bool:
+    match path.suffix.lower():
+        case ".pkl" | ".msgpack":
+            return rllib_folders.is_cut_off(path)
+        case ".onnx":
+            return onnx_files.is_cut_off(path.read_bytes())
+    with path.open("rb") as file:
         start = file.read(4)
-        file.seek(max(copy.stat().st_size - 1, 0))
-        end = file.read()
-    # Models are zip archives, whose directory comes last. What does not even start as one is damaged.
-    lacks_end = b"PK\x03\x04".startswith(start) and not zipfile.is_zipfile(copy)
-    if copy.name == _STATISTICS:
-        lacks_end = end != pickle.STOP
-    if lacks_end or (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
-        raise HalfWrittenError(f"{source} is half-written")
+    # The others are zip archives, whose directory comes last. What does not even start as one is damaged.
+    return b"PK\x03\x04".startswith(start) and not zipfile.is_zipfile(path)

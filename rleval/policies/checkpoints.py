@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rleval import references
 from rleval.config.policy import PolicyConfig, PolicySelection
-from rleval.policies import loading
+from rleval.policies import bundle, loading, rllib_folders
 
 
 @dataclass(frozen=True)
@@ -49,18 +49,22 @@ def find(selection: PolicySelection) -> list[Checkpoint]:
     for path in sorted(paths, key=_modified) if selection.select == "latest" else paths:
         own = (
             loading.unbundled(policy, path)
-            if path.is_dir()
+            if bundle.is_bundle(path)
             else policy.model_copy(update={"source": str(path)})
         )
-        name = (
-            path.stem
-            if selection.name is None
-            else f"{selection.name}/{path.stem}"
-            if paths[1:]
-            else selection.name
-        )
+        name = _name_of(path)
+        if selection.name is not None:
+            name = f"{selection.name}/{name}" if paths[1:] else selection.name
         found.append(Checkpoint(name, _step_of(Path(own.source)), own, str(path)))
     return sorted(found, key=lambda each: -1 if each.step is None else each.step)
+
+
+def _name_of(path: Path) -> str:
+    """A module inside an RLlib checkpoint goes by that checkpoint, as all of them have the same few names."""
+    if not path.is_dir():
+        return path.stem
+    root = rllib_folders.root_of(path)
+    return path.name if root == path else f"{root.name}/{path.name}"
 
 
 def _modified(path: Path) -> float:
@@ -70,10 +74,13 @@ def _modified(path: Path) -> float:
 
 
 def _step_of(path: Path) -> int | None:
-    """From `ppo_1000_steps` or `step_1000`, or else from inside a Stable-Baselines3 zip."""
+    """From `ppo_1000_steps` or `step_1000`, or else from inside a checkpoint that records it."""
     number = r"(\d{1,3}(?:_000)+|\d{1,18})"  # In `ppo_1_500_steps`, the 1 may be the number of a run.
-    if named := re.search(rf"(?:(?:^|[-_]){number}[-_]?steps?|steps?[-_=]?{number})$", path.stem):
+    name = rllib_folders.root_of(path).name if path.is_dir() else path.stem
+    if named := re.search(rf"(?:(?:^|[-_]){number}[-_]?steps?|steps?[-_=]?{number})$", name):
         return int(named[1] or named[2])
+    if path.is_dir():
+        return rllib_folders.step_of(path)
     with suppress(Exception), zipfile.ZipFile(path) as archive:  # Loading the file will say what is wrong.
         return int(json.loads(archive.read("data"))["num_timesteps"])
     return None

@@ -1,19 +1,31 @@
 """From a file, a name or an object to a policy."""
 
+import importlib
 import inspect
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
-from rleval import files, references
+from rleval import files, notices, references
 from rleval.config.base import checked_options
 from rleval.config.fields import Device, Output
 from rleval.config.policy import POLICY_SUFFIXES, PolicyConfig
 from rleval.errors import InputError, RlevalError, brief, explain, not_allowed
-from rleval.policies import bundle, pickled
+from rleval.policies import bundle, pickled, rllib_folders
 from rleval.policies.policy import Policy
+
+_LOADERS = {
+    ".zip": "sb3",
+    ".onnx": "onnx_graph",
+    ".pt2": "torch_program",
+    ".pt": "q_network",
+    pickled.SUFFIX: "pickled",
+    "folder": "rllib",
+}
+"""The module with `load(path, config)` for each kind of saved model. Only the one needed is imported."""
 
 
 @checked_options
@@ -21,18 +33,25 @@ def load_policy(
     source: Any,
     *,
     output: Output | None = None,
+    output_name: str | int | Sequence[str | int] | None = None,
     temperature: float = 1.0,
     normalization: str | Path | Literal[False] | None = None,
     device: Device | None = None,
 ) -> Policy:
     """A policy from a file, `models:/name@champion`, `module:name`, a torch module or a batched function.
 
-    `output` says what a bare function or network returns. `normalization` names a file of VecNormalize
-    statistics; by default the one beside the model is used.
+    `output` says what a bare function, a network or an exported file returns, and `output_name` which of
+    such a file's outputs that is. `normalization` names a file of VecNormalize statistics; by default the
+    one beside the model is used.
     """
     return load(
         PolicyConfig(
-            source=source, output=output, temperature=temperature, normalization=normalization, device=device
+            source=source,
+            output=output,
+            output_name=output_name,
+            temperature=temperature,
+            normalization=normalization,
+            device=device,
         )
     )
 
@@ -43,14 +62,21 @@ def as_policy(source: Any) -> Policy:
 
 
 def policy_files(source: str) -> list[Path]:
-    """The saved models that a path, a folder or a glob stands for."""
-    if Path(source).is_file() or bundle.is_bundle(Path(source)):
+    """The saved models, files or folders, that a path, a folder of them or a glob stands for."""
+    if Path(source).is_file():
         return [Path(source)]
     found = [
-        each for path in files.matching(source) for each in (path.iterdir() if path.is_dir() else [path])
+        each
+        for path in files.matching(source)
+        for each in (path.iterdir() if path.is_dir() and not _is_model(path) else [path])
     ]
-    models = [path for path in found if path.suffix.lower() in POLICY_SUFFIXES and path.is_file()]
-    return sorted(set(models), key=files.natural_order)
+    return sorted(set(filter(_is_model, found)), key=files.natural_order)
+
+
+def _is_model(path: Path) -> bool:
+    if path.is_file():
+        return path.suffix.lower() in POLICY_SUFFIXES
+    return bundle.is_bundle(path) or rllib_folders.is_checkpoint(path)
 
 
 def is_registered(source: Any) -> bool:
@@ -79,16 +105,21 @@ def unbundled(config: PolicyConfig, folder: Path) -> PolicyConfig:
 
 
 def no_model_in(source: str) -> InputError:
-    return InputError(f"{source} holds no saved model ({', '.join(POLICY_SUFFIXES)}).")
+    return InputError(f"{source} holds no saved model ({', '.join(POLICY_SUFFIXES)}) or RLlib checkpoint.")
 
 
 def load(config: PolicyConfig) -> Policy:
     if is_registered(config.source):
         with tempfile.TemporaryDirectory() as scratch:
             return replace(load(fetched(config, Path(scratch))), name=config.source)
-    if is_saved(config.source) and bundle.is_bundle(Path(config.source)):
-        return load(unbundled(config, Path(config.source)))
-    policy = _from_file(config) if is_saved(config.source) else _from_code(config)
+    path = _only_model(config.source) if is_saved(config.source) else None
+    if path and bundle.is_bundle(path):
+        return load(unbundled(config, path))
+    if config.output_name is not None and not (path and bundle.is_exported(path)):
+        raise InputError("output_name: this is for .onnx and .pt2 files.")
+    if path and path.suffix.lower() == pickled.SUFFIX:
+        _warn_of_device(config, path.name)
+    policy = _from_file(path, config) if path else _from_code(config)
     if config.output not in (None, policy.output):
         raise InputError(
             f"output: {policy.name} returns {policy.output}, not {config.output}. Leave `output` out."
@@ -102,26 +133,20 @@ def load(config: PolicyConfig) -> Policy:
     return replace(policy, temperature=config.temperature)
 
 
-def _from_file(config: PolicyConfig) -> Policy:
-    if not (found := policy_files(config.source)):
-        raise no_model_in(config.source)
+def _only_model(source: str) -> Path:
+    if not (found := policy_files(source)):
+        raise no_model_in(source)
     path, *others = found
     if others:
-        raise InputError(f"{config.source} holds {len(others) + 1} models, such as {path.name}. Name one.")
+        raise InputError(f"{source} holds {len(others) + 1} models, such as {path.name}. Name one.")
+    return path
+
+
+def _from_file(path: Path, config: PolicyConfig) -> Policy:
+    if (kind := "folder" if path.is_dir() else path.suffix.lower()) not in _LOADERS:
+        raise InputError(f"{path}: the file type {not_allowed(kind, POLICY_SUFFIXES)}")
     try:
-        match path.suffix.lower():
-            case ".zip":
-                from rleval.policies import sb3
-
-                return sb3.load(path, config)
-            case ".pt":
-                from rleval.policies import q_network
-
-                return q_network.load(path)
-            case pickled.SUFFIX:
-                return pickled.load(path)
-            case other:
-                raise InputError(f"{path}: the file type {not_allowed(other, POLICY_SUFFIXES)}")
+        return cast(Policy, importlib.import_module(f"rleval.policies.{_LOADERS[kind]}").load(path, config))
     except RlevalError:
         raise
     except Exception as error:
@@ -133,6 +158,7 @@ def _from_code(config: PolicyConfig) -> Policy:
     if inspect.isclass(source):
         source = source()
     if isinstance(source, Policy):
+        _warn_of_device(config, name)
         return source
     if any(kind.__module__.startswith("stable_baselines3.") for kind in type(source).__mro__):
         from rleval.policies import sb3
@@ -149,4 +175,11 @@ def _from_code(config: PolicyConfig) -> Policy:
         from rleval.policies import networks
 
         source = networks.as_model(networks.on_device(source, config.device))
+    else:
+        _warn_of_device(config, name)
     return Policy(source, cast(Output, output), name)
+
+
+def _warn_of_device(config: PolicyConfig, name: str) -> None:
+    if config.device not in (None, "cpu", "auto"):
+        notices.warn(f"device: rleval cannot move {name}, so it computes where its own code puts it.")

@@ -1,10 +1,11 @@
 """A torch module as a model."""
 
-import copy
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import cloudpickle
 import torch
 
 from rleval import trees
@@ -34,7 +35,11 @@ def on_device(module: torch.nn.Module, device: Device | None) -> torch.nn.Module
         return module
     target = torch_device(device)
     is_there = all(each.device.type == target.type for each in [*module.parameters(), *module.buffers()])
-    return module if is_there else copy.deepcopy(module).to(target)
+    if is_there:
+        return module
+    # `deepcopy` refuses the tensors of its last forward pass that a module may still hold.
+    moved: torch.nn.Module = pickle.loads(cloudpickle.dumps(module)).to(target)
+    return moved
 
 
 class Network:

@@ -13,6 +13,7 @@ from typing import Any
 import cloudpickle
 
 from rleval import files, spaces
+from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
 from rleval.policies.policy import Policy
 
@@ -78,7 +79,7 @@ def fails_elsewhere(folder: Path) -> str | None:
     return None
 
 
-def load(path: Path) -> Policy:
+def load(path: Path, config: PolicyConfig | None = None) -> Policy:
     with path.open("rb") as file:
         if (header := file.readline(100)) != HEADER:
             raise InputError(f"{path} starts with {header[:20]!r}, but this rleval reads {HEADER!r}.")

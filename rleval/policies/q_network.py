@@ -9,6 +9,8 @@ import torch
 from gymnasium.spaces import Discrete, flatdim
 
 from rleval import files, spaces
+from rleval.config.policy import PolicyConfig
+from rleval.devices import torch_device
 from rleval.errors import InputError
 from rleval.policies.policy import Policy
 from rleval.spaces import Space
@@ -43,8 +45,9 @@ class QNetwork(torch.nn.Module):
         return values
 
     def q_values(self, observations: Tree) -> torch.Tensor:
+        features = torch.from_numpy(spaces.features(self.observation_space, observations))
         with torch.no_grad():
-            return self.forward(torch.from_numpy(spaces.features(self.observation_space, observations)))
+            return self.forward(features.to(self.centre.device))
 
 
 def save(network: QNetwork, path: Path, trained_on: Iterable[str]) -> None:
@@ -61,8 +64,11 @@ def save(network: QNetwork, path: Path, trained_on: Iterable[str]) -> None:
         torch.save(content, draft)
 
 
-def load(path: Path) -> Policy:
-    advice = "For a network of your own, build it in a module and name it as 'module:name'."
+def load(path: Path, config: PolicyConfig | None = None) -> Policy:
+    advice = (
+        "For a network of your own, build it in a module and name it as 'module:name', or "
+        "save it with torch.export as a .pt2 file."
+    )
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:
@@ -78,6 +84,8 @@ def load(path: Path) -> Policy:
     )
     network = QNetwork(observed, acted, content["hidden"])
     network.load_state_dict(content["weights"])
+    if config and config.device:
+        network.to(torch_device(config.device))
     return Policy(
         network.q_values,
         "q_values",

@@ -22,7 +22,7 @@ from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError, explain, missing_extra
 from rleval.policies import networks, sb3_plain
 from rleval.policies.normalization import Scale, Statistics, statistics_of
-from rleval.policies.policy import Policy
+from rleval.policies.policy import Actor, Policy
 from rleval.policies.sb3_models import LstmModel, MaskedModel, TorchModel, has_images, output_of
 from rleval.randomness import global_state_kept
 
@@ -31,6 +31,7 @@ _Sb3Model = TorchModel  # Stored `.policy` files have it under this name.
 # The rest serves training only, and may be pickled functions that another Python cannot load.
 _NEEDED = ("policy_class", "policy_kwargs", "observation_space", "action_space")
 _HINTS = ("use_sde", "gae_lambda", "_last_obs", "_last_original_obs")
+_TRIALS = 16
 
 
 def from_object(source: Any, config: PolicyConfig) -> Policy:
@@ -162,11 +163,35 @@ def refuse_offset_actions(space: spaces.Space) -> None:
         )
 
 
+def _check_against_predict(policy: Policy, network: Any) -> None:
+    """A class of the user's own may choose its actions in a method that we never call."""
+    space = copy.deepcopy(network.observation_space)
+    space.seed(0)
+    seen = trees.stack([space.sample() for _ in range(_TRIALS)])
+    actor = Actor(policy, network.action_space, "greedy")
+    state = trees.stack([actor.initial_state()] * _TRIALS) if policy.is_recurrent else None
+    try:
+        with global_state_kept(), networks.inference(network):
+            theirs = network.predict(seen, deterministic=True)[0]
+            ours = actor(seen, state, None)[0].sample(np.empty(0))
+    except Exception:  # It may refuse made-up observations. Real ones will show any fault.
+        return
+    if not np.allclose(ours, theirs, rtol=1e-3, atol=1e-3):
+        raise InputError(
+            f"The policy class {type(network).__name__} does not act by its distribution or its Q-values. "
+            "Call its `predict` in a function of your own, and name that, with `output: actions`."
+        )
+
+
 def _policy(network: Any, saved: VecNormalize | None, name: str, *, is_live: bool) -> Policy:
     observed, acted = network.observation_space, network.action_space
     refuse_offset_actions(acted)
     statistics = None if saved is None else _frozen(saved, observed, name)
     general = LstmModel if hasattr(network, "lstm_actor") else TorchModel
+    if not sb3_plain.is_stock(type(network)):
+        _check_against_predict(
+            Policy(general(network, None, is_live=True), output_of(network), name), network
+        )
     model: Any = sb3_plain.of(network, statistics) or general(network, statistics, is_live=is_live)
     if _descends_from(type(network), "MaskableActorCriticPolicy"):
         model = MaskedModel(model, acted)

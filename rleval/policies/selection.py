@@ -3,6 +3,7 @@
 import itertools
 import shutil
 from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import assert_never
@@ -29,33 +30,50 @@ class Selector:
                 case "latest":
                     yield from itertools.islice(self.kept(reversed(found)), 1)
                 case "new":
-                    kept = self.kept(each for each in found if not self._is_seen(each.policy))
-                    yield from (each for each in kept if each.digest not in self._seen)
+                    yield from self.kept(found, only_new=True)
                 case _:
                     assert_never(selection.select)
 
-    def kept(self, found: Iterable[Checkpoint]) -> Iterator[Checkpoint]:
+    def kept(self, found: Iterable[Checkpoint], *, only_new: bool = False) -> Iterator[Checkpoint]:
         for checkpoint in found:
-            if loading.is_code(checkpoint.policy.source) and not self._freezes_code:
+            config = checkpoint.policy
+            if loading.is_code(config.source) and not self._freezes_code:
                 yield checkpoint
+                continue
+            # Hashing first saves copying a whole folder each night to find what is new in it.
+            stamp, digest = _identified(config) if only_new else (None, None)
+            if digest is not None and digest in self._seen:
                 continue
             folder = next(self._folders)
             try:
-                frozen = freeze(checkpoint.policy, folder)
-            except (bundle.HalfWrittenError, FileNotFoundError):
-                notices.warn(f"{checkpoint.policy.source} is half-written or gone, and was skipped.")
-            except Exception:  # Loading it will fail too, and then costs only this checkpoint.
-                yield checkpoint
-            else:
-                played = checkpoint.policy if loading.is_code(checkpoint.policy.source) else frozen
-                yield replace(checkpoint, policy=played, bundle=folder, digest=bundle.digest(frozen))
+                frozen = freeze(config, folder)
+            except Exception as error:
+                if isinstance(error, bundle.HalfWrittenError | FileNotFoundError) and loading.is_saved(
+                    config.source
+                ):
+                    notices.warn(f"{config.source} is half-written or gone, and was skipped.")
+                else:  # Loading it will fail too, and then costs only this checkpoint.
+                    yield checkpoint
+                continue
+            if digest is None or not _is_unchanged(config, stamp):
+                digest = bundle.digest(frozen)
+            if not (only_new and digest in self._seen):
+                played = config if loading.is_code(config.source) else frozen
+                yield replace(checkpoint, policy=played, bundle=folder, digest=digest)
 
-    def _is_seen(self, config: PolicyConfig) -> bool:
-        """Saves copying a whole folder each night to find what is new in it."""
-        try:
-            return loading.is_saved(config.source) and bundle.digest(config) in self._seen
-        except Exception:
-            return False
+
+def _identified(config: PolicyConfig) -> tuple[object, str | None]:
+    """A saved policy's stamp and digest. Copying it will deal with whatever is wrong."""
+    if loading.is_saved(config.source):
+        with suppress(Exception):
+            return bundle.stamp(config), bundle.digest(config)
+    return None, None
+
+
+def _is_unchanged(config: PolicyConfig, stamp: object) -> bool:
+    with suppress(Exception):
+        return bundle.stamp(config) == stamp
+    return False
 
 
 def freeze(config: PolicyConfig, folder: Path) -> PolicyConfig:
@@ -65,7 +83,8 @@ def freeze(config: PolicyConfig, folder: Path) -> PolicyConfig:
     try:
         if loading.is_registered(config.source):
             return bundle.write(loading.fetched(config, scratch), folder)
-        pickled.save(loading.load(config), path := scratch / f"policy{pickled.SUFFIX}")
+        unmoved = config.model_copy(update={"device": None})  # The copy must open on any machine.
+        pickled.save(loading.load(unmoved), path := scratch / f"policy{pickled.SUFFIX}")
         return bundle.write(PolicyConfig(source=path), folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

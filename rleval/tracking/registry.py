@@ -107,7 +107,8 @@ def register(model: str, record: Record) -> Version:
         if any(artifact.path == ACTION_SPACE for artifact in client.list_artifacts(record.run_id)):
             record.download(ACTION_SPACE, policy)
         # Given no requirements, MLflow spends many seconds working them out.
-        requirements = [f"{name}=={installed(name).partition('+')[0]}" for name in _REQUIREMENTS]
+        names = [*_REQUIREMENTS, *bundle.optional_packages(policy)]
+        requirements = [f"{name}=={installed(name).partition('+')[0]}" for name in names]
         folder = Path(scratch) / "model"
         mlflow.pyfunc.save_model(
             str(folder), "rleval.tracking.pyfunc", data_path=str(policy), pip_requirements=requirements
