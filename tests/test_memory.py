@@ -193,6 +193,16 @@ def test_format_version_2_keeps_opening():
     assert not dataset[1].has("observations")
 
 
+def test_images_of_format_version_2_keep_opening(tmp_path):
+    frames = (np.arange(3 * 32 * 32) % 251).astype(np.uint8).reshape(3, 32, 32)
+    sample = rleval.read_dataset(DATA / "formats/dataset_v2_images")
+    path = sample.save(tmp_path / "d")
+    for dataset in (sample, rleval.read_dataset(path)):
+        assert same(dataset[1].observations, {"image": frames, "at": np.arange(3)})
+    assert list(pd.read_parquet(path)["obs.image"]) == [frames[0].tobytes(), frames[1].tobytes()] * 2
+    assert json.loads((path / "_manifest.json").read_text())["version"] == 2
+
+
 def test_the_digest_is_that_of_earlier_releases():
     path = DATA / "formats/dataset_v1"
     assert rleval.read_dataset(path).digest == json.loads((path / "_manifest.json").read_text())["digest"]

@@ -115,7 +115,7 @@ class Episode:
 
     def has(self, name: str) -> bool:
         """Whether the `observations`, or the `infos`, were kept."""
-        return not isinstance(getattr(self, name), LeftOut)
+        return not isinstance(vars(self).get(name), LeftOut)  # Not getattr, which may read them from disk.
 
     def keeping(self, keep: Collection[str]) -> "Episode":
         """The episode without those of its observations and infos that `keep` does not name."""

@@ -4,6 +4,7 @@ The manifest's name starts with an underscore, so `pandas.read_parquet(folder)` 
 """
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,11 +23,13 @@ from rleval.errors import InputError, explain
 from rleval.trees import Array, Tree
 
 VERSION = 2
-"""Version 2 may leave observations or infos out. A dataset that has them all is still written as 1."""
+"""Version 2 may leave observations or infos out, and has images as bytes. Others are still written as 1."""
 MANIFEST = "_manifest.json"
 PART_BYTES = 64 * 2**20
 PART_STEPS = 200_000
 GROUP_BYTES = 8 * 2**20
+IMAGE_BYTES = 1024
+"""Observations of this many uint8 values are stored as bytes, which is many times quicker than as lists."""
 
 # Column -> the field of Episode that it holds. A column is null for an episode that lacks the field.
 _STEP_COLUMNS = {
@@ -72,14 +75,14 @@ def write(dataset: Dataset, folder: Path) -> None:
         for episode, texts in zip(part, encoded, strict=True):
             digest.add(episode, texts)
         table = _table(part, encoded, numbers, len(dataset), layouts)
-        # Parquet takes several bytes for each pixel that it handles, so it gets few at a time.
+        # Parquet takes several bytes for each number that it handles, so it gets few at a time.
         rows = max(len(table) * GROUP_BYTES // table.nbytes, 1)
         pq.write_table(table, path, row_group_size=rows, compression="zstd")
         parts[path.name] = files.checksum(path)
     dataset.digest = digest.text()
     manifest = {
         "format": "rleval-dataset",
-        "version": VERSION if left_out else 1,
+        "version": VERSION if left_out or _has_images(layouts.get("obs")) else 1,
         "written_by": f"rleval {__version__}",
         "episodes": len(dataset),
         "fragments": dataset.fragments,
@@ -193,7 +196,17 @@ def _layout(tree: Tree, column: str, taken: set[str]) -> Layout:
     while column in taken:
         column += "'"
     taken.add(column)
-    return {"column": column, "dtype": infos.storable_dtype(tree.dtype.str).str, "shape": tree.shape[1:]}
+    leaf = {"column": column, "dtype": infos.storable_dtype(tree.dtype.str).str, "shape": tree.shape[1:]}
+    is_image = (
+        column.startswith("obs") and tree.dtype == np.uint8 and math.prod(tree.shape[1:]) >= IMAGE_BYTES
+    )
+    return leaf | {"as_bytes": True} if is_image else leaf
+
+
+def _has_images(layout: Layout | None) -> bool:
+    if layout is None or "column" in layout:
+        return layout is not None and "as_bytes" in layout
+    return any(map(_has_images, layout["tuple"] if "tuple" in layout else dict(layout["dict"]).values()))
 
 
 def _arrays(layout: Layout, tree: Tree) -> Iterator[tuple[Layout, Array]]:
@@ -204,11 +217,15 @@ def _arrays(layout: Layout, tree: Tree) -> Iterator[tuple[Layout, Array]]:
             yield from _arrays(part, tree[key])
 
 
-def _column(rows: Array, present: Array | None = None) -> Any:
-    """Rows of any shape as scalars or flat lists. Given `present`, the other places are null."""
-    column = pa.array(rows.ravel())
-    if rows.ndim > 1:
-        column = pa.LargeListArray.from_arrays(np.arange(len(rows) + 1) * np.prod(rows.shape[1:]), column)
+def _column(rows: Array, layout: Layout, present: Array | None = None) -> Any:
+    """Rows of any shape as scalars, flat lists or bytes. Given `present`, the other places are null."""
+    offsets = np.arange(len(rows) + 1) * math.prod(rows.shape[1:])
+    if "as_bytes" in layout:
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(rows.ravel())]
+        column = pa.Array.from_buffers(pa.large_binary(), len(rows), buffers)
+    else:
+        column = pa.array(rows.ravel())
+        column = pa.LargeListArray.from_arrays(offsets, column) if rows.ndim > 1 else column
     return column if present is None else column.take(pa.array(np.cumsum(present) - 1, mask=~present))
 
 
@@ -230,14 +247,16 @@ def _table(
             trees.concatenate([trees.take(each, rows) for each in seen])
             for rows in (slice(-1), slice(-1, None))
         )
-        columns |= {leaf["column"]: _column(rows) for leaf, rows in _arrays(layout, before)}
-        finals = {f"final_{leaf['column']}": _column(rows, last) for leaf, rows in _arrays(layout, final)}
+        columns |= {leaf["column"]: _column(rows, leaf) for leaf, rows in _arrays(layout, before)}
+        finals = {
+            f"final_{leaf['column']}": _column(rows, leaf, last) for leaf, rows in _arrays(layout, final)
+        }
     for column, field in _STEP_COLUMNS.items():
         if layout := layouts.get(column):
             values = [getattr(episode, field) for episode in episodes]
             nothing = np.empty((0, *layout["shape"]), layout["dtype"])
             rows = np.concatenate([nothing, *(each for each in values if each is not None)])
-            columns[column] = _column(rows, np.repeat([each is not None for each in values], lengths))
+            columns[column] = _column(rows, layout, np.repeat([each is not None for each in values], lengths))
     for flag in ("terminated", "truncated"):
         columns[flag] = last & np.repeat([getattr(episode, flag) for episode in episodes], lengths)
     if episodes[0].has("infos"):
@@ -268,7 +287,11 @@ def _tree(table: Any, layout: Layout, prefix: str = "") -> Tree:
         return {key: _tree(table, part, prefix) for key, part in layout["dict"]}
     if "tuple" in layout:
         return tuple(_tree(table, part, prefix) for part in layout["tuple"])
-    column = table[prefix + layout["column"]].drop_null().combine_chunks()
+    column = table[prefix + layout["column"]].drop_null()
+    if "as_bytes" in layout:
+        joined = b"".join([cell.as_buffer() for cell in column])
+        return np.frombuffer(joined, np.uint8).reshape(len(column), *layout["shape"])
+    column = column.combine_chunks()
     values = (column.flatten() if layout["shape"] else column).to_numpy(zero_copy_only=False)
     return values.astype(infos.storable_dtype(layout["dtype"])).reshape(len(column), *layout["shape"])
 

@@ -30,7 +30,8 @@ class Shelf:
 
     def __init__(self, episodes: Iterable[Episode] = ()) -> None:
         self._episodes: list[Episode] = []
-        self._waiting: list[int] = []
+        self._waiting: dict[int, int] = {}
+        """The size of each episode that is to go on the next page, by its place."""
         self._in_memory = self._on_page = 0
         for episode in episodes:
             self.append(episode)
@@ -43,7 +44,7 @@ class Shelf:
         if self._in_memory + size <= MEMORY_BYTES:
             self._in_memory += size
             return
-        self._waiting.append(len(self._episodes) - 1)
+        self._waiting[len(self._episodes) - 1] = size
         self._on_page += size
         if self._on_page >= PAGE_BYTES:
             self._turn_page()
@@ -55,32 +56,34 @@ class Shelf:
         return self._episodes
 
     def _turn_page(self) -> None:
-        places, self._waiting, self._on_page = self._waiting, [], 0
+        sizes, self._waiting, self._on_page = self._waiting, {}, 0
         try:
-            page = _Page([self._episodes[place] for place in places])
+            page = _Page([self._episodes[place] for place in sizes])
         except SpoolError:
             raise
         except Exception:  # An info holds something that cannot be pickled, so these have to stay in memory.
             return
-        for row, place in enumerate(places):
-            self._episodes[place] = _ShelvedEpisode.standing_for(self._episodes[place], page, row)
+        for row, (place, size) in enumerate(sizes.items()):
+            self._episodes[place] = _ShelvedEpisode.standing_for(self._episodes[place], page, row, size)
 
 
 def size_of(episode: Episode) -> int:
     """Roughly the bytes that an episode takes in memory. A step from its middle stands for the others."""
-    steps, infos = len(episode), episode.infos
+    if isinstance(episode, _ShelvedEpisode) and episode._page:
+        return episode._size
+    steps, infos, masks = len(episode), episode.infos, episode.action_masks
     size = _EPISODE_BYTES + weigh(episode.observations) + episode.actions.nbytes + 16 * steps
-    size += weigh(episode.action_masks) + weigh(episode.reset_info)
-    return (
-        size if isinstance(infos, LeftOut) else size + steps * weigh(infos[steps // 2 - 1]) + weigh(infos[-1])
-    )
+    size += weigh(episode.reset_info) + (0 if masks is None else masks.nbytes)
+    if isinstance(infos, LeftOut):
+        return size
+    return size + (steps - 1) * weigh(infos[steps // 2 - 1]) + weigh(infos[-1])
 
 
 def weigh(value: Any) -> int:
+    if isinstance(value, dict):
+        return 72 + 40 * len(value) + sum(map(weigh, value.values())) if value else 72
     if isinstance(value, np.ndarray):
         return 112 + value.nbytes
-    if isinstance(value, dict):
-        return 72 + 40 * len(value) + sum(map(weigh, value.values()))
     if isinstance(value, list | tuple):
         return 64 + sum(map(weigh, value))
     return sys.getsizeof(value)
@@ -124,14 +127,14 @@ class _ShelvedEpisode(Episode):
     """`dataclasses.replace` makes one that has all its fields, and no page."""
 
     _page: _Page | None = None
-    _row = _steps = 0
+    _row = _steps = _size = 0
 
     @classmethod
-    def standing_for(cls, episode: Episode, page: _Page, row: int) -> Episode:
+    def standing_for(cls, episode: Episode, page: _Page, row: int, size: int) -> Episode:
         made = object.__new__(cls)
-        made._page, made._row, made._steps = page, row, len(episode)
+        made._page, made._row, made._steps, made._size = page, row, len(episode), size
         for name, value in vars(episode).items():
-            if name not in _ON_PAGE:
+            if name not in _ON_PAGE or isinstance(value, LeftOut):
                 setattr(made, name, value)
         return made
 
