@@ -14,6 +14,8 @@ _BRANCHES = (dict, tuple)
 
 def apply(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Call `function` on each array, with its counterparts in `others`. Keys keep the order of `tree`."""
+    if type(tree) is np.ndarray:
+        return function(tree, *others)
     if isinstance(tree, dict):
         return {key: apply(function, part, *(other[key] for other in others)) for key, part in tree.items()}
     if isinstance(tree, tuple):

@@ -198,6 +198,23 @@ def test_a_vector_env_that_ignores_its_seed_gets_a_warning():
         rleval.evaluate(COIN, native(Unseeded), duration=2)
 
 
+class SeedsAllAlike(SyncVectorEnv):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=[seed] * self.num_envs)
+
+
+def test_sub_envs_that_all_have_the_same_luck_are_refused_unless_luck_plays_no_part():
+    class Lottery(Scripted):
+        def reward(self, action):
+            return self.np_random.random()
+
+    for make_env in (Lottery, partial(gymnasium.make, "CartPole-v1")):
+        with pytest.raises(rleval.InputError, match="all its sub-envs the same luck"):
+            rleval.collect(COIN, native(make_env, kind=SeedsAllAlike), duration=10)
+    assert rleval.collect(COIN, native(PaysAction, kind=SeedsAllAlike), duration=10).steps == 30
+    assert rleval.collect(COIN, native(Lottery), duration=10).episodes["return"].nunique() == 10
+
+
 class ResetsAll(SyncVectorEnv):
     def reset(self, *, seed=None, options=None):
         return super().reset(seed=seed)

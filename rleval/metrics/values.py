@@ -15,11 +15,14 @@ from rleval.datasets.episode import Episode
 from rleval.errors import RlevalError, brief
 from rleval.trees import Array
 
+_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 _ROUNDING = 2.0**-23
 """A float32 reward of 0.7 is a little less than 0.7, yet it reaches that threshold."""
 
 
 def as_number(value: Any, what: str) -> float:
+    if type(value) in _NUMBERS:
+        return float(value)
     if value is None or value is infos.ABSENT:
         return math.nan
     if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
@@ -43,7 +46,8 @@ def per_step(episode: Episode, of: str) -> Array:
     if of == "reward":
         return episode.rewards
     key = of.removeprefix("info.")
-    return np.array([as_number(infos.lookup(info, key), of) for info in episode.infos])
+    found = (info[key] if key in info else infos.lookup(info, key) for info in episode.infos)
+    return np.array([as_number(value, of) for value in found])
 
 
 def value_of(metric: MetricConfig, episode: Episode) -> float:

@@ -90,6 +90,12 @@ def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | No
             if index == 0:
                 with watchdog.charging_anew(index, seed) if watchdog else nullcontext():
                     ignores_seed = not playing.repeats()
+                    if playing.shares_luck():
+                        raise InputError(
+                            f"The vector env of {job.make_env.name} gives all its sub-envs the same luck, so "
+                            "their episodes are not independent and every interval would be too narrow. "
+                            "Each must draw its own random numbers from the seed."
+                        )
         if job.step_budget and steps >= job.step_budget:
             break
     return Block(shelf.episodes(), facts, ignores_seed)

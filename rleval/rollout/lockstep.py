@@ -143,7 +143,7 @@ class LockStep:
 
     def _step_untimed(self, lanes: list[_Lane], actions: Array) -> list[_Lane]:
         ended, masks_outside_infos = [], self._masks_outside_infos
-        for lane, action in zip(lanes, actions, strict=True):
+        for lane, action in zip(lanes, actions.flat if actions.ndim == 1 else actions, strict=False):
             recorder = lane.recorder
             step = recorder.running.length
             try:

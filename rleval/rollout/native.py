@@ -5,7 +5,10 @@ episodes end first would favour short ones, and where a later episode starts wou
 """
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain, takewhile
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
     from rleval.rollout.block import Job
 
 _STEPS_REPLAYED = 10
+_TOO_MANY_FOR_CHANCE = 8
 
 
 class Round:
@@ -41,8 +45,8 @@ class Round:
         self._is_random = job.mode == "sample" or job.epsilon > 0
         self._noise = noise_generator(job.seed, first)
         self._keeps_observations = "observations" in job.keep or job.hooks.watch_episodes
-        self._observations, self._steps, self._masks, self._infos = (Tape(self._count) for _ in range(4))
-        self._has_masks = self._has_infos = False
+        self._tapes: defaultdict[str, Tape] = defaultdict(partial(Tape, self._count))
+        """By the field of an episode. Those of masks and infos start at the first step that has any."""
         self._terminated, self._truncated = np.zeros(self._count, bool), np.zeros(self._count, bool)
         self._opening: list[tuple[Array, Array, Outcome]] = []
 
@@ -59,7 +63,7 @@ class Round:
         self._keep_observations(rows, observations, "the reset")
         actions: Array = np.zeros((self._count, *(self._space.shape or ())), self._space.dtype)
         while rows.size:
-            with charging(watchdog, self._first + int(rows[0]), self._seed, step):
+            with charging(watchdog, self._first, self._seed, step):
                 chosen, state = self._choose(rows, observations, state, step)
                 self._allow_idle(actions)
                 actions[rows] = chosen["actions"]
@@ -88,6 +92,29 @@ class Round:
         except Exception:  # It did not fail the first time.
             return False
 
+    def shares_luck(self) -> bool:
+        """Whether the seed matters, and yet gives all the sub-envs the same episode."""
+        if self._count < _TOO_MANY_FOR_CHANCE:
+            return False
+        try:
+            one, other = (self._common_opening(seed) for seed in (self._seed, self._seed ^ 1))
+        except Exception:  # The first episode's actions need not be allowed under another seed.
+            return False
+        return not all(map(trees.equal, one, other))
+
+    def _common_opening(self, seed: int) -> list[Tree]:
+        """What every sub-env gives for the first episode's actions, up to where any two differ."""
+        rows = np.arange(self._count)
+        steps = (
+            self._vector.step(actions[np.zeros_like(rows)], rows)[:3]
+            for playing, actions, _ in self._opening
+            if playing[0] == 0
+        )
+        given = chain([self._vector.reset(seed)[0]], steps)
+        return list(
+            takewhile(lambda tree: all((leaf == leaf[0]).all() for leaf in trees.leaves(tree)), given)
+        )
+
     def _failure(self, row: int | None, when: str, error: Exception) -> RlevalError:
         if row is None:
             when = f"and the {self._count - 1} beside it in a vector env, {when}"
@@ -97,10 +124,10 @@ class Round:
         self, rows: Array, observations: Tree, state: Tree | None, step: int
     ) -> tuple[dict[str, Array], Tree | None]:
         masks = None if self._vector.masks is None else self._vector.masks[rows]
-        if masks is not None or self._has_masks:
+        if masks is not None or "action_masks" in self._tapes:
             width = spaces.choices(self._space)[0].sum()  # type: ignore[arg-type]
-            self._masks.append(rows, np.ones((len(rows), width), bool) if masks is None else masks.copy())
-            self._has_masks = True
+            kept = np.ones((len(rows), width), bool) if masks is None else masks.copy()
+            self._tapes["action_masks"].append(rows, kept)
         try:
             choices, next_state = self._actor(trees.apply(np.copy, observations), state, masks)
         except Exception as error:
@@ -130,10 +157,12 @@ class Round:
             place = is_finite.argmin()
             raise self._failure(rows[place], f"step {step}", RlevalError(not_finite(outcome.rewards[place])))
         self._keep_observations(rows, outcome.observations, f"step {step}")
-        self._steps.append(rows, chosen | {"rewards": outcome.rewards})
-        if outcome.infos is not None or self._has_infos:
-            self._infos.append(rows, np.fromiter(outcome.infos or ({} for _ in rows), object, len(rows)))
-            self._has_infos = True
+        for name, batch in (*chosen.items(), ("rewards", outcome.rewards)):
+            self._tapes[name].append(rows, batch)
+        if outcome.infos is not None or "infos" in self._tapes:
+            self._tapes["infos"].append(
+                rows, np.fromiter(outcome.infos or ({} for _ in rows), object, len(rows))
+            )
         if step < _STEPS_REPLAYED and not self._first:
             self._opening.append((rows, actions.copy(), outcome))
         return outcome
@@ -142,23 +171,21 @@ class Round:
         if (place := spaces.first_with_nan(observations)) is not None:
             raise self._failure(rows[place], when, RlevalError(spaces.HOLDS_NAN))
         if self._keeps_observations:
-            self._observations.append(rows, observations)
+            self._tapes["observations"].append(rows, observations)
 
     def _episode(self, row: int, reset_info: Info) -> Episode:
-        fields: Any = self._steps.take(row)
+        fields: dict[str, Any] = {name: tape.take(row) for name, tape in self._tapes.items()}
         steps = len(fields["rewards"])
         if not self._is_random:
             fields["action_logp"] = np.zeros(steps)
             fields["point_mass"] = np.ones(steps, bool) if isinstance(self._space, Box) else None
-        # These two tapes start at the first step that had any.
-        if self._has_masks and (masks := self._masks.take(row)) is not None:
+        if (masks := fields.get("action_masks")) is not None:
             fields["action_masks"] = np.pad(masks, ((steps - len(masks), 0), (0, 0)), constant_values=True)
-        if self._has_infos and (later := self._infos.take(row)) is not None:
+        if (later := fields.pop("infos", None)) is not None:
             fields["infos"] = [*({} for _ in range(steps - len(later))), *later]
+        if not self._keeps_observations:
+            fields["observations"] = LeftOut("observations")
         return Episode(
-            observations=self._observations.take(row)
-            if self._keeps_observations
-            else LeftOut("observations"),
             terminated=self._terminated[row],
             truncated=self._truncated[row],
             reset_info=reset_info,

@@ -103,7 +103,10 @@ class Recorder:
         self.seen, self.info = self._encode(returned[0]), copy_info(returned[1])
         self._observations, self._reset_info = bytearray(self.seen), self.info
         self._earlier: list[Spooled] | None = [] if keep_observations else None
-        self._steps: list[tuple[Any, float, float, Info]] = []
+        self._actions: list[Any] = []
+        self._rewards: list[float] = []
+        self._wrapped: list[float] = []
+        self._infos: list[Info] = []
         self.running, self.ended = RunningEpisode(self.env, index, seed, None, {}, self._training), False
         if self._training or self._hooks.start:
             self._call(self._hooks.start)
@@ -115,13 +118,18 @@ class Recorder:
         )
         if type(wrapped) is not float:
             wrapped = as_reward(wrapped)
-        reward = wrapped if self._tap is None else self._tap.take(wrapped)
+        reward = wrapped
+        if self._tap is not None:
+            reward = self._tap.take(wrapped)
+            self._wrapped.append(wrapped)
         if not (isfinite(reward) and isfinite(wrapped)):
             raise RlevalError(not_finite(reward + wrapped))
-        self.seen = self._encode(observation)
-        self._observations += self.seen
+        self.seen = seen = self._encode(observation)
+        self._observations += seen
         self.info = info = copy_info(info) if info else {}
-        self._steps.append((action, reward, wrapped, info))
+        self._infos.append(info)
+        self._actions.append(action)
+        self._rewards.append(reward)
         running = self.running
         running.reward = reward
         running.length += 1
@@ -134,6 +142,7 @@ class Recorder:
             self._observations = bytearray()
         if self._is_watched:
             self._call(self._hooks.step)
+            self.ended = self.ended or running.terminated or running.truncated
         return wrapped
 
     @property
@@ -151,27 +160,25 @@ class Recorder:
         """Hooks get copies, so that nothing they do changes what is stored."""
         running = self.running
         running.observation, running.info = self.observation, copy_info(self.info)
-        running.action = copy.copy(self._steps[-1][0]) if self._steps else None
+        running.action = copy.copy(self._actions[-1]) if self._actions else None
         for hook in hooks:
             hook(running)
-        self.ended = running.terminated or running.truncated
 
     def finish(self, **behaviour: Array | None) -> Episode:
         """The episode that has just ended, with what the policy knows of its own choices."""
         running = self.running
         if self._hooks.end:
             self._call(self._hooks.end)
-        actions, rewards, wrapped, step_infos = zip(*self._steps, strict=True)
         return Episode(
             observations=self._all_observations(),
-            actions=np.array(actions),
-            rewards=np.array(rewards),
+            actions=np.array(self._actions),
+            rewards=np.array(self._rewards, float),
             terminated=running.terminated,
             truncated=running.truncated,
-            infos=list(step_infos),
+            infos=self._infos,
             reset_info=self._reset_info,
             seed=running.seed,
-            wrapped_rewards=None if wrapped == rewards else np.array(wrapped),
+            wrapped_rewards=None if self._wrapped in ([], self._rewards) else np.array(self._wrapped),
             metrics=running.reported(),
             **behaviour,  # type: ignore[arg-type]
         )

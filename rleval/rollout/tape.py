@@ -33,10 +33,11 @@ class Tape:
         """All that a row was given, once the last batch is in. None if it was in no batch."""
         if self._latest is None:
             self._latest = self._by_row()
-        pieces = [piece.load() for piece in self._earlier.pop(row, ())]
-        if row in self._latest:
-            pieces.append(self._latest.pop(row))
-        return trees.concatenate(pieces) if pieces else None
+        latest = self._latest.pop(row, None)
+        if row not in self._earlier:
+            return latest
+        pieces = [piece.load() for piece in self._earlier.pop(row)]
+        return trees.concatenate(pieces if latest is None else [*pieces, latest])
 
     def _by_row(self) -> dict[int, Tree]:
         batches, self._batches, self._size = self._batches, [], 0
