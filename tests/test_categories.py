@@ -111,3 +111,17 @@ def test_the_open_bandit_sample():
     dataset = rleval.read_dataset(OPEN_BANDIT, columns=columns)
     uniform = value(lambda rows: np.full((len(rows), 34), 1 / 34), "probs", dataset)
     assert uniform == pytest.approx(0.00300863, abs=1e-8)
+
+
+def test_a_network_trained_on_one_log_reads_another_by_name(tmp_path):
+    from rleval.training import train
+
+    settings = {"algorithm": "offline_dqn", "timesteps": 200, "checkpoints": 1, "dataset": tmp_path}
+    dataset = rleval.read_dataset(LOG, columns={"obs": ["device"]})
+    [checkpoint] = train(rleval.Config(train=settings), dataset, tmp_path, print)
+    order = {"action": ["small", "large"], "device": ["phone", "desktop"]}
+    other = rleval.read_dataset(
+        LOG.assign(reward=[10, 0, 0, 20]), columns={"obs": ["device"]}, categories=order
+    )
+    table = rleval.estimate(checkpoint.policy, other, estimators=["is"], mode="greedy")
+    assert table.loc["is", "value"] == (2 * 10 + 2 * 20) / 4

@@ -135,6 +135,7 @@ def test_a_tables_categories_survive_an_export(root):
     assert not back.origin.final_observations
 
 
+@pytest.mark.slow
 def test_the_command_exports_an_rllib_log_in_the_envs_units(cli, root):
     log = DATA / "rllib_parquet/tabular_pendulum_plain"
     with pytest.raises(rleval.InputError, match="Give `env`"):

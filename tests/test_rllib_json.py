@@ -186,3 +186,27 @@ def test_continuous_actions_are_put_into_the_envs_units(read):
     dataset = read(line([1], obs=[[0, 0, 0]], actions=[[1.2]], action_logp=[stats.norm.logpdf(1.2)]))
     table = rleval.estimate(fixed(([1.0], [2.0]), "gaussian"), dataset, env="Pendulum-v1")
     assert table.loc["is", "value"] == pytest.approx(stats.norm(1, 2).pdf(2.4) / stats.norm(0, 2).pdf(2.4))
+
+
+def test_certainty_that_the_logged_q_values_contradict_is_doubted(read):
+    with pytest.warns(rleval.RlevalWarning, match="cannot be right: .* of 600 actions have probability 1"):
+        assert rleval.read_dataset(DATA / "rllib_json/cartpole_dqn").origin.doubts
+    assert not read(line([1], action_prob=[1.0], action_dist_inputs=[[2.0, 1.0]])).origin.doubts
+
+
+def test_any_column_may_be_compressed(read):
+    infos = np.array([{}, {"cost": np.float32(0.5), "xy": np.ones(2), "end": "goal"}], object)
+    ids, flags = np.array([2**60 + 1] * 2), np.array([False, True])
+    episode = read(line([1, 2], infos=pack(infos), eps_id=pack(ids), terminateds=pack(flags)))[0]
+    assert (episode.id, episode.infos[0]["cost"], episode.infos[0]["xy"].tolist()) == (
+        str(2**60 + 1),
+        0.5,
+        [1, 1],
+    )
+
+
+def test_a_new_file_with_only_a_cut_off_line_costs_that_line(tmp_path):
+    (tmp_path / "output-0.json").write_text(line([1]))
+    (tmp_path / "output-1.json").write_text(line([2], episode=2)[:30])
+    with pytest.warns(rleval.RlevalWarning, match="output-1.json, line 1 is cut off"):
+        assert len(rleval.read_dataset(tmp_path)) == 1

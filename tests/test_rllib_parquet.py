@@ -33,6 +33,7 @@ def test_reads_what_ray_reads(name, tmp_path):
         assert dataset[0].action_logp[0] == pytest.approx(expected["first_action_logp"])
 
 
+@pytest.mark.slow
 def test_ray_is_not_imported():
     code = "import sys, rleval; rleval.read_dataset(sys.argv[1]); print('ray' in sys.modules)"
     assert (
@@ -197,3 +198,16 @@ def test_a_file_that_is_cut_off_is_named(tmp_path, size):
     cut.write_bytes(cut.read_bytes()[:size])
     with pytest.raises(rleval.InputError, match=f"{cut.name} is cut off"):
         rleval.read_dataset(tmp_path)
+
+
+def test_tuple_observations_that_ray_pickled(tmp_path):
+    path = steps(tmp_path, 1, "a", [pickle.dumps((np.int64(t), np.full(2, t))) for t in range(3)], ends=True)
+    table, notes = pq.read_table(path), {"ARROW:extension:name": "ray.data.arrow_pickled_object"}
+    notes["ARROW:extension:metadata"] = ""
+    fields = [
+        each.with_type(pa.large_binary()).with_metadata(notes) if "obs" in each.name else each
+        for each in table.schema
+    ]
+    pq.write_table(table.cast(pa.schema(fields)), path)
+    room, place = rleval.read_dataset(tmp_path)[0].observations
+    assert (room.tolist(), place[2].tolist()) == ([0, 1, 2], [2, 2])

@@ -1,7 +1,11 @@
+import json
+
 import pandas as pd
 import pytest
+from gymnasium.spaces import Box, Dict, Discrete
 
 import rleval
+from rleval.datasets.fitting import fitted
 
 CLEAN = """episode,step,obs_0,obs_1,action,reward,action_prob,terminated,info.cost
 a,0,0.5,1,0,1.5,0.25,false,2
@@ -79,3 +83,76 @@ def test_with_neither_ids_nor_flags_each_row_is_an_episode_and_columns_may_have_
 def test_a_table_with_no_observations_can_be_saved(tmp_path):
     dataset = rleval.read_dataset(pd.DataFrame({"action": [0, 1], "reward": [1, 2]}))
     assert list(rleval.read_dataset(dataset.save(tmp_path / "d")).episodes["return"]) == [1, 2]
+
+
+def test_a_last_row_that_is_cut_off_costs_that_row(read):
+    for cut in (CLEAN[:-12], CLEAN + 'c,0,0.5,3,1,5,0.5,true,"4'):
+        with pytest.warns(rleval.RlevalWarning, match="is cut off"):
+            assert read(cut).episodes["return"][0] == 3.75
+
+
+def test_an_open_quote_does_not_swallow_the_rows_below(read):
+    with pytest.raises(rleval.InputError, match=r"row 2: .* quotes closed"):
+        read(CLEAN.replace("false,2", 'false,"2'))
+
+
+RECORDS = [
+    {
+        "episode": 2**60,
+        "step": 1,
+        "obs": {"xy": [3, 4], "room": 1},
+        "action": 1,
+        "reward": 2,
+        "info": {"at": {"x": 1}},
+    },
+    {"episode": 2**60 + 1, "step": 0, "obs": {"xy": [5, 6], "room": 0}, "action": 0, "reward": 5, "info": {}},
+    {
+        "episode": 2**60,
+        "step": 0,
+        "obs": {"xy": [1, 2], "room": 0},
+        "action": 0,
+        "reward": 1,
+        "info": {"cost": 3},
+    },
+]
+
+
+@pytest.mark.parametrize("kind", ["log.jsonl", "log.json", "log.parquet", "DataFrame"])
+def test_nested_records_in_any_order(tmp_path, kind):
+    source = pd.DataFrame(RECORDS).set_index(["episode", "step"]) if kind == "DataFrame" else tmp_path / kind
+    if kind == "log.parquet":
+        pd.DataFrame(RECORDS).to_parquet(source)
+    elif kind != "DataFrame":
+        source.write_text("".join(json.dumps(record) + "\n" for record in RECORDS))
+    dataset = fitted(rleval.read_dataset(source), Dict({"room": Discrete(2), "xy": Box(0, 9, (2,))}), None)
+    assert list(dataset.episodes["return"]) == [3, 5]
+    assert dataset[0].observations["xy"][:2].tolist() == [[1, 2], [3, 4]]
+    assert dataset[0].infos == [{"cost": 3}, {"at": {"x": 1}}]
+
+
+def test_lists_that_pandas_wrote_into_cells(read):
+    table = pd.DataFrame({"obs": [[1.5, 2], [3, 4]], "action": [[0.5], [0.25]], "reward": [1, 2]})
+    episode = read(table.to_csv())[1]
+    assert (episode.observations[0].tolist(), episode.actions.tolist()) == ([3, 4], [[0.25]])
+
+
+def test_a_table_split_into_folders_by_episode(tmp_path):
+    table = pd.DataFrame({"episode": [0, 0, 1], "action": 0, "reward": [1, 2, 5]})
+    table.to_parquet(tmp_path / "log", partition_cols=["episode"])
+    assert list(rleval.read_dataset(tmp_path / "log").episodes["return"]) == [3, 5]
+
+
+def test_a_bare_done_is_noted():
+    table = pd.DataFrame({"action": [0], "reward": 1, "done": True})
+    assert rleval.read_dataset(table).origin.bare_done
+    assert not rleval.read_dataset(table.assign(truncated=False)).origin.bare_done
+
+
+def test_a_row_that_happens_to_be_in_another_log_too_is_another_episode():
+    def fingerprints(actions):
+        return {
+            each.fingerprint for each in rleval.read_dataset(pd.DataFrame({"action": actions, "reward": 0}))
+        }
+
+    assert not fingerprints([0, 1, 1]) & fingerprints([1, 1, 1])
+    assert fingerprints([0, 1]) < fingerprints([0, 1, 1])

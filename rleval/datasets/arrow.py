@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from rleval import trees
 from rleval.datasets import limits, packed
 from rleval.errors import InputError, explain
 
@@ -68,6 +69,8 @@ def arrays(field: Any, column: Any) -> Any:
     kind, notes = field.type, field.metadata or {}
     if pa.types.is_struct(kind):
         return {part.name: arrays(part, values) for part, values in zip(kind, column.flatten(), strict=True)}
+    if notes.get(b"ARROW:extension:name") == b"ray.data.arrow_pickled_object":
+        return trees.stack([packed.unpickle(cell) for cell in column.to_pylist()])
     if not hasattr(kind, "value_field"):
         return column.to_numpy(zero_copy_only=False)
     if len(np.unique(pc.list_value_length(column))) > 1:

@@ -47,6 +47,10 @@ Found = dict[Format, list[Path]]
 def find(paths: Sequence[Path], reading: Reading, source: str) -> Found:
     """The logs that one path or glob stands for. What merely lies beside them is left alone."""
     stated: Format = reading.format
+    matched = set(paths)
+    paths = [
+        path for path in paths if matched.isdisjoint(path.parents)
+    ]  # `**` matches a folder and its files.
     if stated == "auto" and reading.columns and len(paths) == 1 and paths[0].suffix == ".parquet":
         stated = "table"
     if stated != "auto" and len(paths) == 1 and paths[0].is_file():
@@ -59,11 +63,11 @@ def find(paths: Sequence[Path], reading: Reading, source: str) -> Found:
         if stated == "auto" and len(paths) == 1 and paths[0].is_file() and paths[0].suffix.lower() == ".json":
             return {"table": list(paths)}
         if stated != "auto":
-            matched = [path for path in paths if path.is_file()]
-            if matched or stated in ("rleval", "minari"):
-                return {stated: matched or list(paths)}
+            named = [path for path in paths if path.is_file()]
+            if named or stated in ("rleval", "minari"):
+                return {stated: named or list(paths)}
         raise _nothing_known(source, others, stated)
-    if len(found) > 1 and "table" in found and len(paths) == 1:
+    if len(found) > 1 and "table" in found:
         others += found.pop("table")
     if passed_over := list(filter(_may_hold_steps, others)):
         notices.warn(f"{source}: these files were not read: {brief([path.name for path in passed_over])}.")

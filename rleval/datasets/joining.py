@@ -23,6 +23,9 @@ def joined(parts: Parts) -> Dataset:
     if len(parts) == 1:
         return parts[0][1]
     observation_space, action_space = _space(parts, "observation_space"), _space(parts, "action_space")
+    same_codes = all(
+        (part.observation_space, part.action_space) == (observation_space, action_space) for _, part in parts
+    )
     parts = [(name, _fitted(name, part, observation_space, action_space)) for name, part in parts]
     _require_same(parts, "observations of shape", lambda part: _shapes(part, "observations"))
     _require_same(parts, "actions of shape", lambda part: _shapes(part, "actions"))
@@ -36,7 +39,7 @@ def joined(parts: Parts) -> Dataset:
         unfinished=[episode for _, part in parts for episode in part.unfinished],
         observation_space=observation_space,
         action_space=action_space,
-        origin=_origin(parts),
+        origin=_origin(parts, same_codes),
     )
 
 
@@ -87,7 +90,7 @@ def _fitted(name: str, part: Dataset, observation_space: Space | None, action_sp
 
 
 def _shapes(part: Dataset, field: str) -> Any:
-    episodes = part if len(part) else part.unfinished
+    episodes = (each for each in part.with_unfinished if each.has(field))
     return next((trees.apply(lambda array: array.shape[1:], getattr(each, field)) for each in episodes), None)
 
 
@@ -124,7 +127,7 @@ def _once_each(episodes: list[Episode]) -> list[Episode]:
     return list(kept.values())
 
 
-def _origin(parts: Parts) -> Origin:
+def _origin(parts: Parts, same_codes: bool) -> Origin:
     origins = [part.origin for _, part in parts]
 
     def common(field: str) -> Any:
@@ -164,6 +167,6 @@ def _origin(parts: Parts) -> Origin:
         observation_columns=next(
             (each.observation_columns for each in origins if each.observation_columns), ()
         ),
-        stated_categories=common("stated_categories") or (),
+        stated_categories=(same_codes and common("stated_categories")) or (),
         doubts=tuple(dict.fromkeys(doubts)),
     )

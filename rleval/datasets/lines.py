@@ -30,6 +30,8 @@ def json_objects(path: Path, what: str) -> Iterator[tuple[int, dict[str, Any]]]:
             if not text.strip():
                 continue
             expected = f"{path}, line {number}: expected a whole JSON {what} on each line"
+            if text.lstrip().startswith(b"["):
+                raise InputError(f"{expected}, not a list. With pandas, write it with `lines=True`.")
             try:
                 record = json.loads(text)
             except RecursionError:

@@ -48,7 +48,9 @@ def recognises(path: Path) -> bool:
 
 def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     storage_class = library("Reading a Minari dataset").dataset.minari_storage.MinariStorage
-    return joining.joined([(str(path), _dataset(_data_folder(path), storage_class)) for path in paths])
+    return joining.joined(
+        [(str(data), _dataset(data, storage_class)) for data in dict.fromkeys(map(_data_folder, paths))]
+    )
 
 
 def _dataset(data: Path, storage_class: Any) -> Dataset:

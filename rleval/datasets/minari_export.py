@@ -73,6 +73,8 @@ def write(dataset: Dataset, folder: Path, data_format: DataFormat) -> None:
         storage = minari.dataset.minari_storage.MinariStorage.new(
             folder / "data", observed, acted, _env_spec(dataset), data_format, jpeg_encoding=False
         )
+        # Arrow's storage would add up the size of every file after each episode, which takes quadratic time.
+        size, storage.get_size = storage.get_size, lambda: 0.0
         storage.update_episodes(buffers)
     except (ValueError, TypeError, AssertionError, NotImplementedError) as error:
         raise RlevalError(f"Minari cannot store this dataset: {explain(error)}") from error
@@ -80,6 +82,7 @@ def write(dataset: Dataset, folder: Path, data_format: DataFormat) -> None:
     storage.update_metadata(
         {
             "dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0",
+            "dataset_size": size(),
             "minari_version": minari.__version__,
             OWN_KEY: {
                 "origin": dataset.origin.model_dump(mode="json", exclude={"source"}),

@@ -56,6 +56,14 @@ def unpack(text: str | bytes, *, objects: bool = False) -> Tree:
         raise InputError(f"a compressed column cannot be read: {explain(error)}") from error
 
 
+def unpickle(content: bytes) -> Tree:
+    """A cell that Ray pickled because Arrow has no type for it, such as a Tuple observation."""
+    try:
+        return _Builder(len(content), objects=False).built(inert(content))
+    except Exception as error:
+        raise InputError(f"a pickled cell cannot be read: {explain(error)}") from error
+
+
 def _expanded(frame: bytes) -> Iterator[bytes]:
     context, rest, ended = lz4.frame.create_decompression_context(), memoryview(frame), False
     while not ended:
@@ -93,7 +101,7 @@ class _Builder:
             return parts if self._objects and isinstance(value, list) else tuple(parts)
         if isinstance(value, _Call):
             return self._array(value, depth)
-        if self._objects and isinstance(value, int | float | str | bytes | None):
+        if isinstance(value, int | float) or (self._objects and isinstance(value, str | bytes | None)):
             return value
         raise InputError("it holds no array of numbers")
 

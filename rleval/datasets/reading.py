@@ -9,7 +9,7 @@ import pandas as pd
 
 from rleval import files, notices, references
 from rleval.config.base import checked_options
-from rleval.config.dataset import DatasetConfig, Reading, is_of_run
+from rleval.config.dataset import DatasetConfig, Format, Reading, is_of_run
 from rleval.datasets import formats, joining, probabilities, table
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
@@ -61,20 +61,18 @@ def read(config: DatasetConfig) -> Dataset:
             for kind, paths in formats.find(files.matching(_local(source)), config, source).items():
                 found.setdefault(kind, []).extend(paths)
         _check_options(config, found, name)
-        parts = [
-            (
-                str(paths[0]),
-                formats.READERS[kind].read(list({path.resolve(): path for path in paths}.values()), config),
-            )
-            for kind, paths in found.items()
-        ]
+        parts = [(str(paths[0]), _read_as(kind, paths, config, name)) for kind, paths in found.items()]
     except OSError as error:
         raise InputError(f"{name} cannot be read: {error}") from error
     except MemoryError:
         raise InputError(f"{name} is too large for this machine's memory. Read a part of it.") from None
-    if list(found) == ["rleval"] and len(found["rleval"]) == 1:
-        return parts[0][1]
-    return _checked(joining.joined(parts), name)
+    dataset = joining.joined(parts)
+    return dataset if sum(map(len, found.values())) == 1 else _with_origin(dataset, source=name)
+
+
+def _read_as(kind: Format, paths: list[Path], reading: Reading, name: str) -> Dataset:
+    dataset = formats.READERS[kind].read(list({path.resolve(): path for path in paths}.values()), reading)
+    return dataset if kind == "rleval" else _checked(dataset, name)
 
 
 def _local(source: str) -> Path:
@@ -112,4 +110,8 @@ def _checked(dataset: Dataset, source: str) -> Dataset:
     doubts = tuple(dict.fromkeys(dataset.origin.doubts + probabilities.impossible_certainty(dataset)))
     for doubt in doubts:
         notices.warn(doubt)
-    return dataset.changed(origin=dataset.origin.model_copy(update={"source": source, "doubts": doubts}))
+    return _with_origin(dataset, source=source, doubts=doubts)
+
+
+def _with_origin(dataset: Dataset, **facts: Any) -> Dataset:
+    return dataset.changed(origin=dataset.origin.model_copy(update=facts))

@@ -1,5 +1,7 @@
 """A log as a table, with a row per step."""
 
+import hashlib
+
 import numpy as np
 
 from rleval.config.dataset import Reading
@@ -43,6 +45,7 @@ def read(table: Table, reading: Reading) -> Dataset:
         )
     complete: list[Episode] = []
     unfinished: list[Episode] = []
+    has_ids, so_far = bool(table.find("episode")), hashlib.blake2b(digest_size=8)
     for name, rows, has_start in table_episodes.episodes(
         table, terminated | truncated if has_flags else None
     ):
@@ -60,6 +63,9 @@ def read(table: Table, reading: Reading) -> Dataset:
             infos=[infos[row] for row in rows],
             id=name,
         )
+        if not has_ids:  # A row's number and a few categories would be the same in many an unrelated log.
+            so_far.update(episode.fingerprint.encode())
+            episode.fingerprint = so_far.hexdigest()
         (complete if has_start and episode.ended else unfinished).append(episode)
     origin = Origin(
         format="table",

@@ -1,6 +1,7 @@
 """A table's observations and actions, with a code in place of each category."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -101,7 +102,8 @@ def _found(table: Table, columns: list["pd.Series[Any]"]) -> list[Category] | No
         )
     spellings: dict[str, str] = {}
     for text in sorted(texts):
-        if (other := spellings.setdefault(text.casefold(), text)) != text:
+        plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        if (other := spellings.setdefault(plain, text)) != text:
             notices.warn(f"{table.source}: {first.name} has {other!r} and {text!r}, taken as two categories.")
             break
     return list(dict.fromkeys([*known, *sorted(texts)]))

@@ -188,7 +188,8 @@ def value_of(cell: Any) -> Any:
         return None if pd.api.types.is_scalar(cell) and pd.isna(cell) else cell
     if "_" not in cell:  # Python would take 10_2 for 102.
         try:
-            return int(cell) if cell.strip().lstrip("+-").isdecimal() else float(cell)
+            text = cell.replace("\N{MINUS SIGN}", "-")
+            return int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
         except ValueError:
             pass
     if cell.startswith(("[", "{")):

@@ -110,7 +110,7 @@ def _with_spaces(context: TrainingContext) -> Dataset:
     dataset = context.dataset
     if dataset is None or not dataset.with_unfinished:
         raise InputError("offline_dqn needs a dataset with at least one step.")
-    if context.env is not None and (dataset.observation_space is None or dataset.action_space is None):
+    if context.env is not None:
         with context.make_env() as env:
             dataset = fitted(dataset, env.observation_space, env.action_space)
     actions = np.concatenate([episode.actions for episode in dataset.with_unfinished])
@@ -120,7 +120,8 @@ def _with_spaces(context: TrainingContext) -> Dataset:
     if dataset.observation_space is None:
         dataset = fitted(dataset, Box(-np.inf, np.inf, observed.shape[1:], np.float32), None)
     if (
-        actions[0].size == 1
+        dataset.action_space is None
+        and actions[0].size == 1
         and not (actions.astype(float) % 1).any()
         and 0 <= actions.min() <= actions.max() < _MOST_ACTIONS
     ):
