@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# RLlib pins an older Gymnasium, so the benchmarks run it from a venv of its own.
+export RLLIB_VENV ?= .venv-rllib
 
 .PHONY: install demo up test test-slow test-all lint bench
 
@@ -31,7 +33,14 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED)
+$(RLLIB_VENV)/installed:
+	$(PYTHON) -m venv $(RLLIB_VENV)
+	$(RLLIB_VENV)/bin/pip install --quiet "ray[rllib]==2.61.0" torch==2.13.0
+	touch $@
+
+bench: $(INSTALLED) $(RLLIB_VENV)/installed
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/workers.py
+	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/intervals.py
 	$(BIN)/python benchmarks/gate.py

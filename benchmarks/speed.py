@@ -1,53 +1,120 @@
-"""Steps per second of online evaluation, as ratios to Stable-Baselines3 and to the bare env, in one run."""
+"""Steps per second of online evaluation on one core, as ratios to the peers and the bare env in the same run.
 
+Times are CPU time. The contestants take turns, and each is given its best round.
+"""
+
+import tempfile
 import time
 from functools import partial
+from pathlib import Path
 
+import cartpoles
 import gymnasium
+import numpy as np
+import rllib_venv
 import torch
-from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 import rleval
 
-ENV, EPISODES = "CartPole-v1", 512
+EPISODES, ROUNDS = 512, 3
+PEER_ENVS = (32, 64, 128, 256)
+NATIVE = {"next step": "CartPole-v1", "same step": "SameStepCartPole-v1", "disabled": "DisabledCartPole-v1"}
 
 
-def speed(play):
-    """The best of three."""
-    rates = []
-    for _ in range(3):
-        start = time.perf_counter()
-        rates.append(play() / (time.perf_counter() - start))
-    return max(rates)
+def rates(contestants, rounds=ROUNDS):
+    """Each contestant plays, and returns its number of steps."""
+    best = dict.fromkeys(contestants, 0.0)
+    for _ in range(rounds):
+        for name, play in contestants.items():
+            start = time.process_time()
+            best[name] = max(best[name], play() / (time.process_time() - start))
+    return best
 
 
-def bare(steps=50_000):
-    env = gymnasium.make(ENV)
+def bare(env_id, steps=100_000):
+    env = gymnasium.make(env_id)
     env.reset(seed=0)
     for step in range(steps):
-        if any(env.step(step % 2)[2:4]):
+        _, _, terminated, truncated, _ = env.step(step % 2)
+        if terminated or truncated:
             env.reset()
     return steps
 
 
+def ours(model, env, **options):
+    return rleval.evaluate(model, env, **{"duration": EPISODES} | options).dataset.steps
+
+
+def stable_baselines(model, envs, episodes=EPISODES, deterministic=True):
+    """At its best: the envs are made beforehand, and have no Monitor."""
+    envs.seed(0)
+    options = {"deterministic": deterministic, "return_episode_rewards": True, "warn": False}
+    return sum(evaluate_policy(model, envs, episodes, **options)[1])
+
+
+def show(title, contestants, model, env_id, **options):
+    made = {count: DummyVecEnv([partial(gymnasium.make, env_id)] * count) for count in PEER_ENVS}
+    peers = {count: partial(stable_baselines, model, envs, **options) for count, envs in made.items()}
+    trial = rates(peers, rounds=1)
+    envs = max(trial, key=trial.get)
+    measured = rates(contestants | {envs: peers[envs], "bare": partial(bare, env_id)})
+    measured[envs] = max(measured[envs], trial[envs])
+    print(f"{title}\n  bare env.step loop: {measured['bare']:,.0f} steps/s")
+    print(f"  Stable-Baselines3 at its best, on {envs} envs: {measured[envs]:,.0f} steps/s")
+    for name in contestants:
+        rate = measured[name]
+        print(
+            f"  rleval, {name}: {rate:,.0f} steps/s, {rate / measured[envs]:.2f}x Stable-Baselines3, "
+            f"{rate / measured['bare']:.2f}x the bare loop"
+        )
+    return measured
+
+
+def show_rllib(model, our_rate):
+    if rllib_venv.python() is None:
+        print("RLlib: not measured, since its venv is missing. `make bench` creates it.")
+        return
+    layers = [*model.policy.mlp_extractor.policy_net.parameters(), *model.policy.action_net.parameters()]
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(weights := Path(folder) / "weights.npz", *(layer.detach().numpy() for layer in layers))
+        theirs = rllib_venv.run("rllib_evaluation.py", weights, 128)
+    print(
+        f"RLlib, greedy, at its best on {theirs['envs']} envs (mean length {theirs['length']:.0f}): "
+        f"{theirs['rate']:,.0f} steps/s. rleval in lock-step is {our_rate / theirs['rate']:.1f}x that"
+    )
+
+
 def main():
     torch.set_num_threads(1)
-    model = PPO("MlpPolicy", ENV, seed=0).learn(4096)
-
-    def peer(envs):
-        lengths = evaluate_policy(
-            model, make_vec_env(ENV, envs, seed=0), EPISODES, return_episode_rewards=True
-        )[1]
-        return sum(lengths)
-
-    ours = speed(lambda: rleval.evaluate(model, ENV, duration=EPISODES).dataset.steps)
-    print(f"rleval, default settings, keeping every step: {ours:,.0f} steps/s")
-    for envs in (16, 64):
-        ratio = ours / speed(partial(peer, envs))
-        print(f"{ratio:.2f}x Stable-Baselines3's evaluate_policy on {envs} envs")
-    print(f"{ours / speed(bare):.2f}x a bare env.step loop")
+    model = cartpoles.trained_model()
+    length = ours(model, "CartPole-v1") / EPISODES
+    contestants = {"lock-step": partial(ours, model, "CartPole-v1")} | {
+        f"native, autoreset {mode}": partial(ours, model, {"id": env_id, "vectorized": "native"})
+        for mode, env_id in NATIVE.items()
+    }
+    title = f"CartPole, {EPISODES} greedy episodes of {length:.0f} steps (targets: 1.7x and 0.5x; native 10x)"
+    greedy = show(title, contestants, model, "CartPole-v1")
+    show(
+        "With rich infos",
+        {"lock-step": partial(ours, model, "RichCartPole-v1")},
+        model,
+        "RichCartPole-v1",
+    )
+    length = ours(model, "CartPole-v1", mode="sample") / EPISODES
+    show(
+        f"Sampled actions, in episodes of {length:.0f} steps",
+        {
+            name: partial(ours, model, {"id": "CartPole-v1", "vectorized": way}, mode="sample", duration=2048)
+            for name, way in (("lock-step", "lockstep"), ("native", "native"))
+        },
+        model,
+        "CartPole-v1",
+        episodes=2048,
+        deterministic=False,
+    )
+    show_rllib(model, greedy["lock-step"])
 
 
 if __name__ == "__main__":
