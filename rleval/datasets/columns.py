@@ -42,8 +42,11 @@ class _FixedList(list[Any]):
 
 
 def pack(values: Sequence[Any]) -> Packed:
-    if _PLAIN.issuperset(map(type, values)):
+    kinds = set(map(type, values))
+    if kinds <= _PLAIN:
         return "plain", values
+    if kinds == {list} or (kinds == {dict} and not any(values)):
+        return _pack_alike(values)
     forms = list(map(_form, values))
     if forms.count(forms[0]) == len(forms):
         return _pack_alike(values)
@@ -59,7 +62,7 @@ def _form(value: Any) -> object:
     if kind is dict or kind is _FixedDict:
         return dict, *value
     if kind is np.ndarray:
-        return kind, value.dtype.str, value.ndim, value.shape[1:]
+        return value.ndim, value.dtype.num, value.itemsize, value.shape[1:]
     return (tuple, len(value)) if kind is tuple else kind
 
 
