@@ -16,7 +16,7 @@ from test_sb3 import Masked, Noise, mask_at
 from toys import DATA, reference
 
 import rleval
-from rleval import trees
+from rleval import fingerprints, trees
 from rleval.config import PolicySelection
 from rleval.policies.selection import Selector
 
@@ -243,6 +243,13 @@ def test_a_file_of_another_format_is_named(tmp_path, suffix):
     path = shutil.copy(DATA / "sb3/ppo_cartpole/model.zip", tmp_path / f"other{suffix}")
     with pytest.raises(rleval.InputError, match=f"other{suffix}"):
         rleval.load_policy(path, output="logits")
+
+
+def test_playing_a_file_does_not_change_its_fingerprint():
+    policy = rleval.load_policy(SAMPLE / "actor.onnx")
+    before = fingerprints.of_policy(policy)
+    rleval.evaluate(policy, "CartPole-v1", duration=1)
+    assert fingerprints.of_policy(policy) == before
 
 
 def test_without_onnxruntime_the_extra_is_named(monkeypatch):

@@ -4,7 +4,6 @@ import json
 import os
 import pickle
 import shutil
-import subprocess
 import sys
 import tarfile
 
@@ -232,9 +231,18 @@ def test_loading_runs_no_code(made, tmp_path, file):
     assert not (tmp_path / "ran").exists()
 
 
-def test_ray_is_not_imported(made):
-    script = "import rleval, sys; rleval.load_policy(sys.argv[1]); print('ray' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", script, made / "ppo_flattened"]).strip() == b"False"
+def test_ray_is_not_needed(made, monkeypatch):
+    for name in ["ray", *(name for name in sys.modules if name.startswith("ray."))]:
+        monkeypatch.setitem(sys.modules, name, None)
+    assert_acts_as_rllib_did(made / "ppo_flattened", made / "ppo_flattened")
+
+
+@pytest.mark.parametrize("content", [b"\x80\x05}r\xff\xff\xff\x7f.", b"\x80\x05\x96\0\0\0\0\x10\0\0\0."])
+def test_a_huge_index_or_length_is_refused_before_memory_is_taken(made, tmp_path, content):
+    folder = shutil.copytree(made / "bc", tmp_path / "module")
+    (folder / "module_state.pkl").write_bytes(content)
+    with pytest.raises(rleval.InputError, match=r"more objects than it can hold|only 1 remain"):
+        rleval.load_policy(folder)
 
 
 @given(file=st.sampled_from(["class_and_ctor_args.pkl", "module_state.pkl"]), share=st.floats(0, 0.999))

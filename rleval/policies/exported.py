@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol, get_args
 
@@ -139,13 +140,11 @@ class ExportedModel:
     def __init__(self, graph: Graph, output: Output, places: list[int]) -> None:
         self._graph, self._output, self._places = graph, output, places
         self._has_log_std = len(places) == 2 and graph.outputs[places[1]].is_named(_LOG_STD)
-        self._sources: dict[tuple[Any, ...], list[int | None] | None] = {}
 
     def __call__(self, observations: Tree, masks: Array | None = None) -> Any:
         paths, leaves = zip(*_by_path(observations), strict=True)
-        if paths not in self._sources:
-            self._sources[paths] = self._matched(paths)
-        sources, slots, rows = self._sources[paths], self._graph.inputs, len(leaves[0])
+        slots, rows = self._graph.inputs, len(leaves[0])
+        sources = _matched(tuple(slots), paths)
         if sources is None or not all(
             at is None or _takes(slot, leaves[at].shape[1:], flat_too=True)
             for slot, at in zip(slots, sources, strict=True)
@@ -165,7 +164,8 @@ class ExportedModel:
             fits = _width(slot) in (None, _needed_width(space, self._output))
             return None if fits else f"whose {self._output} are ({slot})"
         paths, parts = zip(*_by_path(space), strict=True)
-        sources, slots = self._matched(paths), self._graph.inputs
+        slots = self._graph.inputs
+        sources = _matched(tuple(slots), paths)
         if sources is None:
             return (
                 f"that match the inputs {_listed(slots)} by name (to feed other inputs, such as a recurrent "
@@ -188,23 +188,6 @@ class ExportedModel:
                 results.append(trees.flatten(self._run(inputs))[0].astype(float))
         return all(np.allclose(each, results[0], rtol=1e-4, atol=1e-6, equal_nan=True) for each in results)
 
-    def _matched(self, paths: Sequence[tuple[Any, ...]]) -> list[int | None] | None:
-        """For each input, the place of its part of the observation, or None if it takes the masks."""
-        slots, keys = self._graph.inputs, [_plain("_".join(map(str, path))) for path in paths]
-        sources: list[int | None] = []
-        if any(isinstance(key, str) for path in paths for key in path):
-            for slot in slots:  # Exporters put the name of the argument before a dict's keys.
-                fitting = [key for key in keys if f"_{_plain(slot.name)}".endswith(f"_{key}")]
-                if not fitting and not slot.is_named(_MASK):
-                    return None
-                sources.append(keys.index(max(fitting, key=len)) if fitting else None)
-            taken = [at for at in sources if at is not None]
-            return sources if len({*taken}) == len(taken) and len({*keys}) == len(keys) else None
-        observed = [slot for slot in slots if len(slots) == len(paths) or not slot.is_named(_MASK)]
-        if len(observed) != len(paths):
-            return None
-        return [observed.index(slot) if slot in observed else None for slot in slots]
-
     def _run(self, inputs: list[Array]) -> Any:
         """In pieces of a size that the graph takes. A short one is filled up with its last row."""
         sizes, pieces = self._graph.rows, []
@@ -219,6 +202,25 @@ class ExportedModel:
             stds = [np.broadcast_to(np.exp(std) if self._has_log_std else std, first.shape) for std in spread]
             pieces.append((first[:rows], stds[0][:rows]) if stds else first[:rows])
         return pieces[0] if len(pieces) == 1 else trees.concatenate(pieces)
+
+
+@lru_cache(maxsize=16)
+def _matched(slots: tuple[Slot, ...], paths: tuple[tuple[Any, ...], ...]) -> list[int | None] | None:
+    """For each input, the place of its part of the observation, or None if it takes the masks."""
+    keys = [_plain("_".join(map(str, path))) for path in paths]
+    sources: list[int | None] = []
+    if any(isinstance(key, str) for path in paths for key in path):
+        for slot in slots:  # Exporters put the name of the argument before a dict's keys.
+            fitting = [key for key in keys if f"_{_plain(slot.name)}".endswith(f"_{key}")]
+            if not fitting and not slot.is_named(_MASK):
+                return None
+            sources.append(keys.index(max(fitting, key=len)) if fitting else None)
+        taken = [at for at in sources if at is not None]
+        return sources if len({*taken}) == len(taken) and len({*keys}) == len(keys) else None
+    observed = [slot for slot in slots if len(slots) == len(paths) or not slot.is_named(_MASK)]
+    if len(observed) != len(paths):
+        return None
+    return [observed.index(slot) if slot in observed else None for slot in slots]
 
 
 def _by_path(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:

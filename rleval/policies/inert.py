@@ -4,7 +4,9 @@ Every name in it leads to a stand-in that only records what it was handed. Array
 built anew from those records.
 """
 
+import io
 import pickle
+import pickletools
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +57,12 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load(path: Path) -> Any:
-    with path.open("rb") as file:
-        return _Unpickler(file).load()
+    content = path.read_bytes()
+    # The unpickler sets aside memory for any length or index that a damaged file states. This pass does not.
+    for opcode, argument, _ in pickletools.genops(content):
+        if opcode.name.endswith("PUT") and int(argument or 0) > len(content):
+            raise InputError("it numbers more objects than it can hold")
+    return _Unpickler(io.BytesIO(content)).load()
 
 
 def origin_of(value: Any) -> tuple[str, str]:
