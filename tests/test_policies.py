@@ -160,6 +160,8 @@ def test_files_of_one_name_are_told_apart():
         "dqn_cartpole/model",
         "sac_pendulum/model",
     }
+    found = checkpoints.find(PolicySelection(source=DATA / "exported/ppo_cartpole"))
+    assert [each.name for each in checkpoints.with_distinct_names(found)] == ["actor.onnx", "actor.pt2"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rleval import references
-from rleval.config.policy import PolicyConfig, PolicySelection
+from rleval.config.policy import POLICY_SUFFIXES, PolicyConfig, PolicySelection
 from rleval.policies import bundle, loading, rllib_folders
 
 
@@ -87,15 +87,17 @@ def _step_of(path: Path) -> int | None:
 
 
 def with_distinct_names(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
-    """Tell files of one name apart by their folders and, failing that, by a number."""
+    """Tell files of one name apart by their suffixes or their folders and, failing that, by a number."""
     counts = Counter(each.name for each in checkpoints)
+    of_kind = Counter((each.name, Path(each.origin).suffix) for each in checkpoints)
 
     def renamed() -> Iterator[Checkpoint]:
         taken: set[str] = set()
         for each in checkpoints:
-            name = each.name
-            if counts[name] > 1 and Path(each.origin).is_absolute():
-                name = f"{Path(each.origin).parent.name}/{name}"
+            name, path = each.name, Path(each.origin)
+            if counts[name] > 1 and path.is_absolute():
+                has_own_suffix = path.suffix in POLICY_SUFFIXES and of_kind[name, path.suffix] == 1
+                name = f"{name}{path.suffix}" if has_own_suffix else f"{path.parent.name}/{name}"
             options = (
                 name if number == 1 else f"{name} ({number})" for number in range(1, len(checkpoints) + 1)
             )
