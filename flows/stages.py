@@ -21,8 +21,13 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
             children.append(child := tasks.register(run, checkpoint))
             online = tasks.attempt(tasks.evaluate, run, child) if run.config.evaluate else None
             ope = tasks.attempt(tasks.estimate, run, child, datasets.ope) if datasets.ope else None
-            concluded.append(tasks.conclude(child, online, ope))
-        verdict = tasks.attempt(tasks.gate, run, children, concluded) if run.config.gate else None
+            wanted = datasets.ope if run.config.metrics and isinstance(ope, dict) else None
+            metrics = tasks.attempt(tasks.estimate_metrics, run, child, wanted) if wanted else None
+            truth = tasks.attempt(tasks.truth, run, child, online, ope)
+            concluded.append(tasks.conclude(child, online, ope, metrics, truth))
+        verdict = (
+            tasks.attempt(tasks.gate, run, children, concluded, datasets.ope) if run.config.gate else None
+        )
         films = run.config.evaluate and run.config.evaluate.video
         videos = (
             tasks.videos(run, concluded, verdict if isinstance(verdict, GateResult) else None)

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 VERSION = 1
+OF_REWARD = ("return", "discounted_return")
+"""Off-policy, both stand for the estimate of the discounted return."""
 
 Row = dict[str, Any]
 Rows = dict[str, Row]
@@ -40,6 +42,15 @@ class CheckpointResult:
     variants: dict[str, Rows] = field(default_factory=dict)
     custom: dict[str, float] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
+    ope_metrics: Rows = field(default_factory=dict)
+    """The custom metrics, estimated off-policy."""
+    truth: Row | None = None
+    """What `ope` estimates, measured online in the same mode and over the same horizon."""
+
+    def trusted_estimate(self, metric: str) -> Row | None:
+        of = "reward" if metric in OF_REWARD else metric
+        rows = (*self.ope.values(), *self.ope_metrics.values())
+        return next((row for row in rows if row["of"] == of and row["recommended"]), None)
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,8 @@ class GateResult:
     seed: int | None = None
     looks: int = 0
     champion_drifted: bool = False
+    off_policy: bool = False
+    """True where the verdicts come from estimates on a log."""
 
 
 @dataclass(frozen=True)
@@ -89,9 +102,11 @@ class RunResult:
     gate: GateResult | None = None
     gate_failure: Failure | None = None
     best: str | None = None
-    """The gate's candidate, or else the checkpoint with the best online mean."""
+    """The gate's candidate, or else the checkpoint with the best online mean or trusted estimate."""
     metric: str = "return"
     """What `best` is the best in."""
+    backtest: Rows = field(default_factory=dict)
+    """By estimator: how near it came to the online results."""
 
     @property
     def outcome(self) -> str | None:

@@ -6,7 +6,7 @@ switch_off_telemetry()
 
 from rleval.tasks.checkpoints import attempt, conclude, evaluate, register  # noqa: E402
 from rleval.tasks.datasets import collect, prepare_datasets  # noqa: E402
-from rleval.tasks.estimates import estimate  # noqa: E402
+from rleval.tasks.estimates import estimate, estimate_metrics, truth  # noqa: E402
 from rleval.tasks.gate import gate  # noqa: E402
 from rleval.tasks.reporting import remember, report  # noqa: E402
 from rleval.tasks.run import Run, tracked_run  # noqa: E402
@@ -19,6 +19,7 @@ __all__ = [
     "collect",
     "conclude",
     "estimate",
+    "estimate_metrics",
     "evaluate",
     "find_policies",
     "gate",
@@ -28,5 +29,6 @@ __all__ = [
     "report",
     "tracked_run",
     "train",
+    "truth",
     "videos",
 ]

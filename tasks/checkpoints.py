@@ -12,7 +12,7 @@ from rleval.evaluation import evaluated
 from rleval.metrics import EvaluationResult
 from rleval.policies.checkpoints import Checkpoint
 from rleval.report.tables import as_text
-from rleval.results import CheckpointResult, Failure, Rows, rows_of
+from rleval.results import CheckpointResult, Failure, Row, Rows, rows_of
 from rleval.tasks.resuming import resumable
 from rleval.tasks.run import Child as Child
 from rleval.tasks.run import Run
@@ -110,7 +110,11 @@ def online_figures(metrics: Rows, variants: dict[str, Rows]) -> dict[str, float]
 
 @stage("conclude {child.checkpoint.name}")
 def conclude(
-    child: Child, online: Online | Failure | None = None, ope: Rows | Failure | None = None
+    child: Child,
+    online: Online | Failure | None = None,
+    ope: Rows | Failure | None = None,
+    ope_metrics: Rows | Failure | None = None,
+    truth: Row | Failure | None = None,
 ) -> CheckpointResult:
     """Close the checkpoint's run, with what its stages gave."""
     played = online if isinstance(online, Online) else Online({}, {}, {})
@@ -122,7 +126,9 @@ def conclude(
         variants=played.variants,
         custom=played.custom,
         ope=ope if isinstance(ope, dict) else {},
-        failures=[each for each in (online, ope) if isinstance(each, Failure)],
+        failures=[each for each in (online, ope, ope_metrics, truth) if isinstance(each, Failure)],
+        ope_metrics=ope_metrics if isinstance(ope_metrics, dict) else {},
+        truth=truth if isinstance(truth, dict) else None,
     )
     if result.failures:
         reasons = " ".join(f"Failed in {failure.stage}: {failure.reason}" for failure in result.failures)

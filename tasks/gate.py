@@ -4,11 +4,13 @@ import hashlib
 import json
 import math
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 
 from rleval import notices, progress
 from rleval.config import GateConfig
+from rleval.datasets import Dataset
 from rleval.errors import ConfigError, RlevalError
 from rleval.policies import Policy, load_policy, pickled
 from rleval.policies.selection import freeze
@@ -16,6 +18,8 @@ from rleval.report.tables import number
 from rleval.results import CheckpointResult, GateResult, Row
 from rleval.tasks import promotion
 from rleval.tasks.checkpoints import Child, keep_evaluation
+from rleval.tasks.estimates import shared_log, with_training_known
+from rleval.tasks.offline_gate import compare_on_log
 from rleval.tasks.run import Run
 from rleval.tasks.stage import stage
 from rleval.tracking import history, registry
@@ -25,22 +29,33 @@ from rleval.verdict.match import PROBE_EPISODES, best_of, play_match, probe
 
 @stage("gate")
 @promotion.resumable
-def gate(run: Run, children: list[Child], results: list[CheckpointResult]) -> GateResult:
-    """Judge the best of the checkpoints against the champion, and promote it if it is better."""
-    settings = run.config.gate
+def gate(
+    run: Run, children: list[Child], results: list[CheckpointResult], dataset: Path | None = None
+) -> GateResult:
+    """Judge the best of the checkpoints against the champion, and promote it if it is better.
+
+    With no `evaluate` they are judged by estimates from `dataset`.
+    """
+    settings, log = run.config.gate, None if run.config.evaluate or not dataset else shared_log(run, dataset)
     if settings is None:
         raise ConfigError("gate: the config has no such section.")
+    if log is None and not run.config.evaluate:
+        raise ConfigError("gate: with no `evaluate`, pass the dataset that the estimates come from.")
     champion = promotion.champion(run)
     with progress.stage("gate"):
         if champion is None:
-            return _judge(run, settings, children, results, None)
+            return _judge(run, settings, children, results, None, log)
         reigning = load_policy(champion.uri)
-        returns = probe(reigning, run.config.evaluation())
-        drifted = _has_drifted(champion, returns)
-        result = _judge(run, settings, children, results, (champion, reigning))
-    if not any(each.failures for each in results):
+        returns = _probe(run, reigning)
+        drifted = returns is not None and _has_drifted(champion, returns)
+        result = _judge(run, settings, children, results, (champion, reigning), log)
+    if returns is not None and not any(each.failures for each in results):
         champion.tag(registry.PROBE, json.dumps(returns))
     return replace(result, champion=champion.number, champion_drifted=drifted)
+
+
+def _probe(run: Run, policy: Policy) -> list[float] | None:
+    return probe(policy, run.config.evaluation()) if run.config.evaluate else None
 
 
 def _has_drifted(champion: Version, returns: list[float]) -> bool:
@@ -61,6 +76,7 @@ def _judge(
     children: list[Child],
     results: list[CheckpointResult],
     champion: tuple[Version, Policy] | None,
+    log: Dataset | None,
 ) -> GateResult:
     contenders = {child.checkpoint.name: child for child in children}
     if champion:
@@ -71,28 +87,45 @@ def _judge(
     if not sound:
         raise RlevalError("every checkpoint that it could have judged has failed.")
     metrics = [each.metric for each in (settings, *settings.guards)]
-    whole = [each for each in sound if all(_is_whole(each.online.get(metric)) for metric in metrics)]
-    name = best_of({each.name: each.online[settings.metric]["mean"] for each in whole}, settings)
+    name = best_of(_scores(sound, metrics, is_online=log is None), settings)
     if name is None:
-        return GateResult(
-            "inconclusive", f"No checkpoint has a finite {' and '.join(metrics)} in every episode."
-        )
+        lacking = "a finite {} in every episode" if log is None else "a trusted estimate of {}"
+        return GateResult("inconclusive", f"No checkpoint has {lacking.format(' and '.join(metrics))}.")
     child = contenders[name]
     if child.checkpoint.bundle is None:
         freeze(child.checkpoint.policy, run.folder / "candidate")  # This failed before, and now says why.
+        raise RlevalError(
+            f"{name} could not be saved when it was found, so it cannot be promoted. Run again."
+        )
     candidate = load_policy(child.checkpoint.bundle)  # The very copy that would be promoted.
     if champion is None:
         return _promoted(run, child, candidate, GateResult("first", candidate=name), None)
-    question = _question(run, child, champion[0])
+    question = _question(run, child, champion[0], log)
     if history.was_judged(run.record, question):
         return GateResult(
             "unchanged", f"{name} was judged before, against this champion and by these settings."
         )
-    result = _match(run, settings, candidate, champion[1], name)
+    if log is None:
+        result = _match(run, settings, candidate, champion[1], name)
+    else:
+        both = {
+            "candidate": with_training_known(run, child, replace(candidate, name=name)),
+            "champion": champion[1],
+        }
+        result = compare_on_log(run.config, settings, both, log, name, len(sound))
     if result.outcome == "better":
         result = _promoted(run, child, candidate, result, champion[0])
     run.record.tag({history.JUDGED: question})
     return result
+
+
+def _scores(results: list[CheckpointResult], metrics: list[str], *, is_online: bool) -> dict[str, float]:
+    """The first metric, for the checkpoints that can be judged on all."""
+    if is_online:
+        whole = [each for each in results if all(_is_whole(each.online.get(metric)) for metric in metrics)]
+        return {each.name: each.online[metrics[0]]["mean"] for each in whole}
+    rows = {each.name: [each.trusted_estimate(metric) for metric in metrics] for each in results}
+    return {name: found[0]["value"] for name, found in rows.items() if found[0] and all(found)}
 
 
 def _is_whole(row: Row | None) -> bool:
@@ -108,11 +141,14 @@ def _challengers(run: Run, children: dict[str, Child], champion: Version) -> dic
     return new if new or champion.tags.get(registry.DIGEST, "") in digests.values() else children
 
 
-def _question(run: Run, child: Child, champion: Version) -> str:
+def _question(run: Run, child: Child, champion: Version, log: Dataset | None) -> str:
     """Asked anew each night, one question would sooner or later get a lucky answer."""
     resolved = run.config.resolved()
     settings = [resolved[name] for name in ("gate", "metrics", "gamma", "confidence")]
-    settings += [resolved["evaluate"][name] for name in ("env", "mode", "hooks")]
+    if log is None:
+        settings += [resolved["evaluate"][name] for name in ("env", "mode", "hooks")]
+    else:
+        settings += [resolved["ope"], log.digest]
     return hashlib.sha256(
         json.dumps([child.checkpoint.digest, champion.number, settings]).encode()
     ).hexdigest()
@@ -140,7 +176,7 @@ def _promoted(
 ) -> GateResult:
     if not (run.config.gate and run.config.gate.promote):
         return result
-    returns = probe(candidate, run.config.evaluation())
+    returns = _probe(run, candidate)
     if child.checkpoint.bundle and (error := pickled.fails_elsewhere(child.checkpoint.bundle)):
         notices.warn(f"The new champion loads only beside your code, and changes with it: {error}")
     version = promotion.promote(run, child, beaten, json.dumps(returns))

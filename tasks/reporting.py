@@ -12,16 +12,18 @@ from prefect.events import emit_event
 
 from rleval import files, masking
 from rleval.errors import InputError
+from rleval.ope.backtest import backtest
 from rleval.report import page, tables
 from rleval.report.headline import headline
 from rleval.report.review import Review, changed_settings
-from rleval.results import CheckpointResult, Failure, GateResult, RunResult
+from rleval.results import OF_REWARD, CheckpointResult, Failure, GateResult, Rows, RunResult
 from rleval.tasks.checkpoints import Child, evaluation_path, online_figures
 from rleval.tasks.datasets import Collected
 from rleval.tasks.run import Run
 from rleval.tasks.stage import stage
 from rleval.tracking import history, keys
-from rleval.tracking.record import estimate_figures
+from rleval.tracking.record import estimate_figures, estimated_metric_figures
+from rleval.verdict.comparison import sign_of
 from rleval.verdict.match import best_of
 
 
@@ -47,7 +49,7 @@ def spotlight(run: Run, checkpoints: list[CheckpointResult], verdict: GateResult
     }
     name = (verdict and verdict.candidate) or best_of(means, criterion)
     best = next((each for each in checkpoints if each.name == name), None)
-    if best is None:
+    if best is None or not best.online:
         return None
     run_id, dataset = (
         (run.record.run_id, "gate-candidate") if verdict and verdict.verdicts else (best.run_id, "online")
@@ -80,8 +82,9 @@ def report(
         warnings=list(run.warnings),
         gate=gate,
         gate_failure=verdict if isinstance(verdict, Failure) else None,
-        best=shown.checkpoint.name if shown else None,
+        best=shown.checkpoint.name if shown else _best_estimated(run, checkpoints, gate),
         metric=config.criterion.metric,
+        backtest=_backtest(run, checkpoints),
     )
     _publish(run, "result.json", json.dumps(result.to_json(), indent=1))
     _publish(run, "report.html", page.render(result, config, _review(run, result, shown, videos)))
@@ -108,6 +111,30 @@ def remember(run: Run, children: list[Child], result: RunResult) -> None:
             child.record.tag({history.SEEN: history.depth(run.config.gate)})
 
 
+def _best_estimated(run: Run, checkpoints: list[CheckpointResult], gate: GateResult | None) -> str | None:
+    criterion = run.config.criterion
+    rows = {
+        each.name: each.trusted_estimate(criterion.metric) for each in checkpoints if not run.config.evaluate
+    }
+    return (gate and gate.candidate) or best_of(
+        {name: row["value"] for name, row in rows.items() if row}, criterion
+    )
+
+
+def _backtest(run: Run, checkpoints: list[CheckpointResult]) -> Rows:
+    checked = [each for each in checkpoints if each.truth]
+    if not checked:
+        return {}
+    of, gate = run.config.estimation().of, run.config.gate
+    signs = {each.metric: sign_of(each.direction) for each in ([gate, *gate.guards] if gate else [])}
+    sign = sign_of(gate.direction) if gate and gate.metric in OF_REWARD else 1
+    return backtest(
+        [each.ope for each in checked],
+        [each.truth or {} for each in checked],
+        sign if of == "reward" else signs.get(of),
+    )
+
+
 def _publish(run: Run, name: str, content: str) -> None:
     with files.atomically(run.folder / name) as draft:
         draft.write_text(content, encoding="utf-8")
@@ -128,7 +155,9 @@ def _review(run: Run, result: RunResult, shown: Spotlight | None, videos: Sequen
             each.name: table(each.run_id, "online")["return"] for each in result.checkpoints if each.online
         },
         episodes=pd.read_parquet(shown.table) if shown else None,
-        champion=table(result.run_id, "gate-champion") if result.gate and result.gate.verdicts else None,
+        champion=table(result.run_id, "gate-champion")
+        if shown and result.gate and result.gate.verdicts
+        else None,
         nights=nights,
         changes=None if before is None else changed_settings(before, run.config.resolved()),
         videos=list(videos),
@@ -141,6 +170,7 @@ def _log_curves(run: Run, checkpoints: list[CheckpointResult]) -> None:
     for place, each in enumerate(checkpoints):
         if each.step is not None or not has_steps:
             figures = online_figures(each.online, each.variants) | estimate_figures(each.ope)
+            figures |= estimated_metric_figures(each.ope_metrics)
             run.record.figures(figures, each.step if has_steps else place)
 
 
@@ -156,6 +186,9 @@ def _log_columns(run: Run, result: RunResult, shown: Spotlight | None) -> None:
         if shown
         else {}
     )
+    figures |= {
+        f"backtest/{name}/{key}": value for name, row in result.backtest.items() for key, value in row.items()
+    }
     if gate := result.gate:
         tags |= {
             "champion": gate.champion,

@@ -76,7 +76,11 @@ def test_run_on_a_model_and_a_log_from_other_tools(cli, write_config, tmp_path):
         env="CartPole-v1",
         policies=[DATA / "sb3/ppo_cartpole/model.zip", {"source": "noisy:oracle_target", "output": "probs"}],
         evaluate={"seeds": list(range(20))},
-        ope={"dataset": {"path": DATA / "oracle"}, "mode": "sample"},
+        ope={
+            "dataset": {"path": DATA / "oracle"},
+            "mode": "sample",
+            "estimators": ["is", "wis", "pdis", "wpdis"],
+        },
     )
     done = cli("run", config, "--json", "--set", "execution.workers=2")
     assert done.returncode == 0, done.stderr

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from toys import DATA, QUARTER, Endless, PaysAction, Scripted, fixed, log_of, or
 import rleval
 
 COIN = fixed([0.5, 0.5])
+weighted = partial(rleval.estimate, estimators=["is", "wis", "pdis", "wpdis"])
 TARGET = rleval.load_policy(oracle_target, output="probs")
 
 
@@ -23,11 +26,11 @@ def table(**columns):
 
 
 def values(*arguments, **options):
-    return rleval.estimate(*arguments, **options)["value"].to_dict()
+    return weighted(*arguments, **options)["value"].to_dict()
 
 
 def test_the_oracle(oracle):
-    exact, found = reference("oracle/oracle.json")["float64"], rleval.estimate(TARGET, oracle)
+    exact, found = reference("oracle/oracle.json")["float64"], weighted(TARGET, oracle)
     names = ("trajectory_is", "trajectory_wis", "per_decision_is", "per_decision_wis")
     assert list(found["value"]) == pytest.approx([exact[name] for name in names], rel=1e-12)
     assert list(found["ess"]) == pytest.approx([exact["effective_sample_size"]] * 4)
@@ -48,7 +51,7 @@ def test_the_interval_is_scipys_percentile_bootstrap(oracle):
         rng=0,
         vectorized=False,
     )
-    found = rleval.estimate(TARGET, oracle).loc["wis"]
+    found = weighted(TARGET, oracle).loc["wis"]
     assert (found["low"], found["high"]) == pytest.approx(expected.confidence_interval, rel=0.02)
 
 
@@ -76,7 +79,7 @@ def test_an_ended_episode_keeps_its_weight_in_the_normaliser():
 
 def test_weights_beyond_a_float():
     log = log_of(([2] * 1100, [0] * 1099 + [3]), ([1] * 1100, [0] * 1099 + [7]))
-    found = rleval.estimate(QUARTER, log, gamma=1)
+    found = weighted(QUARTER, log, gamma=1)
     assert found.loc[["wis", "wpdis"], ["value", "ess"]].to_numpy() == pytest.approx(np.array([[3, 1]] * 2))
     assert not found["trusted"].any()
     assert np.isnan(found.loc["is", "value"])
@@ -84,7 +87,7 @@ def test_weights_beyond_a_float():
 
 
 def test_no_overlap_is_undefined_and_not_zero():
-    found = rleval.estimate(fixed([1.0, 0.0]), table(action=[1, 1], reward=1, action_prob=0.5))
+    found = weighted(fixed([1.0, 0.0]), table(action=[1, 1], reward=1, action_prob=0.5))
     assert found[["value", "low", "high"]].isna().all(axis=None)
     assert found["reason"].str.contains("no overlap").all()
     assert not (found["trusted"] | found["recommended"]).any()
@@ -104,7 +107,7 @@ def test_no_overlap_is_undefined_and_not_zero():
 )
 def test_any_policy_on_its_own_log_gives_the_logs_mean(policy, env, mode, tmp_path):
     played = rleval.evaluate(policy, env, duration=30, mode=mode, max_episode_steps=25)
-    found = rleval.estimate(policy, played.dataset.save(tmp_path / "d"), mode=mode)
+    found = weighted(policy, played.dataset.save(tmp_path / "d"), mode=mode)
     assert list(found["value"]) == pytest.approx(
         [played.summary.loc["discounted_return", "mean"]] * 4, rel=1e-4
     )
@@ -122,20 +125,20 @@ def test_the_mode_decides_the_value_and_a_greedy_collector_logs_certainty():
 
 def test_a_log_that_lacks_the_targets_actions_is_not_trusted():
     log = rleval.collect(fixed([0.6, 0.4]), lambda: PaysAction([0]), duration=200, mode="greedy")
-    found = rleval.estimate(COIN, log)
+    found = weighted(COIN, log)
     assert found["reason"].str.contains("weights average 0.5").all()
-    assert rleval.estimate(fixed([0.96, 0.04]), log)["reason"].str.contains("probability 1 where").all()
+    assert weighted(fixed([0.96, 0.04]), log)["reason"].str.contains("probability 1 where").all()
 
 
 def test_without_probabilities_the_missing_column_is_named():
-    found = rleval.estimate(COIN, table(action=[0, 0, 0, 1], reward=[0, 0, 0, 1]))
+    found = weighted(COIN, table(action=[0, 0, 0, 1], reward=[0, 0, 0, 1]))
     assert found["value"].isna().all()
     assert found["reason"].str.contains("action_prob").all()
 
 
 def test_certainty_for_two_actions_in_one_state_cannot_be_right():
     with pytest.warns(rleval.RlevalWarning, match="cannot be right"):
-        found = rleval.estimate(COIN, table(action=[0, 1] * 50, reward=1, action_prob=1.0))
+        found = weighted(COIN, table(action=[0, 1] * 50, reward=1, action_prob=1.0))
     assert found["reason"].str.contains("cannot be right").all()
 
 
@@ -153,30 +156,30 @@ def test_continuous_estimates_find_the_mean_of_a_clipped_gaussian(behaviour):
     log = rleval.collect(
         behaviour, lambda: PaysAction([0], action_space=Box(-1, 1, (1,))), duration=3000, epsilon=0.5
     )
-    found = rleval.estimate(fixed(([0.1], [0.3]), "gaussian"), log, confidence=0.99)
+    found = weighted(fixed(([0.1], [0.3]), "gaussian"), log, confidence=0.99)
     assert (found["trusted"] & (found["low"] < 0.1) & (found["high"] > 0.1) & (found["high"] < 0.15)).all()
-    assert rleval.estimate(fixed([0.5], "actions"), log)["reason"].str.contains("no overlap").all()
+    assert weighted(fixed([0.5], "actions"), log)["reason"].str.contains("no overlap").all()
 
 
 def test_the_amount_of_data_is_the_users_and_is_stated(oracle):
-    some = rleval.estimate(TARGET, oracle, duration=40, seed=1)
+    some = weighted(TARGET, oracle, duration=40, seed=1)
     assert set(some["episodes"]) == {40}
-    pd.testing.assert_frame_equal(some, rleval.estimate(TARGET, oracle, duration=40, seed=1))
-    assert some.loc["is", "value"] != rleval.estimate(TARGET, oracle, duration=40, seed=2).loc["is", "value"]
-    assert 1000 <= rleval.estimate(TARGET, oracle, duration=1000, unit="timesteps").loc["is", "steps"] < 1100
+    pd.testing.assert_frame_equal(some, weighted(TARGET, oracle, duration=40, seed=1))
+    assert some.loc["is", "value"] != weighted(TARGET, oracle, duration=40, seed=2).loc["is", "value"]
+    assert 1000 <= weighted(TARGET, oracle, duration=1000, unit="timesteps").loc["is", "steps"] < 1100
     with pytest.warns(rleval.RlevalWarning, match="asks for 999 episodes, but the dataset has 156"):
-        assert set(rleval.estimate(TARGET, oracle, duration=999)["episodes"]) == {156}
+        assert set(weighted(TARGET, oracle, duration=999)["episodes"]) == {156}
 
 
 @pytest.mark.parametrize("batch_size", [7, 10**6])
 def test_the_batch_size_changes_nothing_but_rounding(oracle, batch_size):
     pd.testing.assert_frame_equal(
-        rleval.estimate(TARGET, oracle, batch_size=batch_size), rleval.estimate(TARGET, oracle), rtol=1e-12
+        weighted(TARGET, oracle, batch_size=batch_size), weighted(TARGET, oracle), rtol=1e-12
     )
 
 
 def test_as_a_bandit_each_step_is_an_episode():
-    found = rleval.estimate(QUARTER, log_of(([2], [1]), ([0.5, 2], [0, 4])), bandit=True, gamma=0.5)
+    found = weighted(QUARTER, log_of(([2], [1]), ([0.5, 2], [0, 4])), bandit=True, gamma=0.5)
     assert list(found["value"]) == pytest.approx([10 / 3, 10 / 4.5] * 2)
     assert found.loc["is", ["episodes", "horizon"]].tolist() == [3, 1]
 
@@ -185,11 +188,7 @@ def test_the_horizon():
     log = rleval.collect(COIN, Endless, duration=40, max_episode_steps=5)
 
     def wis(**options):
-        return (
-            rleval.estimate(COIN, log, gamma=1, **options)
-            .loc["wis", ["value", "horizon", "trusted"]]
-            .tolist()
-        )
+        return weighted(COIN, log, gamma=1, **options).loc["wis", ["value", "horizon", "trusted"]].tolist()
 
     assert wis() == [5, 5, True]
     assert wis(horizon=3) == wis(env={"id": Endless, "max_episode_steps": 3}) == [3, 3, True]
@@ -233,8 +232,8 @@ def test_episodes_that_a_time_limit_ended_without_a_flag_are_not_lost():
     """Half end after one step, and half reach the limit of two with no flag."""
     rows = {"episode": np.repeat(range(80), [1, 2] * 40), "terminated": [1, 0, 0] * 40}
     log = table(**rows, action=0, reward=1, action_prob=0.5)
-    assert rleval.estimate(COIN, log)["reason"].str.contains("40 of 80 episodes are unfinished").all()
-    found = rleval.estimate(COIN, log, gamma=1, env={"id": Endless, "max_episode_steps": 2})
+    assert weighted(COIN, log)["reason"].str.contains("40 of 80 episodes are unfinished").all()
+    found = weighted(COIN, log, gamma=1, env={"id": Endless, "max_episode_steps": 2})
     assert found.loc["wis", ["value", "trusted"]].tolist() == [1.5, True]
     with pytest.warns(rleval.RlevalWarning, match="unfinished"):
         rleval.measure(log)
@@ -243,7 +242,7 @@ def test_episodes_that_a_time_limit_ended_without_a_flag_are_not_lost():
 def test_a_log_from_another_env_is_not_trusted():
     log = rleval.collect(COIN, {"id": "toys:Scripted", "kwargs": {"rewards": [1]}})
     with pytest.warns(rleval.RlevalWarning, match="differs in `kwargs`"):
-        found = rleval.estimate(COIN, log, env={"id": "toys:Scripted", "kwargs": {"rewards": [5]}})
+        found = weighted(COIN, log, env={"id": "toys:Scripted", "kwargs": {"rewards": [5]}})
     assert not found["trusted"].any()
 
 

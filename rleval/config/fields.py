@@ -21,7 +21,7 @@ Mode = Literal["greedy", "sample"]
 Output = Literal["probs", "logits", "q_values", "actions", "gaussian", "squashed_gaussian"]
 Device = Literal["cpu", "cuda", "mps", "auto"]
 Reduction = Literal["sum", "mean", "min", "max", "last"]
-Estimator = Literal["is", "wis", "pdis", "wpdis"]
+Estimator = Literal["is", "wis", "pdis", "wpdis", "fqe", "dr", "wdr"]
 
 HOOK_METHODS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_result")
 

@@ -5,18 +5,23 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
-from rleval.config.base import Problem, Settings
+from rleval.config.base import Problem, Settings, written
 from rleval.config.dataset import DatasetConfig
 from rleval.config.env import EnvConfig
-from rleval.config.fields import Count, Estimator, Flag, Mode, ProperShare, Seed, Share, Unit
-from rleval.config.metrics import Quantity
+from rleval.config.execution import ExecutionConfig
+from rleval.config.fields import Count, Device, Estimator, Flag, Mode, Name, ProperShare, Seed, Share, Unit
+from rleval.config.metrics import MetricConfig
+from rleval.errors import nearest
+
+BehaviourSource = Literal["logged", "fit"]
+QModel = Literal["auto", "table", "linear", "network", "dynamics"]
 
 
 class Estimating(Settings):
     """How a policy's value is estimated from a log."""
 
     estimators: Annotated[list[Estimator], Field(min_length=1)] = list(get_args(Estimator))
-    """Importance sampling: plain or weighted, per trajectory or per decision."""
+    """Importance sampling in four forms, fitted Q evaluation, and the doubly robust two that join them."""
     horizon: Count | None = None
     """The number of steps whose rewards count. By default the time limit."""
     duration: Count | None = None
@@ -27,10 +32,14 @@ class Estimating(Settings):
     """Rows per policy call. It changes nothing but rounding."""
     bandit: Flag = False
     """Treat each step as an episode of its own."""
-    of: Quantity = "reward"
-    """What is summed over an episode: `reward`, or `info.<key>`."""
-    behaviour: Literal["logged"] = "logged"
-    """Where the behaviour policy's probabilities come from."""
+    of: Name = "reward"
+    """What is estimated: the sum of `reward` or of `info.<key>`, or the name of one of the `metrics`."""
+    behaviour: BehaviourSource = "logged"
+    """Use the logged probabilities of the behaviour policy, or fit a model of it."""
+    model: QModel = "auto"
+    """What FQE fits. By default it is chosen on held-out episodes."""
+    device: Device = "cpu"
+    """Where a network is trained, if FQE needs one."""
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
@@ -62,3 +71,28 @@ class Estimation(Estimating):
     """Fixes which episodes are drawn, and the bootstrap."""
     env: EnvConfig | None = None
     """The env, for its time limit and its spaces. It is not played."""
+    metrics: list[MetricConfig] = []
+    """Metrics of whole episodes, which `of` may name."""
+    execution: ExecutionConfig = ExecutionConfig()
+    """The workers that ask the policy about the shards of a long log."""
+
+    @classmethod
+    def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
+        yield from super().conflicts(data)
+        yield from unknown_quantity(data.get("of"), data.get("metrics"), ("of",))
+
+    def quantity(self, name: str) -> str | MetricConfig:
+        return next(
+            (metric for metric in self.metrics if metric.name == name and not _is_per_step(name)), name
+        )
+
+
+def _is_per_step(of: str) -> bool:
+    return of == "reward" or (of.startswith("info.") and of != "info.")
+
+
+def unknown_quantity(of: Any, metrics: Any, path: tuple[str, ...]) -> Iterator[Problem]:
+    names = [str(written(each).get("name")) for each in metrics] if isinstance(metrics, list | tuple) else []
+    if isinstance(of, str) and not _is_per_step(of) and of not in names:
+        hint = nearest(of, ["reward", *names, f"info.{of.partition('.')[2] or of}"], 0.3)
+        yield path, f"{of!r} is not allowed.{hint} ({', '.join(['reward', 'info.<key>', *names])})"

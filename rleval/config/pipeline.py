@@ -15,7 +15,7 @@ from rleval.config.execution import ExecutionConfig
 from rleval.config.fields import ExistingPath, Name, Seed, base_folder
 from rleval.config.gate import Criterion, GateConfig, ScheduleConfig
 from rleval.config.metrics import BUILT_IN_METRICS, Measuring
-from rleval.config.ope import Estimation, OpeConfig
+from rleval.config.ope import Estimation, OpeConfig, unknown_quantity
 from rleval.config.playing import CollectConfig, Collection, EvaluateConfig, Evaluation
 from rleval.config.policy import PolicySelection
 from rleval.config.training import OnlineAlgorithm, TrainConfig
@@ -45,7 +45,7 @@ class Config(Measuring):
     ope: OpeConfig | None = None
     """Estimate every checkpoint's value from logged episodes."""
     gate: GateConfig | None = None
-    """Judge the best checkpoint against the champion, on fresh episodes."""
+    """Judge the best checkpoint against the champion: on fresh episodes or, with no `evaluate`, on a log."""
     schedule: ScheduleConfig | None = None
     """When `rleval up` runs this config by itself."""
     execution: ExecutionConfig = ExecutionConfig()
@@ -79,6 +79,7 @@ class Config(Measuring):
             playing.append("train")
         if playing and data.get("env") is None:
             yield ("env",), f"this setting is required by `{playing[0]}`."
+        yield from unknown_quantity(ope.get("of"), data.get("metrics"), ("ope", "of"))
         if "gate" in data:
             yield from _gate_problems(data)
         if not any(stage in data for stage in STAGES[:4]):
@@ -120,7 +121,9 @@ class Config(Measuring):
     def estimation(self) -> Estimation:
         ope = {name: value for name, value in self._stage(self.ope, "ope") if name in Estimation.model_fields}
         ope["mode"] = ope["mode"] or (self.evaluate.mode if self.evaluate else "sample")
-        shared = {name: getattr(self, name) for name in ("seed", "gamma", "confidence")}
+        shared = {
+            name: getattr(self, name) for name in ("seed", "gamma", "confidence", "metrics", "execution")
+        }
         return Estimation.model_construct(**ope, **shared, env=self._evaluated_env())
 
     def resolved(self) -> dict[str, Any]:
@@ -148,8 +151,8 @@ class Config(Measuring):
 
 
 def _gate_problems(data: dict[str, Any]) -> Iterator[Problem]:
-    if "evaluate" not in data:
-        yield ("gate",), "the gate picks its candidate from online results. Add `evaluate`."
+    if "evaluate" not in data and "ope" not in data:
+        yield ("gate",), "the gate judges by online results or by estimates. Add `evaluate` or `ope`."
     if isinstance(name := data.get("name"), str) and set(name) & set("/:@"):
         yield ("name",), "with a gate this names a registered model, which cannot hold any of / : @"
     if written(data.get("evaluate")).get("hooks"):
@@ -158,11 +161,19 @@ def _gate_problems(data: dict[str, Any]) -> Iterator[Problem]:
     def listed(value: Any) -> list[dict[str, Any]]:
         return list(map(written, value)) if isinstance(value, list | tuple) else []
 
-    known = [*BUILT_IN_METRICS, *(str(metric.get("name")) for metric in listed(data.get("metrics")))]
+    built_in: tuple[str, ...] = BUILT_IN_METRICS
+    if "evaluate" not in data and "ope" in data:
+        built_in = (
+            ("return", "discounted_return") if written(data["ope"]).get("of", "reward") == "reward" else ()
+        )
+    known = [*built_in, *(str(metric.get("name")) for metric in listed(data.get("metrics")))]
     gate = written(data["gate"])
     criteria = {("guards", place): guard for place, guard in enumerate(listed(gate.get("guards")))}
     for path, criterion in [((), gate), *criteria.items()]:
-        if isinstance(metric := criterion.get("metric"), str) and metric not in known:
+        if (
+            isinstance(metric := criterion.get("metric", None if path else "return"), str)
+            and metric not in known
+        ):
             yield ("gate", *path, "metric"), not_allowed(metric, known)
 
 

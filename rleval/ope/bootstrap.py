@@ -1,41 +1,70 @@
 """Intervals from resampling whole episodes."""
 
-from collections.abc import Mapping
-from typing import TypeVar
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from rleval.ope.estimators import Estimate
+from rleval.ope.log import Log
+from rleval.trees import Array
 
 RESAMPLES = 2000
 _CELLS_AT_ONCE = 4_000_000
 
-Key = TypeVar("Key")
+
+@dataclass(frozen=True)
+class Uncertain:
+    """A value, and what it is in each resample. Those of one log and seed share their resamples."""
+
+    value: float
+    resampled: Array
+    allowance: float = 0.0
+    """The half-width, at 95%, of an error that resampling does not show."""
+
+    def __sub__(self, other: "Uncertain") -> "Uncertain":
+        with np.errstate(invalid="ignore"):
+            resampled = self.resampled - other.resampled
+        return Uncertain(self.value - other.value, resampled, math.hypot(self.allowance, other.allowance))
+
+    def covering(self, other: "Uncertain", confidence: float) -> "Uncertain":
+        """With an allowance that takes in the other's interval."""
+        reach = float(np.abs(np.subtract(other.interval(confidence), self.value)).max())
+        at_95 = reach * float(special.ndtri(0.025) / special.ndtri((1 - confidence) / 2))
+        return replace(self, allowance=max(self.allowance, at_95))
+
+    def interval(self, confidence: float) -> tuple[float, float]:
+        """By percentiles, with the allowance added in quadrature.
+
+        A resample with no value could have had any, so it counts against both ends. Where there are more
+        of those than a tail holds, there is no interval.
+        """
+        tail, undefined = (1 - confidence) / 2, np.isnan(self.resampled)
+        low = float(np.quantile(np.where(undefined, -np.inf, self.resampled), tail, method="lower"))
+        high = float(np.quantile(np.where(undefined, np.inf, self.resampled), 1 - tail, method="higher"))
+        if not np.isfinite([low, high, self.value, self.allowance]).all():
+            return math.nan, math.nan
+        if further := self.allowance * float(special.ndtri(tail) / special.ndtri(0.025)):
+            return self.value - math.hypot(self.value - low, further), self.value + math.hypot(
+                high - self.value, further
+            )
+        return low, high
 
 
-def intervals(
-    estimates: Mapping[Key, Estimate], episodes: int, horizon: int, confidence: float, seed: int
-) -> dict[Key, tuple[float, float]]:
-    """Percentile intervals, all from the same resamples.
+UNDEFINED = Uncertain(math.nan, np.full(RESAMPLES, np.nan))
 
-    A resample with no value could have had any, so it counts against both ends. Where there are more
-    of those than a tail holds, or only one episode, there is no interval.
-    """
-    if episodes < 2:
-        return dict.fromkeys(estimates, (np.nan, np.nan))
-    generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 0)))
-    at_once = max(1, _CELLS_AT_ONCE // max(episodes, horizon))
-    found: dict[Key, list[float]] = {name: [] for name in estimates}
-    for done in range(0, RESAMPLES, at_once):
-        drawn = generator.integers(episodes, size=(min(at_once, RESAMPLES - done), episodes))
-        counts = np.array([np.bincount(row, minlength=episodes) for row in drawn], dtype=float)
-        for name, estimate in estimates.items():
-            found[name] += estimate(counts).tolist()
-    tail = (1 - confidence) / 2
-    result = {}
-    for name, values in found.items():
-        undefined = np.isnan(values)
-        low = float(np.quantile(np.where(undefined, -np.inf, values), tail, method="lower"))
-        high = float(np.quantile(np.where(undefined, np.inf, values), 1 - tail, method="higher"))
-        result[name] = (low, high) if np.isfinite([low, high]).all() else (np.nan, np.nan)
-    return result
+
+def resample(estimates: Sequence[Estimate], log: Log, seed: int) -> list[Uncertain]:
+    """One episode gives a value, but no resamples."""
+    generator, episodes = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 0))), log.episodes
+    at_once = max(1, _CELLS_AT_ONCE // max(episodes, int(log.lengths.max())))
+    found = np.full((len(estimates), RESAMPLES), np.nan)
+    for done in range(0, RESAMPLES if episodes > 1 else 0, at_once):
+        counts = np.empty((min(at_once, RESAMPLES - done), episodes))
+        for row in counts:
+            row[:] = np.bincount(generator.integers(episodes, size=episodes), minlength=episodes)
+        found[:, done : done + at_once] = [estimate(counts) for estimate in estimates]
+    whole = np.ones((1, episodes))
+    return [Uncertain(float(each(whole)[0]), values) for each, values in zip(estimates, found, strict=True)]

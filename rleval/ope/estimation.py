@@ -1,30 +1,34 @@
 """From a policy and a dataset to a table of estimates."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
-from gymnasium.spaces import Box
 
 from rleval import notices
 from rleval.config.base import checked_options
-from rleval.config.fields import Estimator, Mode, Unit
-from rleval.config.ope import Estimation
+from rleval.config.execution import Backend
+from rleval.config.fields import Device, Estimator, Mode, Unit
+from rleval.config.metrics import MetricConfig
+from rleval.config.ope import BehaviourSource, Estimation, QModel
 from rleval.datasets import Dataset
 from rleval.datasets.fitting import fitted
 from rleval.datasets.reading import DatasetSource, as_dataset
 from rleval.errors import InputError, RlevalError, explain
-from rleval.ope import bootstrap, ratios, trust
-from rleval.ope.estimators import ESTIMATORS, WeightedSteps
-from rleval.ope.log import Log, select
+from rleval.metrics.result import Metrics
+from rleval.ope import trust
+from rleval.ope.diagnostics import WeightFigures
+from rleval.ope.findings import recommended
+from rleval.ope.selection import Selection, select
+from rleval.ope.study import Study
+from rleval.ope.target import implied_action_space
 from rleval.policies.loading import as_policy
 from rleval.policies.policy import Policy
 from rleval.rollout.envs import EnvMaker
 from rleval.threads import one_thread
-
-_LEAST_VARIANCE_FIRST: tuple[Estimator, ...] = ("wpdis", "wis", "pdis", "is")
 
 
 @checked_options
@@ -40,17 +44,27 @@ def estimate(
     batch_size: int = 4096,
     bandit: bool = False,
     horizon: int | None = None,
-    of: str = "reward",
-    behaviour: Literal["logged"] = "logged",
+    of: str | Mapping[str, Any] | MetricConfig = "reward",
+    metrics: Metrics = (),
+    behaviour: BehaviourSource = "logged",
+    model: QModel = "auto",
     confidence: float = 0.95,
     seed: int = 0,
     env: Any = None,
+    device: Device = "cpu",
+    workers: int | None = None,
+    backend: Backend = "local",
+    address: str | None = None,
 ) -> pd.DataFrame:
     """Estimate E[sum_{t<horizon} gamma^t r_t] for `policy`, with a row per estimator.
 
-    `episodes` and `steps` say how much data was used. An undefined value is NaN, with a `reason`. `env`
-    is never played: it gives the time limit, and the spaces of a log that names none.
+    `of` puts an info key in the reward's place, or is a metric of whole episodes, or the name of one in
+    `metrics`. `episodes` and `steps` say how much data was used. An undefined value is NaN, with a
+    `reason`. `env` is never played: it gives the time limit, and the spaces of a log that names none.
     """
+    if isinstance(of, Mapping | MetricConfig):
+        metric = MetricConfig.parse({"name": "metric", **of} if isinstance(of, Mapping) else of)
+        of, metrics = metric.name, [metric]
     settings = Estimation.of_options(
         estimators=estimators,
         gamma=gamma,
@@ -61,90 +75,85 @@ def estimate(
         bandit=bandit,
         horizon=horizon,
         of=of,
+        metrics=metrics,
         behaviour=behaviour,
+        model=model,
         confidence=confidence,
         seed=seed,
         env=env,
+        device=device,
+        execution={"workers": workers, "backend": backend, "address": address},
     )
-    return estimated(as_policy(policy), as_dataset(dataset), settings)
+    with studying(as_policy(policy), as_dataset(dataset), settings) as study:
+        return table_of(study, settings.quantity(settings.of), settings)
 
 
-def estimated(policy: Policy, dataset: Dataset, settings: Estimation) -> pd.DataFrame:
+@contextmanager
+def studying(policy: Policy, dataset: Dataset, settings: Estimation) -> Iterator[Study]:
     facts = EnvMaker(settings.env).facts() if settings.env else None
     if facts:
         dataset = fitted(dataset, facts.observation_space, facts.action_space)
     dataset = fitted(dataset, policy.observation_space, policy.action_space)
     policy.check_fit(dataset.observation_space, dataset.action_space, "log")
-    try:
-        with one_thread():
+    with one_thread():
+        try:
             if dataset.action_space is None and dataset.with_unfinished:
-                dataset = fitted(dataset, None, ratios.implied_action_space(policy, dataset))
-            log = select(dataset, settings, facts.time_limit if facts else None)
-            rows = _rows(policy, dataset, log, settings)
-    except RlevalError:
-        raise
-    except Exception as error:
-        raise InputError(f"The policy {policy.name} fails on the log: {explain(error)}") from error
-    table = pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="estimator"))
-    table.insert(3, "trusted", table["reason"] == "")
-    best = next((name for name in _LEAST_VARIANCE_FIRST if name in rows and not rows[name]["reason"]), None)
-    table.insert(5, "recommended", table.index == best)
-    return table.assign(
-        episodes=len(log.lengths), horizon=log.horizon, steps=len(log.rewards), mode=settings.mode
-    )
+                dataset = fitted(dataset, None, implied_action_space(policy, dataset))
+            selection = select(dataset, settings, facts.time_limit if facts else None)
+            doubts = list(_provenance_doubts(policy, selection, settings))
+            for doubt in (*(dataset.origin.doubts if settings.behaviour == "logged" else ()), *doubts):
+                notices.warn(doubt)
+            study = Study(policy, selection, settings, doubts)
+        except (RlevalError, Warning):
+            raise
+        except Exception as error:
+            raise InputError(f"The policy {policy.name} fails on the log: {explain(error)}") from error
+        yield study
 
 
-def _row(
-    reason: str, ess: float, value: float = math.nan, ends: tuple[float, float] = (math.nan,) * 2
-) -> dict[str, Any]:
-    return {"value": value, "low": ends[0], "high": ends[1], "reason": reason, "ess": ess}
-
-
-def _rows(
-    policy: Policy, dataset: Dataset, log: Log, settings: Estimation
-) -> dict[Estimator, dict[str, Any]]:
-    doubts = list(log.doubts)
-    for doubt in dataset.origin.doubts:
-        notices.warn(doubt)
+def _provenance_doubts(policy: Policy, selection: Selection, settings: Estimation) -> Iterator[str]:
     if policy.trained_on and (
-        seen := sum(episode.fingerprint in policy.trained_on for episode in log.sources)
+        seen := sum(each.fingerprint in policy.trained_on for each in selection.episodes)
     ):
-        doubts.append(
-            f"{policy.name} was trained on {seen} of these episodes, which flatters it. Use held-out ones."
+        yield f"{policy.name} was trained on {seen} of these episodes, which flatters it. Use held-out ones."
+    if settings.env and (changed := settings.env.differences(selection.dataset.origin.env)):
+        yield f"The log comes from an env that differs in {changed[0]}, and the estimate is for that one."
+
+
+def table_of(study: Study, of: str | MetricConfig, settings: Estimation) -> pd.DataFrame:
+    findings, logged = study.find(of)
+    best, log = recommended(findings, settings.confidence), study.log
+    weights = study.weights.figures if study.weights else WeightFigures()
+    values = [each.estimate.value for each in findings.values() if math.isfinite(each.estimate.value)]
+    logged = logged[np.isfinite(logged)]
+    rows = []
+    for name, each in findings.items():
+        low, high = each.estimate.interval(settings.confidence)
+        least, most = each.difference.interval(settings.confidence)
+        basis = each.fit if name == "fqe" and each.fit else log
+        rows.append(
+            {
+                "value": each.estimate.value,
+                "low": low,
+                "high": high,
+                "trusted": not each.doubts,
+                "reason": " ".join(each.doubts),
+                "recommended": name == best,
+                "ess": weights.ess,
+                "episodes": basis.episodes,
+                "horizon": log.horizon,
+                "steps": basis.steps,
+                "mode": settings.mode,
+                "behaviour": "estimated" if settings.behaviour == "fit" else "logged",
+                "behaviour_value": float(logged.mean()) if logged.size else math.nan,
+                "difference": each.difference.value,
+                "difference_low": least,
+                "difference_high": most,
+                **weights._asdict(),
+                "model": each.fit.model if each.fit else "",
+                "unsupported": each.fit.unsupported if each.fit else math.nan,
+                "misfit": each.fit.misfit if each.fit else math.nan,
+                "disagreement": trust.disagreement_with(each.estimate.value, values, logged),
+            }
         )
-        notices.warn(doubts[-1])
-    if settings.env and (differences := settings.env.differences(dataset.origin.env)):
-        doubts.append(
-            f"The log comes from an env that differs in {differences[0]}, and the estimate is for that one."
-        )
-        notices.warn(doubts[-1])
-    if log.logp is None:
-        reason = "The log has no column action_prob or action_logp, and importance sampling needs one."
-        return dict.fromkeys(settings.estimators, _row(reason, math.nan))
-    assert dataset.action_space is not None
-    log_ratios = ratios.log_ratios(policy, log, dataset.action_space, settings.mode, settings.batch_size)
-    steps = WeightedSteps(log.lengths, log_ratios, log.rewards, settings.gamma)
-    if np.isneginf(steps.final_log_weights).all():
-        reason = (
-            f"There is no overlap: every logged episode has an action that the target never takes in mode "
-            f"{settings.mode}. Sampling, a shorter horizon, or a log from a nearer policy would help."
-        )
-        return dict.fromkeys(settings.estimators, _row(reason, 0.0))
-    is_mass = not isinstance(dataset.action_space, Box) if log.point_mass is None else log.point_mass
-    doubts += trust.weight_doubts(steps, is_mass & (log.logp > -1e-9))
-    estimates = {name: ESTIMATORS[name](steps) for name in settings.estimators}
-    episodes = len(log.lengths)
-    ends = bootstrap.intervals(
-        estimates, episodes, int(log.lengths.max()), settings.confidence, settings.seed
-    )
-    rows = {}
-    for name, function in estimates.items():
-        value = float(function(np.ones((1, episodes)))[0])
-        if math.isfinite(value):
-            rows[name] = _row(" ".join(doubts), steps.effective_sample_size, value, ends[name])
-        else:
-            reason = (
-                f"The estimate overflowed: a weight reaches 1e{steps.log_weights.max() / math.log(10):.0f}."
-            )
-            rows[name] = _row(" ".join([reason, *doubts]), steps.effective_sample_size)
-    return rows
+    return pd.DataFrame(rows, index=pd.Index(list(findings), name="estimator"))

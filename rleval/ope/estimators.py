@@ -1,4 +1,4 @@
-"""Importance sampling, as in Precup, Sutton and Singh (2000).
+"""Importance sampling (Precup, Sutton and Singh, 2000), and doubly robust (Thomas and Brunskill, 2016).
 
 w_it is the product of episode i's ratios up to step t, and w_i is its last one. Weights stay
 logarithms until they have been divided by the largest that they are summed with.
@@ -10,12 +10,15 @@ row. A row of ones gives the estimate itself.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from rleval.config.fields import Estimator
 from rleval.trees import Array
+
+_DENSE = 0.2
 
 
 @dataclass(frozen=True)
@@ -27,17 +30,27 @@ class WeightedSteps:
     rewards: Array
     gamma: float
 
+    def paying(self, rewards: Array, gamma: float) -> "WeightedSteps":
+        """The same weights on other rewards."""
+        other = WeightedSteps(self.lengths, self.log_ratios, rewards, gamma)
+        vars(other).update({name: getattr(self, name) for name in ("episode", "time", "log_weights")})
+        return other
+
+    @property
+    def overlaps(self) -> bool:
+        return bool(np.isfinite(self.final_log_weights).any())
+
     @cached_property
     def starts(self) -> Array:
         return np.asarray(np.cumsum(self.lengths) - self.lengths)
 
     @cached_property
     def episode(self) -> Array:
-        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+        return np.repeat(np.arange(len(self.lengths), dtype=np.int32), self.lengths)
 
     @cached_property
     def time(self) -> Array:
-        return np.asarray(np.arange(len(self.rewards)) - self.starts[self.episode])
+        return np.asarray(np.arange(len(self.rewards)) - self.starts[self.episode], np.int32)
 
     @cached_property
     def log_weights(self) -> Array:
@@ -101,29 +114,47 @@ def per_decision(steps: WeightedSteps) -> Estimate:
     return _mean_of_products(steps.log_weights, steps.discounted, steps.episode)
 
 
-def weighted(steps: WeightedSteps) -> Estimate:
-    """(sum_i w_i G_i) / (sum_i w_i)"""
-    weights = steps.relative_weights
+def share_of(weights: Array, values: Array) -> Estimate:
+    """(sum_i w_i x_i) / (sum_i w_i)"""
+    products = weights * np.where(weights > 0, values, 0)
 
     def estimate(counts: Array) -> Array:
         with np.errstate(invalid="ignore"):
-            return np.asarray(counts @ (weights * steps.returns) / (counts @ weights))
+            return np.asarray(counts @ products / (counts @ weights))
 
     return estimate
 
 
-def weighted_per_decision(steps: WeightedSteps) -> Estimate:
-    """sum_t gamma^t (sum_i w_it r_it) / (sum_i w_it); an ended episode keeps its last weight."""
+def mean_of(values: Array) -> Estimate:
+    return lambda counts: np.asarray(counts @ values / len(values))
+
+
+def linearised(value: float, influence: Array) -> Estimate:
+    """A value that each further copy of one of the first episodes moves by its influence."""
+    return lambda counts: np.asarray(value + (counts[:, : len(influence)] - 1) @ influence)
+
+
+def weighted(steps: WeightedSteps) -> Estimate:
+    """(sum_i w_i G_i) / (sum_i w_i)"""
+    return share_of(steps.relative_weights, steps.returns)
+
+
+def weighted_per_decision(steps: WeightedSteps, unweighted: float = np.nan) -> Estimate:
+    """sum_t gamma^t (sum_i w_it r_it) / (sum_i w_it); an ended episode keeps its last weight.
+
+    A time at which every weight is 0 counts as `unweighted`.
+    """
     episodes, horizon = len(steps.lengths), int(steps.lengths.max())
 
-    def by_time(
-        log_weights: Array, episode: Array, time: Array, factor: Array | float
-    ) -> tuple[Array, sparse.csr_array]:
+    def by_time(log_weights: Array, episode: Array, time: Array, factor: Array | float) -> tuple[Array, Any]:
         """The largest log-weight at each time, and a time-by-episode matrix of the weights over it."""
         largest = np.full(horizon + 1, -1e300)
         np.maximum.at(largest, time, log_weights)
         values = np.exp(log_weights - largest[time]) * factor
-        return largest[:, None], sparse.csr_array((values, (time, episode)), shape=(horizon + 1, episodes))
+        matrix = sparse.csr_array((values, (time, episode)), shape=(horizon + 1, episodes))
+        return largest[:, None], matrix.toarray() if len(values) > _DENSE * (
+            horizon + 1
+        ) * episodes else matrix
 
     scale, running = by_time(steps.log_weights, steps.episode, steps.time, 1.0)
     _, earned = by_time(steps.log_weights, steps.episode, steps.time, steps.discounted)
@@ -133,9 +164,23 @@ def weighted_per_decision(steps: WeightedSteps) -> Estimate:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             log_ended = np.logaddexp.accumulate(np.log(ending @ counts.T) + ending_scale)
             total = running @ counts.T + np.exp(log_ended - scale)
-            return np.asarray(((earned @ counts.T) / total)[:horizon].sum(axis=0))
+            return np.asarray(
+                np.where(total == 0, unweighted, earned @ counts.T / total)[:horizon].sum(axis=0)
+            )
 
     return estimate
+
+
+def doubly_robust(residuals: WeightedSteps, first_values: Array) -> Estimate:
+    """1/n sum_i (V(s_i0) + sum_t gamma^t w_it d_it), on the residuals d = r + gamma V(s') - Q(s, a)."""
+    start, correction = mean_of(first_values), per_decision(residuals)
+    return lambda counts: np.asarray(start(counts) + correction(counts))
+
+
+def weighted_doubly_robust(residuals: WeightedSteps, first_values: Array) -> Estimate:
+    """The same with weights that sum to 1 at each time. Once all are 0, the model stands uncorrected."""
+    start, correction = mean_of(first_values), weighted_per_decision(residuals, unweighted=0.0)
+    return lambda counts: np.asarray(start(counts) + correction(counts))
 
 
 ESTIMATORS: dict[Estimator, Callable[[WeightedSteps], Estimate]] = {
@@ -143,4 +188,8 @@ ESTIMATORS: dict[Estimator, Callable[[WeightedSteps], Estimate]] = {
     "wis": weighted,
     "pdis": per_decision,
     "wpdis": weighted_per_decision,
+}
+DOUBLY_ROBUST: dict[Estimator, Callable[[WeightedSteps, Array], Estimate]] = {
+    "dr": doubly_robust,
+    "wdr": weighted_doubly_robust,
 }

@@ -1,146 +1,151 @@
 """The part of a dataset that one estimate uses, as flat arrays."""
 
-import copy
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from rleval import notices, trees
-from rleval.config.ope import Estimation
-from rleval.datasets import Dataset, Episode
-from rleval.datasets.amounts import amount_of, draw
-from rleval.errors import InputError
-from rleval.metrics.result import absent_key
-from rleval.metrics.values import per_step
+from rleval import trees
+from rleval.spaces import Space
 from rleval.trees import Array, Tree
 
+_BYTES_JOINED = 2**28
 
-@dataclass(frozen=True)
+
+class States:
+    """Observations, one episode after another. Large ones stay where they are, which may be on disk."""
+
+    def __init__(self, pieces: list[Tree]) -> None:
+        sizes = np.array([trees.count(piece) for piece in pieces])
+        self.row_bytes = max(1, sum(leaf[:1].nbytes for leaf in trees.leaves(pieces[0])))
+        if sizes.sum() * self.row_bytes <= _BYTES_JOINED:
+            pieces, sizes = [trees.concatenate(pieces)], sizes.sum(keepdims=True)
+        self._pieces, self._starts = pieces, np.cumsum(sizes) - sizes
+
+    def __getitem__(self, rows: Array) -> Tree:
+        if len(self._pieces) == 1:
+            return trees.take(self._pieces[0], rows)
+        piece = np.searchsorted(self._starts, rows, "right") - 1
+        runs = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(piece)) + 1)
+        return trees.concatenate(
+            [trees.take(self._pieces[at := piece[run[0]]], rows[run] - self._starts[at]) for run in runs]
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Log:
-    """Steps, one episode after another, cut at the horizon."""
+    """Steps, one episode after another, cut at the horizon. The episodes are in a random order.
+
+    An episode has a state for each step and, if it could go on, one more after its last step.
+    """
 
     lengths: Array
-    observations: Tree
+    goes_on: Array
+    """By episode: whether it did not terminate."""
+    states: States
+    masks: Array | None
+    """By state."""
     actions: Array
     rewards: Array
     logp: Array | None
     point_mass: Array | None
-    masks: Array | None
     horizon: int
-    sources: list[Episode]
-    """The dataset's episodes that the steps come from."""
-    doubts: list[str]
-    """What makes this part of the data a poor basis for the value asked for."""
+    observation_space: Space | None
+    action_space: Space
+    has_last_states: bool = True
+    """False where the state after an episode's last step is only a stand-in."""
 
+    @property
+    def episodes(self) -> int:
+        return len(self.lengths)
 
-def select(dataset: Dataset, settings: Estimation, env_limit: int | None) -> Log:
-    if env_limit and not settings.bandit:
-        dataset = _with_timeouts_marked(dataset, env_limit)
-    # As a bandit, a step of an unfinished episode is as good as any other.
-    episodes = dataset.with_unfinished if settings.bandit else list(dataset)
-    if not episodes:
-        raise InputError(f"The dataset has no complete episode, only {dataset.fragments} unfinished ones.")
-    doubts = list(dataset.origin.doubts)
-    rows: Array | slice
-    if settings.bandit:
-        horizon, cut = 1, None
-        rows = draw(np.ones(sum(map(len, episodes)), int), settings.duration, settings.unit, settings.seed)
-        lengths = np.ones(len(rows), int)
-    else:
-        if dataset.fragment_doubt:
-            doubts.append(dataset.fragment_doubt)
-        cut = horizon = _horizon(dataset, settings.horizon, env_limit, doubts)
-        amounts = [amount_of(episode, settings.unit) for episode in episodes]
-        episodes = [episodes[at] for at in draw(amounts, settings.duration, settings.unit, settings.seed)]
-        rows, lengths = slice(None), np.minimum([len(episode) for episode in episodes], horizon)
+    @property
+    def steps(self) -> int:
+        return len(self.rewards)
 
-    def joined(parts: list[Tree]) -> Tree:
-        if any(part is None for part in parts):
-            return None
-        pieces = [
-            trees.take(part, slice(min(len(each), cut or len(each))))
-            for part, each in zip(parts, episodes, strict=True)
-        ]
-        return trees.take(trees.concatenate(pieces), rows)
+    @property
+    def state_count(self) -> int:
+        return self.steps + int(self.goes_on.sum())
 
-    obeys_masks = settings.env is None or settings.env.action_masks
-    return Log(
-        lengths=lengths,
-        observations=joined([episode.observations for episode in episodes]),
-        actions=joined([episode.actions for episode in episodes]),
-        rewards=_summable(
-            joined([per_step(episode, settings.of) for episode in episodes]), settings.of, dataset, doubts
-        ),
-        logp=joined([episode.action_logp for episode in episodes]),
-        point_mass=joined([episode.point_mass for episode in episodes]),
-        masks=joined(_masks(episodes, dataset.origin.behaviour is None)) if obeys_masks else None,
-        horizon=horizon,
-        sources=episodes,
-        doubts=doubts,
-    )
+    @cached_property
+    def starts(self) -> Array:
+        """Each episode's first step."""
+        return np.asarray(np.cumsum(self.lengths) - self.lengths)
 
+    @property
+    def lasts(self) -> Array:
+        return np.asarray(self.starts + self.lengths - 1)
 
-def _with_timeouts_marked(dataset: Dataset, limit: int) -> Dataset:
-    """A fragment as long as the time limit is a whole episode whose log has no flag for truncation."""
-    timed_out = [copy.copy(each) for each in dataset.unfinished if len(each) == limit]
-    for each in timed_out:
-        each.truncated = True
-    shorter = [each for each in dataset.unfinished if len(each) != limit]
-    return dataset.changed(episodes=[*dataset, *timed_out], unfinished=shorter)
+    @cached_property
+    def episode(self) -> Array:
+        return np.repeat(np.arange(self.episodes, dtype=np.int32), self.lengths)
 
+    @cached_property
+    def time(self) -> Array:
+        return np.asarray(np.arange(self.steps) - self.starts[self.episode], np.int32)
 
-def _masks(episodes: list[Episode], is_foreign: bool) -> list[Array | None]:
-    """Where only some episodes have masks, the others allow everything."""
-    observed = episodes[0].observations
-    if (
-        is_foreign
-        and episodes[0].action_masks is None
-        and isinstance(observed, dict)
-        and "action_mask" in observed
-    ):
-        return [each.observations["action_mask"] != 0 for each in episodes]
-    known = next((each.action_masks for each in episodes if each.action_masks is not None), None)
-    if known is None:
-        return [None]
-    return [
-        np.ones((len(each), *known.shape[1:]), bool) if each.action_masks is None else each.action_masks
-        for each in episodes
-    ]
+    @cached_property
+    def at(self) -> Array:
+        """The state that each step was taken in. Unless the step terminated, it led to the state after."""
+        return np.asarray(np.arange(self.steps) + (np.cumsum(self.goes_on) - self.goes_on)[self.episode])
 
+    @cached_property
+    def terminates(self) -> Array:
+        flags = np.zeros(self.steps, bool)
+        flags[self.lasts] = ~self.goes_on
+        return flags
 
-def _horizon(dataset: Dataset, asked: int | None, env_limit: int | None, doubts: list[str]) -> int:
-    longest = max(map(len, dataset))
-    cut_at = [len(episode) for episode in dataset if not episode.terminated]
-    # A foreign log names no limit, but one shows where its longest episode was truncated.
-    log_limit = dataset.origin.max_episode_steps or (longest if longest in cut_at else None)
-    if asked is not None:
-        horizon = asked
-    elif env_limit and log_limit and log_limit < env_limit:
-        horizon = log_limit
-        notices.warn(
-            f"The log's episodes were cut at {log_limit} steps, but the env's limit is {env_limit}. The "
-            f"estimates count only the first {log_limit} steps, and not what a longer episode earns."
+    def following(self, steps: Array) -> Array:
+        """The state after each step. For one that terminated, its own stands in."""
+        return np.asarray(self.at[steps] + ~self.terminates[steps])
+
+    @cached_property
+    def shows_what_follows(self) -> Array:
+        """False for a stand-in, and at the horizon, where a time limit may stand as termination."""
+        shows = np.asarray(self.time != self.horizon - 1)
+        shows[self.lasts] &= ~self.goes_on | self.has_last_states
+        return shows
+
+    def steps_of(self, episodes: range) -> Array:
+        return np.arange(self.starts[episodes.start], self.lasts[episodes.stop - 1] + 1)
+
+    def by_state(self, of_steps: Array) -> Array:
+        """A state after an episode's last step gets the value of that step."""
+        return np.insert(of_steps, ends := self.lasts[self.goes_on] + 1, of_steps[ends - 1], axis=0)
+
+    def returns(self, gamma: float) -> Array:
+        return np.add.reduceat(self.rewards * gamma ** self.time.astype(float), self.starts)
+
+    def head(self, steps: int, least_episodes: int) -> "Log":
+        """A random sample: the first episodes, up to about this many steps."""
+        kept = max(least_episodes, int(np.searchsorted(self.starts, steps)))
+        if kept >= self.episodes:
+            return self
+        end = self.starts[kept]
+        return replace(
+            self,
+            lengths=self.lengths[:kept],
+            goes_on=self.goes_on[:kept],
+            actions=self.actions[:end],
+            rewards=self.rewards[:end],
+            logp=None,
+            point_mass=None if self.point_mass is None else self.point_mass[:end],
         )
-    else:
-        horizon = env_limit or log_limit or longest
-    if log_limit and horizon > log_limit:
-        doubts.append(f"The horizon, {horizon}, is past the log's limit of {log_limit} steps.")
-    elif dataset.origin.behaviour is None and (
-        early := sum(length < min(horizon, longest) for length in cut_at)
-    ):
-        doubts.append(
-            f"{early} episodes were truncated before the horizon, so their later rewards are unknown."
-        )
-    return horizon
 
+    def in_chunks(self, rows: Array) -> Iterator[Array]:
+        """Pieces of `rows` whose states, and what is computed from them, fit in memory."""
+        size = int(np.clip(2**23 // self.states.row_bytes, 16, 4096))
+        return (rows[start : start + size] for start in range(0, len(rows), size))
 
-def _summable(values: Array, of: str, dataset: Dataset, doubts: list[str]) -> Array:
-    """A step whose info lacks the key adds nothing, as in a metric's sum."""
-    if np.isinf(values).any() or (of == "reward" and np.isnan(values).any()):
-        raise InputError(f"The log's {of} holds NaN or infinity.")
-    if of != "reward":
-        if np.isnan(values).all() and (key := of.removeprefix("info.")) not in dataset.info_keys:
-            raise InputError(f"of: {absent_key(key, dataset.info_keys)}")
-        if not dataset.origin.final_infos:
-            doubts.append("This log lacks the info of each episode's last step.")
-    return np.nan_to_num(values)
+    @cached_property
+    def digest(self) -> bytes:
+        """Identifies everything that a model of the log is fitted to."""
+        facts = (self.horizon, self.has_last_states, self.observation_space, self.action_space)
+        digest = hashlib.blake2b(repr(facts).encode())
+        for array in (self.lengths, self.goes_on, self.actions, self.rewards, self.masks, self.point_mass):
+            digest.update(b"" if array is None else array.tobytes())
+        for rows in self.in_chunks(np.arange(self.state_count)):
+            digest.update(trees.flatten(self.states[rows]).tobytes())
+        return digest.digest()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rleval.config import Config
-from rleval.report import evidence, plots, tables
+from rleval.report import estimates, evidence, plots, tables
 from rleval.report.headline import headline
 from rleval.report.review import Review
 from rleval.results import RunResult
@@ -43,6 +43,8 @@ def render(result: RunResult, config: Config, review: Review) -> str:
         videos={path.stem: base64.b64encode(path.read_bytes()).decode() for path in review.videos},
         curves=_drawn(plots.curves(result)) + _drawn(evidence.returns_plot(result, review)),
         tables=list(tables.checkpoint_tables(result)),
+        diagnostics=tables.diagnostics_table(result),
+        diagnostic_plots=_drawn(estimates.diagnostic_plots(result)),
         trend=_drawn(evidence.trend_plot(result, review)),
         changes=None if review.changes is None else changes,
         details=[tables.summary_table(each.name, each.online) for each in result.checkpoints if each.online],

@@ -58,20 +58,20 @@ def _estimates(checkpoints: list[CheckpointResult]) -> str:
     first = next(each.ope for each in checkpoints if each.ope)
     settings = next(iter(first.values()))
     axes = over_checkpoints(checkpoints, f"Off-policy, mode {settings['mode']} (hollow: not trusted)")
-    series = {}
-    if settings["of"] == "reward" and _mode(checkpoints):
-        series[f"online ({_mode(checkpoints)})"] = [
-            each.online.get("discounted_return") for each in checkpoints
-        ]
+    series = {"online": [each.truth for each in checkpoints]}
     series |= {name: [each.ope.get(name) for each in checkpoints] for name in first}
     _draw(axes, series, _is_one_training(checkpoints))
-    axes.set_ylabel(f"discounted {'return' if settings['of'] == 'reward' else 'sum'}", fontsize=9)
+    axes.set_ylabel(
+        "discounted return" if settings["of"] == "reward" else settings["of"], fontsize=9, parse_math=False
+    )
     return svg(axes)
 
 
 def _draw(axes: Axes, series: dict[str, list[Row | None]], joined: bool) -> None:
     """Only trusted figures are joined or given their interval: an untrusted one's would mean little."""
     for order, ((label, rows), colour) in enumerate(zip(series.items(), cycle((INK, *PALETTE)))):
+        if not any(rows):
+            continue
         places = np.arange(len(rows)) + (order - (len(series) - 1) / 2) * min(0.06, 0.5 / len(series))
         value, low, high = np.array(
             [

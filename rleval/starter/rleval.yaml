@@ -25,5 +25,5 @@ metrics:                          # reported beside the return and the length
   - {name: balanced, of: reward, reduce: sum, at_least: 200}
 
 ope:                              # estimate every checkpoint from held-out episodes
-  estimators: [is, wis, pdis, wpdis]
+  estimators: [wis, wpdis, fqe, wdr]   # also: is, pdis, dr
   holdout: 0.5                    # share of the collected episodes that training never sees

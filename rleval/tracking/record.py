@@ -15,13 +15,14 @@ from mlflow.exceptions import MlflowException
 from rleval import masking, notices
 from rleval.datasets import Dataset
 from rleval.errors import InputError
-from rleval.results import Rows
+from rleval.results import Row, Rows
 from rleval.tracking import keys, store
 
 Status = Literal["FINISHED", "FAILED", "KILLED"]
 
 _LONGEST_VALUE = 6000
 _MOST_PARAMS = 500
+_DIAGNOSTICS = ("mean_weight", "max_weight", "weight_tail", "unsupported", "misfit")
 _PARENT = "mlflow.parentRunId"
 
 
@@ -162,16 +163,30 @@ def metric_figures(group: str, rows: Rows) -> dict[str, float]:
     return figures
 
 
+def _with_ends(name: str, row: Row, value: str = "value", ends: str = "") -> dict[str, float]:
+    return {name: row[value], f"{name}_low": row[f"{ends}low"], f"{name}_high": row[f"{ends}high"]}
+
+
 def estimate_figures(rows: Rows) -> dict[str, float]:
     figures: dict[str, float] = {}
-    for name, row in rows.items():
-        figures |= {
-            f"ope/{name}": row["value"],
-            f"ope/{name}_low": row["low"],
-            f"ope/{name}_high": row["high"],
-        }
+    for name, row in sorted(rows.items(), key=lambda item: item[1]["steps"]):
+        figures |= _with_ends(f"ope/{name}", row) | (
+            _with_ends("ope/recommended", row) if row["recommended"] else {}
+        )
+        figures |= _with_ends(f"ope_difference/{name}", row, "difference", "difference_")
         figures[f"ope_trusted/{name}"] = row["trusted"]
         figures |= {f"ope_data/{each}": row[each] for each in ("ess", "episodes", "steps", "horizon")}
+        figures |= {
+            f"ope_diagnostics/{each}": row[each] for each in _DIAGNOSTICS if not math.isnan(row[each])
+        }
+    return figures
+
+
+def estimated_metric_figures(rows: Rows) -> dict[str, float]:
+    figures: dict[str, float] = {}
+    for name, row in rows.items():
+        key = keys.metric_key(name, rows)
+        figures |= _with_ends(f"ope_metric/{key}", row) | {f"ope_metric_trusted/{key}": row["trusted"]}
     return figures
 
 

@@ -111,6 +111,14 @@ def sign_of(direction: Direction) -> int:
             assert_never(direction)
 
 
+def outcome_of(low: float, high: float, margin: float) -> Outcome:
+    if low > 0:
+        return "better"
+    if high < -margin:
+        return "regressed"
+    return "no_worse" if low >= -margin else "inconclusive"
+
+
 def look(
     candidate: Array,
     baseline: Array,
@@ -136,17 +144,8 @@ def look(
     if for_skew and half > 0:
         further = _skew_allowance(mine - theirs, confidence)
         low, high = low + min(further, 0), high + max(further, 0)
-    outcome: Outcome = (
-        "better"
-        if low > 0
-        else "regressed"
-        if high < -margin
-        else "no_worse"
-        if low >= -margin
-        else "inconclusive"
-    )
     return Verdict(
-        outcome=outcome,
+        outcome=outcome_of(low, high, margin),
         difference=difference + 0.0,
         low=low + 0.0,
         high=high + 0.0,

@@ -74,7 +74,7 @@ def decide(gate: GateConfig, confidence: float, play: Callable[[int], tuple[Scor
         verdicts = [
             look(mine[each.metric], theirs[each.metric], each, level, for_skew=True) for each in criteria
         ]
-        decision = _combined(verdicts, looks)
+        decision = combined(verdicts, looks)
         if not _is_open(decision, mine):
             break
     return decision
@@ -101,7 +101,7 @@ def _has_seen_too_little(guard: Verdict, scores: Array) -> bool:
     return guard.low == guard.high == 0 and not is_covered
 
 
-def _combined(verdicts: list[Verdict], looks: int) -> Decision:
+def combined(verdicts: list[Verdict], looks: int) -> Decision:
     """A guard must be shown to hold. Not having been seen to fail is not enough."""
     main, *guards = verdicts
     if broken := [guard.metric for guard in guards if guard.outcome == "regressed"]:

@@ -1,0 +1,1 @@
+"""Fitted Q evaluation: models of a log, and a policy's value in them."""

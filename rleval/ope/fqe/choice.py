@@ -1,0 +1,131 @@
+"""Choosing a model of a log on held-out episodes. It is fitted once, and serves every policy."""
+
+import threading
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+from scipy import signal
+
+from rleval import trees
+from rleval.config.ope import Estimation
+from rleval.errors import InputError
+from rleval.ope.actions import ActionCode
+from rleval.ope.fqe.dynamics import Dynamics
+from rleval.ope.fqe.features import FourierFeatures, UnfitError, is_image
+from rleval.ope.fqe.fit import GROUPS, CrossFit, Fit
+from rleval.ope.fqe.linear import Linear
+from rleval.ope.fqe.rollouts import fit_by_rollouts
+from rleval.ope.fqe.table import MOST_CELLS, Table
+from rleval.ope.log import Log
+from rleval.ope.target import Target
+from rleval.policies.policy import Policy
+from rleval.trees import Array
+
+MOST_STEPS = 200_000
+LEAST_FOR_NETWORK = 500
+_WELL_EXPLAINED = 0.05
+_CLEARLY_BETTER = 0.95
+
+
+class Models:
+    def __init__(self, log: Log, code: ActionCode, settings: Estimation) -> None:
+        self._log, self._code, self._settings = log, code, settings
+        self._sample = log.head(MOST_STEPS, GROUPS)
+        self._logged_value: dict[float, float] = {}
+
+    @cached_property
+    def _table(self) -> Table | None:
+        kind = self._settings.model
+        table = Table.of(self._log, self._code, insist=kind == "table") if kind in ("auto", "table") else None
+        if table is None and kind == "table":
+            raise InputError(f"model: a table takes discrete actions, and {MOST_CELLS} cells at most.")
+        return table
+
+    @cached_property
+    def _dynamics(self) -> Dynamics | None:
+        if self._settings.model not in ("auto", "dynamics") or self._table:
+            return None
+        try:
+            return Dynamics(self._sample, self._code, self._settings.seed)
+        except UnfitError as error:
+            if self._settings.model == "dynamics":
+                raise InputError(f"model: a model of the dynamics does not suit this log. {error}") from None
+            return None
+
+    @cached_property
+    def _linear(self) -> Linear:
+        log, settings, outcomes = self._sample, self._settings, _outcomes(self._sample)
+        has_images = any(map(is_image, trees.leaves(log.states[np.arange(1)])))
+        fourier = None
+        if settings.model == "linear" or not (has_images or settings.model == "network"):
+            fourier = Linear(log, FourierFeatures(log, settings.seed), self._code, outcomes)
+            is_settled = settings.model == "linear" or self._dynamics or log.steps < LEAST_FOR_NETWORK
+            if is_settled or fourier.errors[0] < _WELL_EXPLAINED or log.states.row_bytes == 1:
+                return fourier
+        from rleval.ope.fqe.network import NetworkFeatures
+
+        codes = np.concatenate(
+            [self._code.of(log.actions[rows]) for rows in log.in_chunks(np.arange(log.steps))]
+        )
+        network = Linear(log, NetworkFeatures(log, codes, outcomes, settings), self._code, outcomes)
+        return (
+            fourier if fourier and network.errors.sum() > _CLEARLY_BETTER * fourier.errors.sum() else network
+        )
+
+    def by_backups(self, target: Target, gamma: float) -> tuple[Fit, CrossFit]:
+        if self._table:
+            return self._table.fit(target.codes, gamma)
+        return self._linear.fit(self._log, target, gamma)
+
+    def by_rollouts(self, policy: Policy, settings: Estimation) -> Fit | None:
+        """None without a model of the dynamics, or if the policy cannot act on what that predicts."""
+        if self._dynamics:
+            with suppress(*([] if settings.model == "dynamics" else [Exception])):
+                return fit_by_rollouts(self._dynamics, policy, settings)
+        return None
+
+    def logged_value(self, gamma: float) -> float:
+        """What backups give for the logged actions. A model that is right gives the log's mean return."""
+        if gamma not in self._logged_value:
+            log = self._log if self._table else self._sample
+            chunks = log.in_chunks(np.arange(log.steps))
+            codes = log.by_state(np.concatenate([self._code.of(log.actions[rows]) for rows in chunks]))
+            found = (
+                self._table.fit(codes, gamma)[0].value if self._table else self._linear.value(codes, gamma)
+            )
+            self._logged_value[gamma] = found
+        return self._logged_value[gamma]
+
+
+def _outcomes(log: Log) -> Array:
+    """By step: the reward and, where more follows, termination and the rewards of the near and far future."""
+    if log.horizon == 1:
+        return log.rewards[:, None]
+    # An episode that was cut off would have gone on earning, and not dropped to nothing.
+    futures = [
+        np.concatenate(
+            [
+                signal.lfilter(
+                    [1], [1, -discount], rewards[::-1], zi=[goes_on * rewards[-1] * discount / (1 - discount)]
+                )[0][::-1]
+                for rewards, goes_on in zip(np.split(log.rewards, log.starts[1:]), log.goes_on, strict=True)
+            ]
+        )
+        for discount in (0.7, 0.95)
+    ]
+    return np.column_stack([log.rewards, log.terminates & log.shows_what_follows, *futures])
+
+
+_lock = threading.Lock()
+_latest: dict[object, Models] = {}
+
+
+def models_of(log: Log, code: ActionCode, settings: Estimation) -> Models:
+    """The models of the latest log are kept, by its content, for the next checkpoint."""
+    key = (log.digest, settings.model, settings.seed, settings.device)
+    with _lock:
+        if key not in _latest:
+            _latest.clear()
+            _latest[key] = Models(log, code, settings)
+        return _latest[key]

@@ -1,0 +1,132 @@
+"""A model of what each step leads to, for logs in which that can be predicted almost exactly."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rleval import trees
+from rleval.categorical import Columns
+from rleval.ope.actions import ActionCode
+from rleval.ope.fqe.ensemble import Ensemble, ridge
+from rleval.ope.fqe.features import Fourier, Standard, UnfitError, finite, spread_over
+from rleval.ope.fqe.fit import GROUPS, unexplained
+from rleval.ope.fqe.outcomes import Endings, Rewards
+from rleval.ope.fqe.support import MOST_POINTS, Support
+from rleval.ope.log import Log
+from rleval.trees import Array, Tree
+
+_MOST_UNEXPLAINED = 0.01
+_WIDTHS = (100, 300, 1000)
+_MOST_NUMBERS = 32
+_LEAST_STEPS = 1000
+_MOST_STEPS = 40_000
+_RIDGE = 1e-8
+_JITTER = 1e-3
+"""Noise on the inputs teaches the way back to where observations can lie, such as the circle of an angle's
+cosine and sine. Without it a rollout drifts off."""
+
+
+class Step(NamedTuple):
+    after: Array
+    rewards: Array
+    ends: Array
+
+
+class Dynamics:
+    """States are observations as flat rows."""
+
+    def __init__(self, log: Log, code: ActionCode, seed: int) -> None:
+        self.log, self._code, self._example = log, code, log.states[np.arange(1)]
+        self._refuse_unsuited()
+        self._generator = np.random.default_rng(seed)
+        self.states = finite(trees.flatten(log.states[np.arange(log.state_count)]).astype(np.float32))
+        self._standard, self._is_whole = Standard(self.states), (self.states % 1 == 0).all(axis=0)
+        # Values that pile up at an end have met a wall. Otherwise there is room to leave the log's range.
+        least, most = self.states.min(axis=0), self.states.max(axis=0)
+        self._low = np.where((self.states == least).sum(axis=0) > 2, least, 2 * least - most)
+        self._high = np.where((self.states == most).sum(axis=0) > 2, most, 2 * most - least)
+        ensemble = Ensemble(log, self._generator)
+        self._fit_changes(ensemble, self._smooth_steps(ensemble.held))
+        before = self.states[log.at]
+        position = self.position(before, log.actions)
+        chunks = log.in_chunks(np.arange(log.steps))
+        after = self._tidy(
+            before + np.vstack([self._fourier(position[at]) @ self._changes[0] for at in chunks])
+        )
+        self._endings = Endings(ensemble, after)
+        self._rewards = Rewards(ensemble, self._fourier, position, after)
+        steps = spread_over(np.arange(log.steps), MOST_POINTS)
+        self.support = Support(position[steps], ensemble.held[steps])
+
+    def _refuse_unsuited(self) -> None:
+        leaves = list(trees.leaves(self._example))
+        if not 0 < sum(leaf.size for leaf in leaves) <= _MOST_NUMBERS:
+            raise UnfitError(f"It takes observations of 1 to {_MOST_NUMBERS} numbers.")
+        if isinstance(self.log.observation_space, Columns) or self.log.masks is not None:
+            raise UnfitError("It cannot predict categories or action masks.")
+        if self.log.horizon == 1 or self.log.episodes < GROUPS:
+            raise UnfitError(f"It takes {GROUPS} episodes of more than one step.")
+
+    def _smooth_steps(self, held: Array) -> Array:
+        """Those whose next observation is known, less the few that met a wall: clipping gives those."""
+        steps = np.flatnonzero(self.log.shows_what_follows & ~self.log.terminates)
+        after = self.states[self.log.following(steps)]
+        at_wall = (after == self._low) | (after == self._high)
+        steps = steps[~(at_wall & (at_wall.sum(axis=0) < len(steps) / 10) & ~self._is_whole).any(axis=1)]
+        if min(held[steps].sum() * 10, (~held[steps]).sum() * 1.25) < _LEAST_STEPS:
+            raise UnfitError(f"It takes about {_LEAST_STEPS} steps whose next observation is known.")
+        return spread_over(steps, _MOST_STEPS)
+
+    def _fit_changes(self, ensemble: Ensemble, steps: Array) -> None:
+        """Takes more features for as long as that halves the error on held-out episodes."""
+        log, held = self.log, ensemble.held[steps]
+        before, after = self.states[log.at[steps]], self.states[log.following(steps)]
+        jittered = before + _JITTER * self.states.std(axis=0) * self._generator.normal(size=before.shape)
+        inputs, exact = self.position(jittered, log.actions[steps]), self.position(before, log.actions[steps])
+        self.misfit = np.inf
+        for width in (width for width in _WIDTHS if width * 8 <= len(steps)):
+            fourier = Fourier(inputs.shape[1], width, (0.25, 2), self._generator)
+            rows = spread_over(np.flatnonzero(~held), 30 * width)
+            design = fourier(inputs[rows]).astype(float)
+            change = ridge(design.T @ design, design.T @ (after - jittered)[rows], _RIDGE)
+            errors = after[held] - self._tidy(before[held] + fourier(exact[held]) @ change)
+            misfit = float(unexplained(errors, after - before).max())
+            if misfit > self.misfit / 2:
+                break
+            self.misfit, self._fourier, self.errors = misfit, fourier, errors
+            if misfit < 1e-4:
+                break
+        if self.misfit > _MOST_UNEXPLAINED:
+            raise UnfitError(f"It leaves {self.misfit:.0%} of the change in the observation unexplained.")
+        sums = ensemble.sums(steps, self._fourier, inputs, after - jittered)
+        self._changes = [ridge(*sums[member], _RIDGE) for member in ensemble.members]
+
+    def _tidy(self, states: Array) -> Array:
+        states = np.clip(states, self._low, self._high)
+        states[:, self._is_whole] = states[:, self._is_whole].round()
+        return np.asarray(states)
+
+    def position(self, states: Array, actions: Array) -> Array:
+        inputs = np.hstack([self._standard(states), self._code.position(actions)])
+        return np.asarray(inputs / np.float32(np.sqrt(inputs.shape[1])))
+
+    def observations(self, states: Array) -> Tree:
+        """In the form that the policy takes."""
+        sizes = [leaf.size for leaf in trees.leaves(self._example)]
+        parts = iter(np.split(states, np.cumsum(sizes)[:-1], axis=1))
+        return trees.apply(
+            lambda leaf: next(parts).reshape(-1, *leaf.shape[1:]).astype(leaf.dtype), self._example
+        )
+
+    def step(self, states: Array, actions: Array, members: Array, noise: Array) -> Step:
+        """Each row by its own member of the ensemble. `members` is sorted."""
+        position = self.position(states, actions)
+        features, edges = self._fourier(position), np.searchsorted(members, range(len(self._changes) + 1))
+        parts = [(each, slice(*edges[each : each + 2])) for each in np.flatnonzero(np.diff(edges)).tolist()]
+        after = self._tidy(
+            states + noise + np.vstack([features[at] @ self._changes[each] for each, at in parts])
+        )
+        inputs = self._endings.inputs(after)
+        ends = np.concatenate([self._endings(each, inputs[at]) for each, at in parts])
+        rewards = [self._rewards(each, features[at], position[at], after[at], ends[at]) for each, at in parts]
+        return Step(after, np.concatenate(rewards), ends)

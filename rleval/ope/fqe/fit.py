@@ -1,0 +1,102 @@
+"""What every model of a log gives for a policy, and the groups of episodes that it is refitted without."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+from scipy import special
+
+from rleval.ope.log import Log
+from rleval.trees import Array
+
+GROUPS = 20
+UNSHOWN_WEIGHT = 1e-6
+"""A step that does not show what follows counts only where no other step does."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: str
+    value: float
+    influence: Array
+    """For each episode that the model saw, how far the value moves if a resample has it once more."""
+    groups: Array
+    """The episodes of one group share their influence."""
+    episodes: int
+    steps: int
+    allowance: float
+    """The half-width, at 95%, of the error that resampling does not show."""
+    unsupported: float
+    """How much of the target's play is in states, or with actions, that the log lacks."""
+    misfit: float = math.nan
+    """The share of variance that the model leaves unexplained on episodes that it was not fitted to."""
+    distance: float | None = None
+    """For a model on features: the chi-square divergence of the target from the behaviour, at one step."""
+    doubts: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """Values from a Q-function that was fitted without the episode that they are for."""
+
+    first: Array
+    """V(s_0), by episode."""
+    residuals: Array
+    """r + gamma V(s') - Q(s, a), by step."""
+
+
+def groups_of(log: Log) -> list[range]:
+    count = min(GROUPS, log.episodes)
+    return [range(*ends) for ends in pairwise(log.episodes * np.arange(count + 1) // count)]
+
+
+def group_by_episode(log: Log) -> Array:
+    groups = groups_of(log)
+    return np.repeat(np.arange(len(groups)), list(map(len, groups)))
+
+
+def held_out_groups(log: Log) -> int:
+    """Models are chosen by their error on this many groups, the last ones."""
+    return math.ceil(len(groups_of(log)) / 5)
+
+
+def is_held_out(log: Log) -> Array:
+    """By step."""
+    return np.asarray(group_by_episode(log)[log.episode] >= len(groups_of(log)) - held_out_groups(log))
+
+
+def jackknife_influence(left_out: Array, groups: Array) -> Array:
+    """From the values refitted without each group (Kott, 2001), widened as Student's t is."""
+    count = len(left_out)
+    if count < 2:
+        return np.zeros(len(groups))
+    student = special.stdtrit(count - 1, 0.975) / special.ndtri(0.975)
+    of_group = (left_out.mean() - left_out) * math.sqrt((count - 1) / count) * student
+    return np.asarray((of_group / np.sqrt(np.bincount(groups)))[groups])
+
+
+def value_bounds(log: Log, gamma: float) -> tuple[Array, Array]:
+    """For each number of steps left, the least and the most that the logged rewards could add up to."""
+    steps = np.concatenate([[0.0], np.cumsum(gamma ** np.arange(log.horizon))])
+    fewest = np.minimum(steps, 1) if log.terminates.any() else steps
+    least, most = log.rewards.min(), log.rewards.max()
+    return np.minimum(least * steps, least * fewest), np.maximum(most * steps, most * fewest)
+
+
+def unexplained(errors: Array, values: Array) -> Array:
+    """By column. What hardly varies is as good as explained."""
+    return np.asarray(
+        (errors**2).mean(axis=0) / (values.var(axis=0) + 1e-6 * (values**2).mean(axis=0) + 1e-30)
+    )
+
+
+def last_step_stands_out(log: Log, steps: Array, errors: Array, gamma: float) -> bool:
+    """A score that is paid at the time limit defeats a model that does not know the time."""
+    is_last = log.time[steps] == log.horizon - 1
+    if is_last.all() or not is_last.any():
+        return False
+    last, others = (math.sqrt((errors[rows] ** 2).mean()) for rows in (is_last, ~is_last))
+    returns = log.returns(gamma)
+    at_stake = last * gamma ** (log.horizon - 1) * (log.lengths == log.horizon).mean()
+    return bool(last > 3 * others and at_stake > 0.05 * max(abs(returns.mean()), returns.std()))

@@ -1,0 +1,77 @@
+"""A policy's value in a model of the dynamics.
+
+Rollouts from the logged first observations give what exact backups in that model would.
+"""
+
+import math
+
+import numpy as np
+
+from rleval import trees
+from rleval.config.ope import Estimation
+from rleval.ope.fqe.dynamics import Dynamics
+from rleval.ope.fqe.ensemble import REFITS
+from rleval.ope.fqe.fit import Fit
+from rleval.ope.fqe.support import MOST_QUESTIONS
+from rleval.policies.policy import Actor, Policy
+from rleval.trees import Array
+
+_ROLLOUTS = 1200
+_MOST_STARTS = 2000
+_TWINS = 32
+_NEGLIGIBLE = 1e-6
+
+
+def fit_by_rollouts(model: Dynamics, policy: Policy, settings: Estimation) -> Fit:
+    """Some rollouts have a twin, with the same start and action noise, in a refitted model that also gets
+    held-out errors as noise. How far twins end up apart is the model's own error."""
+    log = model.log
+    starts = min(log.episodes, _MOST_STARTS)
+    is_certain = settings.mode == "greedy" or policy.output == "actions"
+    count = starts * (1 if is_certain else math.ceil(_ROLLOUTS / starts))
+    copy_of = np.r_[np.arange(count), np.arange(REFITS * _TWINS) % count]
+    members = np.repeat(np.arange(REFITS + 1), [count] + [_TWINS] * REFITS)
+    first = model.states[log.at[log.starts[copy_of % starts]]]
+    returns, unsupported = _play(
+        model, Actor(policy, log.action_space, settings.mode), first, copy_of, members, settings
+    )
+    by_start = returns[:count].reshape(-1, starts).mean(axis=0)
+    gaps = (returns - returns[copy_of])[count:].reshape(REFITS, _TWINS)
+    variance = max((gaps.mean(axis=1) ** 2 - gaps.var(axis=1, ddof=1) / _TWINS).mean(), 0)
+    return Fit(
+        model="dynamics",
+        value=float(by_start.mean()),
+        influence=(by_start - by_start.mean()) / starts,
+        groups=np.arange(starts),
+        episodes=log.episodes,
+        steps=log.steps,
+        allowance=2 * math.sqrt(variance),
+        unsupported=unsupported,
+        misfit=model.misfit,
+    )
+
+
+def _play(
+    model: Dynamics, actor: Actor, states: Array, copy_of: Array, members: Array, settings: Estimation
+) -> tuple[Array, float]:
+    """The discounted returns, and the discounted share of steps that were unlike any in the log."""
+    log, generator = model.log, np.random.default_rng(np.random.SeedSequence(settings.seed, spawn_key=(0, 1)))
+    alive, returns = np.arange(len(states)), np.zeros(len(states))
+    memory = None if actor.initial_state() is None else trees.stack([actor.initial_state() for _ in alive])
+    visited, weights, asked = [], [], max(8, MOST_QUESTIONS // log.horizon)
+    for time in range(log.horizon):
+        uniform = generator.random((len(returns), log.actions[0].size + 1))
+        choices, memory = actor(model.observations(states), memory, None)
+        actions, member = choices.sample(uniform[copy_of[alive]]), members[alive]
+        noise = model.errors[(uniform[alive, -1] * len(model.errors)).astype(int)] * (member > 0)[:, None]
+        step = model.step(states, actions, member, noise)
+        returns[alive] += settings.gamma**time * step.rewards
+        rows = (uniform[:asked, -1] * len(alive)).astype(int)
+        visited.append(model.position(states[rows], actions[rows]))
+        weights.append(np.full(len(rows), settings.gamma**time * len(alive)))
+        alive, states = alive[~step.ends], step.after[~step.ends]
+        memory = None if memory is None else trees.take(memory, ~step.ends)
+        if not alive.size or settings.gamma**time < _NEGLIGIBLE:
+            break
+    outside = model.support.is_outside(np.concatenate(visited))
+    return returns, float(np.average(outside, weights=np.concatenate(weights)))

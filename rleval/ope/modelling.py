@@ -1,0 +1,73 @@
+"""What a model finds. It and the importance weights check each other."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from rleval.config.ope import Estimation
+from rleval.ope import trust
+from rleval.ope.actions import ActionCode
+from rleval.ope.bootstrap import resample
+from rleval.ope.estimators import linearised
+from rleval.ope.findings import Finding, Findings
+from rleval.ope.fqe.choice import models_of
+from rleval.ope.fqe.fit import CrossFit, Fit
+from rleval.ope.log import Log
+from rleval.ope.target import Target
+from rleval.policies.policy import Policy
+
+
+def fit_model(
+    log: Log, code: ActionCode, policy: Policy, target: Target, settings: Estimation, *, needs_q: bool
+) -> tuple[Fit, CrossFit | None]:
+    """Where rollouts give the value, backups are run only for the Q-function that DR needs."""
+    models = models_of(log, code, settings)
+    if fit := models.by_rollouts(policy, settings):
+        return fit, models.by_backups(target, settings.gamma)[1] if needs_q else None
+    fit, crossed = models.by_backups(target, settings.gamma)
+    doubts = list(trust.backup_doubts(log, fit, crossed, models.logged_value(settings.gamma), settings.gamma))
+    if policy.is_recurrent and log.horizon > 1:
+        doubts.append("The target has a memory, which a Q-function of the observation cannot follow.")
+    return replace(fit, doubts=doubts), crossed
+
+
+def finding_of(fit: Fit, log: Log, weighted: Findings, settings: Estimation) -> Finding:
+    returns, sizes = log.returns(settings.gamma), np.bincount(fit.groups)
+    # The behaviour's mean is resampled by the same groups, so that the two move together.
+    seen = returns[: len(fit.groups)]
+    by_group = np.bincount(fit.groups, seen - seen.mean()) / len(seen) / np.sqrt(sizes)
+    estimates = [linearised(fit.value, fit.influence), linearised(returns.mean(), by_group[fit.groups])]
+    estimate, behaviour = resample(estimates, log, settings.seed)
+    estimate = replace(estimate, allowance=math.hypot(fit.allowance, trust.surprise(seen)))
+    doubts = list(fit.doubts)
+    if fit.episodes < trust.MIN_EFFECTIVE_EPISODES:
+        doubts.append(
+            f"The model has {fit.episodes} episodes to go on, and needs {trust.MIN_EFFECTIVE_EPISODES}."
+        )
+    witness = weighted.get("wpdis" if fit.model == "dynamics" else "wdr")
+    # Refits of one set of features share its bias. Sound weights measure that, and otherwise it is guessed.
+    if witness and not witness.doubts:
+        doubts += trust.disagreement(estimate, witness.estimate, settings.confidence)
+        if fit.distance is not None:
+            estimate = estimate.covering(witness.estimate, settings.confidence)
+    else:
+        doubts += trust.support_doubts(fit)
+        if fit.distance is not None:
+            doubts += trust.distance_doubts(fit.distance, log)
+            estimate = replace(
+                estimate, allowance=math.hypot(estimate.allowance, trust.drift(fit.distance, log, returns))
+            )
+    doubts = doubts or list(trust.width_doubts(fit.value, estimate.interval(settings.confidence), returns))
+    return Finding(doubts, estimate, estimate - behaviour, fit)
+
+
+def vouched_for(robust: Finding, model: Finding, confidence: float) -> Finding:
+    """A doubly robust estimate is right if either the weights or the model are."""
+    is_near = math.isclose(robust.estimate.value, model.estimate.value, rel_tol=trust.TOLERANCE)
+    if not robust.doubts or model.doubts or not is_near:
+        return robust
+    wider = robust.estimate.covering(model.estimate, confidence)
+    return Finding(
+        [], wider, replace(robust.difference, allowance=wider.allowance), robust.fit, leans_on_model=True
+    )

@@ -1,0 +1,215 @@
+"""Which episodes of a dataset an estimate uses, and up to which step."""
+
+import copy
+import zlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rleval import notices, trees
+from rleval.config.metrics import Measuring, MetricConfig
+from rleval.config.ope import Estimation
+from rleval.datasets import Dataset, Episode
+from rleval.datasets.amounts import amount_of, draw
+from rleval.datasets.episode import OPTIONAL_STEP_ARRAYS
+from rleval.errors import InputError
+from rleval.metrics.result import absent_key, measured
+from rleval.metrics.values import per_step
+from rleval.ope.log import Log, States
+from rleval.trees import Array, Tree
+
+
+@dataclass(frozen=True)
+class Selection:
+    log: Log
+    dataset: Dataset
+    episodes: list[Episode]
+    """Those that the log's steps come from."""
+    rows: Array | None
+    """For a bandit: which of their steps."""
+    doubts: list[str]
+    """What makes this part of the data a poor basis for any estimate."""
+    ends_early: list[str]
+    """Why episodes fall short of the horizon. A model can go on from there, and weights cannot."""
+
+    def per_step(self, of: str) -> Array:
+        """A step whose info lacks the key adds nothing, as in a metric's sum."""
+        cut = self.log.horizon if self.rows is None else None
+        values = np.concatenate([per_step(each, of)[:cut] for each in self.episodes])
+        if np.isinf(values).any():
+            raise InputError(f"The log's {of} holds infinity.")
+        if np.isnan(values).all() and (key := of.removeprefix("info.")) not in self.dataset.info_keys:
+            raise InputError(f"of: {absent_key(key, self.dataset.info_keys)}")
+        return np.asarray(np.nan_to_num(values if self.rows is None else values[self.rows]))
+
+    def per_episode(self, metric: MetricConfig) -> Array:
+        """The metric of each episode as far as the horizon, or NaN."""
+        if self.rows is None:
+            parts = [part_of(each, 0, self.log.horizon) for each in self.episodes]
+        else:
+            steps = [(each, step) for each in self.episodes for step in range(len(each))]
+            parts = [part_of(each, step, step + 1) for each, step in map(steps.__getitem__, self.rows)]
+        result = measured(self.dataset.changed(episodes=parts, unfinished=()), Measuring(metrics=[metric]))
+        return np.asarray(result.episodes[metric.name], float)
+
+
+def part_of(episode: Episode, start: int, stop: int) -> Episode:
+    if start == 0 and stop >= len(episode) and episode.ended:
+        return episode
+    names = ("actions", "rewards", "infos", *OPTIONAL_STEP_ARRAYS)
+    steps = {name: part[start:stop] for name in names if (part := getattr(episode, name)) is not None}
+    terminated = episode.terminated and stop >= len(episode)
+    observations = trees.take(episode.observations, slice(start, stop + 1))
+    return replace(
+        episode, observations=observations, terminated=terminated, truncated=not terminated, **steps
+    )
+
+
+def select(dataset: Dataset, settings: Estimation, env_limit: int | None) -> Selection:
+    if env_limit and not settings.bandit:
+        dataset = _with_timeouts_marked(dataset, env_limit)
+    # As a bandit, a step of an unfinished episode is as good as any other.
+    episodes = dataset.with_unfinished if settings.bandit else list(dataset)
+    if not episodes:
+        raise InputError(f"The dataset has no complete episode, only {dataset.fragments} unfinished ones.")
+    doubts = [dataset.fragment_doubt] if dataset.fragment_doubt and not settings.bandit else []
+    ends_early: list[str] = []
+    horizon = 1 if settings.bandit else _horizon(dataset, settings.horizon, env_limit, ends_early)
+    if not settings.bandit:
+        episodes = [episodes[at] for at in _shuffled(list(map(_key, episodes)))]
+        amounts = [amount_of(episode, settings.unit) for episode in episodes]
+        episodes = [episodes[at] for at in draw(amounts, settings.duration, settings.unit, settings.seed)]
+    obeys_masks = settings.env is None or settings.env.action_masks
+    log = _flat(dataset, episodes, None if settings.bandit else horizon, obeys_masks)
+    if not np.isfinite(log.rewards).all():
+        raise InputError("The log's reward holds NaN or infinity.")
+    if not settings.bandit:
+        return Selection(log, dataset, episodes, None, doubts, ends_early)
+    rows = _shuffled(_step_keys(log))
+    rows = rows[draw(np.ones(len(rows), int), settings.duration, settings.unit, settings.seed)]
+    return Selection(_as_bandit(log, rows), dataset, episodes, rows, doubts, ends_early)
+
+
+def _key(episode: Episode) -> tuple[int, int, bool]:
+    key = 0
+    first = trees.leaves(trees.take(episode.observations, slice(8)))
+    for array in (*first, episode.actions, episode.rewards, episode.action_logp):
+        key = zlib.crc32(b"" if array is None else array.tobytes(), key)
+    return key, len(episode), episode.terminated
+
+
+def _step_keys(log: Log) -> list[int]:
+    logged = (log.actions, log.rewards, log.rewards if log.logp is None else log.logp)
+    return [
+        zlib.crc32(row.tobytes())
+        for rows in log.in_chunks(np.arange(log.steps))
+        for row in trees.flatten((log.states[rows], trees.take(logged, rows)))
+    ]
+
+
+def _shuffled(keys: list[int] | list[tuple[int, int, bool]]) -> Array:
+    """A random order that follows from the content, so that the order in the file never matters."""
+    return np.random.default_rng(0).permutation(sorted(range(len(keys)), key=keys.__getitem__))
+
+
+def _flat(dataset: Dataset, episodes: list[Episode], horizon: int | None, obeys_masks: bool) -> Log:
+    full = np.array([len(each) for each in episodes])
+    lengths = np.minimum(full, horizon or full)
+    goes_on = ((lengths < full) | [not each.terminated for each in episodes]) & ((horizon or 1) > 1)
+
+    def joined(parts: list[Tree]) -> Tree:
+        return None if any(part is None for part in parts) else np.concatenate([p[:horizon] for p in parts])
+
+    assert dataset.action_space is not None
+    sizes = (lengths + goes_on).tolist()
+    log = Log(
+        lengths=lengths,
+        goes_on=goes_on,
+        states=States([trees.take(e.observations, slice(n)) for e, n in zip(episodes, sizes, strict=True)]),
+        masks=None,
+        actions=joined([each.actions for each in episodes]),
+        rewards=joined([each.rewards for each in episodes]),
+        logp=joined([each.action_logp for each in episodes]),
+        point_mass=joined([each.point_mass for each in episodes]),
+        horizon=horizon or 1,
+        observation_space=dataset.observation_space,
+        action_space=dataset.action_space,
+        has_last_states=dataset.origin.final_observations,
+    )
+    masks = joined(_masks(episodes, dataset.origin.behaviour is None)) if obeys_masks else None
+    if masks is None:
+        return log
+    # No mask is logged after the last step, so there every action is allowed.
+    return replace(log, masks=np.insert(masks, log.lasts[goes_on] + 1, True, axis=0))
+
+
+def _as_bandit(log: Log, rows: Array) -> Log:
+    names = ("masks", "actions", "rewards", "logp", "point_mass")
+    return replace(
+        log,
+        lengths=np.ones(len(rows), int),
+        goes_on=np.zeros(len(rows), bool),
+        states=States([log.states[part] for part in log.in_chunks(rows)]),
+        **{name: part[rows] for name in names if (part := getattr(log, name)) is not None},
+    )
+
+
+def _with_timeouts_marked(dataset: Dataset, limit: int) -> Dataset:
+    """An episode as long as the time limit was truncated, if its log has no flag for that."""
+
+    def timed_out(episode: Episode) -> Episode:
+        marked = copy.copy(episode)
+        marked.terminated, marked.truncated = False, True
+        return marked
+
+    complete = [
+        timed_out(each) if dataset.origin.bare_done and len(each) == limit else each for each in dataset
+    ]
+    complete += [timed_out(each) for each in dataset.unfinished if len(each) == limit]
+    shorter = [each for each in dataset.unfinished if len(each) != limit]
+    return dataset.changed(episodes=complete, unfinished=shorter)
+
+
+def _masks(episodes: list[Episode], is_foreign: bool) -> list[Array | None]:
+    """Where only some episodes have masks, the others allow everything."""
+    observed = episodes[0].observations
+    if (
+        is_foreign
+        and episodes[0].action_masks is None
+        and isinstance(observed, dict)
+        and "action_mask" in observed
+    ):
+        return [each.observations["action_mask"] != 0 for each in episodes]
+    known = next((each.action_masks for each in episodes if each.action_masks is not None), None)
+    if known is None:
+        return [None]
+    return [
+        np.ones((len(each), *known.shape[1:]), bool) if each.action_masks is None else each.action_masks
+        for each in episodes
+    ]
+
+
+def _horizon(dataset: Dataset, asked: int | None, env_limit: int | None, doubts: list[str]) -> int:
+    longest = max(map(len, dataset))
+    cut_at = [len(episode) for episode in dataset if not episode.terminated]
+    # A foreign log names no limit, but one shows where its longest episode was truncated.
+    log_limit = dataset.origin.max_episode_steps or (longest if longest in cut_at else None)
+    if asked is not None:
+        horizon = asked
+    elif env_limit and log_limit and log_limit < env_limit:
+        horizon = log_limit
+        notices.warn(
+            f"The log's episodes were cut at {log_limit} steps, but the env's limit is {env_limit}. The "
+            f"estimates count only the first {log_limit} steps, and not what a longer episode earns."
+        )
+    else:
+        horizon = env_limit or log_limit or longest
+    if log_limit and horizon > log_limit:
+        doubts.append(f"The horizon, {horizon}, is past the log's limit of {log_limit} steps.")
+    elif dataset.origin.behaviour is None and (
+        early := sum(length < min(horizon, longest) for length in cut_at)
+    ):
+        doubts.append(
+            f"{early} episodes were truncated before the horizon, so their later rewards are unknown."
+        )
+    return horizon

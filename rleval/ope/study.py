@@ -1,0 +1,109 @@
+"""One policy on one log: what each estimator finds, and the doubts about it."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rleval import notices
+from rleval.config.metrics import MetricConfig
+from rleval.config.ope import Estimation
+from rleval.ope import trust
+from rleval.ope.actions import code_for
+from rleval.ope.estimators import DOUBLY_ROBUST
+from rleval.ope.findings import Finding, Findings
+from rleval.ope.fqe.features import UnfitError
+from rleval.ope.log import Log
+from rleval.ope.selection import Selection
+from rleval.ope.target import target_on
+from rleval.ope.weighting import Weighting
+from rleval.policies.policy import Policy
+from rleval.trees import Array
+
+_NO_PROBABILITIES = (
+    "The log has no column action_prob or action_logp, and importance sampling needs one. Use `fqe`, or set "
+    "`behaviour: fit`."
+)
+_NO_OVERLAP = (
+    "There is no overlap: every logged episode has an action that the target never takes in mode {mode}. "
+    "Sampling, a shorter horizon, or a log from a nearer policy would help."
+)
+_BARE_DONE = (
+    "The log has only `done`, so FQE takes every end for a termination. If a time limit ended some episodes, "
+    "log `truncated`, or give the `env`."
+)
+
+
+class Study:
+    def __init__(self, policy: Policy, selection: Selection, settings: Estimation, doubts: list[str]) -> None:
+        """`doubts` are those that hold for every estimator."""
+        self._policy, self._selection, self._settings = policy, selection, settings
+        self._doubts, self.log = [*selection.doubts, *doubts], selection.log
+        self._of_probabilities = [*selection.dataset.origin.doubts, *trust.clipping_doubts(self.log)]
+        if settings.behaviour == "fit":
+            from rleval.ope.behaviour import with_fitted_behaviour
+
+            self.log, self._of_probabilities = with_fitted_behaviour(self.log, settings)
+        self._code = code_for(self.log) if {"fqe", *DOUBLY_ROBUST} & set(settings.estimators) else None
+        self._target = target_on(self.log, policy, self._code, settings)
+        of_weights = [*self._of_probabilities, *selection.ends_early]
+        self.weights = (
+            None if self.log.logp is None else Weighting(self.log, self._target, settings, of_weights)
+        )
+
+    def find(self, of: str | MetricConfig) -> tuple[Findings, Array]:
+        """Also gives the quantity in each logged episode."""
+        settings, shared = self._settings, list(self._doubts)
+        if isinstance(of, str):
+            log = self.log if of == "reward" else replace(self.log, rewards=self._selection.per_step(of))
+            found, logged = self._of_steps(log), log.returns(settings.gamma)
+        else:
+            logged = self._selection.per_episode(of)
+            reason = f"{of.name} is a metric of whole episodes, so only `wis` and `is` can estimate it."
+            found = {name: Finding([reason]) for name in settings.estimators if name not in ("is", "wis")}
+            found |= self.weights.of_episodes(of.name, logged) if self.weights else {}
+        quantity = of if isinstance(of, str) else of.of
+        if quantity not in (None, "reward") and not self._selection.dataset.origin.final_infos:
+            shared.append("This log lacks the info of each episode's last step.")
+        absent = Finding([_NO_OVERLAP.format(mode=settings.mode) if self.weights else _NO_PROBABILITIES])
+        judged = {}
+        for name in settings.estimators:
+            each = found.get(name, absent)
+            doubts = [*each.doubts, *(shared if math.isfinite(each.estimate.value) else ())]
+            ends = each.estimate.interval(settings.confidence)
+            if not doubts and not np.isfinite(ends).all():
+                doubts.append(f"Too many resamples have no value, so there is no interval. {trust.NEARER}")
+            if doubts and name != "fqe" and settings.behaviour == "fit":
+                doubts.append("The behaviour probabilities are estimated, not logged.")
+            judged[name] = replace(each, doubts=doubts)
+        return judged, logged
+
+    def _of_steps(self, log: Log) -> Findings:
+        settings, asked = self._settings, self._settings.estimators
+        if self._code is None:
+            return self.weights.of_steps(log, asked, None) if self.weights else {}
+        if not isinstance(log.action_space, Box) and np.isneginf(self._target.logp).all():
+            return {"fqe": Finding([_NO_OVERLAP.format(mode=settings.mode)])}
+        from rleval.ope import modelling  # scikit-learn takes a second to import.
+
+        if self._selection.dataset.origin.bare_done and not settings.bandit and settings.env is None:
+            notices.warn(_BARE_DONE)
+        needs_q = self.weights is not None and bool(set(DOUBLY_ROBUST) & set(asked))
+        try:
+            fit, crossed = modelling.fit_model(
+                log, self._code, self._policy, self._target, settings, needs_q=needs_q
+            )
+        except UnfitError as error:
+            unfit: Findings = dict.fromkeys(("fqe", *DOUBLY_ROBUST), Finding([str(error)]))
+            return unfit | (self.weights.of_steps(log, asked, None) if self.weights else {})
+        # Only a table can tell that the states past the log's limit are among those before it.
+        if fit.model != "table" and log.horizon > log.lengths.max() and self._selection.ends_early:
+            fit.doubts.append(f"{self._selection.ends_early[0]} The model has seen nothing that late.")
+        found = self.weights.of_steps(log, [*asked, "wpdis", "wdr"], crossed) if self.weights else {}
+        model = found["fqe"] = modelling.finding_of(fit, log, found, settings)
+        for name in DOUBLY_ROBUST.keys() & found.keys():
+            found[name] = replace(found[name], fit=fit)
+            if not self._of_probabilities:
+                found[name] = modelling.vouched_for(found[name], model, settings.confidence)
+        return found

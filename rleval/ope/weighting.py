@@ -1,0 +1,99 @@
+"""What importance weights find, and what is wrong with them."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rleval.config.fields import Estimator
+from rleval.config.ope import Estimation
+from rleval.errors import InputError
+from rleval.ope import trust
+from rleval.ope.bootstrap import resample
+from rleval.ope.diagnostics import weight_figures
+from rleval.ope.estimators import DOUBLY_ROBUST, ESTIMATORS, Estimate, WeightedSteps, mean_of, share_of
+from rleval.ope.findings import Finding, Findings
+from rleval.ope.fqe.fit import CrossFit
+from rleval.ope.log import Log
+from rleval.ope.target import Target
+from rleval.trees import Array
+
+
+class Weighting:
+    def __init__(self, log: Log, target: Target, settings: Estimation, doubts: list[str]) -> None:
+        assert log.logp is not None
+        if not np.isfinite(log.logp).all():
+            raise InputError(
+                "The log's action_logp holds NaN or infinity, but a logged action must have been possible."
+            )
+        self._log, self._settings = log, settings
+        self._steps = WeightedSteps(log.lengths, target.logp - log.logp, log.rewards, settings.gamma)
+        self.figures = weight_figures(self._steps)
+        is_mass = not isinstance(log.action_space, Box) if log.point_mass is None else log.point_mass
+        self._doubts = [
+            *doubts,
+            *trust.weight_doubts(self._steps, self.figures, is_mass & (log.logp > -1e-9)),
+        ]
+
+    def of_steps(self, log: Log, names: list[Estimator], crossed: CrossFit | None) -> Findings:
+        """`log` has the quantity as its rewards. An estimator that has no overlap is left out."""
+        gamma, returns = self._settings.gamma, log.returns(self._settings.gamma)
+        estimates: dict[Estimator, Estimate] = {}
+        if self._steps.overlaps:
+            steps = self._steps.paying(log.rewards, gamma)
+            estimates = {name: ESTIMATORS[name](steps) for name in names if name in ESTIMATORS}
+        # No resample shows an event that the log never holds.
+        found = self._resampled(estimates, mean_of(returns), 0.0 if returns.all() else self._unseen(returns))
+        if crossed and np.isfinite(self._steps.log_ratios[log.starts]).any():
+            steps = self._steps.paying(crossed.residuals, gamma)
+            estimates = {
+                name: DOUBLY_ROBUST[name](steps, crossed.first) for name in names if name in DOUBLY_ROBUST
+            }
+            found |= self._resampled(
+                estimates, mean_of(returns), max(self._unseen(returns), trust.surprise(returns))
+            )
+        return found
+
+    def of_episodes(self, name: str, values: Array) -> Findings:
+        """As online, the mean is over the episodes that have a value."""
+        known = np.isfinite(values)
+        if not self._steps.overlaps:
+            return {}
+        weights = self._steps.relative_weights * known
+        if not weights.any():
+            reason = f"No episode that the target could have played has a finite {name}."
+            return {"is": Finding([reason]), "wis": Finding([reason])}
+        estimates: dict[Estimator, Estimate] = {"wis": share_of(weights, values)}
+        if known.all():
+            at_ends = np.zeros(self._log.steps)
+            at_ends[self._log.lasts] = values
+            estimates["is"] = ESTIMATORS["is"](self._steps.paying(at_ends, gamma=1.0))
+        found = self._resampled(estimates, share_of(known.astype(float), values), self._unseen(values[known]))
+        if not known.all():
+            found["is"] = Finding([f"{(~known).sum()} episodes have no finite {name}. Use `wis`."])
+            if weights.sum() ** 2 < trust.MIN_EFFECTIVE_EPISODES * (weights**2).sum() and not self._doubts:
+                found["wis"].doubts.append(f"Too few episodes have a finite {name}. Give it a `default`.")
+        return found
+
+    def _unseen(self, values: Array) -> float:
+        """For a share: the rate that this many episodes cannot exclude."""
+        return 3 / max(self.figures.ess, 3) if np.isin(values, (0, 1)).all() else 0.0
+
+    def _resampled(
+        self, estimates: dict[Estimator, Estimate], behaviour: Estimate, allowance: float
+    ) -> Findings:
+        if not estimates:
+            return {}
+        baseline, *resampled = resample([behaviour, *estimates.values()], self._log, self._settings.seed)
+        found = {}
+        for name, estimate in zip(estimates, resampled, strict=True):
+            if math.isfinite(estimate.value):
+                widened = replace(estimate, allowance=allowance)
+                found[name] = Finding(list(self._doubts), widened, widened - baseline)
+            else:
+                size = self._steps.log_weights.max() / math.log(10)
+                found[name] = Finding(
+                    [f"The estimate overflowed: a weight reaches 1e{size:.0f}.", *self._doubts]
+                )
+        return found

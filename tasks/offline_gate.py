@@ -1,0 +1,78 @@
+"""The gate without a simulator: the candidate and the champion are estimated on the same log."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from rleval.config import Config, GateConfig
+from rleval.config.gate import Criterion
+from rleval.datasets import Dataset
+from rleval.ope.estimation import studying
+from rleval.ope.findings import Findings, recommended
+from rleval.policies import Policy
+from rleval.results import OF_REWARD, GateResult
+from rleval.verdict.comparison import Verdict, outcome_of, sign_of
+from rleval.verdict.sequential import combined
+
+
+def compare_on_log(
+    config: Config, gate: GateConfig, policies: Mapping[str, Policy], log: Dataset, name: str, rivals: int
+) -> GateResult:
+    """The log that picked the candidate from `rivals` also judges it, so the level is divided among them."""
+    settings, criteria = config.estimation(), [gate, *gate.guards]
+    settings = settings.model_copy(update={"estimators": list(dict.fromkeys([*settings.estimators, "wis"]))})
+    level = 1 - (1 - (gate.confidence or config.confidence)) / (len(criteria) * rivals)
+    found: dict[str, list[Findings]] = {}
+    for who, policy in policies.items():
+        with studying(policy, log, settings) as study:
+            quantities = (
+                "reward" if each.metric in OF_REWARD else settings.quantity(each.metric) for each in criteria
+            )
+            found[who] = [study.find(each)[0] for each in quantities]
+    verdicts = []
+    for criterion, mine, theirs in zip(criteria, found["candidate"], found["champion"], strict=True):
+        chosen = [recommended(each, settings.confidence) for each in (mine, theirs)]
+        for who, findings, estimator in zip(policies, (mine, theirs), chosen, strict=True):
+            if estimator is None:
+                why = (
+                    findings["fqe"]
+                    if criterion.metric in OF_REWARD and "fqe" in findings
+                    else findings["wis"]
+                ).doubts[0]
+                return GateResult(
+                    "inconclusive", f"The {who} has no trusted estimate of {criterion.metric}. {why}", name
+                )
+        verdicts.append(_verdict(criterion, mine, theirs, level, study.log.episodes))
+    decision = combined(verdicts, looks=1)
+    return GateResult(
+        decision.outcome,
+        decision.reason,
+        name,
+        verdicts=list(map(asdict, verdicts)),
+        looks=1,
+        off_policy=True,
+    )
+
+
+def _verdict(criterion: Criterion, mine: Findings, theirs: Findings, level: float, episodes: int) -> Verdict:
+    """One estimator for both is best, since its errors largely cancel."""
+    shared = recommended({name: each for name, each in mine.items() if not theirs[name].doubts}, level)
+    candidate, champion = (
+        each[shared or recommended(each, level) or "wis"].estimate for each in (mine, theirs)
+    )
+    gain = candidate - champion if sign_of(criterion.direction) > 0 else champion - candidate
+    (low, high), margin = gain.interval(level), criterion.margin_for(champion.value)
+    return Verdict(
+        outcome=outcome_of(low, high, margin),
+        difference=gain.value,
+        low=low,
+        high=high,
+        probability_of_improvement=math.nan,
+        n=episodes,
+        unseen_rate=1 - 0.05 ** (1 / episodes),
+        candidate=candidate.value,
+        baseline=champion.value,
+        margin=margin,
+        metric="discounted_return" if criterion.metric in OF_REWARD else criterion.metric,
+        direction=criterion.direction,
+    )
