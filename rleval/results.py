@@ -113,6 +113,12 @@ class RunResult:
         return self.gate.outcome if self.gate else None
 
     @property
+    def best_row(self) -> Row:
+        """The best checkpoint's metric: online or, where it did not play, its trusted estimate."""
+        best = next((each for each in self.checkpoints if each.name == self.best), None)
+        return (best and (best.online.get(self.metric) or best.trusted_estimate(self.metric))) or {}
+
+    @property
     def failures(self) -> list[str]:
         of_gate = [f"The gate failed: {self.gate_failure.reason}"] if self.gate_failure else []
         return of_gate + [

@@ -189,6 +189,8 @@ def _log_columns(run: Run, result: RunResult, shown: Spotlight | None) -> None:
     figures |= {
         f"backtest/{name}/{key}": value for name, row in result.backtest.items() for key, value in row.items()
     }
+    if "value" in result.best_row:
+        figures[f"best/{keys.key(result.metric)}"] = result.best_row["value"]
     if gate := result.gate:
         tags |= {
             "champion": gate.champion,

@@ -90,9 +90,7 @@ def trend_plot(result: RunResult, review: Review) -> Iterator[str]:
 
 
 def _tonight(result: RunResult) -> Night:
-    best = next(
-        (each.online[result.metric]["mean"] for each in result.checkpoints if each.name == result.best), None
-    )
+    best = result.best_row.get("mean", result.best_row.get("value"))
     verdict = result.gate.verdicts[0] if result.gate and result.gate.verdicts else {}
     return Night(
         result.run_id,

@@ -30,14 +30,9 @@ def _figure(row: Row) -> str:
     return f"{with_interval(row)} (mode {row['mode']}, {basis})"
 
 
-def _best(result: RunResult) -> Row:
-    best = next(each for each in result.checkpoints if each.name == result.best)
-    return best.online[result.metric] if best.online else best.trusted_estimate(result.metric) or {}
-
-
 def _metric(result: RunResult) -> str:
     """An estimate of the return is discounted."""
-    return "discounted_return" if result.metric == "return" and "of" in _best(result) else result.metric
+    return "discounted_return" if result.metric == "return" and "of" in result.best_row else result.metric
 
 
 def _verdict(gate: GateResult, result: RunResult) -> str:
@@ -47,7 +42,7 @@ def _verdict(gate: GateResult, result: RunResult) -> str:
     sentences = [gate.reason] if gate.reason else []
     if gate.outcome == "first":
         sentences.append(
-            f"{gate.candidate} has {_metric(result)} {_figure(_best(result))}, and no champion to beat."
+            f"{gate.candidate} has {_metric(result)} {_figure(result.best_row)}, and no champion to beat."
         )
     if gate.verdicts:
         main = gate.verdicts[0]
@@ -55,7 +50,7 @@ def _verdict(gate: GateResult, result: RunResult) -> str:
             f"{gate.candidate} {_RELATIONS[main['outcome']]} the champion (version {gate.champion}) on "
             f"{main['metric']}: {number(main['candidate'])} against {number(main['baseline'])}, a gain of "
             f"{with_interval(main)} over {main['n']} {'logged' if gate.off_policy else 'paired'} episodes "
-            f"(mode {_best(result)['mode']})."
+            f"(mode {result.best_row['mode']})."
         )
     if gate.champion_drifted:
         sentences.append("The env or the code has changed.")
@@ -70,7 +65,7 @@ def _findings(result: RunResult) -> list[str]:
         which = (
             f"Best {_metric(result)} of {played} checkpoints" if played > 1 else _metric(result).capitalize()
         )
-        found.append(f"{which}: {result.best}, {_figure(_best(result))}.")
+        found.append(f"{which}: {result.best}, {_figure(result.best_row)}.")
     if estimated := [each for each in result.checkpoints if each.ope and not each.online]:
         trusted = sum(any(row["trusted"] for row in each.ope.values()) for each in estimated)
         found.append(f"{trusted} of {len(estimated)} checkpoints have a trusted off-policy estimate.")
