@@ -70,7 +70,7 @@ def test_logs_of_several_formats_keep_each_others_caveats(tmp_path):
     assert list(dataset.episodes["return"]) == [*own.episodes["return"], *expected]
     assert (dataset.fragments, dataset.origin.final_infos, dataset.origin.behaviour) == (2, False, None)
     with pytest.warns(rleval.RlevalWarning, match="cannot be right"):
-        assert not rleval.estimate(COIN, dataset)["trusted"].any()
+        assert not rleval.estimate(COIN, dataset, estimators=["wis", "wpdis"])["trusted"].any()
 
 
 def test_logs_whose_spaces_differ_are_refused(tmp_path):
