@@ -23,6 +23,8 @@ class Uncertain:
     resampled: Array
     allowance: float = 0.0
     """The half-width, at 95%, of an error that resampling does not show."""
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    """What the true value cannot lie beyond."""
 
     def __sub__(self, other: "Uncertain") -> "Uncertain":
         with np.errstate(invalid="ignore"):
@@ -47,10 +49,8 @@ class Uncertain:
         if not np.isfinite([low, high, self.value, self.allowance]).all():
             return math.nan, math.nan
         if further := self.allowance * float(special.ndtri(tail) / special.ndtri(0.025)):
-            return self.value - math.hypot(self.value - low, further), self.value + math.hypot(
-                high - self.value, further
-            )
-        return low, high
+            low, high = self.value - math.hypot(self.value - low, further), self.value + math.hypot(high - self.value, further)
+        return max(low, self.limits[0]), min(high, self.limits[1])
 
 
 UNDEFINED = Uncertain(math.nan, np.full(RESAMPLES, np.nan))

@@ -43,15 +43,15 @@ class Weighting:
         if self._steps.overlaps:
             steps = self._steps.paying(log.rewards, gamma)
             estimates = {name: ESTIMATORS[name](steps) for name in names if name in ESTIMATORS}
-        # No resample shows an event that the log never holds.
-        found = self._resampled(estimates, mean_of(returns), 0.0 if returns.all() else self._unseen(returns))
+        is_share = _is_binary(returns) and not returns.all()
+        found = self._resampled(estimates, mean_of(returns), is_share)
         if crossed and np.isfinite(self._steps.log_ratios[log.starts]).any():
             steps = self._steps.paying(crossed.residuals, gamma)
             estimates = {
                 name: DOUBLY_ROBUST[name](steps, crossed.first) for name in names if name in DOUBLY_ROBUST
             }
             found |= self._resampled(
-                estimates, mean_of(returns), max(self._unseen(returns), trust.surprise(returns))
+                estimates, mean_of(returns), is_share, trust.surprise(returns)
             )
         return found
 
@@ -69,27 +69,26 @@ class Weighting:
             at_ends = np.zeros(self._log.steps)
             at_ends[self._log.lasts] = values
             estimates["is"] = ESTIMATORS["is"](self._steps.paying(at_ends, gamma=1.0))
-        found = self._resampled(estimates, share_of(known.astype(float), values), self._unseen(values[known]))
+        found = self._resampled(estimates, share_of(known.astype(float), values), _is_binary(values[known]))
         if not known.all():
             found["is"] = Finding([f"{(~known).sum()} episodes have no finite {name}. Use `wis`."])
             if weights.sum() ** 2 < trust.MIN_EFFECTIVE_EPISODES * (weights**2).sum() and not self._doubts:
                 found["wis"].doubts.append(f"Too few episodes have a finite {name}. Give it a `default`.")
         return found
 
-    def _unseen(self, values: Array) -> float:
-        """For a share: the rate that this many episodes cannot exclude."""
-        return 3 / max(self.figures.ess, 3) if np.isin(values, (0, 1)).all() else 0.0
-
     def _resampled(
-        self, estimates: dict[Estimator, Estimate], behaviour: Estimate, allowance: float
+        self, estimates: dict[Estimator, Estimate], behaviour: Estimate, is_share: bool, allowance: float = 0.0
     ) -> Findings:
         if not estimates:
             return {}
         baseline, *resampled = resample([behaviour, *estimates.values()], self._log, self._settings.seed)
+        # No resample shows an event that the log never holds.
+        unseen = 3 / max(self.figures.ess, 3) if is_share else 0.0
         found = {}
         for name, estimate in zip(estimates, resampled, strict=True):
             if math.isfinite(estimate.value):
-                widened = replace(estimate, allowance=allowance)
+                limits = (min(0.0, estimate.value), max(1.0, estimate.value)) if is_share else estimate.limits
+                widened = replace(estimate, allowance=max(allowance, unseen), limits=limits)
                 found[name] = Finding(list(self._doubts), widened, widened - baseline)
             else:
                 size = self._steps.log_weights.max() / math.log(10)
@@ -97,3 +96,7 @@ class Weighting:
                     [f"The estimate overflowed: a weight reaches 1e{size:.0f}.", *self._doubts]
                 )
         return found
+
+
+def _is_binary(values: Array) -> bool:
+    return bool(np.isin(values, (0, 1)).all())
