@@ -78,7 +78,10 @@ def estimate_metrics(run: Run, child: Child, dataset: Path) -> Rows:
     """Estimate each custom metric by trajectory weights. One that the log cannot give costs a warning."""
     settings, rows = run.config.estimation().model_copy(update={"estimators": ["wis"]}), {}
     policy = with_training_known(run, child, child.load())
-    with progress.stage(f"metrics of {child.checkpoint.name}"), studying(policy, shared_log(run, dataset), settings) as study:
+    with (
+        progress.stage(f"metrics of {child.checkpoint.name}"),
+        studying(policy, shared_log(run, dataset), settings) as study,
+    ):
         for metric in settings.metrics:
             try:
                 rows[metric.name] = rows_of(table_of(study, metric, settings), of=metric.name)["wis"]

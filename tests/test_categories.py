@@ -1,15 +1,13 @@
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
+from toys import ROOT
 
 import rleval
 from rleval.datasets.fitting import fitted
-from rleval.policies.naming import by_name
 
-OPEN_BANDIT = Path("/work/shared/public/open_bandit/bts_men.csv")
+OPEN_BANDIT = ROOT.parent / "shared/public/open_bandit/bts_men.csv"
 COLUMNS = {"obs": ["device", "age"]}
 # `small` pays 1 on a phone, `large` pays 2 on a desktop, and the behaviour policy is uniform.
 LOG = pd.DataFrame(
@@ -24,7 +22,7 @@ LOG = pd.DataFrame(
 
 
 def value(function, output, dataset):
-    policy = by_name(rleval.load_policy(function, output=output), dataset)
+    policy = rleval.load_policy(function, output=output)
     return rleval.estimate(policy, dataset, estimators=["is"]).loc["is", "value"]
 
 

@@ -36,8 +36,8 @@ class Drift(gymnasium.Env):
 
     observation_space, action_space = Box(-9, 9, (1,)), Box(-3, 3, (1,))
 
-    def __init__(self, noise=0.0):
-        self.noise = noise
+    def __init__(self, noise, uneven):
+        self.noise, self.uneven = noise, uneven
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -45,7 +45,8 @@ class Drift(gymnasium.Env):
         return np.array([self.x], np.float32), {}
 
     def step(self, action):
-        self.x = 0.9 * self.x + action[0] / 10 + self.noise * self.np_random.normal()
+        spread = self.noise * (0.2 if self.uneven and self.x < 0 else 1)
+        self.x = 0.9 * self.x + action[0] / 10 + spread * self.np_random.normal()
         return np.array([self.x], np.float32), 1 + self.x, False, False, {}
 
     @staticmethod
@@ -53,9 +54,9 @@ class Drift(gymnasium.Env):
         return sum(gamma**t * (1 + push * (1 - 0.9 ** (t + 1))) for t in range(steps))
 
 
-def drift_log(noise):
+def drift_log(noise, uneven=True):
     return rleval.collect(
-        fixed(([0.0], [1.0]), "gaussian"), partial(Drift, noise), duration=200, max_episode_steps=20
+        fixed(([0.0], [1.0]), "gaussian"), partial(Drift, noise, uneven), duration=200, max_episode_steps=20
     )
 
 
@@ -173,9 +174,11 @@ def test_the_interval_of_a_table_is_that_of_a_mean():
     assert np.mean(widths) == pytest.approx(2 * 1.96 / np.sqrt(200), rel=0.15)
 
 
-@pytest.mark.parametrize(("noise", "model"), [(0.0, "dynamics"), (0.1, "linear")])
-def test_the_model_is_chosen_by_the_log_and_values_a_deterministic_continuous_target(noise, model):
-    found = rleval.estimate(fixed([0.4], "actions"), drift_log(noise), gamma=0.9)
+@pytest.mark.parametrize(
+    ("noise", "uneven", "model"), [(0, False, "dynamics"), (0.1, False, "dynamics"), (0.1, True, "linear")]
+)
+def test_the_model_is_chosen_by_the_log_and_values_a_deterministic_continuous_target(noise, uneven, model):
+    found = rleval.estimate(fixed([0.4], "actions"), drift_log(noise, uneven), gamma=0.9)
     assert found.loc["fqe", ["model", "recommended"]].tolist() == [model, True]
     assert holds(found.loc["fqe"], Drift.value(0.4))
     assert found.drop("fqe")["reason"].str.contains("no overlap").all()
@@ -188,7 +191,7 @@ def test_a_target_far_from_a_noisy_log_is_not_trusted():
 
 
 def test_a_model_that_does_not_suit_the_log_is_refused():
-    with pytest.raises(rleval.InputError, match="of the change in the observation unexplained"):
+    with pytest.raises(rleval.InputError, match="that is not plain noise"):
         fqe(fixed([0.4], "actions"), drift_log(0.1), model="dynamics")
 
 

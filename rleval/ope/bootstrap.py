@@ -12,7 +12,7 @@ from rleval.ope.log import Log
 from rleval.trees import Array
 
 RESAMPLES = 2000
-_CELLS_AT_ONCE = 4_000_000
+_CELLS_AT_ONCE = 500_000
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,10 @@ class Uncertain:
         if not np.isfinite([low, high, self.value, self.allowance]).all():
             return math.nan, math.nan
         if further := self.allowance * float(special.ndtri(tail) / special.ndtri(0.025)):
-            low, high = self.value - math.hypot(self.value - low, further), self.value + math.hypot(high - self.value, further)
+            low, high = (
+                self.value - math.hypot(self.value - low, further),
+                self.value + math.hypot(high - self.value, further),
+            )
         return max(low, self.limits[0]), min(high, self.limits[1])
 
 
@@ -59,7 +62,8 @@ UNDEFINED = Uncertain(math.nan, np.full(RESAMPLES, np.nan))
 def resample(estimates: Sequence[Estimate], log: Log, seed: int) -> list[Uncertain]:
     """One episode gives a value, but no resamples."""
     generator, episodes = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 0))), log.episodes
-    at_once = max(1, _CELLS_AT_ONCE // max(episodes, int(log.lengths.max())))
+    widest = max(episodes, int(log.lengths.max()))
+    at_once = max(_CELLS_AT_ONCE // widest, min(64, 16 * _CELLS_AT_ONCE // widest), 1)
     found = np.full((len(estimates), RESAMPLES), np.nan)
     for done in range(0, RESAMPLES if episodes > 1 else 0, at_once):
         counts = np.empty((min(at_once, RESAMPLES - done), episodes))

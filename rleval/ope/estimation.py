@@ -26,6 +26,7 @@ from rleval.ope.selection import Selection, select
 from rleval.ope.study import Study
 from rleval.ope.target import implied_action_space
 from rleval.policies.loading import as_policy
+from rleval.policies.naming import by_name
 from rleval.policies.policy import Policy
 from rleval.rollout.envs import EnvMaker
 from rleval.threads import one_thread
@@ -95,6 +96,7 @@ def studying(policy: Policy, dataset: Dataset, settings: Estimation) -> Iterator
         dataset = fitted(dataset, facts.observation_space, facts.action_space)
     dataset = fitted(dataset, policy.observation_space, policy.action_space)
     policy.check_fit(dataset.observation_space, dataset.action_space, "log")
+    policy = by_name(policy, dataset)
     with one_thread():
         try:
             if dataset.action_space is None and dataset.with_unfinished:

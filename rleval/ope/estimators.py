@@ -7,10 +7,9 @@ Each estimator takes `counts`, with a row per resample and a column per episode,
 row. A row of ones gives the estimate itself.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +17,7 @@ from scipy import sparse
 from rleval.config.fields import Estimator
 from rleval.trees import Array
 
-_DENSE = 0.2
+_BAND_CELLS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -145,30 +144,47 @@ def weighted_per_decision(steps: WeightedSteps, unweighted: float = np.nan) -> E
     A time at which every weight is 0 counts as `unweighted`.
     """
     episodes, horizon = len(steps.lengths), int(steps.lengths.max())
-
-    def by_time(log_weights: Array, episode: Array, time: Array, factor: Array | float) -> tuple[Array, Any]:
-        """The largest log-weight at each time, and a time-by-episode matrix of the weights over it."""
-        largest = np.full(horizon + 1, -1e300)
-        np.maximum.at(largest, time, log_weights)
-        values = np.exp(log_weights - largest[time]) * factor
-        matrix = sparse.csr_array((values, (time, episode)), shape=(horizon + 1, episodes))
-        return largest[:, None], matrix.toarray() if len(values) > _DENSE * (
-            horizon + 1
-        ) * episodes else matrix
-
-    scale, running = by_time(steps.log_weights, steps.episode, steps.time, 1.0)
-    _, earned = by_time(steps.log_weights, steps.episode, steps.time, steps.discounted)
-    ending_scale, ending = by_time(steps.final_log_weights, np.arange(episodes), steps.lengths, 1.0)
+    scale, ending_scale = (
+        _largest(steps.log_weights, steps.time),
+        _largest(steps.final_log_weights, steps.lengths),
+    )
+    finals = np.exp(steps.final_log_weights - ending_scale[steps.lengths])
+    ending = sparse.csr_array((finals, (steps.lengths, np.arange(episodes))), shape=(horizon + 1, episodes))
+    bands = list(_bands(steps, scale))
 
     def estimate(counts: Array) -> Array:
+        by_episode = np.ascontiguousarray(counts.T)
+        running, earned = np.concatenate([band @ by_episode[alive] for alive, band in bands], axis=1)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            log_ended = np.logaddexp.accumulate(np.log(ending @ counts.T) + ending_scale)
-            total = running @ counts.T + np.exp(log_ended - scale)
-            return np.asarray(
-                np.where(total == 0, unweighted, earned @ counts.T / total)[:horizon].sum(axis=0)
-            )
+            log_ended = np.logaddexp.accumulate(np.log(ending @ by_episode) + ending_scale[:, None])
+            total = running + np.exp(log_ended[:horizon] - scale[:, None])
+            return np.asarray(np.where(total == 0, unweighted, earned / total).sum(axis=0))
 
     return estimate
+
+
+def _largest(log_weights: Array, time: Array) -> Array:
+    largest = np.full(time.max() + 1, -1e300)
+    np.maximum.at(largest, time, log_weights)
+    return largest
+
+
+def _bands(steps: WeightedSteps, scale: Array) -> Iterator[tuple[Array, Array]]:
+    """Stretches of time, each with its episodes and two time-by-episode matrices: w / scale, and w r / scale.
+
+    A stretch ends when a third of its episodes have, so the matrices are dense and hold little padding.
+    """
+    start = 0
+    while (alive := np.flatnonzero(steps.lengths > start)).size:
+        stop = int(np.quantile(steps.lengths[alive], 1 / 3, method="lower"))
+        stop = min(stop, start + max(1, _BAND_CELLS // len(alive)))
+        time = np.arange(start, stop)[:, None]
+        rows = steps.starts[alive] + np.minimum(time, steps.lengths[alive] - 1)
+        weights = np.exp(
+            np.where(time < steps.lengths[alive], steps.log_weights[rows] - scale[time], -np.inf)
+        )
+        yield alive, np.array([weights, weights * steps.discounted[rows]])
+        start = stop
 
 
 def doubly_robust(residuals: WeightedSteps, first_values: Array) -> Estimate:

@@ -28,13 +28,15 @@ Findings = dict[Estimator, Finding]
 
 
 def recommended(findings: Mapping[Estimator, Finding], confidence: float) -> Estimator | None:
-    """The first trusted one, unless a later one is clearly tighter. The model assumes most, so it is last."""
-    trusted = [name for name in _ORDER if name in findings and not findings[name].doubts]
-    trusted = [name for name in trusted if not findings[name].leans_on_model] or trusted
-    widths = {name: np.ptp(findings[name].estimate.interval(confidence)) for name in trusted}
-    best = next(iter(trusted), None)
-    for name in trusted:
-        # A plain mean of weights looks tightest just when it has missed the large ones.
-        if best and name not in ("dr", "pdis", "is") and widths[name] < _CLEARLY_NARROWER * widths[best]:
-            best = name
-    return best
+    """Weights assume less than a model does, so the model is preferred only where it is clearly tighter."""
+    trusted = {name: each for name, each in findings.items() if not each.doubts}
+
+    def rank(name: Estimator) -> tuple[bool, bool, int]:
+        fit = trusted[name].fit
+        return trusted[name].leans_on_model, bool(fit and fit.doubts), _ORDER.index(name)
+
+    best = min(trusted, key=rank, default=None)
+    if best is None or "fqe" not in trusted:
+        return best
+    model, weighted = (np.ptp(trusted[name].estimate.interval(confidence)) for name in ("fqe", best))
+    return "fqe" if model < _CLEARLY_NARROWER * weighted else best

@@ -91,11 +91,13 @@ def select(dataset: Dataset, settings: Estimation, env_limit: int | None) -> Sel
 
 
 def _key(episode: Episode) -> tuple[int, int, bool]:
-    key = 0
-    first = trees.leaves(trees.take(episode.observations, slice(8)))
-    for array in (*first, episode.actions, episode.rewards, episode.action_logp):
-        key = zlib.crc32(b"" if array is None else array.tobytes(), key)
-    return key, len(episode), episode.terminated
+    first = (leaf[:8] for leaf in trees.leaves(episode.observations))
+    parts = (*first, episode.actions, episode.rewards, episode.action_logp)
+    return (
+        zlib.crc32(b"".join(each.tobytes() for each in parts if each is not None)),
+        len(episode),
+        episode.terminated,
+    )
 
 
 def _step_keys(log: Log) -> list[int]:

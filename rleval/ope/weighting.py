@@ -50,9 +50,7 @@ class Weighting:
             estimates = {
                 name: DOUBLY_ROBUST[name](steps, crossed.first) for name in names if name in DOUBLY_ROBUST
             }
-            found |= self._resampled(
-                estimates, mean_of(returns), is_share, trust.surprise(returns)
-            )
+            found |= self._resampled(estimates, mean_of(returns), is_share, trust.surprise(returns))
         return found
 
     def of_episodes(self, name: str, values: Array) -> Findings:
@@ -77,7 +75,11 @@ class Weighting:
         return found
 
     def _resampled(
-        self, estimates: dict[Estimator, Estimate], behaviour: Estimate, is_share: bool, allowance: float = 0.0
+        self,
+        estimates: dict[Estimator, Estimate],
+        behaviour: Estimate,
+        is_share: bool,
+        allowance: float = 0.0,
     ) -> Findings:
         if not estimates:
             return {}

@@ -1,4 +1,4 @@
-"""A model of what each step leads to, for logs in which that can be predicted almost exactly."""
+"""A model of what each step leads to, for logs in which that is predictable up to plain noise."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,8 @@ _WIDTHS = (100, 300, 1000)
 _MOST_NUMBERS = 32
 _LEAST_STEPS = 1000
 _MOST_STEPS = 40_000
-_RIDGE = 1e-8
+_RIDGES = (1e-8, 1e-6, 1e-4, 1e-3, 1e-2)
+_UNRELATED = 0.05
 _JITTER = 1e-3
 """Noise on the inputs teaches the way back to where observations can lie, such as the circle of an angle's
 cosine and sine. Without it a rollout drifts off."""
@@ -83,23 +84,38 @@ class Dynamics:
         before, after = self.states[log.at[steps]], self.states[log.following(steps)]
         jittered = before + _JITTER * self.states.std(axis=0) * self._generator.normal(size=before.shape)
         inputs, exact = self.position(jittered, log.actions[steps]), self.position(before, log.actions[steps])
-        self.misfit = np.inf
+        columns, left = np.arange(before.shape[1]), np.full(before.shape[1], np.inf)
         for width in (width for width in _WIDTHS if width * 8 <= len(steps)):
             fourier = Fourier(inputs.shape[1], width, (0.25, 2), self._generator)
-            rows = spread_over(np.flatnonzero(~held), 30 * width)
-            design = fourier(inputs[rows]).astype(float)
-            change = ridge(design.T @ design, design.T @ (after - jittered)[rows], _RIDGE)
-            errors = after[held] - self._tidy(before[held] + fourier(exact[held]) @ change)
-            misfit = float(unexplained(errors, after - before).max())
-            if misfit > self.misfit / 2:
+            rows = spread_over(np.flatnonzero(~held), max(10_000, 30 * width))
+            design, trial = fourier(inputs[rows]).astype(float), fourier(exact[held])
+            gram, moments = design.T @ design, design.T @ (after - jittered)[rows]
+            errors = np.array(
+                [
+                    after[held] - self._tidy(before[held] + trial @ ridge(gram, moments, each))
+                    for each in _RIDGES
+                ]
+            )
+            misfits = np.array([unexplained(each, after - before) for each in errors])
+            if misfits.min(axis=0).max() > left.max() / 2:
                 break
-            self.misfit, self._fourier, self.errors = misfit, fourier, errors
-            if misfit < 1e-4:
+            chosen, left, self._fourier = misfits.argmin(axis=0), misfits.min(axis=0), fourier
+            self.errors = errors[chosen, :, columns].T
+            if left.max() < 1e-4:
                 break
-        if self.misfit > _MOST_UNEXPLAINED:
-            raise UnfitError(f"It leaves {self.misfit:.0%} of the change in the observation unexplained.")
+        self.misfit, inexact = float(left.max()), left > _MOST_UNEXPLAINED
+        self.is_noisy = bool(inexact.any())
+        if self.is_noisy and not _is_plain_noise(
+            self.errors[:, inexact], steps[held], self._fourier(exact[held])
+        ):
+            raise UnfitError(
+                f"It leaves {self.misfit:.0%} of a step unexplained, and that is not plain noise."
+            )
         sums = ensemble.sums(steps, self._fourier, inputs, after - jittered)
-        self._changes = [ridge(*sums[member], _RIDGE) for member in ensemble.members]
+        self._changes = [
+            np.array([ridge(*sums[member], each) for each in _RIDGES])[chosen, :, columns].T
+            for member in ensemble.members
+        ]
 
     def _tidy(self, states: Array) -> Array:
         states = np.clip(states, self._low, self._high)
@@ -130,3 +146,15 @@ class Dynamics:
         ends = np.concatenate([self._endings(each, inputs[at]) for each, at in parts])
         rewards = [self._rewards(each, features[at], position[at], after[at], ends[at]) for each, at in parts]
         return Step(after, np.concatenate(rewards), ends)
+
+
+def _is_plain_noise(errors: Array, steps: Array, features: Array) -> bool:
+    """Whether errors drawn at random could stand in: none tells of the next, nor the state of their size."""
+    follows = np.flatnonzero(np.diff(steps) == 1)
+    scaled, chance = (errors - errors.mean(axis=0)) / errors.std(axis=0), 4 / np.sqrt(max(len(follows), 1))
+    if np.abs(scaled[follows].T @ scaled[follows + 1]).max() > max(_UNRELATED, chance) * len(follows):
+        return False
+    sizes, half = np.abs(scaled), len(scaled) // 2
+    known = features[:half].astype(float)
+    predicted = features[half:] @ ridge(known.T @ known, known.T @ sizes[:half], 1e-2)
+    return bool((unexplained(sizes[half:] - predicted, sizes[half:]) > 1 - _UNRELATED).all())

@@ -20,14 +20,19 @@ _ROLLOUTS = 1200
 _MOST_STARTS = 2000
 _TWINS = 32
 _NEGLIGIBLE = 1e-6
+_SHARED_BIAS = {False: 0.01, True: 0.03}
+"""A share of the value, for what all refits get wrong alike. Noise can hide more of that."""
 
 
 def fit_by_rollouts(model: Dynamics, policy: Policy, settings: Estimation) -> Fit:
-    """Some rollouts have a twin, with the same start and action noise, in a refitted model that also gets
-    held-out errors as noise. How far twins end up apart is the model's own error."""
+    """Some rollouts have a twin, with the same start and luck, in a refitted model.
+
+    How far twins end up apart is the model's own error. Held-out errors are added to a twin's steps, and
+    to all steps if they are the env's own noise.
+    """
     log = model.log
     starts = min(log.episodes, _MOST_STARTS)
-    is_certain = settings.mode == "greedy" or policy.output == "actions"
+    is_certain = not model.is_noisy and (settings.mode == "greedy" or policy.output == "actions")
     count = starts * (1 if is_certain else math.ceil(_ROLLOUTS / starts))
     copy_of = np.r_[np.arange(count), np.arange(REFITS * _TWINS) % count]
     members = np.repeat(np.arange(REFITS + 1), [count] + [_TWINS] * REFITS)
@@ -45,7 +50,7 @@ def fit_by_rollouts(model: Dynamics, policy: Policy, settings: Estimation) -> Fi
         groups=np.arange(starts),
         episodes=log.episodes,
         steps=log.steps,
-        allowance=2 * math.sqrt(variance),
+        allowance=math.hypot(2 * math.sqrt(variance), _SHARED_BIAS[model.is_noisy] * by_start.mean()),
         unsupported=unsupported,
         misfit=model.misfit,
     )
@@ -63,7 +68,8 @@ def _play(
         uniform = generator.random((len(returns), log.actions[0].size + 1))
         choices, memory = actor(model.observations(states), memory, None)
         actions, member = choices.sample(uniform[copy_of[alive]]), members[alive]
-        noise = model.errors[(uniform[alive, -1] * len(model.errors)).astype(int)] * (member > 0)[:, None]
+        drawn = (uniform[copy_of[alive], -1] * len(model.errors)).astype(int)
+        noise = model.errors[drawn] * (model.is_noisy | (member > 0))[:, None]
         step = model.step(states, actions, member, noise)
         returns[alive] += settings.gamma**time * step.rewards
         rows = (uniform[:asked, -1] * len(alive)).astype(int)
