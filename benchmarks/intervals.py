@@ -28,7 +28,9 @@ def main():
     for seed in range(1, LOGS + 1):
         log = rleval.collect(leaning(1.0), ENV, duration=EPISODES, epsilon=0.1, seed=seed)
         tables += [
-            rleval.estimate(policy, log, seed=seed).assign(truth=truths[gain])
+            rleval.estimate(policy, log, estimators=["is", "wis", "pdis", "wpdis"], seed=seed).assign(
+                truth=truths[gain]
+            )
             for gain, policy in targets.items()
         ]
     rows = pd.concat(tables)

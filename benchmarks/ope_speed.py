@@ -52,8 +52,8 @@ def main():
     )
     peer = min((theirs("is", model, log) for _ in range(3)), key=lambda each: each["seconds"])
     print(
-        f"{log.steps:,} steps in {len(log):,} episodes: four estimators with intervals {seconds:.2f} s, RLlib's "
-        f"one without {peer['seconds']:.2f} s: {peer['seconds'] / seconds:.1f}x (target: 10x). "
+        f"{log.steps:,} steps in {len(log):,} episodes: four estimators with intervals {seconds:.2f} s, "
+        f"RLlib's one without {peer['seconds']:.2f} s: {peer['seconds'] / seconds:.1f}x (target: 10x). "
         f"pdis is {values['pdis']:.4f}, and RLlib's {peer['value']:.4f}"
     )
     log = rleval.collect(model, "CartPole-v1", duration=60_000, unit="timesteps", epsilon=0.3)
@@ -64,7 +64,7 @@ def main():
     )
     (seconds, values), peer = ours(model, log, ["fqe"]), theirs("dm", model, log)
     print(
-        f"{log.steps:,} steps: FQE with its interval {seconds:.1f} s (off by {values['fqe'] / truth - 1:+.1%}), "
+        f"{log.steps:,} steps: FQE with its interval {seconds:.1f} s ({values['fqe'] / truth - 1:+.1%}), "
         f"RLlib's tuned direct method {peer['seconds']:.1f} s ({peer['value'] / truth - 1:+.1%}): "
         f"{peer['seconds'] / seconds:.1f}x (target: 5x)"
     )

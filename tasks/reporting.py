@@ -161,6 +161,7 @@ def _review(run: Run, result: RunResult, shown: Spotlight | None, videos: Sequen
         nights=nights,
         changes=None if before is None else changed_settings(before, run.config.resolved()),
         videos=list(videos),
+        can_replay=not (run.config.evaluate and run.config.evaluation().env.vectorized == "native"),
     )
 
 

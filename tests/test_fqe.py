@@ -312,3 +312,20 @@ def test_a_real_bandit_log_with_categorical_contexts():
     assert found.loc["is", "ess"] == pytest.approx(655.71, abs=0.01)
     assert (found["low"] < 0.0046).all()
     assert (found["high"] > 0.0046).all()
+
+
+def test_a_log_whose_observations_go_to_disk_gives_the_same_estimates(monkeypatch):
+    log, policy = drift_log(0.0)[:60], fixed(([0.3], [1.0]), "gaussian")
+    expected = rleval.estimate(policy, log, estimators=["wis", "fqe"], seed=1)
+    monkeypatch.setattr("rleval.ope.states._BYTES_IN_MEMORY", 0)
+    rleval.estimate(policy, log[:2], estimators=["fqe"])  # So that the model is fitted anew.
+    pd.testing.assert_frame_equal(rleval.estimate(policy, log, estimators=["wis", "fqe"], seed=1), expected)
+
+
+def test_shards_on_workers_give_the_same_bits():
+    log = rleval.collect(
+        COIN, {"id": "CartPole-v1", "vectorized": "native"}, duration=140_000, unit="timesteps"
+    )
+    policy = rleval.load_policy(lambda batch: batch[:, [2, 2]] * [0, 1], output="logits")
+    one, two = (rleval.estimate(policy, log, estimators=["wis"], workers=count) for count in (1, 2))
+    pd.testing.assert_frame_equal(one, two, check_exact=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 import yaml
-from pydantic import SerializerFunctionWrapHandler, model_serializer
+from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from rleval import references
 from rleval.config.base import Problem, written
@@ -16,7 +16,7 @@ from rleval.config.fields import ExistingPath, Name, Seed, base_folder
 from rleval.config.gate import Criterion, GateConfig, ScheduleConfig
 from rleval.config.metrics import BUILT_IN_METRICS, Measuring
 from rleval.config.ope import Estimation, OpeConfig, unknown_quantity
-from rleval.config.playing import CollectConfig, Collection, EvaluateConfig, Evaluation
+from rleval.config.playing import CollectConfig, Collection, EvaluateConfig, Evaluation, evaluation_problems
 from rleval.config.policy import PolicySelection
 from rleval.config.training import OnlineAlgorithm, TrainConfig
 from rleval.errors import ConfigError, not_allowed
@@ -93,6 +93,12 @@ class Config(Measuring):
                 yield ("train", "dataset"), "name a dataset to train on, or add `collect`."
             if "ope" in data and ope.get("dataset") is None:
                 yield ("ope", "dataset"), "name a dataset to estimate from, or add `collect`."
+
+    @model_validator(mode="after")
+    def _evaluation_is_possible(self) -> Self:
+        if self.evaluate and self.env and (problems := list(evaluation_problems(self.evaluation()))):
+            raise ValueError(" ".join(problems))
+        return self
 
     @model_serializer(mode="wrap")
     def _absent_stages_are_false(self, handler: SerializerFunctionWrapHandler) -> Any:

@@ -64,7 +64,9 @@ class WeightedSteps:
     @cached_property
     def discounted(self) -> Array:
         """gamma^t r_it"""
-        return np.asarray(self.rewards * self.gamma ** self.time.astype(float))
+        return np.asarray(
+            self.rewards * (self.gamma ** np.arange(self.lengths.max(), dtype=float))[self.time]
+        )
 
     @cached_property
     def returns(self) -> Array:
@@ -87,13 +89,13 @@ Estimate = Callable[[Array], Array]
 
 def _mean_of_products(log_weights: Array, values: Array, episode: Array) -> Estimate:
     """1/n sum w x. It is infinite only where the true result is beyond a float."""
-    with np.errstate(divide="ignore"):
-        log_sizes = log_weights + np.log(np.abs(values))
-    largest = max(log_sizes.max(), -1e300)
-    per_episode = np.bincount(episode, np.sign(values) * np.exp(log_sizes - largest))
-    if largest < 600:  # Nothing overflows, and plain products round least.
-        per_episode = np.bincount(episode, np.exp(np.where(values == 0, 0, log_weights)) * values)
-        largest = 0.0
+    if log_weights.max() < 500:  # Nothing overflows, and plain products round least.
+        largest, per_episode = 0.0, np.bincount(episode, np.exp(log_weights) * values)
+    else:
+        with np.errstate(divide="ignore"):
+            log_sizes = log_weights + np.log(np.abs(values))
+        largest = max(log_sizes.max(), -1e300)
+        per_episode = np.bincount(episode, np.sign(values) * np.exp(log_sizes - largest))
 
     def estimate(counts: Array) -> Array:
         scaled = counts @ per_episode / len(per_episode)

@@ -8,30 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from rleval import trees
+from rleval.ope.states import States
 from rleval.spaces import Space
-from rleval.trees import Array, Tree
-
-_BYTES_JOINED = 2**28
-
-
-class States:
-    """Observations, one episode after another. Large ones stay where they are, which may be on disk."""
-
-    def __init__(self, pieces: list[Tree]) -> None:
-        sizes = np.array([trees.count(piece) for piece in pieces])
-        self.row_bytes = max(1, sum(leaf[:1].nbytes for leaf in trees.leaves(pieces[0])))
-        if sizes.sum() * self.row_bytes <= _BYTES_JOINED:
-            pieces, sizes = [trees.concatenate(pieces)], sizes.sum(keepdims=True)
-        self._pieces, self._starts = pieces, np.cumsum(sizes) - sizes
-
-    def __getitem__(self, rows: Array) -> Tree:
-        if len(self._pieces) == 1:
-            return trees.take(self._pieces[0], rows)
-        piece = np.searchsorted(self._starts, rows, "right") - 1
-        runs = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(piece)) + 1)
-        return trees.concatenate(
-            [trees.take(self._pieces[at := piece[run[0]]], rows[run] - self._starts[at]) for run in runs]
-        )
+from rleval.trees import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +68,9 @@ class Log:
     @cached_property
     def at(self) -> Array:
         """The state that each step was taken in. Unless the step terminated, it led to the state after."""
-        return np.asarray(np.arange(self.steps) + (np.cumsum(self.goes_on) - self.goes_on)[self.episode])
+        return np.asarray(
+            np.arange(self.steps) + (np.cumsum(self.goes_on) - self.goes_on)[self.episode], np.int32
+        )
 
     @cached_property
     def terminates(self) -> Array:
@@ -116,7 +97,9 @@ class Log:
         return np.insert(of_steps, ends := self.lasts[self.goes_on] + 1, of_steps[ends - 1], axis=0)
 
     def returns(self, gamma: float) -> Array:
-        return np.add.reduceat(self.rewards * gamma ** self.time.astype(float), self.starts)
+        discounted = (gamma ** np.arange(self.lengths.max(), dtype=float))[self.time]
+        discounted *= self.rewards
+        return np.add.reduceat(discounted, self.starts)
 
     def head(self, steps: int, least_episodes: int) -> "Log":
         """A random sample: the first episodes, up to about this many steps."""

@@ -15,7 +15,8 @@ from rleval.datasets.episode import OPTIONAL_STEP_ARRAYS
 from rleval.errors import InputError
 from rleval.metrics.result import absent_key, measured
 from rleval.metrics.values import per_step
-from rleval.ope.log import Log, States
+from rleval.ope.log import Log
+from rleval.ope.states import States
 from rleval.trees import Array, Tree
 
 
@@ -24,9 +25,11 @@ class Selection:
     log: Log
     dataset: Dataset
     episodes: list[Episode]
-    """Those that the log's steps come from."""
-    rows: Array | None
-    """For a bandit: which of their steps."""
+    """Those that the log's steps come from, in the dataset's order, which is the quick one to read."""
+    rows: Array
+    """For each step of the log, its place among their steps."""
+    cut: int | None
+    """Their steps count up to this one. None for a bandit."""
     doubts: list[str]
     """What makes this part of the data a poor basis for any estimate."""
     ends_early: list[str]
@@ -34,23 +37,23 @@ class Selection:
 
     def per_step(self, of: str) -> Array:
         """A step whose info lacks the key adds nothing, as in a metric's sum."""
-        cut = self.log.horizon if self.rows is None else None
-        values = np.concatenate([per_step(each, of)[:cut] for each in self.episodes])
+        values = np.concatenate([per_step(each, of)[: self.cut] for each in self.episodes])
         if np.isinf(values).any():
             raise InputError(f"The log's {of} holds infinity.")
         if np.isnan(values).all() and (key := of.removeprefix("info.")) not in self.dataset.info_keys:
             raise InputError(f"of: {absent_key(key, self.dataset.info_keys)}")
-        return np.asarray(np.nan_to_num(values if self.rows is None else values[self.rows]))
+        return np.asarray(np.nan_to_num(values[self.rows]))
 
     def per_episode(self, metric: MetricConfig) -> Array:
         """The metric of each episode as far as the horizon, or NaN."""
-        if self.rows is None:
-            parts = [part_of(each, 0, self.log.horizon) for each in self.episodes]
+        if self.cut:
+            parts = (part_of(each, 0, self.cut) for each in self.episodes)
+            places = np.argsort(np.argsort(self.rows[self.log.starts]))
         else:
-            steps = [(each, step) for each in self.episodes for step in range(len(each))]
-            parts = [part_of(each, step, step + 1) for each, step in map(steps.__getitem__, self.rows)]
+            parts = (part_of(each, step, step + 1) for each in self.episodes for step in range(len(each)))
+            places = self.rows
         result = measured(self.dataset.changed(episodes=parts, unfinished=()), Measuring(metrics=[metric]))
-        return np.asarray(result.episodes[metric.name], float)
+        return np.asarray(result.episodes[metric.name], float)[places]
 
 
 def part_of(episode: Episode, start: int, stop: int) -> Episode:
@@ -75,19 +78,22 @@ def select(dataset: Dataset, settings: Estimation, env_limit: int | None) -> Sel
     doubts = [dataset.fragment_doubt] if dataset.fragment_doubt and not settings.bandit else []
     ends_early: list[str] = []
     horizon = 1 if settings.bandit else _horizon(dataset, settings.horizon, env_limit, ends_early)
-    if not settings.bandit:
-        episodes = [episodes[at] for at in _shuffled(list(map(_key, episodes)))]
-        amounts = [amount_of(episode, settings.unit) for episode in episodes]
-        episodes = [episodes[at] for at in draw(amounts, settings.duration, settings.unit, settings.seed)]
-    obeys_masks = settings.env is None or settings.env.action_masks
-    log = _flat(dataset, episodes, None if settings.bandit else horizon, obeys_masks)
+    cut, order = None if settings.bandit else horizon, np.arange(len(episodes))
+    if cut:
+        order = _shuffled(list(map(_key, episodes)))
+        amounts = [amount_of(episodes[at], settings.unit) for at in order]
+        order = order[draw(amounts, settings.duration, settings.unit, settings.seed)]
+        episodes, order = [episodes[at] for at in np.sort(order)], np.argsort(np.argsort(order))
+    log, rows = _flat(
+        dataset, episodes, order, cut, obeys_masks=settings.env is None or settings.env.action_masks
+    )
     if not np.isfinite(log.rewards).all():
         raise InputError("The log's reward holds NaN or infinity.")
-    if not settings.bandit:
-        return Selection(log, dataset, episodes, None, doubts, ends_early)
-    rows = _shuffled(_step_keys(log))
-    rows = rows[draw(np.ones(len(rows), int), settings.duration, settings.unit, settings.seed)]
-    return Selection(_as_bandit(log, rows), dataset, episodes, rows, doubts, ends_early)
+    if settings.bandit:
+        rows = _shuffled(_step_keys(log))
+        rows = rows[draw(np.ones(len(rows), int), settings.duration, settings.unit, settings.seed)]
+        log = _as_bandit(log, rows)
+    return Selection(log, dataset, episodes, rows, cut, doubts, ends_early)
 
 
 def _key(episode: Episode) -> tuple[int, int, bool]:
@@ -114,35 +120,49 @@ def _shuffled(keys: list[int] | list[tuple[int, int, bool]]) -> Array:
     return np.random.default_rng(0).permutation(sorted(range(len(keys)), key=keys.__getitem__))
 
 
-def _flat(dataset: Dataset, episodes: list[Episode], horizon: int | None, obeys_masks: bool) -> Log:
-    full = np.array([len(each) for each in episodes])
-    lengths = np.minimum(full, horizon or full)
-    goes_on = ((lengths < full) | [not each.terminated for each in episodes]) & ((horizon or 1) > 1)
+def _reordered(sizes: Array, order: Array) -> Array:
+    """The places of the rows of consecutive pieces, when the pieces are taken in this order."""
+    shifts = (np.cumsum(sizes) - sizes)[order] - (np.cumsum(sizes[order]) - sizes[order])
+    return np.asarray(
+        np.arange(sizes.sum(), dtype=np.int32) + np.repeat(shifts.astype(np.int32), sizes[order])
+    )
 
-    def joined(parts: list[Tree]) -> Tree:
-        return None if any(part is None for part in parts) else np.concatenate([p[:horizon] for p in parts])
+
+def _flat(
+    dataset: Dataset, episodes: list[Episode], order: Array, cut: int | None, *, obeys_masks: bool
+) -> tuple[Log, Array]:
+    full = np.array([len(each) for each in episodes])
+    lengths = np.minimum(full, cut or full)
+    goes_on = ((lengths < full) | [not each.terminated for each in episodes]) & ((cut or 1) > 1)
+    rows, sizes = _reordered(lengths, order), lengths + goes_on
+
+    def joined(parts: list[Array | None]) -> Tree:
+        known = [part[:cut] for part in parts if part is not None]
+        return np.concatenate(known)[rows] if len(known) == len(parts) else None
 
     assert dataset.action_space is not None
-    sizes = (lengths + goes_on).tolist()
+    observed = (
+        trees.take(each.observations, slice(size))
+        for each, size in zip(episodes, sizes.tolist(), strict=True)
+    )
     log = Log(
-        lengths=lengths,
-        goes_on=goes_on,
-        states=States([trees.take(e.observations, slice(n)) for e, n in zip(episodes, sizes, strict=True)]),
+        lengths=lengths[order],
+        goes_on=goes_on[order],
+        states=States.of(observed, _reordered(sizes, order)),
         masks=None,
         actions=joined([each.actions for each in episodes]),
         rewards=joined([each.rewards for each in episodes]),
         logp=joined([each.action_logp for each in episodes]),
         point_mass=joined([each.point_mass for each in episodes]),
-        horizon=horizon or 1,
+        horizon=cut or 1,
         observation_space=dataset.observation_space,
         action_space=dataset.action_space,
         has_last_states=dataset.origin.final_observations,
     )
     masks = joined(_masks(episodes, dataset.origin.behaviour is None)) if obeys_masks else None
-    if masks is None:
-        return log
-    # No mask is logged after the last step, so there every action is allowed.
-    return replace(log, masks=np.insert(masks, log.lasts[goes_on] + 1, True, axis=0))
+    if masks is not None:  # None is logged after the last step, so there every action is allowed.
+        log = replace(log, masks=np.insert(masks, log.lasts[log.goes_on] + 1, True, axis=0))
+    return log, rows
 
 
 def _as_bandit(log: Log, rows: Array) -> Log:
@@ -151,7 +171,7 @@ def _as_bandit(log: Log, rows: Array) -> Log:
         log,
         lengths=np.ones(len(rows), int),
         goes_on=np.zeros(len(rows), bool),
-        states=States([log.states[part] for part in log.in_chunks(rows)]),
+        states=replace(log.states, places=log.states.places[rows]),
         **{name: part[rows] for name in names if (part := getattr(log, name)) is not None},
     )
 

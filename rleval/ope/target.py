@@ -53,7 +53,7 @@ def target_on(log: Log, policy: Policy, code: ActionCode | None, settings: Estim
     rows = int(np.clip(_SHARD_BYTES // log.states.row_bytes, 1, _SHARD_ROWS))
     logp, drawn = (
         np.empty(log.state_count),
-        np.empty((log.state_count, *log.actions.shape[1:]), log.actions.dtype),
+        np.empty((log.state_count, *log.actions.shape[1:]), np.float32),
     )
     codes, done = np.empty((log.state_count, code.width if code else 0), np.float32), 0
     with shared_workers(settings.execution) as workers:

@@ -33,6 +33,7 @@ class Review:
     changes: list[Change] | None
     """None if there is no earlier run."""
     videos: list[Path]
+    can_replay: bool = True
 
     @property
     def gains(self) -> "pd.Series[float] | None":
@@ -55,7 +56,7 @@ class Review:
                 *(number(scores[episode]) for scores in champion),
                 str(self.episodes["length"][episode]),
                 "terminated" if self.episodes["terminated"][episode] else "truncated",
-                f"rleval replay {run_id} --episode {episode}",
+                f"rleval replay {run_id} --episode {episode}" if self.can_replay else "-",
             ]
             for episode in ranked(self.episodes, self.criterion).index[:_WORST_SHOWN]
         ]
