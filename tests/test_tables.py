@@ -33,7 +33,7 @@ def read(tmp_path):
         CLEAN.replace("true", "TRUE")
         .replace("info.cost", "INFO.COST")
         .replace("reward,action_prob", "Reward, Action Prob"),
-        "\n".join(CLEAN.splitlines()[place] for place in (0, 2, 3, 1)),
+        "".join(CLEAN.splitlines(keepends=True)[place] for place in (0, 2, 3, 1)),
     ],
     ids=["clean", "tabs", "decimal commas", "title and empty rows", "letter case", "shuffled"],
 )
@@ -89,6 +89,18 @@ def test_a_last_row_that_is_cut_off_costs_that_row(read):
     for cut in (CLEAN[:-12], CLEAN + 'c,0,0.5,3,1,5,0.5,true,"4'):
         with pytest.warns(rleval.RlevalWarning, match="is cut off"):
             assert read(cut).episodes["return"][0] == 3.75
+
+
+def test_no_cut_of_the_last_row_gives_a_shortened_number(read):
+    whole = "action,reward\n0,7\n1,125.5\n"
+    for end in range(whole.index("1,") + 1, len(whole)):
+        with pytest.warns(rleval.RlevalWarning, match="row 3 .*cut off"):
+            assert list(read(whole[:end]).episodes["return"]) == [7]
+
+
+@pytest.mark.parametrize("text", ["done\n0,125,1", "click\n0,125,TRUE", 'note\n0,125,"a, b"'])
+def test_a_last_row_that_is_plainly_whole_needs_no_line_break(read, text):
+    assert list(read("action,reward," + text).episodes["return"]) == [125]
 
 
 def test_an_open_quote_does_not_swallow_the_rows_below(read):

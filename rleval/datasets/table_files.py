@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from rleval import notices
 from rleval.datasets import arrow, lines
 from rleval.datasets.table_columns import comparable
 from rleval.errors import InputError, explain
@@ -88,6 +89,11 @@ def _rows_below(
                 continue
             if len(cells) < needed and not latest.endswith("\n"):
                 lines.warn_of_cut(f"{path}, row {number}")
+            elif len(cells) == needed and _may_be_cut(latest, cells[-1], header[needed - 1]):
+                notices.warn(
+                    f"{path}, row {number} has no line break after it, so its last cell may be cut off, and "
+                    "the row was left out. If it is whole, end the file with a line break."
+                )
             elif len(cells) < needed or any(cells[len(header) :]):
                 raise InputError(f"{path}, row {number}: {len(cells)} cells, but the header has {needed}.")
             else:
@@ -98,6 +104,14 @@ def _rows_below(
             raise InputError(f"{path}, row {number + 1}: {error}. Are its quotes closed?") from error
         lines.warn_of_cut(f"{path}, row {number + 1}")
     return pd.DataFrame(list(rows.values()), index=list(rows), columns=header[:needed], dtype=object)
+
+
+def _may_be_cut(line: str, last_cell: str | None, column: str) -> bool:
+    """Only a line break, a closing quote or a whole flag shows that 12 is not the start of 125."""
+    is_flag = (last_cell or "").lower() in ("true", "false") or (
+        last_cell in ("0", "1") and comparable(column) in ("done", "terminated", "truncated")
+    )
+    return not (line.endswith(("\n", '"')) or is_flag)
 
 
 def _with_decimal_points(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
