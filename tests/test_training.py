@@ -1,4 +1,5 @@
 import random
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,7 @@ import pytest
 import stable_baselines3
 import torch
 from gymnasium.spaces import Discrete
-from toys import DATA, PaysAction, Scripted, fixed
+from toys import DATA, PaysAction, Scripted, fixed, reference
 
 import rleval
 from rleval.policies import loading
@@ -174,6 +175,24 @@ def test_what_a_trainer_yields_is_kept_as_it_was_then(trained):
     found = trained({"function": trainer, "timesteps": 20, "checkpoints": 2, "hyperparameters": {"rate": 2}})
     assert [q_values(each, [0])[0, 0] for each in found[:2]] == [20, 40]
     assert [loading.load(each.policy).output for each in found[2:]] == ["logits", "q_values"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "file"),
+    [
+        ("rllib_checkpoint/ppo_cartpole", "."),
+        ("exported/ppo_cartpole", "actor.onnx"),
+        ("sb3/ppo_cartpole_vecnormalize", "model.zip"),
+    ],
+)
+def test_a_file_that_a_trainer_yields_may_then_go(trained, tmp_path, folder, file):
+    def trainer(context):
+        yield 1, shutil.copytree(DATA / folder, tmp_path / "latest") / file
+        shutil.rmtree(tmp_path / "latest")
+
+    [checkpoint] = trained({"function": trainer, "timesteps": 1, "checkpoints": 1})
+    played = rleval.evaluate(checkpoint.policy, "CartPole-v1", seeds=[0, 1])
+    assert list(played.episodes["return"]) == reference(f"{folder}/probe.json")["deterministic_returns"][:2]
 
 
 @pytest.mark.parametrize(
