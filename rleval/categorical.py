@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete, flatdim
 
-from rleval.errors import brief
+from rleval import notices
+from rleval.errors import InputError, brief
 from rleval.trees import Array
 
 Category = str | int
@@ -55,6 +56,20 @@ class Columns(Box):
         ]
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
+    def encoded(self, rows: Array) -> Array:
+        """The inverse of `decoded`. A category that the space does not list gives a warning."""
+        batch = rows.copy()
+        for place, (name, categories) in enumerate(self.columns.items()):
+            if categories is not None:
+                cells = [cell.strip() if isinstance(cell, str) else cell for cell in rows[:, place]]
+                batch[:, place] = codes = recoding(cells, categories)[:-1]
+                unknown = [cell for cell, code in zip(cells, codes, strict=True) if code == UNKNOWN]
+                kinds = {isinstance(each, str) for each in categories}
+                if wrong := [cell for cell in unknown if isinstance(cell, str) not in kinds]:
+                    raise InputError(f"{name} is {brief(wrong[0])}, but takes {brief(list(categories))}.")
+                warn_of_unseen(name, unknown)
+        return batch.astype(float)
+
     def decoded(self, batch: Array) -> Array:
         """The rows as the table has them: an array of objects, with each category in place of its code."""
         rows = batch.astype(object)
@@ -62,6 +77,14 @@ class Columns(Box):
             if categories is not None:
                 rows[:, place] = np.array([*categories, None], object)[batch[:, place].astype(int)]
         return rows
+
+
+class NamedBox(Box):
+    """An ordinary vector, whose entries were these columns in the table that a policy was trained on."""
+
+    def __init__(self, box: Box, names: Sequence[str]) -> None:
+        super().__init__(box.low, box.high, box.shape, box.dtype.type)
+        self.names = tuple(names)
 
 
 @flatdim.register(Columns)
@@ -73,3 +96,19 @@ def recoding(old: Sequence[Category], new: Sequence[Category]) -> Array:
     """For each old code, the new one. UNKNOWN stays so."""
     places = {name: place for place, name in enumerate(new)}
     return np.array([*(places.get(name, UNKNOWN) for name in old), UNKNOWN])
+
+
+def warn_of_unseen(column: str, categories: Sequence[Category]) -> None:
+    if unseen := list(dict.fromkeys(categories)):
+        notices.warn(f"The policy has never seen {column} {brief(unseen)}, and gets no category there.")
+
+
+def column_order(given: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """The place in `given` of each wanted column. Where either side only numbers them, they stay in place."""
+    mine, theirs = ([name.removeprefix("obs_") for name in names] for names in (given, wanted))
+    if sorted(mine) == sorted(theirs) and len(set(mine)) == len(mine):
+        return list(map(mine.index, theirs))
+    is_numbered = any(all(name.isdecimal() or name == "obs" for name in names) for names in (mine, theirs))
+    if len(mine) == len(theirs) and (mine == theirs or is_numbered):
+        return list(range(len(mine)))
+    raise InputError(f"The observation columns are {brief(list(given))}, but must be {brief(list(wanted))}.")

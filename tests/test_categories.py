@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -112,14 +114,82 @@ def test_the_open_bandit_sample():
 
 
 def test_a_network_trained_on_one_log_reads_another_by_name(tmp_path):
-    from rleval.training import train
-
-    settings = {"algorithm": "offline_dqn", "timesteps": 200, "checkpoints": 1, "dataset": tmp_path}
-    dataset = rleval.read_dataset(LOG, columns={"obs": ["device"]})
-    [checkpoint] = train(rleval.Config(train=settings), dataset, tmp_path, print)
+    policy = trained_on(rleval.read_dataset(LOG, columns={"obs": ["device"]}), tmp_path)
     order = {"action": ["small", "large"], "device": ["phone", "desktop"]}
     other = rleval.read_dataset(
         LOG.assign(reward=[10, 0, 0, 20]), columns={"obs": ["device"]}, categories=order
     )
-    table = rleval.estimate(checkpoint.policy, other, estimators=["is"], mode="greedy")
+    table = rleval.estimate(policy, other, estimators=["is"], mode="greedy")
     assert table.loc["is", "value"] == (2 * 10 + 2 * 20) / 4
+
+
+def trained_on(dataset, folder):
+    from rleval.training import train
+
+    section = {"algorithm": "offline_dqn", "timesteps": 200, "checkpoints": 1, "dataset": folder}
+    return train(rleval.Config(train=section), dataset, folder, print)[0].policy
+
+
+def served(config, folder):
+    from rleval.policies import bundle
+    from rleval.tracking.pyfunc import GreedyActions
+
+    bundle.write(config, folder / "frozen")
+    return GreedyActions(folder / "frozen")
+
+
+# Action 1 pays where `low` is 1, and action 0 where `high` is. Swapped columns would earn nothing.
+NUMBERS = pd.DataFrame(
+    {"obs_low": [1, 1, 0, 0], "obs_high": [0, 0, 1, 1], "action": [0, 1] * 2, "reward": [0, 1, 1, 0]}
+).assign(action_prob=0.5)
+
+
+@pytest.mark.filterwarnings("ignore:.*was trained on")
+def test_columns_of_numbers_meet_a_trained_network_by_name(tmp_path):
+    policy = trained_on(rleval.read_dataset(NUMBERS), tmp_path)
+    swapped = NUMBERS.iloc[:, ::-1]
+    for log in (swapped, NUMBERS.rename(columns={"obs_low": "obs_0", "obs_high": "obs_1"})):
+        assert rleval.estimate(policy, log, estimators=["is"], mode="greedy").loc["is", "value"] == 1
+    with pytest.raises(rleval.InputError, match=r"'obs_age'.* must be \['obs_low', 'obs_high'\]"):
+        rleval.estimate(policy, NUMBERS.rename(columns={"obs_low": "obs_age"}))
+    assert list(served(policy, tmp_path).predict(swapped[["obs_high", "obs_low"]])) == [1, 1, 0, 0]
+
+
+def test_columns_of_numbers_are_joined_by_name(tmp_path):
+    rleval.read_dataset(NUMBERS).save(tmp_path / "a")
+    fitted(rleval.read_dataset(NUMBERS.iloc[:, ::-1]), Box(0, 1, (2,)), None).save(tmp_path / "b")
+    NUMBERS.iloc[:, ::-1].to_csv(tmp_path / "c.csv", index=False)
+    dataset = rleval.read_dataset([tmp_path / name for name in ("a", "b", "c.csv")])
+    assert [each.observations[0, 0] for each in dataset] == [1, 1, 0, 0] * 3
+
+
+def test_a_served_network_takes_and_gives_names(tmp_path):
+    champion = served(
+        trained_on(rleval.read_dataset(LOG.assign(age=30), columns=COLUMNS), tmp_path), tmp_path
+    )
+    rows = [["phone", 30], ["desktop", 30]]
+    for given in (rows, pd.DataFrame({"Age": 30, "device": ["phone", "desktop"]})):
+        assert list(champion.predict(given)) == ["small", "large"]
+    with pytest.warns(rleval.RlevalWarning, match=r"never seen device \['tv'\]"):
+        champion.predict([["tv", 30]])
+    for given, message in (([[1, 30]], "device is 1"), ([["phone", None]], "empty"), (["phone"], "shape")):
+        with pytest.raises(rleval.InputError, match=message):
+            champion.predict(given)
+
+
+def test_a_served_function_takes_and_gives_names(tmp_path):
+    from rleval.config import PolicyConfig
+    from rleval.policies import pickled
+    from rleval.tracking.pyfunc import ACTION_SPACE, GreedyActions
+
+    def offer(rows):
+        return np.where((rows[:, 0] == "phone") & (rows[:, 1] < 45), "small", "large")
+
+    pickled.save(rleval.load_policy(offer, output="actions"), tmp_path / "offer.policy")
+    served(PolicyConfig(source=tmp_path / "offer.policy"), tmp_path)
+    space = {"type": "NamedActions", "names": ["large", "small"]}
+    (tmp_path / "frozen" / ACTION_SPACE).write_text(json.dumps(space))
+    assert list(GreedyActions(tmp_path / "frozen").predict([["phone", 30], ["phone", 50]])) == [
+        "small",
+        "large",
+    ]

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box
 
 from rleval import notices, spaces, trees
 from rleval.categorical import Columns, NamedActions
+from rleval.datasets import recoding
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
 from rleval.datasets.fitting import fitted
@@ -26,11 +27,12 @@ def joined(parts: Parts) -> Dataset:
     same_codes = all(
         (part.observation_space, part.action_space) == (observation_space, action_space) for _, part in parts
     )
-    parts = [(name, _fitted(name, part, observation_space, action_space)) for name, part in parts]
+    columns = next(filter(None, (recoding.vector_columns(part) for _, part in parts)), ())
+    parts = [(name, _fitted(name, part, columns, observation_space, action_space)) for name, part in parts]
     _require_same(parts, "observations of shape", lambda part: _shapes(part, "observations"))
     _require_same(parts, "actions of shape", lambda part: _shapes(part, "actions"))
     if observation_space is None:
-        _require_same(parts, "the observation columns", lambda part: part.origin.observation_columns or None)
+        _require_same(parts, "the observation columns", _column_names)
     if action_space is None:
         _require_same(parts, "continuous actions in", _units)
     complete = _once_each([episode for _, part in parts for episode in part])
@@ -82,9 +84,19 @@ def _bounds_differ(one: Space, other: Space) -> bool:
     return not (np.allclose(one.low, other.low) and np.allclose(one.high, other.high))
 
 
-def _fitted(name: str, part: Dataset, observation_space: Space | None, action_space: Space | None) -> Dataset:
+def _column_names(part: Dataset) -> list[str] | None:
+    return [name.removeprefix("obs_") for name in part.origin.observation_columns] or None
+
+
+def _fitted(
+    name: str,
+    part: Dataset,
+    columns: Sequence[str],
+    observation_space: Space | None,
+    action_space: Space | None,
+) -> Dataset:
     try:
-        return fitted(part, observation_space, action_space)
+        return fitted(recoding.in_order(part, columns), observation_space, action_space)
     except InputError as error:
         raise InputError(f"{name} cannot be joined to the others. {error}") from error
 

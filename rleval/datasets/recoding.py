@@ -1,16 +1,24 @@
 """Matching a log's categories to those of a policy, an env or another log."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, flatdim
 
-from rleval import notices
-from rleval.categorical import UNKNOWN, Columns, NamedActions, recoding
+from rleval.categorical import (
+    UNKNOWN,
+    Columns,
+    NamedActions,
+    NamedBox,
+    column_order,
+    recoding,
+    warn_of_unseen,
+)
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
+from rleval.datasets.origin import Origin
 from rleval.errors import InputError, brief
 from rleval.spaces import Space
 
@@ -28,12 +36,35 @@ def matched(dataset: Dataset, observation_space: Space | None, action_space: Spa
             dataset = _in_columns(dataset, observed, observation_space)
         else:
             dataset = _in_numbers(dataset, observed, observation_space)
+    if isinstance(observation_space, NamedBox):
+        dataset = in_order(dataset, observation_space.names)
     if isinstance(acted, NamedActions) and action_space is not None and acted != action_space:
         if isinstance(action_space, NamedActions):
             dataset = _in_named_actions(dataset, acted, action_space)
         else:
             dataset = _in_numbered_actions(dataset, acted, action_space)
     return dataset
+
+
+def vector_columns(dataset: Dataset) -> tuple[str, ...]:
+    """The name of each entry of the observations, if they are plain vectors that came from a table."""
+    space, names = dataset.observation_space, dataset.origin.observation_columns
+    is_vector = isinstance(space, Box) and not isinstance(space, Columns) and space.shape == (len(names),)
+    return names if space is None or is_vector else ()
+
+
+def in_order(dataset: Dataset, names: Sequence[str]) -> Dataset:
+    """With a table's columns in the order of `names`."""
+    columns = vector_columns(dataset)
+    if not (columns and names) or (order := column_order(columns, names)) == sorted(order):
+        return dataset
+    return _mapped(
+        dataset, lambda each: {"observations": each.observations[:, order]}, origin=_naming(dataset, names)
+    )
+
+
+def _naming(dataset: Dataset, columns: Iterable[str]) -> Origin:
+    return dataset.origin.model_copy(update={"observation_columns": tuple(columns)})
 
 
 def _mapped(dataset: Dataset, changes: Callable[[Episode], dict[str, Any]], **spaces: Any) -> Dataset:
@@ -56,12 +87,8 @@ def _in_columns(dataset: Dataset, old: Columns, new: Columns) -> Dataset:
     for place, (name, categories) in enumerate(new.columns.items()):
         if categories is not None and (logged := old.columns[name]) is not None:
             tables[place] = recoding(logged, categories)
-            if unknown := [
-                each for each, code in zip(logged, tables[place], strict=False) if code == UNKNOWN
-            ]:
-                notices.warn(
-                    f"The policy has never seen {name} {brief(unknown)}, and gets no category there."
-                )
+            known = set(categories)
+            warn_of_unseen(name, [each for each in logged if each not in known])
 
     def changes(episode: Episode) -> dict[str, Any]:
         rows = episode.observations[:, order]
@@ -69,8 +96,7 @@ def _in_columns(dataset: Dataset, old: Columns, new: Columns) -> Dataset:
             rows[:, place] = codes[rows[:, place].astype(int)]
         return {"observations": rows}
 
-    origin = dataset.origin.model_copy(update={"observation_columns": tuple(new.columns)})
-    return _mapped(dataset, changes, observation_space=new, origin=origin)
+    return _mapped(dataset, changes, observation_space=new, origin=_naming(dataset, new.columns))
 
 
 def _in_numbers(dataset: Dataset, old: Columns, new: Space) -> Dataset:
@@ -82,8 +108,16 @@ def _in_numbers(dataset: Dataset, old: Columns, new: Space) -> Dataset:
                 f"numbers them: `categories: {{{name}: [...]}}`."
             )
     if isinstance(new, Box) and flatdim(new) == flatdim(old):
+        names = (
+            name if each is None else f"{name}={each}"
+            for name, categories in old.columns.items()
+            for each in categories or [None]
+        )
         return _mapped(
-            dataset, lambda each: {"observations": old.one_hot(each.observations)}, observation_space=None
+            dataset,
+            lambda each: {"observations": old.one_hot(each.observations)},
+            observation_space=None,
+            origin=_naming(dataset, names),
         )
     return dataset.changed(observation_space=None)
 

@@ -13,6 +13,7 @@ from rleval.datasets import Dataset
 from rleval.errors import InputError, brief
 from rleval.policies.outputs import as_array
 from rleval.policies.policy import Policy, takes_masks
+from rleval.spaces import Space
 from rleval.trees import Array, Tree
 
 
@@ -21,14 +22,18 @@ def by_name(policy: Policy, dataset: Dataset) -> Policy:
 
     Call it once the dataset is fitted. With no categories, or spaces of its own, the policy is unchanged.
     """
-    observed, acted = dataset.observation_space, dataset.action_space
+    order_is_known = "action" in dataset.origin.stated_categories
+    return translated(policy, dataset.observation_space, dataset.action_space, order_is_known)
+
+
+def translated(policy: Policy, observed: Space | None, acted: Space | None, order_is_known: bool) -> Policy:
     columns = observed if isinstance(observed, Columns) and policy.observation_space is None else None
     actions = acted if isinstance(acted, NamedActions) and policy.action_space is None else None
     if columns is None and actions is None:
         return policy
     return replace(
         policy,
-        model=_Translated(policy, columns, actions, "action" in dataset.origin.stated_categories),
+        model=_Translated(policy, columns, actions, order_is_known),
         observation_space=policy.observation_space if columns is None else columns,
         action_space=policy.action_space if actions is None else actions,
     )

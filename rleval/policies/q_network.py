@@ -6,9 +6,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import torch
-from gymnasium.spaces import Discrete, flatdim
+from gymnasium.spaces import Box, Discrete, flatdim
 
 from rleval import files, spaces
+from rleval.categorical import NamedBox
 from rleval.config.policy import PolicyConfig
 from rleval.devices import torch_device
 from rleval.errors import InputError
@@ -50,12 +51,14 @@ class QNetwork(torch.nn.Module):
             return self.forward(features.to(self.centre.device))
 
 
-def save(network: QNetwork, path: Path, trained_on: Iterable[str]) -> None:
+def save(network: QNetwork, path: Path, trained_on: Iterable[str], columns: Sequence[str] = ()) -> None:
+    """`columns` names the entries of the observations, where they came from a table."""
     content = {
         "format": FORMAT,
         "version": VERSION,
         "observation_space": json.dumps(spaces.to_json(network.observation_space)),
         "action_space": json.dumps(spaces.to_json(network.action_space)),
+        "columns": list(columns),
         "hidden": network.hidden,
         "trained_on": " ".join(sorted(trained_on)),
         "weights": network.state_dict(),
@@ -82,6 +85,8 @@ def load(path: Path, config: PolicyConfig | None = None) -> Policy:
     observed, acted = (
         spaces.from_json(json.loads(content[key])) for key in ("observation_space", "action_space")
     )
+    if content.get("columns") and isinstance(observed, Box):
+        observed = NamedBox(observed, content["columns"])
     network = QNetwork(observed, acted, content["hidden"])
     network.load_state_dict(content["weights"])
     if config and config.device:

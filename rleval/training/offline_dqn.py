@@ -11,6 +11,7 @@ from rleval import progress, spaces, trees
 from rleval.config import OfflineDqnConfig
 from rleval.datasets import Dataset, Episode
 from rleval.datasets.fitting import fitted
+from rleval.datasets.recoding import vector_columns
 from rleval.errors import InputError, RlevalError
 from rleval.policies import q_network
 from rleval.policies.checkpoints import Checkpoint
@@ -60,7 +61,8 @@ def train(context: TrainingContext) -> list[Checkpoint]:
                 target.load_state_dict(network.state_dict())
             if step in due:
                 path = context.path_at(step, ".pt")
-                q_network.save(network, path, {episode.fingerprint for episode in dataset.with_unfinished})
+                fingerprints = {episode.fingerprint for episode in dataset.with_unfinished}
+                q_network.save(network, path, fingerprints, vector_columns(dataset))
                 checkpoints.append(context.checkpoint(path, step))
             progress.report(step, context.config.timesteps, "timesteps")
     return checkpoints
