@@ -1,5 +1,7 @@
 import json
+from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
@@ -101,6 +103,51 @@ def test_no_cut_of_the_last_row_gives_a_shortened_number(read):
 @pytest.mark.parametrize("text", ["done\n0,125,1", "click\n0,125,TRUE", 'note\n0,125,"a, b"'])
 def test_a_last_row_that_is_plainly_whole_needs_no_line_break(read, text):
     assert list(read("action,reward," + text).episodes["return"]) == [125]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "returns"),
+    [
+        ("log.csv", "episode;action;reward\na;0;1\nb;0;2,5\na;0;4", [2.5]),
+        ("log.csv", "episode,action,reward\na,0,1\nb,0,2\nc,0", [1, 2]),
+        ("log.csv", "episode,action,reward\na,0,1\nb,0,2\nb", [1]),
+        (
+            "log.jsonl",
+            "".join(f'{{"episode": {n}, "action": 0, "reward": {n}}}\n' for n in (1, 2)) + '{"ep',
+            [1],
+        ),
+    ],
+)
+def test_with_no_flags_an_episode_that_lost_a_row_is_not_complete(tmp_path, name, text, returns):
+    (tmp_path / name).write_text(text)
+    with pytest.warns(rleval.RlevalWarning, match="cut off"):
+        dataset = rleval.read_dataset(tmp_path / name)
+    assert (list(dataset.episodes["return"]), dataset.fragments) == (returns, 2 - len(returns))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("action;reward\n0;1.250\n0;750\n", "row 2: the point in '1.250' may mark"),
+        ("episode,action,reward\n1.23457E+17,0,1\n", "row 2: episode .* was rounded"),
+        ("action,reward\ntensor(0),1\ntensor(1),1\n", "row 2: action is 'tensor"),
+        ("obs_0,obs_next_0,action,reward\n1,2,0,1\n", "'obs_next_0' part of the next observation"),
+    ],
+)
+def test_a_table_that_would_be_misread_is_refused(read, text, message):
+    with pytest.raises(rleval.InputError, match=message):
+        read(text)
+
+
+def test_cells_as_pandas_and_databases_leave_them(read):
+    table = pd.DataFrame(
+        {"episode": ["1", "1.0"], "obs": [np.array([0.5, -1e-9])] * 2, "action": 0, "reward": 2}
+    )
+    [episode] = read(table.to_csv())
+    assert episode.observations[1].tolist() == [0.5, -1e-9]
+    table = pd.DataFrame({"action": ["b", "a"]}).convert_dtypes(dtype_backend="pyarrow")
+    dataset = rleval.read_dataset(table.assign(reward=Decimal("1.5")))
+    assert (dataset.action_space.names, list(dataset.episodes["return"])) == (("a", "b"), [1.5, 1.5])
 
 
 def test_an_open_quote_does_not_swallow_the_rows_below(read):

@@ -1,7 +1,7 @@
 """The lines of a text file, and a JSON object on each."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, AnyStr
 
@@ -23,7 +23,9 @@ def warn_of_cut(place: str) -> None:
     notices.warn(f"{place} is cut off, as by a killed writer, and was left out.")
 
 
-def json_objects(path: Path, what: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def json_objects(
+    path: Path, what: str, on_cut: Callable[[], None] = lambda: None
+) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each with the number of its line."""
     with path.open("rb") as file:
         for number, text in enumerate(bounded(file, path), start=1):
@@ -40,6 +42,7 @@ def json_objects(path: Path, what: str) -> Iterator[tuple[int, dict[str, Any]]]:
                 if text.endswith(b"\n") or not text.lstrip().startswith(b"{") or "Extra data" in str(error):
                     raise InputError(f"{expected} ({error}).") from error
                 warn_of_cut(f"{path}, line {number}")
+                on_cut()
                 continue
             if not isinstance(record, dict):
                 raise InputError(f"{expected}, in braces.")

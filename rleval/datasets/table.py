@@ -55,7 +55,7 @@ def read(table: Table, reading: Reading) -> Dataset:
             ),
             actions=actions[rows],
             rewards=rewards[rows],
-            terminated=terminated[rows[-1]] or not has_flags,
+            terminated=terminated[rows[-1]] if has_flags else not table.lacks_row[rows].any(),
             truncated=truncated[rows[-1]],
             action_logp=None if logp is None else logp[rows],
             action_masks=None if masks is None else masks[rows],

@@ -17,9 +17,12 @@ from rleval.trees import Array
 
 Stated = dict[str, Sequence[Category]]
 
-# A number with a sign or separators, a date, or a broken list. As a category it would lose its size.
+# A number with a sign or separators, a date, a broken list or a printed tensor. As a category it would
+# lose its size.
 _DRESSED_NUMBER = re.compile(
-    r"[^\w<>]*\d[\d\s.,'\u2019]*([eE][-+]?\d+)?[^\w+]*|[\[{].*|\d+([-/.])\d+\2\d+([ T]\d.*)?", re.DOTALL
+    r"[^\w<>]*\d[\d\s.,'\u2019]*([eE][-+]?\d+)?[^\w+]*|[\[{].*|\d+([-/.])\d+\2\d+([ T]\d.*)?"
+    r"|\(?(tensor|array|np\.\w+)\(.*",
+    re.DOTALL,
 )
 
 
@@ -86,7 +89,7 @@ def _found(table: Table, columns: list["pd.Series[Any]"]) -> list[Category] | No
         known = []
     texts: set[str] = set()
     for column in columns:
-        if column.dtype.kind != "O" or not all(isinstance(cell, str) for cell in column.dropna()):
+        if column.dtype.kind not in "OU" or not all(isinstance(cell, str) for cell in column.dropna()):
             return None
         texts |= {cell.strip() for cell in column.dropna().unique()} - {""}
     if not known:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from rleval.errors import InputError, brief, nearest
 from rleval.trees import Array
 
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
+_PRINTED_ARRAY = re.compile(r"\[[-+.e\d\s]+\]")  # As pandas writes a numpy array into a CSV.
 _SPREAD_OVER_COLUMNS = {"obs": r"_.+", "next_obs": r"_.+", "action": r"_\d+", "action_mask": r"_\d+"}
 # Read as an unrelated column, any of these would change what the table means without a word.
 _NEAR_MISSES = {
@@ -50,6 +52,8 @@ class Table:
             files,
         )
         self.names = list(map(comparable, frame.columns))
+        self.lacks_row: Array = np.zeros(len(self.frame), bool)
+        """For each row, whether its episode may have lost a row that was cut off."""
         if self.frame.empty:
             raise InputError(f"{source} has no rows.")
 
@@ -63,6 +67,8 @@ class Table:
             wanted = [name for name in self.names if re.fullmatch(pattern, name)]
             if all(name.removeprefix(f"{role}_").isdecimal() for name in wanted):
                 wanted.sort(key=lambda name: files.natural_order(Path(name)))
+            if role == "obs":
+                self._refuse_next_among(wanted)
             if role == "next_obs":
                 order = [f"next_{comparable(column.name)}" for column in self.find("obs")]
                 wanted = order if sorted(order) == sorted(wanted) else wanted
@@ -83,6 +89,15 @@ class Table:
                         "If not, drop it."
                     )
         return [self.frame.iloc[:, self.names.index(name)] for name in wanted]
+
+    def _refuse_next_among(self, observed: list[str]) -> None:
+        """As part of the observation, `obs_next_0` would show a policy the future."""
+        for name in observed:
+            if "_next" in name and name.replace("_next", "", 1) in observed:
+                raise InputError(
+                    f"{self.source}: is {name!r} part of the next observation? Name the obs columns, and any "
+                    "next_obs columns, in `columns`."
+                )
 
     def numbers(self, role: str, *, required: bool = False) -> Array | None:
         """One column as a vector; several, or one that is numbered like `obs_0`, as a matrix."""
@@ -184,6 +199,8 @@ def _is_finite(cell: Any) -> bool:
 
 def value_of(cell: Any) -> Any:
     """A cell as the number, flag, list or mapping that it spells, or None if it is empty."""
+    if isinstance(cell, Decimal):
+        return float(cell)
     if not isinstance(cell, str):
         return None if pd.api.types.is_scalar(cell) and pd.isna(cell) else cell
     if "_" not in cell:  # Python would take 10_2 for 102.
@@ -195,4 +212,7 @@ def value_of(cell: Any) -> Any:
     if cell.startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(cell)
+        if _PRINTED_ARRAY.fullmatch(cell):
+            with suppress(ValueError):
+                return list(map(float, cell[1:-1].split()))
     return _FLAGS.get(cell.strip().lower(), cell)

@@ -1,5 +1,6 @@
 """Which rows of a table make up each episode."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,8 @@ from rleval.datasets.grouping import grouped
 from rleval.datasets.table_columns import Table
 from rleval.errors import InputError
 from rleval.trees import Array
+
+_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
 
 def episodes(table: Table, ended: Array | None) -> Iterator[tuple[str, Array, bool]]:
@@ -47,7 +50,8 @@ def episodes(table: Table, ended: Array | None) -> Iterator[tuple[str, Array, bo
 
 def _ids(table: Table) -> list[str]:
     def text(cell: Any) -> str:
-        return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+        written = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+        return written[:-2] if written.endswith(".0") and written[:-2].isdecimal() else written
 
     columns = table.find("episode")
     for column in columns:
@@ -56,7 +60,20 @@ def _ids(table: Table) -> list[str]:
     return ["/".join(map(text, parts)) for parts in zip(*columns, strict=True)]
 
 
+def _refuse_rounded_ids(table: Table) -> None:
+    """With no steps and no flags, nothing else would show that two episodes have become one."""
+    for column in table.find("episode"):
+        for row, cell in enumerate(column):
+            if abs(cell) > 2**53 if isinstance(cell, float) else _ROUNDED.fullmatch(str(cell)):
+                raise InputError(
+                    f"{table.place(row)}: {column.name} is {cell}, which was rounded and may stand for "
+                    "several episodes. Save the ids as text or whole numbers."
+                )
+
+
 def _by_id(table: Table, ids: list[str], steps: Array | None, ended: Array | None) -> dict[str, Array]:
+    if steps is None and ended is None:
+        _refuse_rounded_ids(table)
     groups = grouped(ids)
     if table.files is None or not (
         shared := [rows for rows in groups.values() if len(set(table.files[rows])) > 1]

@@ -21,7 +21,10 @@ SUFFIXES = (".csv", ".tsv", ".parquet", *JSON_SUFFIXES)
 _LINES_ABOVE_HEADER = 50
 _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _POINT_NUMBER = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
+
+CUT = "cut"
+"""In the `attrs` of a frame whose last row was left out: those of that row's cells that are whole."""
 
 
 def read(
@@ -31,13 +34,16 @@ def read(
     if path.suffix.lower() == ".parquet":
         return _parquet(path)
     if path.suffix.lower() in JSON_SUFFIXES:
-        records = dict(lines.json_objects(path, "object"))
+        attrs: dict[Any, Any] = {}
+        records = dict(lines.json_objects(path, "object", on_cut=lambda: attrs.update({CUT: {}})))
         if not records:
             raise InputError(f"{path} has no rows.")
-        return pd.DataFrame(list(records.values()), index=list(records), dtype=object)
+        frame = pd.DataFrame(list(records.values()), index=list(records), dtype=object)
+        frame.attrs = attrs
+        return frame
     try:
         with path.open(encoding="utf-8-sig") as file:
-            return _with_decimal_points(_cells(lines.bounded(file, path), key_column, path, advice), path)
+            return _cells(lines.bounded(file, path), key_column, path, advice)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text ({error.reason}). Save it as CSV in UTF-8.") from error
 
@@ -65,7 +71,9 @@ def _cells(text: Iterator[str], key_column: str, path: Path, advice: str) -> pd.
             except csv.Error:
                 continue
             if sum(map(bool, header)) > 1 and comparable(key_column) in map(comparable, header):
-                return _rows_below(header, text, separator, above, path)
+                return _with_decimal_points(
+                    _rows_below(header, text, separator, above, path), separator, path
+                )
     raise InputError(f"{path} has no header with a column {key_column!r}. {advice}")
 
 
@@ -74,6 +82,7 @@ def _rows_below(
 ) -> pd.DataFrame:
     needed = max(place for place, name in enumerate(header, start=1) if name.strip())
     rows: dict[int, list[Any]] = {}
+    attrs: dict[Any, Any] = {}
     latest, number = "", above
 
     def noted() -> Iterator[str]:
@@ -89,11 +98,13 @@ def _rows_below(
                 continue
             if len(cells) < needed and not latest.endswith("\n"):
                 lines.warn_of_cut(f"{path}, row {number}")
+                attrs[CUT] = dict(zip(header, cells[:-1], strict=False))
             elif len(cells) == needed and _may_be_cut(latest, cells[-1], header[needed - 1]):
                 notices.warn(
                     f"{path}, row {number} has no line break after it, so its last cell may be cut off, and "
                     "the row was left out. If it is whole, end the file with a line break."
                 )
+                attrs[CUT] = dict(zip(header, cells[:-1], strict=False))
             elif len(cells) < needed or any(cells[len(header) :]):
                 raise InputError(f"{path}, row {number}: {len(cells)} cells, but the header has {needed}.")
             else:
@@ -103,7 +114,10 @@ def _rows_below(
         if not (is_last and "end of data" in str(error)):
             raise InputError(f"{path}, row {number + 1}: {error}. Are its quotes closed?") from error
         lines.warn_of_cut(f"{path}, row {number + 1}")
-    return pd.DataFrame(list(rows.values()), index=list(rows), columns=header[:needed], dtype=object)
+        attrs[CUT] = {}
+    frame = pd.DataFrame(list(rows.values()), index=list(rows), columns=header[:needed], dtype=object)
+    frame.attrs = attrs
+    return frame
 
 
 def _may_be_cut(line: str, last_cell: str | None, column: str) -> bool:
@@ -114,19 +128,19 @@ def _may_be_cut(line: str, last_cell: str | None, column: str) -> bool:
     return not (line.endswith(("\n", '"')) or is_flag)
 
 
-def _with_decimal_points(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
-    commas = sorted(
-        {cell for cell in frame.to_numpy().flat if cell and "," in cell and _COMMA_NUMBER.fullmatch(cell)}
-    )
-    if not commas:
-        return frame
-    if all(map(_THOUSANDS.fullmatch, commas)) or any(
-        cell and _POINT_NUMBER.fullmatch(cell) for cell in frame.to_numpy().flat
-    ):
-        row = frame.index[(frame == commas[0]).any(axis=1)][0]
+def _with_decimal_points(frame: pd.DataFrame, separator: str, path: Path) -> pd.DataFrame:
+    """Where semicolons separate the cells, a point may mark thousands too."""
+
+    def numbers(mark: str, pattern: re.Pattern[str]) -> Iterator[str]:
+        return (cell for cell in frame.to_numpy().flat if cell and mark in cell and pattern.fullmatch(cell))
+
+    commas, points = sorted(set(numbers(",", _COMMA_NUMBER))), numbers(".", _POINT_NUMBER)
+    doubtful = commas or (sorted(set(points)) if separator == ";" else [])
+    if doubtful and (all(map(_THOUSANDS.fullmatch, doubtful)) or (commas and any(points))):
+        row = frame.index[(frame == doubtful[0]).any(axis=1)][0]
         raise InputError(
-            f"{path}, row {row}: the comma in {commas[0]!r} may mark decimals or thousands. Save the table "
-            "with one kind of decimal mark and no thousands separators."
+            f"{path}, row {row}: the {'comma' if commas else 'point'} in {doubtful[0]!r} may mark decimals "
+            "or thousands. Save the table with decimal points, commas between cells and no thousands marks."
         )
-    points = {text: text.replace(",", ".") for text in commas}
-    return frame.map(lambda cell: points.get(cell, cell))
+    rewritten = {text: text.replace(",", ".") for text in commas}
+    return frame.map(lambda cell: rewritten.get(cell, cell)) if commas else frame

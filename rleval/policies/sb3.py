@@ -68,7 +68,9 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
         raise InputError(f"{path} is not a whole zip archive: it is empty, cut off or of another format.")
     with zipfile.ZipFile(path) as archive:
         if not {"data", "policy.pth"} <= set(archive.namelist()):
-            raise InputError(f"{path} is not a Stable-Baselines3 model: it lacks `data` or `policy.pth`.")
+            raise InputError(
+                f"{path} is not a Stable-Baselines3 model, or is cut off: it lacks `data` or `policy.pth`."
+            )
         stored = json.loads(archive.read("data"))
         weights = torch.load(io.BytesIO(archive.read("policy.pth")), map_location="cpu", weights_only=True)
     with warnings.catch_warnings(record=True) as failures:
