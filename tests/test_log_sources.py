@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 from toys import DATA, Scripted, fixed, reference
@@ -108,6 +109,28 @@ def test_an_episode_in_two_saved_datasets_counts_once(tmp_path):
     shutil.copytree(rleval.collect(COIN, Scripted, duration=3).save(tmp_path / "one"), tmp_path / "two")
     with pytest.warns(rleval.RlevalWarning, match="3 episodes are in more than one"):
         assert len(rleval.read_dataset(tmp_path / "*")) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*was trained on")
+def test_a_run_trains_on_a_list_of_tables_and_a_later_one_estimates_from_its_dataset(
+    pipeline, write_config, tmp_path
+):
+    """`small` pays on a phone and `large` on a desktop, so the best policy earns 1 and a coin 0.5."""
+    device, size = np.tile(["phone", "phone", "desktop", "desktop"], 50), np.tile(["small", "large"], 100)
+    paid = (device == "phone") == (size == "small")
+    for name, rows in (("a.csv", slice(120)), ("b.csv", slice(120, None))):
+        write(tmp_path / name, obs_device=device[rows], action=size[rows], reward=paid[rows], action_prob=0.5)
+    train = {"algorithm": "offline_dqn", "timesteps": 300, "checkpoints": 1, "dataset": ["a.csv", "b.csv"]}
+    order = {"action": ["small", "large"], "obs_device": ["phone", "desktop"]}
+    ope = {"dataset": {"path": "b.csv", "categories": order}, "mode": "greedy", "estimators": ["wis"]}
+    first = pipeline(write_config(name="shop", train=train, ope=ope))
+    assert first.checkpoints[0].ope["wis"]["value"] == pytest.approx(1)
+    kept = f"runs:/{first.run_id}/datasets"
+    assert rleval.measure(f"{kept}/train").summary.loc["return", ["mean", "n"]].tolist() == [0.5, 200]
+    train["dataset"], ope["dataset"] = f"{kept}/ope", f"{kept}/train"
+    later = pipeline(write_config(name="shop", train=train, ope=ope))
+    assert later.checkpoints[0].ope["wis"]["value"] == pytest.approx(1)
 
 
 def test_the_dataset_of_an_earlier_run(tmp_path):
