@@ -8,6 +8,7 @@ from toys import ROOT
 
 import rleval
 from rleval.datasets.fitting import fitted
+from rleval.policies import loading, pickled
 
 OPEN_BANDIT = ROOT.parent / "shared/public/open_bandit/bts_men.csv"
 COLUMNS = {"obs": ["device", "age"]}
@@ -150,6 +151,8 @@ def test_columns_of_numbers_meet_a_trained_network_by_name(tmp_path):
     swapped = NUMBERS.iloc[:, ::-1]
     for log in (swapped, NUMBERS.rename(columns={"obs_low": "obs_0", "obs_high": "obs_1"})):
         assert rleval.estimate(policy, log, estimators=["is"], mode="greedy").loc["is", "value"] == 1
+    pickled.save(loading.load(policy), kept := tmp_path / "kept.policy")
+    assert rleval.estimate(kept, swapped, estimators=["is"], mode="greedy").loc["is", "value"] == 1
     with pytest.raises(rleval.InputError, match=r"'obs_age'.* must be \['obs_low', 'obs_high'\]"):
         rleval.estimate(policy, NUMBERS.rename(columns={"obs_low": "obs_age"}))
     assert list(served(policy, tmp_path).predict(swapped[["obs_high", "obs_low"]])) == [1, 1, 0, 0]
@@ -179,7 +182,6 @@ def test_a_served_network_takes_and_gives_names(tmp_path):
 
 def test_a_served_function_takes_and_gives_names(tmp_path):
     from rleval.config import PolicyConfig
-    from rleval.policies import pickled
     from rleval.tracking.pyfunc import ACTION_SPACE, GreedyActions
 
     def offer(rows):

@@ -13,6 +13,7 @@ from typing import Any
 import cloudpickle
 
 from rleval import files, spaces
+from rleval.categorical import NamedBox
 from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
 from rleval.policies.policy import Policy
@@ -26,6 +27,8 @@ def save(policy: Policy, path: Path) -> None:
         name: None if getattr(policy, name) is None else spaces.to_json(getattr(policy, name))
         for name in ("observation_space", "action_space")
     }
+    if isinstance(policy.observation_space, NamedBox):
+        fields["columns"] = policy.observation_space.names
     with files.atomically(path) as draft:
         draft.write_bytes(HEADER + _with_own_code(fields))
 
@@ -86,4 +89,6 @@ def load(path: Path, config: PolicyConfig | None = None) -> Policy:
         fields: dict[str, Any] = pickle.load(file)
     for name in ("observation_space", "action_space"):
         fields[name] = fields[name] and spaces.from_json(fields[name])
+    if columns := fields.pop("columns", None):
+        fields["observation_space"] = NamedBox(fields["observation_space"], columns)
     return Policy(**fields)
