@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 # RLlib pins an older Gymnasium, so the benchmarks run it from a venv of its own.
 export RLLIB_VENV ?= .venv-rllib
 
-.PHONY: install demo up test test-slow test-all lint bench
+.PHONY: install demo up test test-slow test-all test-faults lint bench
 
 install: $(INSTALLED)
 
@@ -27,6 +27,9 @@ test-slow: $(INSTALLED)
 
 test-all: test test-slow
 
+test-faults: $(INSTALLED)
+	RLEVAL_KILLS=20 $(BIN)/pytest tests/test_faults.py
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -46,3 +49,5 @@ bench: $(INSTALLED) $(RLLIB_VENV)/installed
 	$(BIN)/python benchmarks/ope.py
 	$(BIN)/python benchmarks/intervals.py
 	$(BIN)/python benchmarks/gate.py
+	$(BIN)/python benchmarks/blocks.py
+	$(BIN)/python benchmarks/overhead.py

@@ -2,8 +2,10 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Any
 
 from filelock import FileLock
@@ -24,17 +26,26 @@ class CheckedFlow(Flow[..., RunResult]):
 
     def __call__(self, config: Any, **options: Any) -> Any:  # type: ignore[override]
         checked = load_config(config)
-        with prefect_server():
+        with prefect_server(meanwhile=_warm_up):
             return super().__call__(checked, **options)
 
 
+def _warm_up() -> None:
+    """Importing MLflow and opening its store take about as long as Prefect's server does to start."""
+    import rleval.flows.stages  # noqa: F401
+    from rleval.tracking import store
+
+    if not os.environ.get("MLFLOW_TRACKING_URI"):
+        store.ensure()
+
+
 @contextmanager
-def prefect_server() -> Iterator[None]:
+def prefect_server(meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
     """The server that Prefect is pointed at, or that of `rleval up`, or else Prefect's embedded one."""
     if FlowRunContext.get() or settings.get_current_settings().api.url:
         yield
         return
-    with _served(url) if (url := running_servers().get("prefect")) else _embedded():
+    with _served(url) if (url := running_servers().get("prefect")) else _embedded(meanwhile):
         yield
 
 
@@ -48,8 +59,12 @@ def _served(url: str) -> Iterator[None]:
 
 
 @contextmanager
-def _embedded() -> Iterator[None]:
+def _embedded(meanwhile: Callable[[], None]) -> Iterator[None]:
     from prefect.server.api.server import SubprocessASGIServer
+
+    def tie_to_us(server: SubprocessASGIServer) -> None:
+        if server.server_process:
+            _end_with_us(server.server_process.pid)
 
     embedded: dict[Any, Any] = {
         settings.PREFECT_HOME: prefect_home(),
@@ -60,9 +75,14 @@ def _embedded() -> Iterator[None]:
         settings.PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS: "http://127.0.0.1:4200",
     }
     with settings.temporary_settings(embedded):
-        with FileLock(prefect_home() / "startup.lock"):  # Two servers must not migrate one database together.
-            server = SubprocessASGIServer()
-            server.start()
-        if server.server_process:
-            _end_with_us(server.server_process.pid)
+        server = SubprocessASGIServer()
+        # Two servers must not migrate one database together.
+        with FileLock(prefect_home() / "startup.lock"), ThreadPoolExecutor(1) as aside:
+            started = aside.submit(copy_context().run, server.start)
+            while not (server.server_process or wait([started], 0.01).done):
+                pass
+            tie_to_us(server)
+            meanwhile()
+            started.result()
+        tie_to_us(server)  # If its port was taken, it is another process by now.
         yield

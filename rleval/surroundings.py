@@ -27,7 +27,8 @@ def survey(
     appeared or gone since the attempt before is the run's own output or a flag, and makes no difference.
     """
     paths = [*own_code.sources(), *own_code.data_files(config.execution.files)]
-    found = {str(path): mark for path in paths if (mark := _mark(path))}
+    paths += map(Path, before)  # A runner's import path is longer than that of `rleval run`.
+    found = {str(path): mark for path in dict.fromkeys(paths) if (mark := _mark(path))}
     for path in own_code.loaded().values():
         # A process that lives long goes on with the code that it imported, whatever the file says now.
         if (mark := _mark(path)) and _as_first_imported.setdefault(path, mark) != mark:

@@ -4,6 +4,8 @@ It writes a line for each episode that it starts, and fails or dies when a file 
 """
 
 import os
+import signal
+from contextlib import suppress
 from pathlib import Path
 
 import gymnasium
@@ -35,6 +37,10 @@ class Walk(gymnasium.Env):
             _note("limit").read_text()
         ):
             raise ConnectionError("the simulator is away")
+        with suppress(FileNotFoundError):
+            if _note("resets").read_text().count("\n") >= int(_note("die").read_text()):
+                _note("die").unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
         self.steps = 0
         return self.observe(), {}
 

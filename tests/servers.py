@@ -1,5 +1,6 @@
 """Real servers for the tests, and looking into them."""
 
+import functools
 import os
 import socket
 import subprocess
@@ -17,6 +18,13 @@ BIN = Path(sys.executable).parent
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+@functools.cache
+def can_unshare():
+    """Whether a command can have a network and mounts of its own."""
+    trial = "unshare -n -m sh -c 'ip link set lo up && mount -t tmpfs none /mnt'"
+    return subprocess.run(trial, shell=True, capture_output=True).returncode == 0
 
 
 def eventually(look, seconds=180):

@@ -263,6 +263,7 @@ def test_clean_goes_by_age_and_spares_live_and_resumable_runs(cli, tmp_path, mon
     old, new, live, resumable = (
         aged(tmp_path / "runs" / (c * 32), d) for c, d in zip("abcd", (20, 5, 20, 20), strict=True)
     )
+    draft = aged(tmp_path / "artifacts/night/run/artifacts/datasets/.writing-x", 20)
     others = [aged(tmp_path / "artifacts" / ("a" * 32), 400), aged(tmp_path / "runs/mine", 400)]
     with journal.opened("", resume=False, flow_run_id=None) as abandoned:
         abandoned.update(runs={old.name: ""})
@@ -277,7 +278,7 @@ def test_clean_goes_by_age_and_spares_live_and_resumable_runs(cli, tmp_path, mon
             True,
         )
         assert cli("clean").returncode == 0
-    assert [each.exists() for each in (old, abandoned.folder)] == [False, False]
+    assert [each.exists() for each in (old, draft, abandoned.folder)] == [False] * 3
     assert all(each.exists() for each in (new, live, resumable, held.folder, recent.folder, *others))
 
 

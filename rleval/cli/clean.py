@@ -12,22 +12,24 @@ from rich.filesize import decimal
 from rleval import files, journal
 from rleval.home import home
 
+_DAY = 86_400
 _OURS = re.compile(r"[0-9a-f]{32}")
 
 
 def clean(days: float, dry_run: bool) -> None:
     """MLflow has its own copy of all that its runs and champions need, and that is never touched."""
-    deadline = time.time() - days * 86_400
+    deadline = time.time() - days * _DAY
     runs = list(_older(home() / "runs", deadline))
     journals = [folder for folder in _older(journal.root(), deadline) if not journal.is_live(folder)]
     # Asked last: a run's journal names it before its folder is made.
     wanted = {run_id for folder, cover in journal.covers() if folder not in journals for run_id in cover.runs}
     runs = [folder for folder in runs if folder.name not in wanted]
-    size = _size([*runs, *journals])
+    drafts = [each for each in home().glob(f"artifacts/**/{files.DRAFT}*") if _is_abandoned(each, deadline)]
+    size = _size([*runs, *journals, *drafts])
     if not dry_run:
         for folder in journals:
             journal.remove(folder)
-        for folder in runs:
+        for folder in (*runs, *drafts):
             shutil.rmtree(folder)
     print(
         f"{'Would remove' if dry_run else 'Removed'} {decimal(size)} from {home()}: the working files of "
@@ -42,6 +44,11 @@ def _older(parent: Path, deadline: float) -> Iterator[Path]:
         is_ours = _OURS.fullmatch(folder.name) and folder.is_dir() and not folder.is_symlink()
         if is_ours and max(map(files.last_change, [folder, *files.held_in(folder)])) < deadline:
             yield folder
+
+
+def _is_abandoned(draft: Path, deadline: float) -> bool:
+    """A copy into MLflow's store that a crash cut short. One from the last day may still be under way."""
+    return draft.is_dir() and files.last_change(draft) < min(deadline, time.time() - _DAY)
 
 
 def _size(folders: Iterable[Path]) -> int:

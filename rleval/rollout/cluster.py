@@ -9,11 +9,12 @@ import threading
 import time
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from rleval import __version__, own_code, processes
 from rleval.config.execution import ExecutionConfig
@@ -48,11 +49,10 @@ def joined(execution: ExecutionConfig, connect: Connector) -> Iterator["Cluster"
         options: dict[str, Any] = {"logging_level": "ERROR"}
         is_new = execution.address is None and not ray.is_initialized()
         if is_new:
-            stack.enter_context(_on_loopback())
             logs = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True))
             options |= {"include_dashboard": False, "num_cpus": execution.workers, "_temp_dir": logs}
         try:
-            with _signals_kept():
+            with _signals_kept(), on_loopback() if is_new else nullcontext():
                 for_workers = stack.enter_context(connect(execution.address or "local", options))
         except Exception as error:
             failed = f"at {execution.address} cannot be reached" if execution.address else "cannot start"
@@ -62,20 +62,20 @@ def joined(execution: ExecutionConfig, connect: Connector) -> Iterator["Cluster"
 
 
 @contextmanager
-def _on_loopback() -> Iterator[None]:
-    """Ray would listen on every interface. It reads the variable on import, so its constant is set too."""
-    from ray._private import ray_constants
+def on_loopback() -> Iterator[None]:
+    """For starting a Ray that sends nothing off this machine.
 
-    variables, constant = {name: os.environ.get(name) for name in _LOOPBACK}, ray_constants.ENABLE_RAY_CLUSTER
-    os.environ |= _LOOPBACK
-    ray_constants.ENABLE_RAY_CLUSTER = False
-    try:
+    Ray reads its variable on import, so its constant is set too. And with the dashboard and usage stats
+    off, it would still start the dashboard's process, which asks three clouds' metadata services where it is.
+    """
+    from ray._private import node, ray_constants
+
+    with (
+        patch.dict(os.environ, _LOOPBACK),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+    ):
         yield
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER = constant
-        for name, value in variables.items():
-            del os.environ[name]
-            os.environ |= {} if value is None else {name: value}
 
 
 @contextmanager

@@ -27,7 +27,7 @@ def play(
     """Play episodes `first`, `first + 1`, ... until the duration is reached."""
     match settings.unit:
         case "episodes":
-            end, step_budget, ahead = first + settings.duration, None, 4
+            end, step_budget, ahead = first + settings.duration, None, 2
         case "timesteps":
             end, step_budget, ahead = sys.maxsize, settings.duration, 1
         case _:

@@ -95,9 +95,9 @@ class Workers:
                         self._pool.submit(piece)
                 if not pending:
                     return
-                packed = pending[0].outcome.result()
-                _warn(pending.popleft().attempts.warnings)
-                yield _unpacked(packed)
+                pending[0].outcome.result()
+                _warn(pending[0].attempts.warnings)
+                yield _unpacked(pending.popleft().outcome.result())
         except BaseException as error:
             self._pool.withdraw(pending, interrupt=not isinstance(error, GeneratorExit))
             raise
