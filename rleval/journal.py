@@ -30,6 +30,7 @@ class Cover(BaseModel):
     """These two are the latest attempt's `surroundings.survey`."""
     settings: dict[str, str] = {}
     """A fingerprint of each section of that attempt's config."""
+    is_finished: bool = False
 
 
 class Journal:
@@ -54,21 +55,24 @@ class Journal:
     def blocks(self, name: str) -> Path:
         return self.folder / "blocks" / name
 
-    def finish(self) -> None:
+    def finish(self, *, keep_for_retry: bool) -> None:
         """Older attempts at the same settings are no longer worth resuming either."""
+        if keep_for_retry:
+            self.update(is_finished=True)
         for folder, cover in covers():
             is_same = (cover.subject, cover.settings) == (self.cover.subject, self.cover.settings)
-            if folder == self.folder or (is_same and not is_live(folder)):
+            if (folder == self.folder and not keep_for_retry) or (is_same and not is_live(folder)):
                 remove(folder)
 
 
 @contextmanager
 def opened(subject: str, *, resume: bool, flow_run_id: str | None) -> Iterator[Journal]:
-    """To resume, the latest journal that no live run holds: of any run, or of the one flow run."""
+    """To resume, the latest journal that is free: of the one flow run, or of any unfinished run."""
     left = [
         folder
         for folder, cover in (covers() if resume else [])
-        if cover.subject == subject and flow_run_id in (None, *cover.runs.values())
+        if cover.subject == subject
+        and (flow_run_id in cover.runs.values() if flow_run_id else not cover.is_finished)
     ]
     for folder in [*left, root() / uuid.uuid4().hex]:
         try:

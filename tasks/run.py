@@ -99,7 +99,8 @@ def tracked_run(
                     notices.warn(f"Runs left open by dead processes could not be closed: {explain(error)}")
             with shared_workers(config.execution, _through_prefect):
                 yield Run(config, record, folder, links, warnings, kept)
-        kept.finish()
+        # Prefect shows a regression as a failure. Retry must repeat that verdict, and not draw a new one.
+        kept.finish(keep_for_retry=record.tags.get("outcome") == "regressed")
 
 
 def say(message: str) -> None:

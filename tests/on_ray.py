@@ -17,13 +17,14 @@ import rleval
 NOTES = Path(os.environ["MISHAPS_IN"])
 NODES = """
 import os, sys
+os.environ["RAY_TMPDIR"] = os.getcwd()  # Or any later `ray.init()` would look for these nodes.
 from ray.cluster_utils import Cluster
 from rleval.rollout.cluster import on_loopback
 
 small = {"num_cpus": 1, "object_store_memory": 100_000_000}
 with on_loopback():
-    cluster = Cluster()
-    head = {"include_dashboard": False, "temp_dir": os.getcwd(), "ray_client_server_port": int(sys.argv[1])}
+    cluster = Cluster(enable_token_auth=False)
+    head = {"include_dashboard": False, "ray_client_server_port": int(sys.argv[1])}
     cluster.add_node(**small, **head)
     os.environ["SPARE"] = "yes"
     cluster.add_node(**small)

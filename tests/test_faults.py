@@ -85,7 +85,7 @@ class Nights:
         script = (
             f"mkdir -p {small} && mount -t tmpfs -o size=64m none {small} && cp -a {home}/. {small} && "
             f'mount --bind {small} {home} || exit 99; "$@"; code=$?; umount -l {home}; '
-            f"rm -r {small}/ballast {home} && cp -a {small} {home} && exit $code; exit 99"
+            f"rm -r {small}/ballast {home}/*/ && cp -a {small}/. {home} && exit $code; exit 99"
         )
         return ["unshare", "-m", "sh", "-c", script, "-", *command]
 

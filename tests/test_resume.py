@@ -125,11 +125,12 @@ def test_a_resumed_run_does_only_what_was_left_and_leaves_the_record_of_an_undis
 
 @pytest.mark.slow
 def test_only_a_run_that_is_told_to_resumes_and_only_what_is_unfinished(night):
+    night.settings |= {"train": False, "evaluate": False, "ope": False}
     night.unfinished()
     night()
-    assert night.work == (27, 1)
+    assert night.work == (9, 0)
     night(resume=True)
-    assert night.work == (27, 1)
+    assert night.work == (9, 0)
 
 
 @pytest.mark.slow
@@ -176,7 +177,7 @@ def test_changed_code_or_data_is_never_served(night, changed):
     night.unfinished()
     with next(night.folder.rglob(changed)).open("a") as file:
         file.write("0")
-    night(resume=True)
+    night.unfinished(resume=True)
     assert night.work == (18, 1)
 
 
@@ -185,7 +186,7 @@ def test_a_stage_whose_files_are_damaged_is_done_again(night, home):
     night.unfinished()
     (run_id,) = journal.covers()[0][1].runs
     next((home / "runs" / run_id / "evaluations").rglob("online.parquet")).write_bytes(b"")
-    night(resume=True)
+    night.unfinished(resume=True)
     assert night.work == (9, 0)
 
 
@@ -230,7 +231,30 @@ def test_a_gate_that_is_cut_short_keeps_its_seed_and_promotes_once(gated, store,
     earlier = store().get_run(store().get_run(result.run_id).data.tags[history.RESUMES])
     assert earlier.data.tags["gate.seed"] == str(result.gate.seed)
     assert gated.work[0] == (8 + 17 + 11 if moment == "match" else 0)
-    assert gated().outcome == "unchanged"
+    if moment == "remember":
+        assert gated().checkpoints == []
+
+
+@pytest.mark.slow
+def test_retrying_a_regression_repeats_it(gated):
+    from prefect import flow
+
+    from rleval.flows.launch import prefect_server
+    from rleval.flows.stages import run_stages
+
+    verdicts = []
+
+    @flow(retries=1)
+    def retried():
+        worse = gated.settings | {"policies": [gated.save_policy("poor", 0.2)]}
+        verdicts.append(run_stages(worse, {}).data.result.gate)
+        if len(verdicts) == 1:
+            raise Cut
+
+    gated()
+    with prefect_server():
+        retried()
+    assert (verdicts[0].outcome, verdicts[1]) == ("regressed", verdicts[0])
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Workers on Ray. They share no disk with this process, so they are sent the user's code."""
 
 import io
+import logging
 import os
 import signal
 import sys
@@ -25,6 +26,7 @@ Connector = Callable[[str, dict[str, Any]], AbstractContextManager[dict[str, Any
 """Holds a connection, given an address and options for `ray.init`. It gives the options for each worker."""
 
 PATIENCE_SECONDS = 600
+_QUIET_SECONDS = 30
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 _PACKAGES = ("gymnasium", "numpy", "stable-baselines3", "torch")
 
@@ -148,6 +150,7 @@ class Cluster:
         self._ray, self._parcel = ray, ray.put(parcel)
         self._actors = ray.remote(**options)(_Actor)
         self._living: set[_RayWorker] = set()
+        self._has_told = False
 
     def start(self, closed: threading.Event) -> Worker:
         """Wait until the cluster has room for it. Meanwhile the other workers take the work."""
@@ -156,6 +159,9 @@ class Cluster:
             ready = worker.actor.prepare.remote(self._parcel, sys.path)
             while not self._ray.wait([ready], timeout=0.5)[0]:
                 alone_since = time.monotonic() if self._living else alone_since
+                if time.monotonic() - alone_since > _QUIET_SECONDS and not self._has_told:
+                    self._has_told = True
+                    logging.getLogger("rleval").warning("Waiting for a free CPU on Ray.")
                 if closed.is_set() or time.monotonic() - alone_since > PATIENCE_SECONDS:
                     raise InputError(f"execution: Ray had no CPU free for {PATIENCE_SECONDS} seconds.")
             _check_versions(worker.fetch(ready))
