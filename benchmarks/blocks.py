@@ -29,13 +29,14 @@ def driver_seconds(work):
 def main(backend):
     policy = rleval.load_policy(PPO("MlpPolicy", "CartPole-v1", seed=0).learn(4096))
     options = {"duration": BLOCK * BLOCKS, "block_size": BLOCK}
+    rleval.collect(policy, "CartPole-v1")
     _, alone = driver_seconds(lambda: rleval.collect(policy, "CartPole-v1", **options))
     options |= {"backend": backend, "workers": 2}
     with (
         shared_workers(ExecutionConfig(backend=backend, workers=2)) as workers,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        _ = rleval.collect(policy, "CartPole-v1", **options | {"duration": 4 * BLOCK})
+        rleval.collect(policy, "CartPole-v1", **options | {"duration": 4 * BLOCK})
         _, handing = driver_seconds(lambda: list(workers.map(abs, range(500))))
         with keeping_blocks(Path(scratch, "blocks")):
             result, taking = driver_seconds(
