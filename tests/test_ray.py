@@ -70,7 +70,9 @@ def project(tmp_path, tmp_path_factory, write_config, monkeypatch):
 
 
 def on_ray(scenario, folder, home):
-    env = environment(home, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0, RAY_USAGE_STATS_ENABLED=0)
+    env = environment(
+        home, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0, RAY_USAGE_STATS_ENABLED=0, RAY_AUTH_MODE="disabled"
+    )
     env["PYTHONPATH"] = env["PYTHONPATH"].partition(":")[2]  # The nodes must not find this folder's modules.
     command = [sys.executable, Path(__file__).with_name("on_ray.py"), scenario]
     if can_unshare():
