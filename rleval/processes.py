@@ -32,14 +32,16 @@ def end_with_us(child: int) -> None:
 
 
 def remove_after_us(folder: Path) -> None:
-    """For a process that ends by being killed."""
-    atexit.register(_after_us(f"shutil.rmtree({str(folder)!r}, True)").communicate)
+    """For a process that ends by being killed, along with its children. So the watcher is no child."""
+    atexit.register(
+        _after_us(f"shutil.rmtree({str(folder)!r}, True)", "os.fork() and os._exit(0)").communicate
+    )
 
 
-def _after_us(statement: str) -> "subprocess.Popen[bytes]":
+def _after_us(statement: str, first: str = "pass") -> "subprocess.Popen[bytes]":
     """A watcher waits on a pipe, which closes however this process ends."""
     return subprocess.Popen(
-        [sys.executable, "-I", "-S", "-c", f"import os, shutil, sys; sys.stdin.read(); {statement}"],
+        [sys.executable, "-I", "-S", "-c", f"import os, shutil, sys; {first}; sys.stdin.read(); {statement}"],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
