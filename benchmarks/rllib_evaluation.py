@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 import ray
+import ray._private.node
 import torch
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -39,6 +40,8 @@ def speed(weights, episodes, envs):
 
 def main(weights_file, episodes):
     torch.set_num_threads(1)
+    # Even with the dashboard off, its process would ask cloud metadata services where it is running.
+    ray._private.node.Node.start_api_server = lambda *_, **__: None
     ray.init(num_cpus=1, include_dashboard=False)
     weights = list(np.load(weights_file).values())
     results = [speed(weights, int(episodes), envs) | {"envs": envs} for envs in (16, 64)]

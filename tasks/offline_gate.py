@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from rleval.config import Config, GateConfig
+from rleval.config.fields import Estimator
 from rleval.config.gate import Criterion
 from rleval.datasets import Dataset
 from rleval.ope.estimation import studying
@@ -23,26 +24,27 @@ def compare_on_log(
     settings = settings.model_copy(update={"estimators": list(dict.fromkeys([*settings.estimators, "wis"]))})
     level = 1 - (1 - (gate.confidence or config.confidence)) / (len(criteria) * rivals)
     found: dict[str, list[Findings]] = {}
+    studies = []
     for who, policy in policies.items():
         with studying(policy, log, settings) as study:
             quantities = (
                 "reward" if each.metric in OF_REWARD else settings.quantity(each.metric) for each in criteria
             )
             found[who] = [study.find(each)[0] for each in quantities]
+        studies.append(study)
     verdicts = []
     for criterion, mine, theirs in zip(criteria, found["candidate"], found["champion"], strict=True):
         chosen = [recommended(each, settings.confidence) for each in (mine, theirs)]
         for who, findings, estimator in zip(policies, (mine, theirs), chosen, strict=True):
             if estimator is None:
-                why = (
-                    findings["fqe"]
-                    if criterion.metric in OF_REWARD and "fqe" in findings
-                    else findings["wis"]
-                ).doubts[0]
+                names: list[Estimator] = ["wis", "fqe"] if criterion.metric in OF_REWARD else ["wis"]
+                why = " ".join(f"{each}: {findings[each].doubts[0]}" for each in names if each in findings)
                 return GateResult(
                     "inconclusive", f"The {who} has no trusted estimate of {criterion.metric}. {why}", name
                 )
-        verdicts.append(_verdict(criterion, mine, theirs, level, study.log.episodes))
+        verdicts.append(
+            _verdict(criterion, mine, theirs, level, study.log.episodes, studies[0].acts_like(study))
+        )
     decision = combined(verdicts, looks=1)
     return GateResult(
         decision.outcome,
@@ -54,13 +56,17 @@ def compare_on_log(
     )
 
 
-def _verdict(criterion: Criterion, mine: Findings, theirs: Findings, level: float, episodes: int) -> Verdict:
+def _verdict(
+    criterion: Criterion, mine: Findings, theirs: Findings, level: float, episodes: int, act_alike: bool
+) -> Verdict:
     """One estimator for both is best, since its errors largely cancel."""
     shared = recommended({name: each for name, each in mine.items() if not theirs[name].doubts}, level)
     candidate, champion = (
         each[shared or recommended(each, level) or "wis"].estimate for each in (mine, theirs)
     )
     gain = candidate - champion if sign_of(criterion.direction) > 0 else champion - candidate
+    if act_alike and gain.value == 0:  # Whatever the errors are, both have the same.
+        gain = replace(gain, allowance=0.0)
     (low, high), margin = gain.interval(level), criterion.margin_for(champion.value)
     return Verdict(
         outcome=outcome_of(low, high, margin),

@@ -329,3 +329,65 @@ def test_shards_on_workers_give_the_same_bits():
     policy = rleval.load_policy(lambda batch: batch[:, [2, 2]] * [0, 1], output="logits")
     one, two = (rleval.estimate(policy, log, estimators=["wis"], workers=count) for count in (1, 2))
     pd.testing.assert_frame_equal(one, two, check_exact=True)
+
+
+def trusted_rows_hold(found, truth):
+    rows = found[found["trusted"]]
+    return ((rows["low"] <= truth) & (truth <= rows["high"])).all()
+
+
+def test_where_the_env_itself_truncates_the_model_stops_too():
+    """Three moves at 0.4 a step take 7.5 steps."""
+
+    class Truncates(Walk):
+        def step(self, action):
+            place, reward, has_arrived, _, info = super().step(action)
+            return place, reward, False, has_arrived, info
+
+    found = rleval.estimate(COIN, rleval.collect(COIN, Truncates, duration=300, max_episode_steps=99), gamma=1)
+    assert found["trusted"].all()
+    assert trusted_rows_hold(found, -7.5)
+
+
+def test_a_target_that_runs_past_the_logs_states_is_not_trusted():
+    """The log stays below 0.5, and the target ends up near 0.9. Anything could lie there."""
+    log = rleval.collect(fixed(([0.0], [0.6]), "gaussian"), partial(Drift, 0, False), max_episode_steps=20)
+    found = fqe(fixed([1.0], "actions"), log)
+    assert (found["model"], found["trusted"]) == ("dynamics", False)
+
+
+def test_a_goal_that_pays_less_the_later_it_is_reached_is_not_left_to_a_model():
+    class Late(Walk):
+        def reset(self, **options):
+            self.time = 0
+            return super().reset(**options)
+
+        def step(self, action):
+            place, _, has_arrived, _, info = super().step(action)
+            self.time += 1
+            return place, has_arrived * (1 - self.time / 60), has_arrived, False, info
+
+    log = rleval.collect(fixed([0.85, 0.15]), Late, duration=300, max_episode_steps=60)
+    assert "depends on the time" in fqe(ONE, log)["reason"]
+
+
+@pytest.mark.parametrize("payout", [1, 9.99])
+def test_an_arm_that_happened_never_to_pay_keeps_an_interval(payout):
+    arms = np.arange(1000) % 20
+    log = table(action=arms, reward=payout * ((np.arange(1000) < 20) & (arms > 0)), action_prob=0.05)
+    found = rleval.estimate(fixed([1.0] + [0.0] * 19), log)
+    assert (found["high"] > 0.02 * payout).all()
+
+
+def test_a_context_in_which_the_targets_action_is_missing_costs_all_trust():
+    context, action = np.arange(400) % 4, np.arange(400) // 4 % 8 == 0
+    action &= context > 0
+    log = pd.DataFrame({"obs_0": context, "action": action.astype(int), "reward": 10.0 * action + context})
+    found = rleval.estimate(ONE, log.assign(action_prob=np.where(action, 1 / 8, 7 / 8)))
+    assert not found["trusted"].any()
+
+
+def test_there_is_no_difference_from_episodes_that_stop_short_of_the_horizon():
+    found = fqe(COIN, rleval.collect(COIN, Endless, max_episode_steps=4), horizon=8, gamma=1)
+    assert found["value"] == pytest.approx(8)
+    assert np.isnan(found["difference"])

@@ -118,6 +118,8 @@ def _provenance_doubts(policy: Policy, selection: Selection, settings: Estimatio
         seen := sum(each.fingerprint in policy.trained_on for each in selection.episodes)
     ):
         yield f"{policy.name} was trained on {seen} of these episodes, which flatters it. Use held-out ones."
+    if policy.is_recurrent and settings.bandit and max(map(len, selection.episodes)) > 1:
+        yield f"As a bandit, {policy.name} starts every step with an empty memory, which it would not online."
     if settings.env and (changed := settings.env.differences(selection.dataset.origin.env)):
         yield f"The log comes from an env that differs in {changed[0]}, and the estimate is for that one."
 

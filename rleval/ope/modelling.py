@@ -9,13 +9,14 @@ from rleval.config.ope import Estimation
 from rleval.ope import trust
 from rleval.ope.actions import ActionCode
 from rleval.ope.bootstrap import resample
-from rleval.ope.estimators import linearised
+from rleval.ope.estimators import DOUBLY_ROBUST, linearised
 from rleval.ope.findings import Finding, Findings
 from rleval.ope.fqe.choice import models_of
 from rleval.ope.fqe.fit import CrossFit, Fit
 from rleval.ope.log import Log
 from rleval.ope.target import Target
 from rleval.policies.policy import Policy
+from rleval.trees import Array
 
 
 def fit_model(
@@ -32,7 +33,8 @@ def fit_model(
     return replace(fit, doubts=doubts), crossed
 
 
-def finding_of(fit: Fit, log: Log, weighted: Findings, settings: Estimation) -> Finding:
+def finding_of(fit: Fit, log: Log, weighted: Findings, unseen: float, settings: Estimation) -> Finding:
+    """`unseen` is the allowance of the weights for rare events."""
     returns, sizes = log.returns(settings.gamma), np.bincount(fit.groups)
     # The behaviour's mean is resampled by the same groups, so that the two move together.
     seen = returns[: len(fit.groups)]
@@ -45,14 +47,16 @@ def finding_of(fit: Fit, log: Log, weighted: Findings, settings: Estimation) -> 
         doubts.append(
             f"The model has {fit.episodes} episodes to go on, and needs {trust.MIN_EFFECTIVE_EPISODES}."
         )
-    witness = weighted.get("wpdis" if fit.model == "dynamics" else "wdr")
+    robust = weighted.get("wdr")
+    witness = robust if robust and not robust.doubts and fit.model != "dynamics" else weighted.get("wpdis")
     # Refits of one set of features share its bias. Sound weights measure that, and otherwise it is guessed.
     if witness and not witness.doubts:
         doubts += trust.disagreement(estimate, witness.estimate, settings.confidence)
+        estimate = replace(estimate, allowance=max(estimate.allowance, unseen))
         if fit.distance is not None:
             estimate = estimate.covering(witness.estimate, settings.confidence)
     else:
-        doubts += trust.support_doubts(fit)
+        doubts += [*trust.support_doubts(fit), *trust.event_doubts(returns)]
         if fit.distance is not None:
             doubts += trust.distance_doubts(fit.distance, log)
             estimate = replace(
@@ -62,12 +66,27 @@ def finding_of(fit: Fit, log: Log, weighted: Findings, settings: Estimation) -> 
     return Finding(doubts, estimate, estimate - behaviour, fit)
 
 
-def vouched_for(robust: Finding, model: Finding, confidence: float) -> Finding:
+def vouched_for(robust: Finding, model: Finding, returns: Array, confidence: float) -> Finding:
     """A doubly robust estimate is right if either the weights or the model are."""
     is_near = math.isclose(robust.estimate.value, model.estimate.value, rel_tol=trust.TOLERANCE)
     if not robust.doubts or model.doubts or not is_near:
         return robust
     wider = robust.estimate.covering(model.estimate, confidence)
+    if any(trust.width_doubts(wider.value, wider.interval(confidence), returns)):
+        return robust
     return Finding(
         [], wider, replace(robust.difference, allowance=wider.allowance), robust.fit, leans_on_model=True
     )
+
+
+def cross_checked(weighted: Findings, fit: Fit, mean_weight: float, confidence: float) -> Findings:
+    """The doubts that a model casts on weights, and plain weights on those with a model in them."""
+    # Weight is missing just where the model finds no data.
+    lacking = list(trust.support_doubts(fit)) if mean_weight < 1 - fit.unsupported / 2 else []
+    plain, found = weighted.get("wpdis"), {}
+    for name, each in weighted.items():
+        doubts = each.doubts or list(lacking)
+        if name in DOUBLY_ROBUST and plain and not plain.doubts and not doubts:
+            doubts = list(trust.disagreement(each.estimate, plain.estimate, confidence))
+        found[name] = replace(each, doubts=doubts, fit=fit if name in DOUBLY_ROBUST else None)
+    return found

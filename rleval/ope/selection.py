@@ -133,7 +133,10 @@ def _flat(
 ) -> tuple[Log, Array]:
     full = np.array([len(each) for each in episodes])
     lengths = np.minimum(full, cut or full)
-    goes_on = ((lengths < full) | [not each.terminated for each in episodes]) & ((cut or 1) > 1)
+    has_ended = np.array([each.terminated for each in episodes])
+    if dataset.origin.behaviour:  # Where the env itself truncates, online evaluation stops too.
+        has_ended |= full < (dataset.origin.max_episode_steps or max(map(len, dataset.with_unfinished)))
+    goes_on = ((lengths < full) | ~has_ended) & ((cut or 1) > 1)
     rows, sizes = _reordered(lengths, order), lengths + goes_on
 
     def joined(parts: list[Array | None]) -> Tree:
@@ -226,7 +229,12 @@ def _horizon(dataset: Dataset, asked: int | None, env_limit: int | None, doubts:
         )
     else:
         horizon = env_limit or log_limit or longest
-    if log_limit and horizon > log_limit:
+    is_like_a_limit = dataset.origin.bare_done and sum(len(each) == longest for each in dataset) > 1
+    if is_like_a_limit and not env_limit and horizon > longest:
+        doubts.append(
+            f"The horizon, {horizon}, is past the log's longest episodes, which a limit may have ended."
+        )
+    elif log_limit and horizon > log_limit:
         doubts.append(f"The horizon, {horizon}, is past the log's limit of {log_limit} steps.")
     elif dataset.origin.behaviour is None and (
         early := sum(length < min(horizon, longest) for length in cut_at)

@@ -11,6 +11,7 @@ from rleval.config.metrics import MetricConfig
 from rleval.config.ope import Estimation
 from rleval.ope import trust
 from rleval.ope.actions import code_for
+from rleval.ope.bootstrap import UNDEFINED
 from rleval.ope.estimators import DOUBLY_ROBUST
 from rleval.ope.findings import Finding, Findings
 from rleval.ope.fqe.features import UnfitError
@@ -100,10 +101,22 @@ class Study:
         # Only a table can tell that the states past the log's limit are among those before it.
         if fit.model != "table" and log.horizon > log.lengths.max() and self._selection.ends_early:
             fit.doubts.append(f"{self._selection.ends_early[0]} The model has seen nothing that late.")
-        found = self.weights.of_steps(log, [*asked, "wpdis", "wdr"], crossed) if self.weights else {}
-        model = found["fqe"] = modelling.finding_of(fit, log, found, settings)
-        for name in DOUBLY_ROBUST.keys() & found.keys():
-            found[name] = replace(found[name], fit=fit)
-            if not self._of_probabilities:
-                found[name] = modelling.vouched_for(found[name], model, settings.confidence)
+        found, unseen, returns = {}, 0.0, log.returns(settings.gamma)
+        if self.weights:
+            found, unseen = (
+                self.weights.of_steps(log, [*asked, "wpdis", "wdr"], crossed),
+                self.weights.unseen(returns),
+            )
+            found = modelling.cross_checked(found, fit, self.weights.figures.mean_weight, settings.confidence)
+        model = found["fqe"] = modelling.finding_of(fit, log, found, unseen, settings)
+        for name in DOUBLY_ROBUST.keys() & found.keys() if not self._of_probabilities else ():
+            found[name] = modelling.vouched_for(found[name], model, returns, settings.confidence)
+        # A model goes on where the logged episodes stop, so their mean is nothing to compare it with.
+        for name in {"fqe", *DOUBLY_ROBUST} & found.keys() if self._selection.ends_early else ():
+            found[name] = replace(found[name], difference=UNDEFINED)
         return found
+
+    def acts_like(self, other: "Study") -> bool:
+        """Whether two policies do the same in every logged state."""
+        mine, theirs = self._target, other._target
+        return np.array_equal(mine.logp, theirs.logp) and np.array_equal(mine.codes, theirs.codes)

@@ -10,7 +10,7 @@ from rleval import trees
 from rleval.ope.bootstrap import Uncertain
 from rleval.ope.diagnostics import WeightFigures
 from rleval.ope.estimators import WeightedSteps
-from rleval.ope.fqe.fit import CrossFit, Fit, last_step_stands_out
+from rleval.ope.fqe.fit import CrossFit, Fit, depends_on_time
 from rleval.ope.log import Log
 from rleval.trees import Array
 
@@ -21,6 +21,7 @@ HEAVIEST_TAIL, LARGEST_SHARE = 0.7, 0.05
 MOST_UNSUPPORTED, MOST_UNSUPPORTED_IN_DYNAMICS = 0.05, 0.25
 TOLERANCE = 0.05
 WIDEST = 0.25
+RARE, LEAST_EVENTS = 0.2, 5
 STRETCH, LEAST_OVERLAP, LEAST_OVERLAPPING_STEPS, DRIFT = 10, 0.05, 100, 0.3
 
 NEARER = "More episodes, a behaviour policy nearer the target, or a shorter horizon would help."
@@ -79,7 +80,7 @@ def clipping_doubts(log: Log) -> Iterator[str]:
 def support_doubts(fit: Fit) -> Iterator[str]:
     if fit.unsupported > (MOST_UNSUPPORTED_IN_DYNAMICS if fit.model == "dynamics" else MOST_UNSUPPORTED):
         yield (
-            f"{fit.unsupported:.0%} of the target's play is in states, or with actions, that the log lacks. "
+            f"In {fit.unsupported:.0%} of its play the target meets states or actions that the log lacks. "
             "A log with more exploration, or from a policy nearer the target, would help."
         )
 
@@ -94,8 +95,25 @@ def backup_doubts(log: Log, fit: Fit, crossed: CrossFit, logged_value: float, ga
             f"The model gives the logged actions a value of {logged_value:.4g}, but they earned {mean:.4g}. "
             "The observation may lack something that the outcome depends on, such as the time."
         )
-    elif last_step_stands_out(log, np.arange(log.steps), crossed.residuals, gamma):
-        yield "The last step's reward is unlike the others. Put the time into the observation."
+    elif depends_on_time(log, np.arange(log.steps), crossed.residuals, gamma):
+        yield "The reward depends on the time, which the model cannot see. Put it into the observation."
+
+
+def rare_events(returns: Array) -> tuple[int, float]:
+    """Where most episodes give one value: how many do not, and by how much they might differ."""
+    values, counts = np.unique(returns, return_counts=True)
+    others = len(returns) - int(counts.max())
+    if np.isin(values, (0, 1)).all() and values.min() == 0:
+        return others, 1.0
+    return others, float(np.ptp(values)) if others < RARE * len(returns) else 0.0
+
+
+def event_doubts(returns: Array) -> Iterator[str]:
+    if (events := rare_events(returns)[0]) < LEAST_EVENTS:
+        yield (
+            f"Only {events} logged episodes differ from the rest in what is estimated, so a model cannot "
+            f"learn what brings that about. {NEARER}"
+        )
 
 
 def surprise(returns: Array) -> float:

@@ -12,7 +12,7 @@ from rleval.errors import InputError
 from rleval.ope import trust
 from rleval.ope.bootstrap import resample
 from rleval.ope.diagnostics import weight_figures
-from rleval.ope.estimators import DOUBLY_ROBUST, ESTIMATORS, Estimate, WeightedSteps, mean_of, share_of
+from rleval.ope.estimators import DOUBLY_ROBUST, ESTIMATORS, Estimate, WeightedSteps, share_of
 from rleval.ope.findings import Finding, Findings
 from rleval.ope.fqe.fit import CrossFit
 from rleval.ope.log import Log
@@ -43,14 +43,13 @@ class Weighting:
         if self._steps.overlaps:
             steps = self._steps.paying(log.rewards, gamma)
             estimates = {name: ESTIMATORS[name](steps) for name in names if name in ESTIMATORS}
-        is_share = _is_binary(returns) and not returns.all()
-        found = self._resampled(estimates, mean_of(returns), is_share)
+        found = self._resampled(estimates, returns)
         if crossed and np.isfinite(self._steps.log_ratios[log.starts]).any():
             steps = self._steps.paying(crossed.residuals, gamma)
             estimates = {
                 name: DOUBLY_ROBUST[name](steps, crossed.first) for name in names if name in DOUBLY_ROBUST
             }
-            found |= self._resampled(estimates, mean_of(returns), is_share, trust.surprise(returns))
+            found |= self._resampled(estimates, returns, trust.surprise(returns))
         return found
 
     def of_episodes(self, name: str, values: Array) -> Findings:
@@ -67,25 +66,30 @@ class Weighting:
             at_ends = np.zeros(self._log.steps)
             at_ends[self._log.lasts] = values
             estimates["is"] = ESTIMATORS["is"](self._steps.paying(at_ends, gamma=1.0))
-        found = self._resampled(estimates, share_of(known.astype(float), values), _is_binary(values[known]))
+        found = self._resampled(estimates, values, self._unseen_share if _is_binary(values[known]) else 0.0)
         if not known.all():
             found["is"] = Finding([f"{(~known).sum()} episodes have no finite {name}. Use `wis`."])
             if weights.sum() ** 2 < trust.MIN_EFFECTIVE_EPISODES * (weights**2).sum() and not self._doubts:
                 found["wis"].doubts.append(f"Too few episodes have a finite {name}. Give it a `default`.")
         return found
 
+    @property
+    def _unseen_share(self) -> float:
+        return 3 / max(self.figures.ess, 3)
+
+    def unseen(self, logged: Array) -> float:
+        """No resample shows an event that the target's episodes in the log happen to lack."""
+        return self._unseen_share * trust.rare_events(logged)[1]
+
     def _resampled(
-        self,
-        estimates: dict[Estimator, Estimate],
-        behaviour: Estimate,
-        is_share: bool,
-        allowance: float = 0.0,
+        self, estimates: dict[Estimator, Estimate], logged: Array, allowance: float = 0.0
     ) -> Findings:
         if not estimates:
             return {}
+        known = np.isfinite(logged)
+        behaviour = share_of(known.astype(float), logged)
         baseline, *resampled = resample([behaviour, *estimates.values()], self._log, self._settings.seed)
-        # No resample shows an event that the log never holds.
-        unseen = 3 / max(self.figures.ess, 3) if is_share else 0.0
+        unseen, is_share = self.unseen(logged[known]), _is_binary(logged[known])
         found = {}
         for name, estimate in zip(estimates, resampled, strict=True):
             if math.isfinite(estimate.value):

@@ -1,15 +1,14 @@
 """Choosing a model of a log on held-out episodes. It is fitted once, and serves every policy."""
 
 import threading
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 from scipy import signal
 
-from rleval import trees
+from rleval import notices, trees
 from rleval.config.ope import Estimation
-from rleval.errors import InputError
+from rleval.errors import InputError, explain
 from rleval.ope.actions import ActionCode
 from rleval.ope.fqe.dynamics import Dynamics
 from rleval.ope.fqe.features import FourierFeatures, UnfitError, is_image
@@ -81,8 +80,13 @@ class Models:
     def by_rollouts(self, policy: Policy, settings: Estimation) -> Fit | None:
         """None without a model of the dynamics, or if the policy cannot act on what that predicts."""
         if self._dynamics:
-            with suppress(*([] if settings.model == "dynamics" else [Exception])):
+            try:
                 return fit_by_rollouts(self._dynamics, policy, settings)
+            except Exception as error:  # The policy is the user's code.
+                problem = f"{policy.name} fails on predicted observations: {explain(error)}"
+                if settings.model == "dynamics":
+                    raise InputError(problem) from error
+                notices.warn(f"{problem} FQE uses backups in place of its model of the dynamics.")
         return None
 
     def logged_value(self, gamma: float) -> float:

@@ -91,12 +91,27 @@ def unexplained(errors: Array, values: Array) -> Array:
     )
 
 
-def last_step_stands_out(log: Log, steps: Array, errors: Array, gamma: float) -> bool:
-    """A score that is paid at the time limit defeats a model that does not know the time."""
-    is_last = log.time[steps] == log.horizon - 1
-    if is_last.all() or not is_last.any():
-        return False
-    last, others = (math.sqrt((errors[rows] ** 2).mean()) for rows in (is_last, ~is_last))
-    returns = log.returns(gamma)
-    at_stake = last * gamma ** (log.horizon - 1) * (log.lengths == log.horizon).mean()
-    return bool(last > 3 * others and at_stake > 0.05 * max(abs(returns.mean()), returns.std()))
+def depends_on_time(log: Log, steps: Array, errors: Array, gamma: float) -> bool:
+    """Whether a model's errors on these steps follow the clock, which it cannot see.
+
+    So they do for a score that is paid at the time limit, or a goal that pays less the later it is reached.
+    """
+    time, returns = log.time[steps], log.returns(gamma)
+    material = 0.05 * max(abs(returns.mean()), returns.std())
+    is_last, ends = time == log.horizon - 1, log.terminates[steps]
+    if is_last.any() and not is_last.all():
+        last, others = (math.sqrt((errors[rows] ** 2).mean()) for rows in (is_last, ~is_last))
+        if (
+            last > 3 * others
+            and last * gamma ** (log.horizon - 1) * (log.lengths == log.horizon).mean() > material
+        ):
+            return True
+    for rows, in_log in ((ends, log.terminates), (~ends, ~log.terminates)):
+        if rows.sum() > 16 and time[rows].std() > 0 and errors[rows].std() > 0:
+            related = abs(np.corrcoef(time[rows], errors[rows])[0, 1])
+            at_stake = (
+                related * errors[rows].std() * (gamma ** log.time[in_log].astype(float)).sum() / log.episodes
+            )
+            if related > max(0.5, 4 / math.sqrt(rows.sum())) and at_stake > material:
+                return True
+    return False

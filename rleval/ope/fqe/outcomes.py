@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from rleval.ope.fqe.ensemble import TRIAL, Ensemble, ridge
 from rleval.ope.fqe.features import Fourier, UnfitError, spread_over
-from rleval.ope.fqe.fit import last_step_stands_out, unexplained
+from rleval.ope.fqe.fit import depends_on_time, unexplained
 from rleval.trees import Array
 
 _MOST_STEPS = 20_000
@@ -105,8 +105,8 @@ class Rewards:
         # Noise averages out. Errors that run on from step to step are a pattern that was missed.
         if misfit(trial) > _EXPLAINED and left[1:] @ left[:-1] > _UNCORRELATED * (left @ left):
             raise UnfitError("The observation and the action do not show the reward.")
-        if last_step_stands_out(log, held, left, 1.0):
-            raise UnfitError("The reward of the last step is unlike the others.")
+        if depends_on_time(log, held, left, 1.0):
+            raise UnfitError("The reward depends on the time.")
         self._models = [
             smooth(each, strength) if isinstance(trial, tuple) else tree(each) for each in ensemble.members
         ]

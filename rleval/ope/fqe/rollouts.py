@@ -12,13 +12,13 @@ from rleval.config.ope import Estimation
 from rleval.ope.fqe.dynamics import Dynamics
 from rleval.ope.fqe.ensemble import REFITS
 from rleval.ope.fqe.fit import Fit
-from rleval.ope.fqe.support import MOST_QUESTIONS
 from rleval.policies.policy import Actor, Policy
 from rleval.trees import Array
 
 _ROLLOUTS = 1200
 _MOST_STARTS = 2000
 _TWINS = 32
+_FOLLOWED, _LOOKS = 200, 100
 _NEGLIGIBLE = 1e-6
 _SHARED_BIAS = {False: 0.01, True: 0.03}
 """A share of the value, for what all refits get wrong alike. Noise can hide more of that."""
@@ -50,7 +50,11 @@ def fit_by_rollouts(model: Dynamics, policy: Policy, settings: Estimation) -> Fi
         groups=np.arange(starts),
         episodes=log.episodes,
         steps=log.steps,
-        allowance=math.hypot(2 * math.sqrt(variance), _SHARED_BIAS[model.is_noisy] * by_start.mean()),
+        allowance=math.hypot(
+            2 * math.sqrt(variance),
+            _SHARED_BIAS[model.is_noisy] * by_start.mean(),
+            unsupported * returns.std(),
+        ),
         unsupported=unsupported,
         misfit=model.misfit,
     )
@@ -59,11 +63,11 @@ def fit_by_rollouts(model: Dynamics, policy: Policy, settings: Estimation) -> Fi
 def _play(
     model: Dynamics, actor: Actor, states: Array, copy_of: Array, members: Array, settings: Estimation
 ) -> tuple[Array, float]:
-    """The discounted returns, and the discounted share of steps that were unlike any in the log."""
+    """The discounted returns, and the discounted chance of reaching a step unlike any in the log."""
     log, generator = model.log, np.random.default_rng(np.random.SeedSequence(settings.seed, spawn_key=(0, 1)))
     alive, returns = np.arange(len(states)), np.zeros(len(states))
     memory = None if actor.initial_state() is None else trees.stack([actor.initial_state() for _ in alive])
-    visited, weights, asked = [], [], max(8, MOST_QUESTIONS // log.horizon)
+    visited, stride = [], math.ceil(log.horizon / _LOOKS)
     for time in range(log.horizon):
         uniform = generator.random((len(returns), log.actions[0].size + 1))
         choices, memory = actor(model.observations(states), memory, None)
@@ -72,12 +76,15 @@ def _play(
         noise = model.errors[drawn] * (model.is_noisy | (member > 0))[:, None]
         step = model.step(states, actions, member, noise)
         returns[alive] += settings.gamma**time * step.rewards
-        rows = (uniform[:asked, -1] * len(alive)).astype(int)
-        visited.append(model.position(states[rows], actions[rows]))
-        weights.append(np.full(len(rows), settings.gamma**time * len(alive)))
+        if (rows := (alive < _FOLLOWED) & ((time % stride == 0) | step.ends)).any():
+            visited.append(
+                (model.position(states[rows], actions[rows]), alive[rows], np.full(rows.sum(), time))
+            )
         alive, states = alive[~step.ends], step.after[~step.ends]
         memory = None if memory is None else trees.take(memory, ~step.ends)
         if not alive.size or settings.gamma**time < _NEGLIGIBLE:
             break
-    outside = model.support.is_outside(np.concatenate(visited))
-    return returns, float(np.average(outside, weights=np.concatenate(weights)))
+    points, rollout, times = map(np.concatenate, zip(*visited, strict=True))
+    left = np.zeros(min(_FOLLOWED, len(returns)))
+    np.maximum.at(left, rollout, model.support.is_outside(points) * settings.gamma ** times.astype(float))
+    return returns, float(left.mean())

@@ -1,5 +1,7 @@
 """Q as a table, for observations that recur."""
 
+import math
+
 import numpy as np
 from gymnasium.spaces import Discrete
 from scipy import sparse
@@ -20,6 +22,7 @@ from rleval.trees import Array
 
 MOST_CELLS = 200_000
 _LEAST_RECURRING = 0.8
+_FEW = 5
 
 
 def distinct_states(log: Log, most: int) -> Array | None:
@@ -51,10 +54,12 @@ class Table:
         self._after = np.where(log.terminates, self._shape[0], states[log.following(np.arange(log.steps))])
         cells = self._shape[0] * self._shape[1]
         visits = self._totals(self._cells, cells, 1.0)
+        self._visits = visits[:, -1]
         self._seen = (visits > 0).reshape(*self._shape, -1)
         self._rewards = self._totals(self._cells, cells, log.rewards) / np.maximum(visits, 1)
         moves, move = np.unique(self._cells * (self._shape[0] + 1) + self._after, return_inverse=True)
         source, self._destination = np.divmod(moves, self._shape[0] + 1)
+        self._source = source
         self._sum_by_cell = sparse.csr_array(
             (np.ones(len(moves)), (source, range(len(moves)))), (cells, len(moves))
         )
@@ -122,6 +127,7 @@ class Table:
         unsupported, error = self._firsts[:, -1] @ astray[:-1]
         influence = jackknife_influence(found[:-1], self._groups)
         first = values[self._states[log.at[log.starts]], self._groups]
+        allowance = 2 * math.hypot(error, self._hidden_error(policy, gamma, residuals))
         misfit = float(unexplained(residuals, targets))
         fitted = Fit(
             "table",
@@ -130,11 +136,31 @@ class Table:
             self._groups,
             log.episodes,
             log.steps,
-            2 * error,
+            allowance,
             unsupported,
             misfit,
         )
         return fitted, CrossFit(first, residuals)
+
+    def _hidden_error(self, policy: Array, gamma: float, residuals: Array) -> float:
+        """Refits see no noise in a cell whose steps are few or all alike. It gets that of the other cells."""
+        log, cells = self._log, len(self._visits)
+        means = np.bincount(self._cells, log.rewards, cells) / np.maximum(self._visits, 1)
+        varies = np.bincount(self._cells, ~np.isclose(log.rewards, means[self._cells]), cells) > 0
+        varies |= np.bincount(self._source, minlength=cells) > 1
+        if not varies.any():
+            return 0.0
+        noise = (residuals**2 * varies[self._cells]).sum() / (self._visits[self._cells] > 1).sum()
+        present, used = self._firsts[:, -1], np.zeros(cells)
+        for _ in range(log.horizon):
+            taken = (present[:, None] * policy).ravel()
+            used += taken
+            moved = taken[self._source] * self._chances[:, -1]
+            present = gamma * np.bincount(self._destination, moved, self._shape[0] + 1)[:-1]
+            if present.sum() < 1e-9:
+                break
+        is_blind = (self._visits > 0) & (~varies | (self._visits <= _FEW))
+        return math.sqrt(noise * (used[is_blind] ** 2 / self._visits[is_blind]).sum())
 
     def _policy(self, codes: Array) -> Array:
         """Equal states differ only for a recurrent policy, or for the logged actions."""
