@@ -218,6 +218,27 @@ def test_a_flow_that_is_killed_is_closed_in_both_tools(up, how):
     assert_closed(up, flow_run_id, ["CRASHED"])
 
 
+def test_retry_goes_on_from_the_checkpoints_that_a_killed_run_had_finished(up):
+    marker, go = (up.home.parent / name for name in ("stuck", "go"))
+    marker.unlink(missing_ok=True)
+    policies = [{"source": f"toys:{name}", "output": "actions"} for name in ("always_zero", "stuck")]
+    overrides = {"policies": policies, "evaluate.hooks": ["toys:ProcessId"], "name": "retried"}
+    flow_run_id = up.trigger("slow-manual", overrides=overrides).json()["id"]
+    eventually(marker.exists)
+    psutil.Process(killed := int(marker.read_text())).kill()
+    assert up.ended(flow_run_id)["type"] == "CRASHED"
+    go.touch()
+    try:
+        retry = {"state": {"type": "SCHEDULED", "name": "AwaitingRetry"}}  # What the button sends.
+        assert up.api(f"flow_runs/{flow_run_id}/set_state", retry).json()["status"] == "ACCEPT"
+        assert up.ended(flow_run_id)["type"] == "COMPLETED"
+    finally:
+        go.unlink()
+    first, _, _, second, kept, played = recorded(up, flow_run_id)
+    assert (first.info.status, second.data.tags["rleval.resumes"]) == ("KILLED", first.info.run_id)
+    assert kept.data.metrics["online/pid"] == killed != played.data.metrics["online/pid"]
+
+
 def test_after_a_power_cut_and_five_missed_nights_one_run_catches_up_and_the_schedule_fires(up):
     killed, _ = get_stuck(up, "slow-nightly")
     everyone = family(up.process)
