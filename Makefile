@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+SIDE_BY_SIDE ?= --numprocesses 2 --dist loadfile
 # RLlib pins an older Gymnasium, so the benchmarks run it from a venv of its own.
 export RLLIB_VENV ?= .venv-rllib
 
@@ -20,10 +21,10 @@ up: $(INSTALLED)
 	$(BIN)/rleval up deployments/cartpole.yaml deployments/watch.yaml
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest $(SIDE_BY_SIDE) -m "not slow"
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest $(SIDE_BY_SIDE) -m slow
 
 test-all: test test-slow
 

@@ -344,7 +344,9 @@ def test_where_the_env_itself_truncates_the_model_stops_too():
             place, reward, has_arrived, _, info = super().step(action)
             return place, reward, False, has_arrived, info
 
-    found = rleval.estimate(COIN, rleval.collect(COIN, Truncates, duration=300, max_episode_steps=99), gamma=1)
+    found = rleval.estimate(
+        COIN, rleval.collect(COIN, Truncates, duration=300, max_episode_steps=99), gamma=1
+    )
     assert found["trusted"].all()
     assert trusted_rows_hold(found, -7.5)
 

@@ -96,18 +96,17 @@ def _rows_below(
             cells, number = [cell.strip() or None for cell in row], above + reader.line_num
             if not any(cells):
                 continue
-            if len(cells) < needed and not latest.endswith("\n"):
+            if not latest.endswith("\n") and _is_short(cells, needed, rows.values()):
                 lines.warn_of_cut(f"{path}, row {number}")
-                attrs[CUT] = dict(zip(header, cells[:-1], strict=False))
-            elif len(cells) == needed and _may_be_cut(latest, cells[-1], header[needed - 1]):
-                notices.warn(
-                    f"{path}, row {number} has no line break after it, so its last cell may be cut off, and "
-                    "the row was left out. If it is whole, end the file with a line break."
-                )
                 attrs[CUT] = dict(zip(header, cells[:-1], strict=False))
             elif len(cells) < needed or any(cells[len(header) :]):
                 raise InputError(f"{path}, row {number}: {len(cells)} cells, but the header has {needed}.")
             else:
+                if len(cells) == needed and _may_be_cut(latest, cells[-1], header[needed - 1], rows.values()):
+                    notices.warn(
+                        f"{path}, row {number} has no line break after it, so its last cell, {cells[-1]!r}, "
+                        "may be cut off. It was read as it stands. If it is whole, add the line break."
+                    )
                 rows[number] = cells[:needed]
     except csv.Error as error:
         is_last = above + reader.line_num == number + 1 and not latest.endswith("\n")
@@ -120,12 +119,17 @@ def _rows_below(
     return frame
 
 
-def _may_be_cut(line: str, last_cell: str | None, column: str) -> bool:
-    """Only a line break, a closing quote or a whole flag shows that 12 is not the start of 125."""
+def _is_short(cells: list[str | None], needed: int, above: Iterable[list[Any]]) -> bool:
+    """It lacks cells, or ends just before one that no row above leaves empty."""
+    return len(cells) < needed or (cells[needed - 1] is None and all(row[-1] for row in above))
+
+
+def _may_be_cut(line: str, last_cell: str | None, column: str, above: Iterable[list[Any]]) -> bool:
+    """Many whole files end without a line break. A quote, a flag or a value seen before vouches for it."""
     is_flag = (last_cell or "").lower() in ("true", "false") or (
         last_cell in ("0", "1") and comparable(column) in ("done", "terminated", "truncated")
     )
-    return not (line.endswith(("\n", '"')) or is_flag)
+    return not (line.endswith(("\n", '"')) or is_flag or any(row[-1] == last_cell for row in above))
 
 
 def _with_decimal_points(frame: pd.DataFrame, separator: str, path: Path) -> pd.DataFrame:

@@ -44,8 +44,8 @@ def _with_own_code(content: Any) -> bytes:
         and name.partition(".")[0] != "rleval"
         and name not in cloudpickle.list_registry_pickle_by_value()
         and isinstance(file := vars(module).get("__file__"), str)
-        and Path(file).is_absolute()
         and not file.startswith(installed)
+        and Path(file).is_absolute()
         and not {"site-packages", "dist-packages"} & {*Path(file).parts}
     ]
     with ExitStack() as stack:
