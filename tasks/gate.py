@@ -14,7 +14,7 @@ from rleval.datasets import Dataset
 from rleval.errors import ConfigError, RlevalError
 from rleval.policies import Policy, load_policy, pickled
 from rleval.policies.selection import freeze
-from rleval.report.tables import number
+from rleval.report.cells import number
 from rleval.results import CheckpointResult, GateResult, Row
 from rleval.tasks import promotion
 from rleval.tasks.checkpoints import Child, keep_evaluation

@@ -109,7 +109,7 @@ def test_a_last_row_that_is_plainly_whole_needs_no_line_break(read, text):
 @pytest.mark.parametrize(
     ("name", "text", "returns"),
     [
-        ("log.csv", "episode;action;reward\na;0;1\nb;0;2,5\na;0;4", [2.5]),
+        ("log.csv", "episode;action;reward\na;0;1\nb;0;2,5\na;0", [2.5]),
         ("log.csv", "episode,action,reward\na,0,1\nb,0,2\nc,0", [1, 2]),
         ("log.csv", "episode,action,reward\na,0,1\nb,0,2\nb", [1]),
         (

@@ -12,8 +12,8 @@ from rleval.config.gate import Criterion
 from rleval.config.loading import with_override
 from rleval.datasets import read_dataset
 from rleval.errors import InputError
+from rleval.report.cells import Table, number
 from rleval.report.review import ranked
-from rleval.report.tables import Table, number
 from rleval.rollout.replay import replay
 from rleval.tracking import history
 from rleval.tracking.record import Record

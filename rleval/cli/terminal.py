@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from rleval import progress
-from rleval.report.tables import Table
+from rleval.report.cells import Table
 
 _SECONDS_BETWEEN_LINES = 10
 

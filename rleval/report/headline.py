@@ -1,6 +1,6 @@
 """A run in one line."""
 
-from rleval.report.tables import number, with_interval
+from rleval.report.cells import number, with_interval
 from rleval.results import GateResult, Row, RunResult
 
 _RELATIONS = {

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rleval.config import Config
-from rleval.report import estimates, evidence, plots, tables
+from rleval.report import estimate_plots, evidence, plots, tables
+from rleval.report.cells import Table
+from rleval.report.estimate_tables import diagnostics_table
 from rleval.report.headline import headline
 from rleval.report.review import Review
 from rleval.results import RunResult
@@ -27,7 +29,7 @@ def render(result: RunResult, config: Config, review: Review) -> str:
         loader=PackageLoader("rleval.report", "."), autoescape=True, undefined=StrictUndefined
     )
     label, _, rest = headline(result).partition(": ")
-    changes = tables.Table(
+    changes = Table(
         "Settings that changed since the last run",
         ["setting", "before", "now"],
         list(map(list, review.changes or [])),
@@ -43,8 +45,8 @@ def render(result: RunResult, config: Config, review: Review) -> str:
         videos={path.stem: base64.b64encode(path.read_bytes()).decode() for path in review.videos},
         curves=_drawn(plots.curves(result)) + _drawn(evidence.returns_plot(result, review)),
         tables=list(tables.checkpoint_tables(result)),
-        diagnostics=tables.diagnostics_table(result),
-        diagnostic_plots=_drawn(estimates.diagnostic_plots(result)),
+        diagnostics=diagnostics_table(result),
+        diagnostic_plots=_drawn(estimate_plots.diagnostic_plots(result)),
         trend=_drawn(evidence.trend_plot(result, review)),
         changes=None if review.changes is None else changes,
         details=[tables.summary_table(each.name, each.online) for each in result.checkpoints if each.online],

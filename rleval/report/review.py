@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from rleval.config.gate import Criterion
-from rleval.report.tables import Table, number
+from rleval.report.cells import Table, number
 from rleval.results import Night
 from rleval.verdict.comparison import sign_of
 

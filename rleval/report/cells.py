@@ -1,0 +1,46 @@
+"""Figures as text, so that every medium shows them in the same way."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from rleval.results import Row
+
+_DECIMALS = ((1000, 0), (10, 1), (1, 2), (0.01, 3), (0.001, 4))
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str] = field(default_factory=list)
+
+
+def number(value: float, like: float | None = None) -> str:
+    """Three or four significant digits, or as many decimals as `like` would get."""
+    if not math.isfinite(value):
+        return "undefined" if math.isnan(value) else f"{value}"
+    size = abs(value if like is None else like)
+    if size >= 1e7 or 0 < size < 1e-3:
+        return f"{value:.2e}"
+    decimals = next((places for least, places in _DECIMALS if size >= least), 3)
+    return f"{value:.{decimals}f}"
+
+
+def with_interval(row: Row) -> str:
+    value, low, high = (
+        next(row[key] for key in ("mean", "value", "difference") if key in row),
+        row["low"],
+        row["high"],
+    )
+    if not math.isfinite(value):
+        return number(value)
+    if not (math.isfinite(low) and math.isfinite(high)):
+        return f"{number(value)} [no interval]"
+    size = abs(value) or max(abs(low), abs(high))
+    return f"{number(value, size)} [{number(low, size)}, {number(high, size)}]"
+
+
+def or_dash(value: float, form: Callable[[float], str] = number) -> str:
+    return "-" if math.isnan(value) else form(value)

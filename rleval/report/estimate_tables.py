@@ -1,0 +1,131 @@
+"""The tables of off-policy estimates."""
+
+import math
+
+from rleval.report.cells import Table, number, or_dash, with_interval
+from rleval.results import CheckpointResult, Row, Rows, RunResult
+
+
+def _estimate(row: Row) -> str:
+    return with_interval(row) + ("" if row["trusted"] or math.isnan(row["value"]) else " ?")
+
+
+def _share(value: float) -> str:
+    return f"{value:.1%}" if abs(value) < 100 else number(value)
+
+
+def estimates_table(result: RunResult) -> Table:
+    estimated = [each for each in result.checkpoints if each.ope]
+    beside = any(each.truth for each in estimated)
+    first = max(estimated[0].ope.values(), key=lambda row: row["steps"])
+    body, notes = [], []
+    for each in estimated:
+        online = [with_interval(each.truth) if each.truth else "-"] if beside else []
+        marked = [_estimate(row) + " *" * row["recommended"] for row in each.ope.values()]
+        best = next((row for row in each.ope.values() if row["recommended"]), None)
+        gain = best and {
+            "value": best["difference"],
+            "low": best["difference_low"],
+            "high": best["difference_high"],
+        }
+        body.append([each.name, *online, *marked, with_interval(gain) if gain else "-"])
+        notes += _doubts(each.name, each.ope)
+    what = {"reward": "discounted return"}.get(
+        first["of"], "discounted " * first["of"].startswith("info.") + first["of"]
+    )
+    estimated_note = " The behaviour probabilities are estimated." * (first["behaviour"] == "estimated")
+    return Table(
+        f"Off-policy {what}: mode {first['mode']}, horizon {first['horizon']}, "
+        f"from {first['episodes']} episodes ({first['steps']} steps)",
+        ["policy", *(["online"] if beside else []), *estimated[0].ope, "* less behaviour"],
+        body,
+        [
+            f"* Recommended. The behaviour policy has {number(first['behaviour_value'])}.{estimated_note}",
+            *_merged(notes),
+        ],
+    )
+
+
+def _doubts(policy: str, rows: Rows) -> list[tuple[str, str, str]]:
+    by_reason: dict[str, list[str]] = {}
+    for name, row in rows.items():
+        if row["reason"]:
+            by_reason.setdefault(row["reason"], []).append(name)
+    return [(policy, ", ".join(names), reason) for reason, names in by_reason.items()]
+
+
+def _merged(doubts: list[tuple[str, str, str]]) -> list[str]:
+    policies: dict[tuple[str, str], list[str]] = {}
+    for policy, names, reason in doubts:
+        policies.setdefault((names, reason), []).append(policy)
+    return [
+        f"? Not trusted, {', '.join(whose)} ({names}): {reason}"
+        for (names, reason), whose in policies.items()
+    ]
+
+
+def metrics_table(checkpoints: list[CheckpointResult]) -> Table:
+    names = list(dict.fromkeys(name for each in checkpoints for name in each.ope_metrics))
+    first = next(iter(checkpoints[0].ope_metrics.values()))
+    body = [
+        [
+            each.name,
+            *(_estimate(each.ope_metrics[name]) if name in each.ope_metrics else "-" for name in names),
+        ]
+        for each in checkpoints
+    ]
+    said = {row["reason"] for each in checkpoints for row in each.ope.values()}
+    doubts = [
+        doubt
+        for each in checkpoints
+        for doubt in _doubts(each.name, each.ope_metrics)
+        if doubt[2] not in said
+    ]
+    return Table(
+        f"Off-policy metrics, by wis: mode {first['mode']}", ["policy", *names], body, _merged(doubts)
+    )
+
+
+def backtest_table(rows: Rows) -> Table:
+    body = [
+        [
+            name,
+            or_dash(row["error"], _share),
+            or_dash(row["rank_correlation"], "{:.2f}".format),
+            or_dash(row["regret"], _share),
+            *(str(row[each]) for each in ("n", "trusted", "agreeing")),
+        ]
+        for name, row in rows.items()
+    ]
+    header = [
+        "estimator",
+        "mean error",
+        "rank correlation",
+        "regret",
+        "estimates",
+        "trusted",
+        "of those, agreeing",
+    ]
+    note = "The online means have errors of their own. An estimate agrees if the two intervals meet."
+    return Table("Backtest against online episodes of the same mode", header, body, [note])
+
+
+def diagnostics_table(result: RunResult) -> Table | None:
+    body = []
+    for each in (each for each in result.checkpoints if each.ope):
+        row = each.ope.get("fqe") or max(each.ope.values(), key=lambda row: row["model"])
+        weights = (or_dash(row[name]) for name in ("ess", "mean_weight", "max_weight", "weight_tail"))
+        model = (or_dash(row[name], _share) for name in ("unsupported", "misfit", "disagreement"))
+        body.append([each.name, *weights, row["model"] or "-", *model])
+    header = [
+        "policy",
+        "ess",
+        "mean weight",
+        "largest",
+        "tail",
+        "model",
+        "unsupported",
+        "misfit",
+        "disagreement",
+    ]
+    return Table("Off-policy diagnostics", header, body) if body else None
