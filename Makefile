@@ -48,7 +48,6 @@ bench: $(INSTALLED) $(RLLIB_VENV)/installed
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/ope_speed.py
 	$(BIN)/python benchmarks/ope.py
-	$(BIN)/python benchmarks/intervals.py
 	$(BIN)/python benchmarks/gate.py
 	$(BIN)/python benchmarks/blocks.py
 	$(BIN)/python benchmarks/overhead.py

@@ -216,3 +216,8 @@ def test_a_row_that_happens_to_be_in_another_log_too_is_another_episode():
 
     assert not fingerprints([0, 1, 1]) & fingerprints([1, 1, 1])
     assert fingerprints([0, 1]) < fingerprints([0, 1, 1])
+
+
+def test_start_flags_alone_do_not_make_each_row_an_episode(read):
+    with pytest.raises(rleval.InputError, match="only 'episode_start' tells the episodes apart"):
+        read("episode_start,action,reward\n1,0,1\n0,0,1\n")

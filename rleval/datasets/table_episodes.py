@@ -27,6 +27,10 @@ def episodes(table: Table, ended: Array | None) -> Iterator[tuple[str, Array, bo
         raise InputError(
             f"{table.source}: `step` starts again, but no column names the episode. Name it in `columns`."
         )
+    elif starts := [name for name in table.names if re.fullmatch(r"episode_starts?|is_first", name)]:
+        raise InputError(
+            f"{table.source}: only {starts[0]!r} tells the episodes apart. Add a column `episode` or `done`."
+        )
     else:
         yield from ((str(row), np.array([row]), True) for row in range(len(table.frame)))
         return

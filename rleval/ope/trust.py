@@ -64,6 +64,12 @@ def weight_doubts(steps: WeightedSteps, figures: WeightFigures, is_certain: Arra
         )
 
 
+def unnormalised_doubts(figures: WeightFigures) -> Iterator[str]:
+    """Whatever the cause, chance included, a plain mean of weighted values is off by about the same factor."""
+    if abs(figures.mean_weight - 1) > 2 * MEAN_WEIGHT_TOLERANCE:
+        yield f"The weights average {figures.mean_weight:.2f}, which scales this estimate. Use a weighted form."
+
+
 def clipping_doubts(log: Log) -> Iterator[str]:
     space = log.action_space
     if isinstance(space, Box) and log.point_mass is None:

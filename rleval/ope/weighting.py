@@ -95,7 +95,10 @@ class Weighting:
             if math.isfinite(estimate.value):
                 limits = (min(0.0, estimate.value), max(1.0, estimate.value)) if is_share else estimate.limits
                 widened = replace(estimate, allowance=max(allowance, unseen), limits=limits)
-                found[name] = Finding(list(self._doubts), widened, widened - baseline)
+                doubts = self._doubts or (
+                    trust.unnormalised_doubts(self.figures) if name in ("is", "pdis") else ()
+                )
+                found[name] = Finding(list(doubts), widened, widened - baseline)
             else:
                 size = self._steps.log_weights.max() / math.log(10)
                 found[name] = Finding(

@@ -61,6 +61,17 @@ def _estimates(checkpoints: list[CheckpointResult]) -> str:
     series = {"online": [each.truth for each in checkpoints]}
     series |= {name: [each.ope.get(name) for each in checkpoints] for name in first}
     _draw(axes, series, _is_one_training(checkpoints))
+    # An untrusted estimate can be off by orders of magnitude, and must not flatten the others.
+    sound = [
+        row[end]
+        for rows in series.values()
+        for row in rows
+        if row and row.get("trusted", True)
+        for end in ("low", "high")
+    ]
+    if finite := [end for end in sound if np.isfinite(end)]:
+        reach = np.ptp(finite) or abs(finite[0]) or 1
+        axes.set_ylim(*np.clip(axes.get_ylim(), min(finite) - reach / 2, max(finite) + reach / 2))
     axes.set_ylabel(
         "discounted return" if settings["of"] == "reward" else settings["of"], fontsize=9, parse_math=False
     )
