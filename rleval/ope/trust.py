@@ -65,9 +65,9 @@ def weight_doubts(steps: WeightedSteps, figures: WeightFigures, is_certain: Arra
 
 
 def unnormalised_doubts(figures: WeightFigures) -> Iterator[str]:
-    """Whatever the cause, chance included, a plain mean of weighted values is off by about the same factor."""
+    """Whatever the cause, chance included, a plain mean of weighted values is off by about that factor."""
     if abs(figures.mean_weight - 1) > 2 * MEAN_WEIGHT_TOLERANCE:
-        yield f"The weights average {figures.mean_weight:.2f}, which scales this estimate. Use a weighted form."
+        yield f"The weights average {figures.mean_weight:.2f}, which scales this estimate. Use `wis`."
 
 
 def clipping_doubts(log: Log) -> Iterator[str]:
