@@ -65,7 +65,7 @@ def test_the_starter_learns_and_everything_is_recorded(pipeline, store):
         artifact(store, last.run_id, "policy"), "CartPole-v1", mode="sample", max_episode_steps=200
     )
     assert again.dataset.digest == played.dataset.digest
-    assert artifact(store, result.run_id, "report.html").read_text().count("<svg") == 4
+    assert artifact(store, result.run_id, "report.html").read_text().count("<svg") == 6
 
     flow_run, tasks, artifacts = prefect_run(parent)
     assert flow_run.state_name == "Completed"
