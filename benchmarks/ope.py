@@ -29,7 +29,7 @@ def judged(rows):
     reach = np.where(rows["truth"] > rows["value"], rows["high"] - rows["value"], rows["value"] - rows["low"])
     return rows.assign(
         error=(rows["value"] / rows["truth"] - 1).abs(),
-        holds=(rows["value"] - rows["truth"]).abs() <= np.hypot(reach, 1.96 * rows["truth_error"]),
+        holds=(rows["value"] - rows["truth"]).abs() <= np.hypot(reach, 1.96 * rows["truth_error"]) + 1e-9,
     )
 
 

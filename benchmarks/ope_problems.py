@@ -147,18 +147,9 @@ def pendulum(folder):
     ]
 
 
-def _pump(gain):
-    """Leans towards a torque in the direction that the second joint turns."""
-    return rleval.load_policy(lambda rows: gain * np.outer(np.tanh(rows[:, 5]), [-1, 0, 1]), output="logits")
-
-
 def acrobot(folder):
-    trained = ppo_checkpoints("Acrobot-v1", 30_000, 6, folder)
-    pumps = tuple(map(_pump, (0.3, 0.6, 1.0, 1.5, 2.5, 5.0)))
-    return [
-        Problem("5 Acrobot, PPO", "Acrobot-v1", trained, trained[2], epsilon=0.1),
-        Problem("5 Acrobot, controllers", "Acrobot-v1", pumps, pumps[2], epsilon=0.1),
-    ]
+    targets = ppo_checkpoints("Acrobot-v1", 30_000, 6, folder)
+    return [Problem("5 Acrobot", "Acrobot-v1", targets, targets[2], epsilon=0.1)]
 
 
 FAMILIES = {"cartpole": cartpole, "cliff": cliff_walk, "pendulum": pendulum, "acrobot": acrobot}

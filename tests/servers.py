@@ -115,9 +115,14 @@ class Up:
     def api(self, path, body=None, **options):
         """POST if there is a body, and else GET."""
         method = "GET" if body is None else "POST"
-        return httpx.request(
-            method, f"{self.prefect}/api/{path}", json=body, timeout=60, trust_env=False, **options
-        )
+        for _ in range(20):  # Prefect answers 503 while its database is locked, and its own client retries.
+            response = httpx.request(
+                method, f"{self.prefect}/api/{path}", json=body, timeout=60, trust_env=False, **options
+            )
+            if response.status_code != 503:
+                break
+            time.sleep(0.5)
+        return response
 
     def deployment(self, name):
         return self.api(f"deployments/name/rleval/{name}").json()

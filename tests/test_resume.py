@@ -160,7 +160,7 @@ def test_a_changed_policy_file_or_log_is_never_served(night):
     night.save_policy("b", 1.0)
     log(7)
     result = night(resume=True)
-    assert night.work == (9, 0)
+    assert night.work == (2 * 9, 0)  # Only b plays: to be evaluated, and for the backtest at horizon 1.
     assert [each.online["return"]["mean"] for each in result.checkpoints] == pytest.approx([10, 10], abs=1)
     assert [each.ope["is"]["value"] for each in result.checkpoints] == [7, 7]
 

@@ -76,7 +76,7 @@ def get_stuck(up, deployment):
     """Start a run that stays in its evaluation, and give it with its process."""
     marker = up.home.parent / "stuck"
     marker.unlink(missing_ok=True)
-    flow_run_id = up.trigger(deployment).json()["id"]
+    flow_run_id = up.trigger(deployment).raise_for_status().json()["id"]
     eventually(marker.exists)
     return flow_run_id, psutil.Process(int(marker.read_text()))
 
