@@ -14,6 +14,12 @@ def trained_model():
     return PPO("MlpPolicy", "CartPole-v1", seed=0, device="cpu").learn(4096)
 
 
+def save_weights(model, path):
+    """The actor's layers in order, for RLlib's side to load."""
+    layers = [*model.policy.mlp_extractor.policy_net.parameters(), *model.policy.action_net.parameters()]
+    np.savez(path, *(layer.detach().numpy() for layer in layers))
+
+
 class RichCartPole(CartPoleEnv):
     """Its infos are like a robot simulator's: Python and numpy numbers, text, an array and a nested dict."""
 

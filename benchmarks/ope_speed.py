@@ -19,7 +19,6 @@ def ours(model, log, estimators):
 
 
 def theirs(method, model, log):
-    layers = [*model.policy.mlp_extractor.policy_net.parameters(), *model.policy.action_net.parameters()]
     rows = [
         {
             "obs": each.observations[:-1],
@@ -35,7 +34,7 @@ def theirs(method, model, log):
     ]
     with tempfile.TemporaryDirectory() as folder:
         weights, steps = Path(folder) / "weights.npz", Path(folder) / "log.npz"
-        np.savez(weights, *(layer.detach().numpy() for layer in layers))
+        cartpoles.save_weights(model, weights)
         np.savez(steps, **{name: np.concatenate([row[name] for row in rows]) for name in rows[0]})
         return rllib_venv.run("rllib_estimates.py", method, weights, steps)
 

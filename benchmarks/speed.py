@@ -10,7 +10,6 @@ from pathlib import Path
 
 import cartpoles
 import gymnasium
-import numpy as np
 import rllib_venv
 import torch
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -76,9 +75,8 @@ def show_rllib(model, our_rate):
     if rllib_venv.python() is None:
         print("RLlib: not measured, since its venv is missing. `make bench` creates it.")
         return
-    layers = [*model.policy.mlp_extractor.policy_net.parameters(), *model.policy.action_net.parameters()]
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(weights := Path(folder) / "weights.npz", *(layer.detach().numpy() for layer in layers))
+        cartpoles.save_weights(model, weights := Path(folder) / "weights.npz")
         theirs = rllib_venv.run("rllib_evaluation.py", weights, 128)
     print(
         f"RLlib, greedy, at its best on {theirs['envs']} envs (mean length {theirs['length']:.0f}): "

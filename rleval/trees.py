@@ -52,6 +52,10 @@ def count(tree: Tree) -> int:
     return len(next(leaves(tree)))
 
 
+def row_shapes(tree: Tree) -> Tree:
+    return apply(lambda array: array.shape[1:], tree)
+
+
 def flatten(tree: Tree) -> Array:
     """A batch as one matrix, with a row per member."""
     return np.concatenate([np.reshape(leaf, (len(leaf), -1)) for leaf in leaves(tree)], axis=1)

@@ -12,7 +12,7 @@ from rleval.ope.estimation import studying
 from rleval.ope.findings import Findings, recommended
 from rleval.policies import Policy
 from rleval.results import OF_REWARD, GateResult
-from rleval.verdict.comparison import Verdict, outcome_of, sign_of
+from rleval.verdict.comparison import Verdict, outcome_of, sign_of, unseen_rate
 from rleval.verdict.sequential import combined
 
 
@@ -75,7 +75,7 @@ def _verdict(
         high=high,
         probability_of_improvement=math.nan,
         n=episodes,
-        unseen_rate=1 - 0.05 ** (1 / episodes),
+        unseen_rate=unseen_rate(episodes),
         candidate=candidate.value,
         baseline=champion.value,
         margin=margin,

@@ -13,7 +13,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from scipy import special, stats
 from test_sb3 import Masked, Noise, mask_at
-from toys import DATA, reference
+from toys import DATA, heads_paying_one, reference
 
 import rleval
 from rleval import fingerprints, trees
@@ -70,16 +70,7 @@ def test_the_samples_reproduce_their_probe_online_and_off_policy(name, output):
     )
     returns = rleval.evaluate(policy, probe["env"], seeds=probe["reset_seeds"]).episodes["return"]
     assert list(returns) == probe["deterministic_returns"]
-    log = rleval.Dataset(
-        rleval.Episode(
-            observations=np.array([seen, seen]),
-            actions=np.array([1]),
-            rewards=np.ones(1),
-            action_logp=np.log([0.5]),
-            terminated=True,
-        )
-        for seen in probe["observations"]
-    )
+    log = heads_paying_one(probe["observations"])
     value = rleval.estimate(policy, log, estimators=["is"]).loc["is", "value"]
     assert value == pytest.approx(2 * np.array(probe["action_probs"])[:, 1].mean())
 

@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
-from toys import DATA, reference
+from toys import DATA, heads_paying_one, reference
 
 import rleval
 from rleval import spaces, trees
@@ -170,16 +170,7 @@ def test_other_spaces_are_refused_with_both():
 
 def test_off_policy_estimates_weigh_by_the_modules_probabilities():
     probe = reference("rllib_checkpoint/ppo_cartpole/probe.json")
-    log = rleval.Dataset(
-        rleval.Episode(
-            observations=np.array([seen, seen]),
-            actions=np.array([1]),
-            rewards=np.ones(1),
-            action_logp=np.log([0.5]),
-            terminated=True,
-        )
-        for seen in probe["observations"]
-    )
+    log = heads_paying_one(probe["observations"])
     value = rleval.estimate(SAMPLES / "ppo_cartpole", log, estimators=["is"]).loc["is", "value"]
     assert value == pytest.approx(2 * special.softmax(probe["action_dist_inputs"], axis=1)[:, 1].mean())
 

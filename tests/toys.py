@@ -139,6 +139,20 @@ def log_of(*episodes):
     )
 
 
+def heads_paying_one(observations):
+    """A step in each observation, where a coin took action 1 and earned 1."""
+    return rleval.Dataset(
+        rleval.Episode(
+            observations=np.array([seen, seen]),
+            actions=np.array([1]),
+            rewards=np.ones(1),
+            action_logp=np.log([0.5]),
+            terminated=True,
+        )
+        for seen in observations
+    )
+
+
 QUARTER = fixed([0.25, 0.75])
 
 

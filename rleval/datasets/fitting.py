@@ -1,7 +1,6 @@
 """Putting a foreign log, which names no spaces, into the form that its env or a policy has."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
 
     order = _column_order(dataset.origin.observation_columns, observation_space)
 
-    def fit(episode: Episode) -> Episode:
+    def fit(episode: Episode) -> dict[str, Any]:
         changes: dict[str, Any] = {}
         if observation_space is not None:
             changes["observations"] = _observations(
@@ -37,11 +36,11 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
             )
         if action_space is not None:
             changes |= _actions(episode, action_space, dataset.origin.preprocessed)
-        result = replace(episode, **changes)
-        result.fingerprint = episode.fingerprint
-        return result
+        return changes
 
-    return dataset.map_episodes(fit).changed(
+    return recoding.mapped(
+        dataset,
+        fit,
         observation_space=dataset.observation_space if observation_space is None else observation_space,
         action_space=dataset.action_space if action_space is None else action_space,
     )
@@ -69,7 +68,7 @@ def _observations(logged: Tree, space: Space) -> Tree:
         for one_hot in (False, True):
             if flat.shape[1] == _width(space, one_hot):
                 return _unflattened(flat, space, one_hot)
-    shapes = trees.apply(lambda array: array.shape[1:], logged)
+    shapes = trees.row_shapes(logged)
     raise InputError(f"The log's observations have shape {shapes}, which does not fit the space {space}.")
 
 

@@ -103,7 +103,7 @@ def _fitted(
 
 def _shapes(part: Dataset, field: str) -> Any:
     episodes = (each for each in part.with_unfinished if each.has(field))
-    return next((trees.apply(lambda array: array.shape[1:], getattr(each, field)) for each in episodes), None)
+    return next((trees.row_shapes(getattr(each, field)) for each in episodes), None)
 
 
 def _units(part: Dataset) -> str | None:

@@ -58,7 +58,7 @@ def in_order(dataset: Dataset, names: Sequence[str]) -> Dataset:
     columns = vector_columns(dataset)
     if not (columns and names) or (order := column_order(columns, names)) == sorted(order):
         return dataset
-    return _mapped(
+    return mapped(
         dataset, lambda each: {"observations": each.observations[:, order]}, origin=_naming(dataset, names)
     )
 
@@ -67,7 +67,9 @@ def _naming(dataset: Dataset, columns: Iterable[str]) -> Origin:
     return dataset.origin.model_copy(update={"observation_columns": tuple(columns)})
 
 
-def _mapped(dataset: Dataset, changes: Callable[[Episode], dict[str, Any]], **spaces: Any) -> Dataset:
+def mapped(dataset: Dataset, changes: Callable[[Episode], dict[str, Any]], **spaces: Any) -> Dataset:
+    """The same episodes in another form, so each keeps its fingerprint."""
+
     def change(episode: Episode) -> Episode:
         result = replace(episode, **changes(episode))
         result.fingerprint = episode.fingerprint
@@ -96,7 +98,7 @@ def _in_columns(dataset: Dataset, old: Columns, new: Columns) -> Dataset:
             rows[:, place] = codes[rows[:, place].astype(int)]
         return {"observations": rows}
 
-    return _mapped(dataset, changes, observation_space=new, origin=_naming(dataset, new.columns))
+    return mapped(dataset, changes, observation_space=new, origin=_naming(dataset, new.columns))
 
 
 def _in_numbers(dataset: Dataset, old: Columns, new: Space) -> Dataset:
@@ -113,7 +115,7 @@ def _in_numbers(dataset: Dataset, old: Columns, new: Space) -> Dataset:
             for name, categories in old.columns.items()
             for each in categories or [None]
         )
-        return _mapped(
+        return mapped(
             dataset,
             lambda each: {"observations": old.one_hot(each.observations)},
             observation_space=None,
@@ -137,7 +139,7 @@ def _in_named_actions(dataset: Dataset, old: NamedActions, new: NamedActions) ->
             "action_masks": None if masks is None else masks[:, back] & (back != UNKNOWN),
         }
 
-    return _mapped(dataset, changes, action_space=new)
+    return mapped(dataset, changes, action_space=new)
 
 
 def _in_numbered_actions(dataset: Dataset, old: NamedActions, new: Space) -> Dataset:
@@ -147,4 +149,4 @@ def _in_numbered_actions(dataset: Dataset, old: NamedActions, new: Space) -> Dat
             "`categories: {action: [...]}`."
         )
     start = np.int64(new.start)
-    return _mapped(dataset, lambda each: {"actions": each.actions + start}, action_space=new)
+    return mapped(dataset, lambda each: {"actions": each.actions + start}, action_space=new)

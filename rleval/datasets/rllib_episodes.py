@@ -39,9 +39,7 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     with rllib_steps.blamed_on(place):
         observation_space, action_space = map(_space, described)
         # A connector may have reshaped the observations, and the space is then not theirs.
-        if _shapes(observation_space) != trees.apply(
-            lambda array: array.shape[1:], batches[0].columns["obs"]
-        ):
+        if _shapes(observation_space) != trees.row_shapes(batches[0].columns["obs"]):
             observation_space = None
         return fitted(dataset, observation_space, action_space)
 

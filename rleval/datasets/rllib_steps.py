@@ -79,7 +79,7 @@ def checked(columns: Columns) -> Columns:
             raise InputError(f"{name!r} should have one value per step")
         if name not in ("eps_id", "infos", "new_infos"):
             _check_numbers(name, column)
-    if "new_obs" in columns and _form(columns["new_obs"]) != _form(columns["obs"]):
+    if "new_obs" in columns and trees.row_shapes(columns["new_obs"]) != trees.row_shapes(columns["obs"]):
         raise InputError("'new_obs' differs in shape from 'obs'")
     return columns | {"outranked": _outranked(columns["actions"], scores)}
 
@@ -102,10 +102,6 @@ def _outranked(actions: Array, scores: Tree) -> Array:
     ):
         return np.asarray((scores > scores[np.arange(len(actions)), actions][:, None]).any(axis=1))
     return np.zeros(len(actions), bool)
-
-
-def _form(tree: Tree) -> Any:
-    return trees.apply(lambda array: array.shape[1:], tree)
 
 
 def of_policy(batches: Iterable[Batch], policy_id: str | None, source: Path) -> list[Batch]:
@@ -135,7 +131,7 @@ def dataset(batches: list[Batch], format: str) -> Dataset:
 
 def _log(batches: list[Batch], format: str) -> Dataset:
     for before, batch in pairwise(batches):
-        if _form(batch.columns) != _form(before.columns):
+        if trees.row_shapes(batch.columns) != trees.row_shapes(before.columns):
             raise InputError(
                 f"{batch.place}: its columns or their shapes differ from those of {before.place}."
             )

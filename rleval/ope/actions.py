@@ -38,6 +38,11 @@ def code_for(log: Log) -> ActionCode:
     return Indicators(*spaces.choices(space), log.actions)
 
 
+def logged_codes(log: Log, code: ActionCode) -> Array:
+    """By step."""
+    return np.concatenate([code.of(log.actions[rows]) for rows in log.in_chunks(np.arange(log.steps))])
+
+
 class Indicators:
     """A column for each logged action or, where those are many, for each logged value of each part.
 

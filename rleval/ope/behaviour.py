@@ -13,7 +13,7 @@ from scipy import optimize, special
 from rleval import spaces, trees
 from rleval.config.ope import Estimation
 from rleval.ope.actions import code_for
-from rleval.ope.fqe.features import Features, FourierFeatures, is_image, spread_over
+from rleval.ope.fqe.features import Features, FourierFeatures, has_images, spread_over
 from rleval.ope.fqe.fit import is_held_out
 from rleval.ope.fqe.table import distinct_states, recurs
 from rleval.ope.log import Log
@@ -69,7 +69,7 @@ def _counted(log: Log) -> tuple[Log, list[str]] | None:
 
 
 def _features(log: Log, settings: Estimation) -> Features:
-    if not any(map(is_image, trees.leaves(log.states[np.arange(1)]))):
+    if not has_images(log):
         return FourierFeatures(log, settings.seed)
     from rleval.ope.fqe.network import NetworkFeatures
 

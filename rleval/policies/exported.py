@@ -149,7 +149,7 @@ class ExportedModel:
             at is None or _takes(slot, leaves[at].shape[1:], flat_too=True)
             for slot, at in zip(slots, sources, strict=True)
         ):
-            shapes = trees.apply(lambda leaf: leaf.shape[1:], observations)
+            shapes = trees.row_shapes(observations)
             raise InputError(f"the observations have shape {shapes}, but the policy takes {_listed(slots)}")
         return self._run(
             [

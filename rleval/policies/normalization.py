@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rleval.errors import InputError
 from rleval.trees import Array, Tree
@@ -18,12 +19,13 @@ _MARK = re.compile(r"[-_.]?vec_?norm[a-z]*", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Scale:
-    mean: Array
-    std: Array
+    mean: Array | float
+    std: Array | float
     clip: float
+    dtype: DTypeLike = np.float32
 
     def __call__(self, values: Array) -> Array:
-        return np.asarray(((values - self.mean) / self.std).clip(-self.clip, self.clip), np.float32)
+        return np.asarray(((values - self.mean) / self.std).clip(-self.clip, self.clip), self.dtype)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from gymnasium.spaces import Box, Dict, Tuple, flatdim
 from rleval import notices, spaces
 from rleval.errors import InputError
 from rleval.policies import inert, rllib_folders
+from rleval.policies.normalization import Scale
 from rleval.policies.rllib_folders import ARGUMENTS, FILTER, TO_ENV, TO_MODULE, WAY_ROUND, Folders
 from rleval.spaces import Space
 from rleval.trees import Array, Tree
@@ -117,18 +118,7 @@ class _Flatten:
         return spaces.features(self.space, observations)
 
 
-@dataclass(frozen=True)
-class _Standardise:
-    mean: Array | float
-    std: Array | float
-    clip: float
-    dtype: np.dtype[Any]
-
-    def __call__(self, values: Array) -> Array:
-        return np.asarray(((values - self.mean) / self.std).clip(-self.clip, self.clip), self.dtype)
-
-
-def _filter(folder: Path, space: Space) -> _Standardise:
+def _filter(folder: Path, space: Space) -> Scale:
     if not isinstance(space, Box):
         raise InputError(f"rleval cannot apply its connector {FILTER} to {space}. {WAY_ROUND}")
     state = rllib_folders.read(rllib_folders.state_file(folder))[None]
@@ -137,7 +127,7 @@ def _filter(folder: Path, space: Space) -> _Standardise:
         raise InputError(f"its {FILTER} has seen {count} observations, so it has no statistics yet.")
     mean, squares = (_array(running[name], space) for name in ("mean_array", "sum_sq_diff_array"))
     std = np.sqrt(np.maximum(squares / (count - 1), 0)) + _EPSILON
-    return _Standardise(
+    return Scale(
         mean if state["de_mean_to_zero"] else 0.0,
         std if state["de_std_to_one"] else 1.0,
         float(state["clip_by_value"] or np.inf),

@@ -152,11 +152,7 @@ def metric_figures(group: str, rows: Rows) -> dict[str, float]:
     figures: dict[str, float] = {}
     for name, row in rows.items():
         key = keys.metric_key(name, rows)
-        figures |= {
-            f"{group}/{key}": row["mean"],
-            f"{group}/{key}_low": row["low"],
-            f"{group}/{key}_high": row["high"],
-        }
+        figures |= _with_ends(f"{group}/{key}", row, "mean")
         figures |= {
             f"{kind}_{each}{slash}{below}/{key}": row[each] for each in ("std", "min", "max", "n", "missing")
         }

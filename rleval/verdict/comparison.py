@@ -119,6 +119,10 @@ def outcome_of(low: float, high: float, margin: float) -> Outcome:
     return "no_worse" if low >= -margin else "inconclusive"
 
 
+def unseen_rate(episodes: int) -> float:
+    return float(1 - 0.05 ** (1 / episodes))
+
+
 def look(
     candidate: Array,
     baseline: Array,
@@ -151,7 +155,7 @@ def look(
         high=high + 0.0,
         probability_of_improvement=float(improvement),
         n=len(mine),
-        unseen_rate=1 - 0.05 ** (1 / len(mine)),
+        unseen_rate=unseen_rate(len(mine)),
         candidate=float(candidate.mean()),
         baseline=float(baseline.mean()),
         margin=margin,

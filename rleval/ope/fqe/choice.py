@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy import signal
 
-from rleval import notices, trees
+from rleval import notices
 from rleval.config.ope import Estimation
 from rleval.errors import InputError, explain
-from rleval.ope.actions import ActionCode
+from rleval.ope.actions import ActionCode, logged_codes
 from rleval.ope.fqe.dynamics import Dynamics
-from rleval.ope.fqe.features import FourierFeatures, UnfitError, is_image
+from rleval.ope.fqe.features import FourierFeatures, UnfitError, has_images
 from rleval.ope.fqe.fit import GROUPS, CrossFit, Fit
 from rleval.ope.fqe.linear import Linear
 from rleval.ope.fqe.rollouts import fit_by_rollouts
@@ -55,18 +55,15 @@ class Models:
     @cached_property
     def _linear(self) -> Linear:
         log, settings, outcomes = self._sample, self._settings, _outcomes(self._sample)
-        has_images = any(map(is_image, trees.leaves(log.states[np.arange(1)])))
         fourier = None
-        if settings.model == "linear" or not (has_images or settings.model == "network"):
+        if settings.model == "linear" or not (has_images(log) or settings.model == "network"):
             fourier = Linear(log, FourierFeatures(log, settings.seed), self._code, outcomes)
             is_settled = settings.model == "linear" or self._dynamics or log.steps < LEAST_FOR_NETWORK
             if is_settled or fourier.errors[0] < _WELL_EXPLAINED or log.states.row_bytes == 1:
                 return fourier
         from rleval.ope.fqe.network import NetworkFeatures
 
-        codes = np.concatenate(
-            [self._code.of(log.actions[rows]) for rows in log.in_chunks(np.arange(log.steps))]
-        )
+        codes = logged_codes(log, self._code)
         network = Linear(log, NetworkFeatures(log, codes, outcomes, settings), self._code, outcomes)
         return (
             fourier if fourier and network.errors.sum() > _CLEARLY_BETTER * fourier.errors.sum() else network
@@ -93,8 +90,7 @@ class Models:
         """What backups give for the logged actions. A model that is right gives the log's mean return."""
         if gamma not in self._logged_value:
             log = self._log if self._table else self._sample
-            chunks = log.in_chunks(np.arange(log.steps))
-            codes = log.by_state(np.concatenate([self._code.of(log.actions[rows]) for rows in chunks]))
+            codes = log.by_state(logged_codes(log, self._code))
             found = (
                 self._table.fit(codes, gamma)[0].value if self._table else self._linear.value(codes, gamma)
             )

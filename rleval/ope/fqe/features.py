@@ -42,6 +42,10 @@ def is_image(batch: Array) -> bool:
     return sum(side >= _SMALLEST_IMAGE for side in batch.shape[1:]) >= 2
 
 
+def has_images(log: Log) -> bool:
+    return any(map(is_image, trees.leaves(log.states[np.arange(1)])))
+
+
 def numbers(space: Space | None, batch: Tree) -> Array:
     return finite(trees.flatten(batch).astype(np.float32) if space is None else spaces.features(space, batch))
 

@@ -168,10 +168,11 @@ class Linear:
         def smooth(values: Array) -> Array:
             return np.asarray(features @ np.linalg.solve(gram, features.T @ values))
 
-        spread, wanted = logged - smooth(logged), codes[log.at[steps], : logged.shape[1]]
+        usual = smooth(logged)
+        spread, wanted = logged - usual, codes[log.at[steps], : logged.shape[1]]
         precision = np.linalg.inv(spread.T @ spread / len(steps) + 1e-4 * np.eye(logged.shape[1]))
         # A behaviour that the features cannot follow makes the first too large, and noise the second.
-        shifts = (wanted - smooth(logged), smooth(wanted - logged))
+        shifts = (wanted - usual, smooth(wanted - logged))
         return min(float(((each @ precision) * each).sum(axis=1).mean()) for each in shifts)
 
     def _points(self, steps: Array, actions: Array) -> Array:

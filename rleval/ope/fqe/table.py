@@ -7,7 +7,7 @@ from gymnasium.spaces import Discrete
 from scipy import sparse
 
 from rleval import trees
-from rleval.ope.actions import ActionCode, Indicators
+from rleval.ope.actions import ActionCode, Indicators, logged_codes
 from rleval.ope.fqe.fit import (
     UNSHOWN_WEIGHT,
     CrossFit,
@@ -58,13 +58,12 @@ class Table:
         self._seen = (visits > 0).reshape(*self._shape, -1)
         self._rewards = self._totals(self._cells, cells, log.rewards) / np.maximum(visits, 1)
         moves, move = np.unique(self._cells * (self._shape[0] + 1) + self._after, return_inverse=True)
-        source, self._destination = np.divmod(moves, self._shape[0] + 1)
-        self._source = source
+        self._source, self._destination = np.divmod(moves, self._shape[0] + 1)
         self._sum_by_cell = sparse.csr_array(
-            (np.ones(len(moves)), (source, range(len(moves)))), (cells, len(moves))
+            (np.ones(len(moves)), (self._source, range(len(moves)))), (cells, len(moves))
         )
         counts = self._totals(move, len(moves), np.where(log.shows_what_follows, 1, UNSHOWN_WEIGHT))
-        self._chances = counts / np.maximum((self._sum_by_cell @ counts)[source], UNSHOWN_WEIGHT / 2)
+        self._chances = counts / np.maximum((self._sum_by_cell @ counts)[self._source], UNSHOWN_WEIGHT / 2)
         firsts = self._totals(self._cells // self._shape[1], self._shape[0], log.time == 0)
         self._firsts = firsts / firsts.sum(axis=0)
 
@@ -72,7 +71,7 @@ class Table:
     def of(cls, log: Log, code: ActionCode, *, insist: bool) -> "Table | None":
         if not (isinstance(code, Indicators) and code.is_joint):
             return None
-        codes = np.concatenate([code.of(log.actions[rows]) for rows in log.in_chunks(np.arange(log.steps))])
+        codes = logged_codes(log, code)
         insist = insist or isinstance(log.observation_space, Discrete)
         most = MOST_CELLS // code.width
         states = distinct_states(log, most if insist else min(most, max(2, log.state_count // 2)))
@@ -111,7 +110,7 @@ class Table:
                 onward = self._sum_by_cell @ (self._chances * values[self._destination])
                 q, spread = self._filled((self._rewards + gamma * onward).reshape(*self._shape, fits))
                 q = q.clip(low[left], high[left])
-                values[:-1] = np.einsum("sa,saf->sf", policy, q[:, : policy.shape[1]])
+                values[:-1] = np.einsum("sa,saf->sf", policy, q)
                 values[:-1] += (1 - policy.sum(axis=1, keepdims=True)) * q.mean(axis=1)
                 astray[:-1] = self._astray(policy, gamma * astray, spread)
                 has_settled = np.allclose(before, values, 1e-13, 0) and np.allclose(
@@ -130,15 +129,15 @@ class Table:
         allowance = 2 * math.hypot(error, self._hidden_error(policy, gamma, residuals))
         misfit = float(unexplained(residuals, targets))
         fitted = Fit(
-            "table",
-            float(found[-1]),
-            influence,
-            self._groups,
-            log.episodes,
-            log.steps,
-            allowance,
-            unsupported,
-            misfit,
+            model="table",
+            value=float(found[-1]),
+            influence=influence,
+            groups=self._groups,
+            episodes=log.episodes,
+            steps=log.steps,
+            allowance=allowance,
+            unsupported=unsupported,
+            misfit=misfit,
         )
         return fitted, CrossFit(first, residuals)
 
