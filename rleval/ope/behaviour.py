@@ -16,6 +16,7 @@ from rleval.ope.actions import code_for
 from rleval.ope.fqe.features import Features, FourierFeatures, has_images, spread_over
 from rleval.ope.fqe.fit import is_held_out
 from rleval.ope.fqe.table import distinct_states, recurs
+from rleval.ope.latest import Latest
 from rleval.ope.log import Log
 from rleval.policies.distributions import Gaussian
 from rleval.trees import Array
@@ -28,8 +29,15 @@ Likelihood = Callable[[Array, Array], tuple[Array, Array]]
 """From the steps and their predictors: the log-likelihood of each logged action, and its gradient."""
 
 
+_latest: Latest[tuple[Log, list[str]]] = Latest()
+
+
 def with_fitted_behaviour(log: Log, settings: Estimation) -> tuple[Log, list[str]]:
     """The log with estimated probabilities, and the doubts about them."""
+    return _latest.get((log.digest, settings.seed, settings.device), lambda: _fitted(log, settings))
+
+
+def _fitted(log: Log, settings: Estimation) -> tuple[Log, list[str]]:
     space = log.action_space
     if not isinstance(space, Box) and (counted := _counted(log)):
         return counted

@@ -1,6 +1,5 @@
 """Choosing a model of a log on held-out episodes. It is fitted once, and serves every policy."""
 
-import threading
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +15,7 @@ from rleval.ope.fqe.fit import GROUPS, CrossFit, Fit
 from rleval.ope.fqe.linear import Linear
 from rleval.ope.fqe.rollouts import fit_by_rollouts
 from rleval.ope.fqe.table import MOST_CELLS, Table
+from rleval.ope.latest import Latest
 from rleval.ope.log import Log
 from rleval.ope.target import Target
 from rleval.policies.policy import Policy
@@ -117,15 +117,9 @@ def _outcomes(log: Log) -> Array:
     return np.column_stack([log.rewards, log.terminates & log.shows_what_follows, *futures])
 
 
-_lock = threading.Lock()
-_latest: dict[object, Models] = {}
+_latest: Latest[Models] = Latest()
 
 
 def models_of(log: Log, code: ActionCode, settings: Estimation) -> Models:
-    """The models of the latest log are kept, by its content, for the next checkpoint."""
     key = (log.digest, settings.model, settings.seed, settings.device)
-    with _lock:
-        if key not in _latest:
-            _latest.clear()
-            _latest[key] = Models(log, code, settings)
-        return _latest[key]
+    return _latest.get(key, lambda: Models(log, code, settings))
