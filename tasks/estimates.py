@@ -36,12 +36,10 @@ def _read(path: Path, reader: str) -> Dataset:
 
 
 def with_training_known(run: Run, child: Child, policy: Policy) -> Policy:
-    seen = child.checkpoint.trained_on
-    return (
-        replace(policy, trained_on=_fingerprints(seen, run.config.storage.reader or "rleval"))
-        if seen
-        else policy
-    )
+    if (seen := child.checkpoint.trained_on) is None:
+        return policy
+    read = _fingerprints if seen.is_relative_to(run.folder) else _fingerprints.__wrapped__
+    return replace(policy, trained_on=read(seen, run.config.storage.reader or "rleval"))
 
 
 @functools.lru_cache(maxsize=1)

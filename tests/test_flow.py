@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -224,6 +225,30 @@ def test_the_tasks_work_in_a_flow_of_ones_own(store):
     with prefect_server():
         results = side_by_side()
     assert [store().get_run(each.run_id).data.metrics["online/return"] for each in results] == [0, 3, 6, 9]
+
+
+def test_a_training_set_that_a_flow_writes_anew_is_read_anew(tmp_path):
+    from prefect import flow
+
+    from rleval import tasks
+    from rleval.flows.launch import prefect_server
+
+    logs = [rleval.collect(COIN, "CartPole-v1", duration=5, seed=seed) for seed in (1, 2)]
+    judged_on, trained_on = logs[1].save(tmp_path / "log"), tmp_path / "training"
+
+    @flow
+    def on(training):
+        shutil.rmtree(trained_on, ignore_errors=True)
+        training.save(trained_on)
+        config = {"policies": [{"source": COIN}], "ope": {"dataset": judged_on, "estimators": ["wis"]}}
+        with tasks.tracked_run(config) as run:
+            child = tasks.register(run, replace(tasks.find_policies(run)[0], trained_on=trained_on))
+            return tasks.estimate(run, child, judged_on)["wis"]["reason"]
+
+    with prefect_server():
+        assert "trained on" not in on(logs[0])
+        with pytest.warns(rleval.RlevalWarning, match="trained on 5 of these episodes"):
+            on(logs[1])
 
 
 def chance_of_reaching_the_goal(right, slip, length=8, steps=20):
