@@ -393,3 +393,14 @@ def test_there_is_no_difference_from_episodes_that_stop_short_of_the_horizon():
     found = fqe(COIN, rleval.collect(COIN, Endless, max_episode_steps=4), horizon=8, gamma=1)
     assert found["value"] == pytest.approx(8)
     assert np.isnan(found["difference"])
+
+
+def test_bundles_leave_the_interval_of_a_model_as_wide_as_that_of_a_mean():
+    widths = []
+    for seed in range(10):
+        rewards = np.random.default_rng(seed).normal(5, 1, 4500)
+        log = rleval.read_dataset(pd.DataFrame({"obs_0": 0.0, "action": 0, "reward": rewards}))
+        row = rleval.estimate(fixed([1.0]), log, estimators=["fqe"]).loc["fqe"]
+        widths.append(row["high"] - row["low"])
+    # Twenty refits have Student's t with 19 degrees of freedom.
+    assert np.mean(widths) == pytest.approx(2 * 2.093 / np.sqrt(4500), rel=0.15)

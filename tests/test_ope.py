@@ -228,6 +228,36 @@ def test_the_estimators_are_their_formulas_in_any_order_of_episodes(episodes, ga
     assert values(QUARTER, log_of(*episodes), gamma=gamma) == pytest.approx(expected, abs=1e-9)
 
 
+def test_a_log_that_is_resampled_in_bundles_has_the_values_and_intervals_of_its_episodes():
+    generator = np.random.default_rng(0)
+    lengths = generator.integers(1, 6, 2500)
+    is_played = np.arange(5) < lengths[:, None]
+    ratios = np.where(is_played, generator.choice([0.5, 1.5], is_played.shape), 1)
+    rewards = is_played * generator.normal(10, 3, is_played.shape)
+    weights = ratios.cumprod(axis=1)
+
+    def formulas(rows):
+        w, r = weights[rows], rewards[rows]
+        whole = w[:, -1] @ r.sum(axis=1)
+        return [
+            whole / len(w),
+            whole / w[:, -1].sum(),
+            (w * r).sum() / len(w),
+            ((w * r).sum(0) / w.sum(0)).sum(),
+        ]
+
+    log = log_of(*((ratios[row, :steps], rewards[row, :steps]) for row, steps in enumerate(lengths)))
+    found = weighted(QUARTER, log, gamma=1)
+    errors = np.std([formulas(generator.integers(2500, size=2500)) for _ in range(2000)], axis=0)
+    assert list(found["value"]) == pytest.approx(formulas(np.arange(2500)), rel=1e-12)
+    assert list(found["high"] - found["low"]) == pytest.approx(2 * 1.96 * errors, rel=0.1)
+
+
+def test_a_short_episode_keeps_its_say_beside_a_weight_beyond_a_float():
+    log = log_of(([2], [0]), ([2] * 1100, [1, 3] + [0] * 1098))
+    assert values(QUARTER, log, gamma=1)["wpdis"] == pytest.approx(1 * 2 / (2 + 2) + 3 * 4 / (4 + 2))
+
+
 def test_episodes_that_a_time_limit_ended_without_a_flag_are_not_lost():
     """Half end after one step, and half reach the limit of two with no flag."""
     rows = {"episode": np.repeat(range(80), [1, 2] * 40), "terminated": [1, 0, 0] * 40}

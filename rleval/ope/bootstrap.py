@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from rleval.ope import bundles
 from rleval.ope.estimators import Estimate
-from rleval.ope.log import Log
 from rleval.trees import Array
 
 RESAMPLES = 2000
-_CELLS_AT_ONCE = 500_000
+_CELLS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -59,16 +59,18 @@ class Uncertain:
 UNDEFINED = Uncertain(math.nan, np.full(RESAMPLES, np.nan))
 
 
-def resample(estimates: Sequence[Estimate], log: Log, seed: int) -> list[Uncertain]:
-    """One episode gives a value, but no resamples."""
-    generator, episodes = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 0))), log.episodes
-    widest = max(episodes, int(log.lengths.max()))
-    at_once = max(_CELLS_AT_ONCE // widest, min(64, 16 * _CELLS_AT_ONCE // widest), 1)
+def resample(estimates: Sequence[Estimate], lengths: Array, seed: int) -> list[Uncertain]:
+    """For episodes of these lengths. One episode gives a value, but no resamples."""
+    generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 0)))
+    drawn = bundles.count(len(lengths))
+    widest = max(drawn, int(lengths.max()))
+    at_once = max(_CELLS_AT_ONCE // widest, min(64, 80 * _CELLS_AT_ONCE // widest), 1)
     found = np.full((len(estimates), RESAMPLES), np.nan)
-    for done in range(0, RESAMPLES if episodes > 1 else 0, at_once):
-        counts = np.empty((min(at_once, RESAMPLES - done), episodes))
-        for row in counts:
-            row[:] = np.bincount(generator.integers(episodes, size=episodes), minlength=episodes)
-        found[:, done : done + at_once] = [estimate(counts) for estimate in estimates]
-    whole = np.ones((1, episodes))
+    for done in range(0, RESAMPLES if drawn > 1 else 0, at_once):
+        rows = min(at_once, RESAMPLES - done)
+        cells = generator.integers(drawn, size=(rows, drawn))
+        cells += drawn * np.arange(rows)[:, None]
+        counts = np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape).astype(float)
+        found[:, done : done + rows] = [estimate(counts) for estimate in estimates]
+    whole = np.ones((1, drawn))
     return [Uncertain(float(each(whole)[0]), values) for each, values in zip(estimates, found, strict=True)]

@@ -3,21 +3,26 @@
 w_it is the product of episode i's ratios up to step t, and w_i is its last one. Weights stay
 logarithms until they have been divided by the largest that they are summed with.
 
-Each estimator takes `counts`, with a row per resample and a column per episode, and gives a value per
-row. A row of ones gives the estimate itself.
+Each estimator takes `counts`, with a row per resample and a column per bundle of episodes, and gives a
+value per row. A row of ones gives the estimate itself.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 
 from rleval.config.fields import Estimator
+from rleval.ope import bundles
 from rleval.trees import Array
 
 _BAND_CELLS = 2_000_000
+_SAFE_EXPONENT = 500
+_NO_WEIGHT = -1e300
+"""Stands for log 0 where it is subtracted."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,10 @@ class WeightedSteps:
     @cached_property
     def log_weights(self) -> Array:
         """log w_it"""
-        return np.concatenate([np.cumsum(part) for part in np.split(self.log_ratios, self.starts[1:])])
+        sums = np.empty(len(self.log_ratios))
+        for start, stop in pairwise([*self.starts.tolist(), len(sums)]):
+            np.add.accumulate(self.log_ratios[start:stop], out=sums[start:stop])
+        return sums
 
     @cached_property
     def final_log_weights(self) -> Array:
@@ -89,18 +97,18 @@ Estimate = Callable[[Array], Array]
 
 def _mean_of_products(log_weights: Array, values: Array, episode: Array) -> Estimate:
     """1/n sum w x. It is infinite only where the true result is beyond a float."""
-    if log_weights.max() < 500:  # Nothing overflows, and plain products round least.
+    if log_weights.max() < _SAFE_EXPONENT:  # Nothing overflows, and plain products round least.
         largest, per_episode = 0.0, np.bincount(episode, np.exp(log_weights) * values)
     else:
         with np.errstate(divide="ignore"):
             log_sizes = log_weights + np.log(np.abs(values))
-        largest = max(log_sizes.max(), -1e300)
+        largest = max(log_sizes.max(), _NO_WEIGHT)
         per_episode = np.bincount(episode, np.sign(values) * np.exp(log_sizes - largest))
+    scaled = mean_of(per_episode)
 
     def estimate(counts: Array) -> Array:
-        scaled = counts @ per_episode / len(per_episode)
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.asarray(scaled * np.exp(largest))
+            return np.asarray(scaled(counts) * np.exp(largest))
 
     return estimate
 
@@ -117,22 +125,27 @@ def per_decision(steps: WeightedSteps) -> Estimate:
 
 def share_of(weights: Array, values: Array) -> Estimate:
     """(sum_i w_i x_i) / (sum_i w_i)"""
-    products = weights * np.where(weights > 0, values, 0)
+    products, totals = bundles.sums(weights * np.where(weights > 0, values, 0)), bundles.sums(weights)
 
     def estimate(counts: Array) -> Array:
         with np.errstate(invalid="ignore"):
-            return np.asarray(counts @ products / (counts @ weights))
+            return np.asarray(counts @ products / (counts @ totals))
 
     return estimate
 
 
 def mean_of(values: Array) -> Estimate:
-    return lambda counts: np.asarray(counts @ values / len(values))
+    return share_of(np.ones(len(values)), values)
 
 
-def linearised(value: float, influence: Array) -> Estimate:
-    """A value that each further copy of one of the first episodes moves by its influence."""
-    return lambda counts: np.asarray(value + (counts[:, : len(influence)] - 1) @ influence)
+def linearised(value: float, influence: Array, groups: Array) -> Estimate:
+    """A value that each further copy of an episode moves by its influence.
+
+    The episodes of one group have equal influences, sized so that their variances add up.
+    """
+    cells = bundles.of(len(groups)) + groups  # Both only ever rise, so this tells their pairs apart.
+    by_bundle = bundles.sums(influence / np.sqrt(np.bincount(cells)[cells]))
+    return lambda counts: np.asarray(value + (counts - 1) @ by_bundle)
 
 
 def weighted(steps: WeightedSteps) -> Estimate:
@@ -145,47 +158,65 @@ def weighted_per_decision(steps: WeightedSteps, unweighted: float = np.nan) -> E
 
     A time at which every weight is 0 counts as `unweighted`.
     """
-    episodes, horizon = len(steps.lengths), int(steps.lengths.max())
-    scale, ending_scale = (
-        _largest(steps.log_weights, steps.time),
-        _largest(steps.final_log_weights, steps.lengths),
-    )
-    finals = np.exp(steps.final_log_weights - ending_scale[steps.lengths])
-    ending = sparse.csr_array((finals, (steps.lengths, np.arange(episodes))), shape=(horizon + 1, episodes))
-    bands = list(_bands(steps, scale))
+    bundle = bundles.of(len(steps.lengths))
+    lengths = np.zeros(bundle[-1] + 1, int)
+    np.maximum.at(lengths, bundle, steps.lengths)
+    order = np.argsort(-lengths, kind="stable")
+    place, lengths = np.argsort(order)[bundle], lengths[order]
+    scale, log_ended = _largest(steps.log_weights, steps.time), _log_ended(steps, place)
+    bands = list(_bands(_bundled(steps, scale, place, lengths), lengths))
 
     def estimate(counts: Array) -> Array:
-        by_episode = np.ascontiguousarray(counts.T)
-        running, earned = np.concatenate([band @ by_episode[alive] for alive, band in bands], axis=1)
+        by_place = counts.T[order]
+        running, earned = np.concatenate([band @ by_place[: band.shape[2]] for band in bands], axis=1)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            log_ended = np.logaddexp.accumulate(np.log(ending @ by_episode) + ending_scale[:, None])
-            total = running + np.exp(log_ended[:horizon] - scale[:, None])
+            total = running + np.exp(log_ended(by_place) - scale[:, None])
             return np.asarray(np.where(total == 0, unweighted, earned / total).sum(axis=0))
 
     return estimate
 
 
+def _log_ended(steps: WeightedSteps, place: Array) -> Callable[[Array], Array]:
+    """From counts by bundle and resample: for each time, log sum_i w_i over the episodes that have ended."""
+    scale = _largest(steps.final_log_weights, steps.lengths)
+    if is_narrow := bool((scale[scale > _NO_WEIGHT] > scale.max() - _SAFE_EXPONENT).all()):
+        scale[:] = scale.max()  # One scale serves all times, and plain sums are much quicker.
+    finals = np.exp(steps.final_log_weights - scale[steps.lengths])
+    ending = sparse.csr_array((finals, (steps.lengths, place)))[:-1]
+
+    def log_ended(counts: Array) -> Array:
+        if is_narrow:
+            return np.asarray(np.log((ending @ counts).cumsum(axis=0)) + scale[0])
+        return np.logaddexp.accumulate(np.log(ending @ counts) + scale[:-1, None])
+
+    return log_ended
+
+
 def _largest(log_weights: Array, time: Array) -> Array:
-    largest = np.full(time.max() + 1, -1e300)
+    largest = np.full(time.max() + 1, _NO_WEIGHT)
     np.maximum.at(largest, time, log_weights)
     return largest
 
 
-def _bands(steps: WeightedSteps, scale: Array) -> Iterator[tuple[Array, Array]]:
-    """Stretches of time, each with its episodes and two time-by-episode matrices: w / scale, and w r / scale.
+def _bundled(steps: WeightedSteps, scale: Array, place: Array, lengths: Array) -> Array:
+    """Two rows, w / scale and w r / scale, summed by bundle and time. `place` ranks each episode's bundle."""
+    cells = (np.cumsum(lengths) - lengths)[place][steps.episode]
+    cells += steps.time
+    weights = np.exp(steps.log_weights - scale[steps.time])
+    return np.array([np.bincount(cells, weights), np.bincount(cells, weights * steps.discounted)])
 
-    A stretch ends when a third of its episodes have, so the matrices are dense and hold little padding.
+
+def _bands(rows: Array, lengths: Array) -> Iterator[Array]:
+    """The rows as time-by-bundle matrices, for one stretch of time after another. The longest come first.
+
+    A stretch ends when a third of its bundles have, so the matrices are dense and hold little padding.
     """
-    start = 0
-    while (alive := np.flatnonzero(steps.lengths > start)).size:
-        stop = int(np.quantile(steps.lengths[alive], 1 / 3, method="lower"))
-        stop = min(stop, start + max(1, _BAND_CELLS // len(alive)))
+    start, firsts = 0, np.cumsum(lengths) - lengths
+    while alive := np.count_nonzero(lengths > start):
+        stop = min(lengths[alive * 2 // 3], start + _BAND_CELLS // alive)
         time = np.arange(start, stop)[:, None]
-        rows = steps.starts[alive] + np.minimum(time, steps.lengths[alive] - 1)
-        weights = np.exp(
-            np.where(time < steps.lengths[alive], steps.log_weights[rows] - scale[time], -np.inf)
-        )
-        yield alive, np.array([weights, weights * steps.discounted[rows]])
+        cells = firsts[:alive] + np.minimum(time, lengths[:alive] - 1)
+        yield np.where(time < lengths[:alive], rows.take(cells, axis=1), 0)
         start = stop
 
 

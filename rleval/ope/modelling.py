@@ -39,8 +39,11 @@ def finding_of(fit: Fit, log: Log, weighted: Findings, unseen: float, settings: 
     # The behaviour's mean is resampled by the same groups, so that the two move together.
     seen = returns[: len(fit.groups)]
     by_group = np.bincount(fit.groups, seen - seen.mean()) / len(seen) / np.sqrt(sizes)
-    estimates = [linearised(fit.value, fit.influence), linearised(returns.mean(), by_group[fit.groups])]
-    estimate, behaviour = resample(estimates, log, settings.seed)
+    estimates = [
+        linearised(fit.value, fit.influence, fit.groups),
+        linearised(returns.mean(), by_group[fit.groups], fit.groups),
+    ]
+    estimate, behaviour = resample(estimates, np.ones(len(seen), int), settings.seed)
     estimate = replace(estimate, allowance=math.hypot(fit.allowance, trust.surprise(seen)))
     doubts = list(fit.doubts)
     if fit.episodes < trust.MIN_EFFECTIVE_EPISODES:

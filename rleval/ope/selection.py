@@ -97,13 +97,12 @@ def select(dataset: Dataset, settings: Estimation, env_limit: int | None) -> Sel
 
 
 def _key(episode: Episode) -> tuple[int, int, bool]:
-    first = (leaf[:8] for leaf in trees.leaves(episode.observations))
-    parts = (*first, episode.actions, episode.rewards, episode.action_logp)
-    return (
-        zlib.crc32(b"".join(each.tobytes() for each in parts if each is not None)),
-        len(episode),
-        episode.terminated,
-    )
+    checksum = 0
+    for leaf in trees.leaves(episode.observations):
+        checksum = zlib.crc32(leaf[:8].tobytes(), checksum)
+    for part in (episode.actions, episode.rewards, episode.action_logp):
+        checksum = checksum if part is None else zlib.crc32(part.tobytes(), checksum)
+    return checksum, len(episode), episode.terminated
 
 
 def _step_keys(log: Log) -> list[int]:
@@ -137,10 +136,10 @@ def _flat(
     if dataset.origin.behaviour:  # Where the env itself truncates, online evaluation stops too.
         has_ended |= full < (dataset.origin.max_episode_steps or max(map(len, dataset.with_unfinished)))
     goes_on = ((lengths < full) | ~has_ended) & ((cut or 1) > 1)
-    rows, sizes = _reordered(lengths, order), lengths + goes_on
+    rows, sizes, is_cut = _reordered(lengths, order), lengths + goes_on, (lengths < full).any()
 
     def joined(parts: list[Array | None]) -> Tree:
-        known = [part[:cut] for part in parts if part is not None]
+        known = [part[:cut] if is_cut else part for part in parts if part is not None]
         return np.concatenate(known)[rows] if len(known) == len(parts) else None
 
     assert dataset.action_space is not None

@@ -88,7 +88,9 @@ class Weighting:
             return {}
         known = np.isfinite(logged)
         behaviour = share_of(known.astype(float), logged)
-        baseline, *resampled = resample([behaviour, *estimates.values()], self._log, self._settings.seed)
+        baseline, *resampled = resample(
+            [behaviour, *estimates.values()], self._log.lengths, self._settings.seed
+        )
         unseen, is_share = self.unseen(logged[known]), _is_binary(logged[known])
         found = {}
         for name, estimate in zip(estimates, resampled, strict=True):
