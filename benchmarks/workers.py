@@ -19,7 +19,7 @@ def timed(model, episodes, workers):
 def main():
     torch.set_num_threads(1)
     model = cartpoles.trained_model()
-    episodes = round(1024 * SECONDS / timed(model, 1024, 1)[0])
+    episodes = round(2048 * SECONDS / timed(model, 2048, 1)[0])
     (one, digest), (two, other_digest) = timed(model, episodes, 1), timed(model, episodes, 2)
     print(f"{episodes:,} CartPole episodes: {one:.1f} s on one worker, {two:.1f} s on two")
     print(

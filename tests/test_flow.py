@@ -233,14 +233,16 @@ def test_a_training_set_that_a_flow_writes_anew_is_read_anew(tmp_path):
     from rleval import tasks
     from rleval.flows.launch import prefect_server
 
-    logs = [rleval.collect(COIN, "CartPole-v1", duration=5, seed=seed) for seed in (1, 2)]
+    logs = [
+        rleval.collect(rleval.load_policy(**COIN), "CartPole-v1", duration=5, seed=seed) for seed in (1, 2)
+    ]
     judged_on, trained_on = logs[1].save(tmp_path / "log"), tmp_path / "training"
 
     @flow
     def on(training):
         shutil.rmtree(trained_on, ignore_errors=True)
         training.save(trained_on)
-        config = {"policies": [{"source": COIN}], "ope": {"dataset": judged_on, "estimators": ["wis"]}}
+        config = {"policies": [COIN], "ope": {"dataset": judged_on, "estimators": ["wis"]}}
         with tasks.tracked_run(config) as run:
             child = tasks.register(run, replace(tasks.find_policies(run)[0], trained_on=trained_on))
             return tasks.estimate(run, child, judged_on)["wis"]["reason"]

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -111,7 +111,7 @@ class Episode:
         return math.fsum(self.rewards.tolist())
 
     def discounted_return(self, gamma: float) -> float:
-        return math.fsum((self.rewards * gamma ** np.arange(len(self))).tolist())
+        return math.fsum((self.rewards * _discounts(gamma, len(self).bit_length())[: len(self)]).tolist())
 
     def has(self, name: str) -> bool:
         """Whether the `observations`, or the `infos`, were kept."""
@@ -130,6 +130,11 @@ class Episode:
         for array in (*seen, self.actions, self.rewards):
             digest.update(array.tobytes())
         return digest.hexdigest()
+
+
+@lru_cache(maxsize=32)
+def _discounts(gamma: float, bits: int) -> Array:
+    return np.asarray(gamma ** np.arange(2**bits))
 
 
 OPTIONAL_STEP_ARRAYS = {

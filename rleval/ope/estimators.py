@@ -212,7 +212,7 @@ def _bands(rows: Array, lengths: Array) -> Iterator[Array]:
     A stretch ends when a third of its bundles have, so the matrices are dense and hold little padding.
     """
     start, firsts = 0, np.cumsum(lengths) - lengths
-    while alive := np.count_nonzero(lengths > start):
+    while alive := int((lengths > start).sum()):
         stop = min(lengths[alive * 2 // 3], start + _BAND_CELLS // alive)
         time = np.arange(start, stop)[:, None]
         cells = firsts[:alive] + np.minimum(time, lengths[:alive] - 1)

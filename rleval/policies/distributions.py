@@ -74,19 +74,21 @@ class Categorical:
         return self._actions(self.scores.argmax(axis=2))
 
     def sample(self, uniform: Array) -> Array:
-        below = np.exp(self._shifted).cumsum(axis=2)
-        return self._actions((below / below[:, :, -1:] <= uniform[:, : len(self.starts), None]).sum(axis=2))
+        below = self._shifted_and_cumulative[1]
+        return self._actions((below / below[-1] <= uniform.T[: len(self.starts)]).sum(axis=0).T)
 
     def likelihood(self, actions: Array) -> Likelihood:
-        rows, parts, _ = self.scores.shape
+        (rows, parts, _), (shifted, below) = self.scores.shape, self._shifted_and_cumulative
         indices = _rows(actions).astype(int) - self.starts
-        chosen = self._shifted[np.arange(rows)[:, None], np.arange(parts), indices]
-        logp = (chosen - np.log(np.exp(self._shifted).sum(axis=2))).sum(axis=1)
-        return Likelihood(logp, _everywhere(len(actions)))
+        chosen = shifted[indices, np.arange(parts), np.arange(rows)[:, None]]
+        return Likelihood((chosen - np.log(below[-1].T)).sum(axis=1), _everywhere(rows))
 
     @cached_property
-    def _shifted(self) -> Array:
-        return np.asarray(self.scores - self.scores.max(axis=2, keepdims=True))
+    def _shifted_and_cumulative(self) -> tuple[Array, Array]:
+        """By value, part and row, since numpy is slow along a short last axis. The largest score is 0."""
+        shifted = self.scores.T.copy()
+        shifted -= shifted.max(axis=0)
+        return shifted, np.exp(shifted).cumsum(axis=0)
 
     def _actions(self, indices: Array) -> Array:
         return np.asarray((indices + self.starts).reshape(-1, *self.shape), self.dtype)
