@@ -181,3 +181,19 @@ def test_inspect_lists_a_tables_categories(tmp_path, capsys):
         "device": ["phone", "tv"],
         "action": ["a", "b"],
     }
+
+
+def test_like_episodes_of_one_vector_env_all_count_when_logs_are_joined(tmp_path):
+    """The sub-envs of a round share a seed, and may play alike by chance."""
+
+    def saved(name, seed, rewards):
+        episodes = [
+            rleval.Episode(observations=np.zeros(2), actions=[0], rewards=[each], terminated=True, seed=seed)
+            for each in rewards
+        ]
+        return rleval.Dataset(episodes).save(tmp_path / name)
+
+    monday, tuesday = saved("monday", 1, [0, 0, 0, 8]), saved("tuesday", 2, [0, 0, 0, 8])
+    assert np.mean(returns([monday, tuesday])) == 2
+    with pytest.warns(rleval.RlevalWarning, match="4 episodes are in more than one"):
+        assert returns([monday, saved("copy", 1, [0, 0, 0, 8])]) == [0, 0, 0, 8]

@@ -1,5 +1,6 @@
 """Several logs as one dataset. Whatever one of them cannot tell, the whole cannot."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,9 +36,8 @@ def joined(parts: Parts) -> Dataset:
         _require_same(parts, "the observation columns", _column_names)
     if action_space is None:
         _require_same(parts, "continuous actions in", _units)
-    complete = _once_each([episode for _, part in parts for episode in part])
     return Dataset(
-        complete,
+        _once_each(parts),
         unfinished=[episode for _, part in parts for episode in part.unfinished],
         observation_space=observation_space,
         action_space=action_space,
@@ -122,21 +122,32 @@ def _require_same(parts: Parts, what: str, fact: Callable[[Dataset], Any]) -> No
             )
 
 
-def _once_each(episodes: list[Episode]) -> list[Episode]:
-    """An episode with a seed that is in two parts would narrow every interval, and add nothing."""
-    kept = {
-        place if each.seed is None else (each.fingerprint, str(each.action_logp)): each
-        for place, each in enumerate(episodes)
-    }
-    if repeated := len(episodes) - len(kept):
+def _once_each(parts: Parts) -> list[Episode]:
+    """An episode with a seed that is in two parts would narrow every interval, and add nothing.
+
+    Within one part all count: the sub-envs of a vector env share a seed, and may play alike by chance.
+    """
+    kept: list[Episode] = []
+    earlier, seeds, shared = Counter[tuple[str, str]](), set[int | None](), 0
+    for _, part in parts:
+        own = Counter[tuple[str, str]]()
+        for each in part:
+            if each.seed is not None:
+                own[key := (each.fingerprint, str(each.action_logp))] += 1
+                if own[key] <= earlier[key]:
+                    continue
+                shared += each.seed in seeds
+            kept.append(each)
+        earlier |= own
+        seeds.update(each.seed for each in part)
+    if repeated := sum(len(part) for _, part in parts) - len(kept):
         notices.warn(f"{repeated} episodes are in more than one of the joined logs, and count once.")
-    seeds = [each.seed for each in kept.values() if each.seed is not None]
-    if shared := len(seeds) - len(set(seeds)):
+    if shared:
         notices.warn(
             f"{shared} of the joined episodes share a seed with another. They are not independent, so "
             "intervals may be too narrow."
         )
-    return list(kept.values())
+    return kept
 
 
 def _origin(parts: Parts, same_codes: bool) -> Origin:
