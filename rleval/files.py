@@ -14,7 +14,7 @@ from pathlib import Path
 DRAFT = ".writing-"
 
 
-def natural_order(path: Path) -> list[tuple[int, str]]:
+def natural_order(path: str | Path) -> list[tuple[int, str]]:
     """A sort key that puts `part-2` before `part-10`."""
     parts = re.split(r"([0-9]+)", str(path))
     return [(int(part), "") if index % 2 else (-1, part) for index, part in enumerate(parts)]

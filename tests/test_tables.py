@@ -221,3 +221,17 @@ def test_a_row_that_happens_to_be_in_another_log_too_is_another_episode():
 def test_start_flags_alone_do_not_make_each_row_an_episode(read):
     with pytest.raises(rleval.InputError, match="only 'episode_start' tells the episodes apart"):
         read("episode_start,action,reward\n1,0,1\n0,0,1\n")
+
+
+def test_the_columns_of_a_dicts_key_go_by_their_numbers():
+    table = pd.DataFrame({"action": [0], "reward": 0} | {f"obs_xy_{place}": place for place in range(11)})
+    dataset = rleval.read_dataset(table.sort_index(axis=1))  # It puts obs_xy_10 before obs_xy_2.
+    seen = fitted(dataset, Dict({"xy": Box(0, 10, (11,))}), None)[0].observations
+    assert seen["xy"][0].tolist() == list(range(11))
+
+
+@pytest.mark.parametrize("value", [0.5, 256, -1])
+def test_observations_that_the_spaces_type_cannot_hold_are_refused(value):
+    dataset = rleval.read_dataset(pd.DataFrame({"obs": [value], "action": 0, "reward": 0}))
+    with pytest.raises(rleval.InputError, match="cannot hold"):
+        fitted(dataset, Box(0, 255, (1,), np.uint8), None)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim
 
-from rleval import spaces, trees
+from rleval import files, spaces, trees
 from rleval.datasets import recoding
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
@@ -52,7 +52,8 @@ def _column_order(columns: tuple[str, ...], space: Space | None) -> list[int] | 
     if not isinstance(space, Dict) or len(names) < 2 or all(name.isdecimal() for name in names):
         return None
     patterns = [rf"{re.escape(comparable(key))}(_\d+)?" for key in space]
-    order = [place for pattern in patterns for place, name in enumerate(names) if re.fullmatch(pattern, name)]
+    places = sorted(range(len(names)), key=lambda place: files.natural_order(names[place]))
+    order = [place for pattern in patterns for place in places if re.fullmatch(pattern, names[place])]
     if sorted(order) != list(range(len(names))):
         raise InputError(f"The columns {', '.join(columns)} must be named for the keys of {space}.")
     return order
@@ -85,7 +86,10 @@ def _unflattened(flat: Array, space: Space, one_hot: bool) -> Tree:
         values = [_unflattened(piece, part, one_hot) for piece, part in zip(pieces, parts, strict=True)]
         return dict(zip(space.keys(), values, strict=True)) if isinstance(space, Dict) else tuple(values)
     if not isinstance(space, Discrete | MultiDiscrete):
-        return flat.reshape(len(flat), *(space.shape or ())).astype(space.dtype)
+        kept = flat.astype(space.dtype)
+        if kept.dtype.kind != "f" and (lost := flat[kept != flat]).size:
+            raise InputError(f"The log's observations have the value {lost[0]}, which {space} cannot hold.")
+        return kept.reshape(len(flat), *(space.shape or ()))
     if one_hot:
         hot = np.split(flat, np.cumsum(spaces.choices(space)[0])[:-1], axis=1)
         if not all(((piece == 1).sum(axis=1) == 1).all() and (piece.sum(axis=1) == 1).all() for piece in hot):

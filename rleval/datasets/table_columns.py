@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -66,7 +65,7 @@ class Table:
             pattern = role + _SPREAD_OVER_COLUMNS.get(role, "")
             wanted = [name for name in self.names if re.fullmatch(pattern, name)]
             if all(name.removeprefix(f"{role}_").isdecimal() for name in wanted):
-                wanted.sort(key=lambda name: files.natural_order(Path(name)))
+                wanted.sort(key=files.natural_order)
             if role == "obs":
                 self._refuse_next_among(wanted)
             if role == "next_obs":
