@@ -199,3 +199,9 @@ def test_a_hook_cannot_change_what_is_stored_and_is_told_when_its_state_is_lost(
     with pytest.warns(rleval.RlevalWarning, match="changed its own attributes"):
         result = rleval.evaluate(COIN, lambda: Scripted([1], [{"c": 1}]), hooks=[Meddler], workers=2)
     assert (result.dataset[0].infos, result.dataset[0].observations.tolist()) == ([{"c": 1}], [[0], [1]])
+
+
+def test_a_nan_reward_in_an_episode_of_your_own_is_not_passed_over():
+    episode = rleval.Episode(observations=np.zeros(3), actions=[0, 0], rewards=[1, np.nan], terminated=True)
+    result = rleval.measure(rleval.Dataset([episode]), metrics=[{"name": "total", "of": "reward"}])
+    assert result.summary.loc["total", ["n", "missing"]].tolist() == [0, 1]

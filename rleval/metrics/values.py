@@ -69,6 +69,8 @@ def value_of(metric: MetricConfig, episode: Episode) -> float:
 
 def _holds_nan(episode: Episode, of: str, steps: Array) -> bool:
     """Unlike an absent key, a NaN is a value that went wrong, so it is not passed over."""
+    if of == "reward":
+        return bool(np.isnan(steps).any())
     key = of.removeprefix("info.")
     found = (infos.lookup(episode.infos[step], key) for step in np.flatnonzero(np.isnan(steps)))
     return any(value is not None and value is not infos.ABSENT for value in found)
