@@ -213,3 +213,7 @@ def test_regressed_exits_3_and_the_flow_run_is_not_green(pipeline, cli, write_co
     flow_run, _, artifacts = prefect_run(store().get_run(result["run_id"]))
     assert (flow_run.state_name, flow_run.state.is_failed()) == ("Regressed", True)
     assert any(each.data.startswith("regressed: ") for each in artifacts)
+
+
+def test_a_champion_that_was_crowned_on_a_log_has_no_probe():
+    assert registry.Version("model", "1", {registry.PROBE: json.dumps(None)}).probe is None

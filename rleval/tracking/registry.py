@@ -36,7 +36,9 @@ class Version:
 
     @property
     def probe(self) -> list[float] | None:
-        return list(json.loads(self.tags[PROBE])) if PROBE in self.tags else None
+        """None for a champion that has never played, having been crowned by hand or on a log."""
+        returns: list[float] | None = json.loads(self.tags.get(PROBE, "null"))
+        return returns
 
     def tag(self, name: str, value: str) -> None:
         store.client().set_model_version_tag(self.model, self.number, name, value)
