@@ -70,7 +70,7 @@ def from_json(data: dict[str, Any]) -> Space:
 
 def _bound_to_json(bound: Array) -> list[Any]:
     """One value if all are equal. Infinity is written as text, since JSON has no such number."""
-    values = bound.flat[:1] if np.all(bound == bound.flat[0]) else bound.ravel()
+    values = bound.flat[:1] if np.all(bound.ravel() == bound.flat[:1]) else bound.ravel()
     return [value if np.isfinite(value) else str(value) for value in values.tolist()]
 
 

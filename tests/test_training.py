@@ -207,3 +207,14 @@ def test_a_trainer_that_yields_something_else_is_told(trained, yielded, message)
 def test_sb3_is_not_let_loose_on_actions_that_it_would_miscount(trained):
     with pytest.raises(rleval.InputError, match="counts actions from 0"):
         trained({"algorithm": "ppo"}, lambda: Scripted(action_space=Discrete(3, start=-1)))
+
+
+def test_offline_dqn_learns_a_bandit_with_no_observations(trained):
+    log = rleval.read_dataset(pd.DataFrame({"action": [0, 1] * 10, "reward": [1.0, 3.0] * 10}))
+    settings = {"learning_rate": 0.02, "hidden": [8], "conservative": 0}
+    (last,) = trained(
+        {"algorithm": "offline_dqn", "timesteps": 300, "checkpoints": 1, "hyperparameters": settings},
+        None,
+        log,
+    )
+    assert q_values(last, [])[0] == pytest.approx([1, 3], abs=0.05)

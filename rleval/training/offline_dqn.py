@@ -100,6 +100,8 @@ def _new_network(
         bound = max(weight.shape[1], 1) ** -0.5  # As torch.nn.Linear does.
         for parameter in (weight, bias):
             torch.nn.init.uniform_(parameter, -bound, bound, generator=generator)
+    if not data.features.numel():  # A bandit with no context.
+        return network
     is_indicator = ((data.features == 0) | (data.features == 1)).all(0)
     spread = data.features.std(0, correction=0)
     network.centre = torch.where(is_indicator, 0.0, data.features.mean(0))
