@@ -94,6 +94,15 @@ def same_layout(one: Space, other: Space) -> bool:
     return bool(to_json(one) == to_json(other))
 
 
+def same_actions(one: Space, other: Space) -> bool:
+    """For actions the bounds count too, since policies scale and clip by them."""
+    if not same_layout(one, other):
+        return False
+    if isinstance(one, Box) and isinstance(other, Box):
+        return np.allclose(one.low, other.low) and np.allclose(one.high, other.high)
+    return True
+
+
 def copier(space: Space) -> Callable[[Any], Tree]:
     """A function that copies a member of `space` into new arrays, in the space's key order and dtypes."""
     if isinstance(space, Dict):
@@ -136,7 +145,7 @@ class Codec:
     """Members of a space as bytes: the cheapest copy to take, and to join into a batch or an episode."""
 
     def __init__(self, space: Space) -> None:
-        self._layout = _layout(space)
+        self._layout = layout(space)
         self._size = bytes_of(space)
         self._is_one_array = isinstance(self._layout, np.ndarray) and self._size > 0
         encode = _encoder(space)
@@ -177,15 +186,15 @@ def _encoder(space: Space) -> Callable[[Any], bytes]:
 
 def bytes_of(space: Space) -> int:
     """The size of one member."""
-    return sum(part.nbytes for part in trees.leaves(_layout(space)))
+    return sum(part.nbytes for part in trees.leaves(layout(space)))
 
 
-def _layout(space: Space) -> Tree:
+def layout(space: Space) -> Tree:
     """A member of the space that has only shapes and dtypes."""
     if isinstance(space, Dict):
-        return {key: _layout(part) for key, part in space.items()}
+        return {key: layout(part) for key, part in space.items()}
     if isinstance(space, Tuple):
-        return tuple(map(_layout, space))
+        return tuple(map(layout, space))
     if not isinstance(space, ARRAY_SPACES):
         raise _unsupported(space)
     return np.broadcast_to(np.zeros((), space.dtype), space.shape or ())

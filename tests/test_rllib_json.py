@@ -142,6 +142,11 @@ def test_compressed_columns_of_any_pickle_protocol(protocol, order):
     assert np.array_equal(packed.unpack(pack(array, protocol)), array)
 
 
+def test_a_compressed_column_whose_axes_were_swapped():
+    images = np.arange(24).reshape(2, 3, 4).transpose(0, 2, 1)
+    assert np.array_equal(packed.unpack(pack(images, 5)), images)
+
+
 junk = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
     lambda inner: (

@@ -1,44 +1,17 @@
-"""RLlib's compressed columns: base64 of an LZ4 frame of a pickled numpy array.
-
-The pickle never reaches numpy, or any other real code. The few names that it may use lead to inert
-stand-ins, and the array is built from what they were handed.
-"""
+"""RLlib's compressed columns: base64 of an LZ4 frame of a pickled numpy array."""
 
 import base64
-import io
-import pickle
-import pickletools
 from collections.abc import Iterator
 from typing import Any
 
 import lz4.frame
-import numpy as np
 
-from rleval.datasets import infos, limits
+from rleval.datasets import infos, limits, standins
+from rleval.datasets.standins import NUMBERS, Standin
 from rleval.errors import InputError, explain
-from rleval.trees import Array, Tree
+from rleval.trees import Tree
 
-_NUMPY_NAMES = ("_frombuffer", "_reconstruct", "scalar", "ndarray", "dtype")
 _LARGEST_LZ4_RATIO = 256
-
-
-class _Call:
-    """What a pickle would have called, with its arguments and the state set on the result."""
-
-    __slots__ = ("arguments", "state")
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] == "numpy" and name in _NUMPY_NAMES:
-            return lambda *arguments: _Call(name, *arguments)
-        raise InputError(f"its pickle names {module}.{name}, but only numpy arrays of numbers are allowed")
 
 
 def unpack(text: str | bytes, *, objects: bool = False) -> Tree:
@@ -76,11 +49,7 @@ def _expanded(frame: bytes) -> Iterator[bytes]:
 
 def inert(content: bytes) -> Any:
     """A pickle's plain data, with a stand-in for each of numpy's objects."""
-    # The unpickler sets memory aside for whatever length or index a pickle states.
-    for code, argument, place in pickletools.genops(content):
-        if code.name.endswith("PUT") and int(argument or 0) > (place or 0):
-            raise InputError("its pickle is damaged")
-    return _Unpickler(io.BytesIO(content)).load()
+    return standins.load(content, only_arrays=True)
 
 
 class _Builder:
@@ -99,36 +68,23 @@ class _Builder:
         if isinstance(value, tuple | list):
             parts = [self.built(part, depth + 1) for part in value]
             return parts if self._objects and isinstance(value, list) else tuple(parts)
-        if isinstance(value, _Call):
+        if isinstance(value, Standin):
             return self._array(value, depth)
         if isinstance(value, int | float) or (self._objects and isinstance(value, str | bytes | None)):
             return value
         raise InputError("it holds no array of numbers")
 
     def _key(self, key: Any) -> Any:
-        return self._array(key, 0) if isinstance(key, _Call) else key
+        return self._array(key, 0) if isinstance(key, Standin) else key
 
-    def _array(self, call: _Call, depth: int) -> Any:
-        match call.arguments:
-            case ("_frombuffer", data, dtype, shape, order):
-                pass
-            case ("_reconstruct", *_):
-                _, shape, dtype, is_fortran, data = call.state
-                order = "F" if is_fortran else "C"
-            case ("scalar", dtype, data):
-                shape, order = (), "C"
-            case _:
-                raise InputError("it holds no array")
-        kind = np.dtype(str(dtype.arguments[1])).newbyteorder(dtype.state[1])
-        if kind.kind == "O" and self._objects:
-            return self.built(data, depth)
-        if kind.kind not in ("biufU" if self._objects else "biuf"):
-            raise InputError(f"it holds an array of {kind}, not of numbers")
-        self._bytes_left -= len(data)
+    def _array(self, value: Standin, depth: int) -> Any:
+        array = standins.array_of(value, f"{NUMBERS}UO" if self._objects else NUMBERS)
+        if isinstance(array, list):
+            return self.built(array, depth)
+        self._bytes_left -= array.nbytes
         if self._bytes_left < 0:
             raise _too_large()
-        array: Array = np.frombuffer(data, kind).reshape(shape, order=order)
-        return array[()] if call.arguments[0] == "scalar" else array
+        return array
 
 
 def _too_large() -> InputError:

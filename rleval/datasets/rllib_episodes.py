@@ -1,8 +1,5 @@
 """The Parquet logs of RLlib's new API stack, with a row per episode: its state, in msgpack."""
 
-import base64
-import io
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,15 +8,16 @@ import msgpack
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from rleval import trees
+from rleval import spaces, trees
 from rleval.config.dataset import Reading
-from rleval.datasets import arrow, infos, limits, rllib_steps
+from rleval.datasets import arrow, rllib_steps
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.fitting import fitted
+from rleval.datasets.rllib_arrays import from_msgpack, from_text
 from rleval.datasets.rllib_steps import PROBABILITIES, Batch, Columns
 from rleval.errors import InputError
 from rleval.spaces import Space
-from rleval.trees import Array, Tree
+from rleval.trees import Tree
 
 _SPACES = ("_observation_space", "_action_space")
 
@@ -39,7 +37,11 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     with rllib_steps.blamed_on(place):
         observation_space, action_space = map(_space, described)
         # A connector may have reshaped the observations, and the space is then not theirs.
-        if _shapes(observation_space) != trees.row_shapes(batches[0].columns["obs"]):
+        shapes = trees.row_shapes(batches[0].columns["obs"])
+        if (
+            observation_space is not None
+            and trees.apply(np.shape, spaces.layout(observation_space)) != shapes
+        ):
             observation_space = None
         return fitted(dataset, observation_space, action_space)
 
@@ -65,19 +67,9 @@ def _batches(paths: Sequence[Path], stated: Stated) -> Iterator[Batch]:
 
 def _state(cell: bytes) -> Any:
     try:
-        return msgpack.unpackb(cell, object_hook=_numpy, strict_map_key=False)
+        return from_msgpack(cell)
     except (msgpack.UnpackException, ValueError) as error:
         raise InputError(f"it is not an episode in msgpack ({error!r})") from error
-
-
-def _numpy(mapping: dict[Any, Any]) -> Any:
-    """As msgpack-numpy writes arrays and scalars. It pickles arrays of objects, which are not opened."""
-    if b"nd" not in mapping:
-        return mapping
-    if mapping.get(b"kind") in (b"O", b"V"):
-        return infos.Unstored("ndarray")
-    array = np.frombuffer(mapping[b"data"], infos.storable_dtype(mapping[b"type"]))
-    return array.reshape(mapping[b"shape"]) if mapping[b"nd"] else array[0]
 
 
 def _columns(state: dict[str, Any]) -> Columns | None:
@@ -127,11 +119,11 @@ def _space(described: Any) -> Space | None:
     """None for a kind that only RLlib has."""
     match described:
         case {"space": "box", "low": low, "high": high, "dtype": dtype}:
-            return Box(_array(low), _array(high), dtype=np.dtype(dtype).type)
+            return Box(from_text(low), from_text(high), dtype=np.dtype(dtype).type)
         case {"space": "discrete", "n": int(size)} if size > 0:
             return Discrete(size, start=int(described.get("start", 0)))
         case {"space": "multi-discrete", "nvec": sizes}:
-            return MultiDiscrete(_array(sizes))
+            return MultiDiscrete(from_text(sizes))
         case {"space": "multi-binary", "n": size}:
             return MultiBinary(size)
         case {"space": "dict", "spaces": dict(parts)}:
@@ -141,17 +133,3 @@ def _space(described: Any) -> Space | None:
             members: list[Any] = list(map(_space, parts))
             return None if any(part is None for part in members) else Tuple(members)
     return None
-
-
-def _array(text: str) -> Array:
-    try:
-        content = zlib.decompressobj().decompress(base64.b64decode(text), limits.COLUMN_BYTES // 8)
-        return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
-    except (zlib.error, EOFError) as error:
-        raise InputError(f"its space cannot be read ({error})") from error
-
-
-def _shapes(space: Space | None) -> Any:
-    if isinstance(space, Dict):
-        return {key: _shapes(part) for key, part in space.items()}
-    return tuple(map(_shapes, space)) if isinstance(space, Tuple) else space and space.shape

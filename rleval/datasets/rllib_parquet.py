@@ -17,9 +17,9 @@ from rleval.config.dataset import Reading
 from rleval.datasets import arrow, joining, packed, rllib_episodes, rllib_steps
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.grouping import grouped
-from rleval.datasets.rllib_steps import FLAGS, PROBABILITIES, REQUIRED, Batch, Columns, differing
+from rleval.datasets.rllib_steps import FLAGS, PROBABILITIES, REQUIRED, Batch, Columns, differing, ended
 from rleval.errors import InputError
-from rleval.trees import Array, Tree
+from rleval.trees import Tree
 
 _USED = (*REQUIRED, *FLAGS, *PROBABILITIES, "new_obs")
 _BLOCK = re.compile(r"(?P<write>.+)_(?P<number>\d{6})(_\d{6})?(-\d+)?")
@@ -129,11 +129,7 @@ def _repeats(earlier: Columns, later: Columns) -> bool:
 
 def _continues(earlier: Columns, later: Columns) -> bool:
     last, first = trees.take(earlier, slice(-1, None)), trees.take(later, slice(1))
-    return not (_ended(last) | differing(last["new_obs"], first["obs"]))[0]
-
-
-def _ended(columns: Columns) -> Array:
-    return np.asarray(np.any([columns[name] for name in FLAGS if name in columns], axis=0))
+    return not (ended(last) | differing(last["new_obs"], first["obs"]))[0]
 
 
 def _after_gaps(paths: Sequence[Path]) -> set[Path]:
@@ -171,7 +167,7 @@ def _numbered(batches: list[Batch], after_gaps: set[Path]) -> Iterator[Batch]:
                 if name in latest:
                     before, number = latest[name]
                     start += number + (1 if _continues(before, steps) else 2)
-                if _ended(steps)[:-1].any() or (name in latest and _ended(latest[name][0])[0]):
+                if ended(steps)[:-1].any() or (name in latest and ended(latest[name][0])[0]):
                     raise InputError(f"episode {name} has steps after its end")
             jumps = differing(
                 trees.take(steps["new_obs"], slice(-1)), trees.take(steps["obs"], slice(1, None))

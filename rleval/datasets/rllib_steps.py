@@ -180,15 +180,19 @@ def _false_certainty(logp: Array, outranked: Array, places: Array) -> tuple[str,
 
 def _runs(columns: Columns, places: Array) -> Iterator[Array]:
     """The rows of each unbroken run of steps, in order of first appearance. Repeated rows count once."""
-    ended = np.any([columns[name] for name in FLAGS if name in columns], axis=0)
+    ends = ended(columns)
     owners = (columns.get(name, np.zeros(len(places))).tolist() for name in ("eps_id", "agent_index"))
     for rows in grouped(zip(*owners, strict=True)).values():
         if "t" in columns and "eps_id" in columns:
             rows = _once_each(rows[np.argsort(columns["t"][rows], kind="stable")], columns, places)
-        breaks = ended[rows[:-1]]
+        breaks = ends[rows[:-1]]
         if "t" in columns:
             breaks = breaks | (np.diff(columns["t"][rows]) != 1)
         yield from np.split(rows, np.flatnonzero(breaks) + 1)
+
+
+def ended(columns: Columns) -> Array:
+    return np.asarray(np.any([columns[name] for name in FLAGS if name in columns], axis=0))
 
 
 def differing(one: Tree, other: Tree) -> Array:

@@ -10,11 +10,12 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from rleval.config.fields import Device, Output
 from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
-from rleval.policies import inert, rllib_connectors, rllib_folders, rllib_layers
+from rleval.policies import rllib_connectors, rllib_folders, rllib_layers
 from rleval.policies.policy import Policy
 from rleval.policies.rllib_folders import ARGUMENTS, WAY_ROUND, Folders
 from rleval.policies.rllib_layers import Weights, under
 from rleval.policies.rllib_model import LstmModule, Module, Normal, Part, QValues
+from rleval.policies.rllib_values import as_array, as_dict, as_space, origin_of
 
 _ACTOR_CRITIC, _SOFT = (("encoder.actor_encoder.", "encoder.encoder."), "pi."), (("pi_encoder.",), "pi.")
 _PREFIXES = {
@@ -44,13 +45,13 @@ def _policy(folders: Folders, device: Device | None) -> Policy:
     saved = rllib_folders.read(folders.module / ARGUMENTS)
     arguments = saved["ctor_args_and_kwargs"][1]
     algorithm = _algorithm(saved["class"], arguments.get("catalog_class"))
-    observed, acted = (inert.as_space(arguments[key]) for key in ("observation_space", "action_space"))
+    observed, acted = (as_space(arguments[key]) for key in ("observation_space", "action_space"))
     if not isinstance(acted, Box | Discrete | MultiDiscrete) or np.any(getattr(acted, "start", 0)):
         raise InputError(f"its actions must be a Box, or discrete and counted from 0, but are {acted}.")
     connectors = rllib_connectors.read(folders, observed)
-    config = inert.as_dict(arguments["model_config"])
+    config = as_dict(arguments["model_config"])
     state = rllib_folders.read(rllib_folders.state_file(folders.module))
-    weights = {name: inert.as_array(value) for name, value in state.items()}
+    weights = {name: as_array(value) for name, value in state.items()}
 
     encoders, head_prefix = _PREFIXES[algorithm]
     of_encoder = next(filter(None, (under(prefix, weights) for prefix in encoders)), {})
@@ -72,11 +73,11 @@ def _policy(folders: Folders, device: Device | None) -> Policy:
 
 
 def _algorithm(kind: Any, catalog: Any) -> str:
-    module, name = inert.origin_of(kind)
+    module, name = origin_of(kind)
     named = re.fullmatch(r"Default(\w+)TorchRLModule", name)
     if not (module.startswith("ray.rllib.algorithms.") and named and named[1] in _PREFIXES):
         raise InputError(f"its module, {module}.{name}, is not one of RLlib's default ones. {WAY_ROUND}")
-    module, name = inert.origin_of(catalog)
+    module, name = origin_of(catalog)
     if catalog is not None and not module.startswith("ray.rllib.algorithms."):
         raise InputError(f"its catalog, {module}.{name}, is not one of RLlib's default ones. {WAY_ROUND}")
     return named[1]

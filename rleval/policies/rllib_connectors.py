@@ -1,8 +1,5 @@
 """What RLlib's connectors do between the env and the module."""
 
-import base64
-import io
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +9,12 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple, flatdim
 
 from rleval import notices, spaces
+from rleval.datasets import rllib_arrays
 from rleval.errors import InputError
-from rleval.policies import inert, rllib_folders
+from rleval.policies import rllib_folders
 from rleval.policies.normalization import Scale
 from rleval.policies.rllib_folders import ARGUMENTS, FILTER, TO_ENV, TO_MODULE, WAY_ROUND, Folders
+from rleval.policies.rllib_values import as_array, as_dict, as_space, origin_of
 from rleval.spaces import Space
 from rleval.trees import Array, Tree
 
@@ -35,7 +34,7 @@ _PLUMBING = {
     "WriteObservationsToEpisodes",
 }
 _FLATTEN, _RESCALE = "FlattenObservations", "NormalizeAndClipActions"
-_DEFAULT_CLIP, _EPSILON, _MAX_ARRAY_BYTES = 10.0, 1e-6, 2**28
+_DEFAULT_CLIP, _EPSILON = 10.0, 1e-6
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def read(folders: Folders, module_space: Space) -> Connectors:
     if folders.root == folders.module:
         _warn_of_filter(folders.module, module_space)
     arguments = rllib_folders.read(folders.root / ARGUMENTS)["ctor_args_and_kwargs"][0]
-    config = inert.as_dict(arguments[0]) if arguments else {}
+    config = as_dict(arguments[0]) if arguments else {}
     for name in (TO_MODULE, TO_ENV):
         if config.get(f"_{name}") is not None and folders.connector(name) is None:
             raise InputError(f"its config has an {name}, which the checkpoint does not hold. {WAY_ROUND}")
@@ -61,7 +60,7 @@ def read(folders: Folders, module_space: Space) -> Connectors:
     saved_space, pieces = _pipeline(folder, {_FLATTEN, FILTER}) if folder else (None, [])
     if folder is None or not pieces:
         return Connectors(module_space, (), bool(rescales))
-    space = env_space = inert.as_space(saved_space)
+    space = env_space = as_space(saved_space)
     steps: list[Callable[[Tree], Tree]] = []
     for name, settings in pieces:
         if name == FILTER:
@@ -80,7 +79,7 @@ def _pipeline(folder: Path, known: set[str]) -> tuple[Any, list[tuple[str, dict[
     arguments, keywords = rllib_folders.read(folder / ARGUMENTS)["ctor_args_and_kwargs"]
     pieces: list[tuple[str, dict[str, Any]]] = []
     for kind, _, settings in keywords["connectors"]:
-        module, name = inert.origin_of(kind)
+        module, name = origin_of(kind)
         is_rllibs = module.startswith("ray.rllib.connectors.")
         if is_rllibs and name in _PLUMBING:
             continue
@@ -123,9 +122,12 @@ def _filter(folder: Path, space: Space) -> Scale:
         raise InputError(f"rleval cannot apply its connector {FILTER} to {space}. {WAY_ROUND}")
     state = rllib_folders.read(rllib_folders.state_file(folder))[None]
     (running,) = state["running_stats"]
-    if (count := int(inert.as_array(running["num_pushes"]))) < 2:
+    if (count := int(as_array(running["num_pushes"]))) < 2:
         raise InputError(f"its {FILTER} has seen {count} observations, so it has no statistics yet.")
-    mean, squares = (_array(running[name], space) for name in ("mean_array", "sum_sq_diff_array"))
+    mean, squares = (
+        as_array(rllib_arrays.from_text(running[name])).reshape(space.shape)
+        for name in ("mean_array", "sum_sq_diff_array")
+    )
     std = np.sqrt(np.maximum(squares / (count - 1), 0)) + _EPSILON
     return Scale(
         mean if state["de_mean_to_zero"] else 0.0,
@@ -133,8 +135,3 @@ def _filter(folder: Path, space: Space) -> Scale:
         float(state["clip_by_value"] or np.inf),
         np.dtype(space.dtype),
     )
-
-
-def _array(text: str, space: Box) -> Array:
-    content = zlib.decompressobj().decompress(base64.b64decode(text), _MAX_ARRAY_BYTES)
-    return inert.as_array(np.load(io.BytesIO(content), allow_pickle=False)).reshape(space.shape)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import msgpack
-import numpy as np
 
+from rleval.datasets import rllib_arrays, standins
 from rleval.errors import InputError, explain
-from rleval.policies import inert
+from rleval.policies.rllib_values import as_array, as_dict
 
 ARGUMENTS = "class_and_ctor_args.pkl"
 TO_MODULE, TO_ENV, FILTER = "env_to_module_connector", "module_to_env_connector", "MeanStdFilter"
@@ -101,21 +101,14 @@ def is_cut_off(path: Path) -> bool:
 def read(path: Path) -> dict[Any, Any]:
     try:
         if path.suffix == ".pkl":
-            return inert.as_dict(inert.load(path))
-        return dict(msgpack.unpackb(path.read_bytes(), object_hook=_with_arrays, strict_map_key=False))
+            return as_dict(standins.load(path.read_bytes(), only_arrays=False))
+        return dict(rllib_arrays.from_msgpack(path.read_bytes()))
     except Exception as error:
         raise InputError(f"{path} is damaged or cut off: {explain(error)}") from error
-
-
-def _with_arrays(entries: dict[Any, Any]) -> Any:
-    """As msgpack-numpy writes them. It pickles an array of objects, and that is left as bytes."""
-    if b"nd" not in entries or entries.get(b"kind"):
-        return entries
-    return np.frombuffer(entries[b"data"], np.dtype(entries[b"type"])).reshape(entries.get(b"shape", ()))
 
 
 def step_of(path: Path) -> int | None:
     with suppress(Exception):  # Loading it will say what is wrong.
         state = read(state_file(root_of(path) / "env_runner"))
-        return int(inert.as_array(state["num_env_steps_sampled_lifetime"]))
+        return int(as_array(state["num_env_steps_sampled_lifetime"]))
     return None

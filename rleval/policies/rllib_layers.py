@@ -12,8 +12,9 @@ from torch import nn
 
 from rleval.config.fields import Device
 from rleval.errors import InputError
-from rleval.policies import inert, networks, perceptron
+from rleval.policies import networks, perceptron
 from rleval.policies.rllib_folders import WAY_ROUND
+from rleval.policies.rllib_values import origin_of
 from rleval.trees import Array
 
 _ALIASES = {
@@ -24,6 +25,7 @@ _ALIASES = {
     "elu": "ELU",
     "softmax": "Softmax",
 }
+_ACTIVATIONS = {*nn.modules.activation.__all__, "Identity"} - {"PReLU"}
 _DEFAULT_STRIDES = {96: (4, 2, 2), 84: (4, 2, 1), 64: (2, 2, 2, 2), 42: (2, 2, 1), 10: (2, 2)}
 """By the side of a square image."""
 
@@ -93,11 +95,9 @@ def _convolutions(weights: Weights, config: dict[str, Any], shape: tuple[int, ..
 def _activation(given: Any) -> list[nn.Module]:
     if given is None or (isinstance(given, str) and given.lower() == "linear"):
         return []
-    module, name = ("torch.nn", given) if isinstance(given, str) else inert.origin_of(given)
+    module, name = ("torch.nn", given) if isinstance(given, str) else origin_of(given)
     known = _ALIASES.get(name.lower(), name)
-    if not module.startswith("torch.nn") or known not in {*nn.modules.activation.__all__, "Identity"} - {
-        "PReLU"
-    }:
+    if not module.startswith("torch.nn") or known not in _ACTIVATIONS:
         raise InputError(f"rleval cannot rebuild its activation {name}. {WAY_ROUND}")
     return [getattr(nn, known)()]
 

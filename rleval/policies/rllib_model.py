@@ -45,9 +45,8 @@ class Normal:
         mean, log_std = np.hsplit(values, 2) if self.free_log_std is None else (values, self.free_log_std)
         if self.skips_tanh:
             mean = np.arctanh(mean.clip(-1 + 1e-16, 1 - 1e-16))
-        return self.centre + mean * self.half_width, np.exp(
-            log_std.clip(*self.log_std_range)
-        ) * self.half_width
+        std = np.exp(log_std.clip(*self.log_std_range))
+        return self.centre + mean * self.half_width, std * self.half_width
 
 
 @dataclass(frozen=True)
