@@ -47,10 +47,8 @@ Found = dict[Format, list[Path]]
 def find(paths: Sequence[Path], reading: Reading, source: str) -> Found:
     """The logs that one path or glob stands for. What merely lies beside them is left alone."""
     stated: Format = reading.format
-    matched = set(paths)
-    paths = [
-        path for path in paths if matched.isdisjoint(path.parents)
-    ]  # `**` matches a folder and its files.
+    matched = set(paths)  # `**` matches a folder and its files.
+    paths = [path for path in paths if matched.isdisjoint(path.parents)]
     if stated == "auto" and reading.columns and len(paths) == 1 and paths[0].suffix == ".parquet":
         stated = "table"
     if stated != "auto" and len(paths) == 1 and paths[0].is_file():

@@ -4,9 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-from gymnasium.spaces import Box
-
 from rleval import notices, spaces, trees
 from rleval.categorical import Columns, NamedActions
 from rleval.datasets import recoding
@@ -52,6 +49,7 @@ def _space(parts: Parts, attribute: str) -> Space | None:
     if not known:
         return None
     first, space = known[0]
+    same = spaces.same_actions if attribute == "action_space" else spaces.same_layout
     for name, other in known[1:]:
         if isinstance(space, NamedActions) and isinstance(other, NamedActions):
             space = NamedActions(_union(space.names, other.names))
@@ -64,9 +62,7 @@ def _space(parts: Parts, attribute: str) -> Space | None:
             space = Columns(
                 {key: each and _union(each, more[key] or ()) for key, each in space.columns.items()}
             )
-        elif not spaces.same_layout(space, other) or (
-            attribute == "action_space" and _bounds_differ(space, other)
-        ):
+        elif not same(space, other):
             raise InputError(
                 f"{first} and {name} cannot be joined: one has the {attribute.replace('_', ' ')} {space}, "
                 f"and the other {other}."
@@ -76,12 +72,6 @@ def _space(parts: Parts, attribute: str) -> Space | None:
 
 def _union(some: Sequence[Any], more: Sequence[Any]) -> list[Any]:
     return list(dict.fromkeys([*some, *more]))
-
-
-def _bounds_differ(one: Space, other: Space) -> bool:
-    if not (isinstance(one, Box) and isinstance(other, Box)):
-        return False
-    return not (np.allclose(one.low, other.low) and np.allclose(one.high, other.high))
 
 
 def _column_names(part: Dataset) -> list[str] | None:

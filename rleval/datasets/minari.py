@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Dict, Tuple
 
-from rleval import spaces
+from rleval import spaces, trees
 from rleval.config.dataset import Reading
 from rleval.datasets import infos, joining
 from rleval.datasets.dataset import Dataset
@@ -17,7 +16,7 @@ from rleval.datasets.episode import OPTIONAL_STEP_ARRAYS, Episode, Info
 from rleval.datasets.origin import Origin
 from rleval.errors import InputError, explain, missing_extra
 from rleval.spaces import Space
-from rleval.trees import Tree
+from rleval.trees import Array, Tree
 
 OWN_KEY = "rleval"
 """In the metadata and the infos of an export: what Minari has no place for."""
@@ -123,14 +122,13 @@ def _episode(
 
 
 def _members(logged: Tree, space: Space) -> Tree:
-    if isinstance(space, Dict):
-        return {key: _members(logged[key], part) for key, part in space.items()}
-    if isinstance(space, Tuple):
-        return tuple(_members(*pair) for pair in zip(logged, space, strict=True))
-    values = np.asarray(logged)
-    if np.isnan(values).any():
-        raise InputError("its observations or actions hold NaN")
-    return values.reshape(len(values), *(space.shape or ())).astype(space.dtype)
+    def members(like: Array, part: Any) -> Array:
+        values = np.asarray(part)
+        if np.isnan(values).any():
+            raise InputError("its observations or actions hold NaN")
+        return values.reshape(len(values), *like.shape).astype(like.dtype)
+
+    return trees.apply(members, spaces.layout(space), logged)
 
 
 def _rows(column: Any, depth: int = 0) -> Iterator[Any]:

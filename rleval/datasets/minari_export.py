@@ -128,11 +128,7 @@ def _received(actions: Array, space: Space) -> Array:
 
 
 def _cast(tree: Tree, space: Space) -> Tree:
-    if isinstance(space, Dict):
-        return {key: _cast(tree[key], part) for key, part in space.items()}
-    if isinstance(space, Tuple):
-        return tuple(map(_cast, tree, space))
-    return tree.astype(space.dtype)
+    return trees.apply(lambda like, part: part.astype(like.dtype), spaces.layout(space), tree)
 
 
 def _env_spec(dataset: Dataset) -> Any:

@@ -44,12 +44,8 @@ class Table:
         self, frame: pd.DataFrame, columns: Mapping[Any, Any] | None, source: str, files: Array | None = None
     ) -> None:
         """`files` has the file of each row, where there are several."""
-        self.frame, self.columns, self.source, self.files = (
-            frame.dropna(how="all"),
-            columns or {},
-            source,
-            files,
-        )
+        self.frame, self.columns = frame.dropna(how="all"), columns or {}
+        self.source, self.files = source, files
         self.names = list(map(comparable, frame.columns))
         self.lacks_row: Array = np.zeros(len(self.frame), bool)
         """For each row, whether its episode may have lost a row that was cut off."""

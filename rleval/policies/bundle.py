@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import zipfile
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +39,13 @@ def read(folder: Path) -> PolicyConfig:
             raise InputError(
                 f"{folder} has format version {manifest['version']}, not {VERSION}. Upgrade rleval."
             )
+        normalization = manifest["normalization"]
         return PolicyConfig(
             source=folder.absolute() / Path(manifest["file"]).name,
             output=manifest.get("output"),
             output_name=manifest.get("output_name"),
             temperature=manifest["temperature"],
-            normalization=folder.absolute() / _STATISTICS
-            if manifest["normalization"] == _STATISTICS
-            else manifest["normalization"],
+            normalization=folder.absolute() / _STATISTICS if normalization == _STATISTICS else normalization,
         )
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"{folder / MANIFEST} cannot be read: {error!r}") from error
@@ -114,11 +114,16 @@ def _parts(config: PolicyConfig) -> dict[Path, Path]:
     else:
         parts = {Path(source.name): source}
         if source.suffix.lower() == ".onnx":
-            names = onnx_files.weight_files(source, source.read_bytes())
-            parts |= {Path(name): source.parent / name for name in names}
+            parts |= {Path(name): source.parent / name for name in _weight_files(source, _stamp(source))}
     if statistics := statistics_of(source, config.normalization):
         parts[Path(_STATISTICS)] = statistics
     return parts
+
+
+@lru_cache(maxsize=1)
+def _weight_files(path: Path, stamp: object) -> list[str]:
+    """Read once for the stamp, the digest and the copy."""
+    return onnx_files.weight_files(path, path.read_bytes())
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

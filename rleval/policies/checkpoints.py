@@ -34,14 +34,8 @@ def find(selection: PolicySelection) -> list[Checkpoint]:
         **{name: getattr(selection, name) for name in PolicyConfig.model_fields}
     )
     if not loading.is_saved(selection.source):
-        return [
-            Checkpoint(
-                selection.name or references.name_of(selection.source),
-                None,
-                policy,
-                references.name_of(selection.source),
-            )
-        ]
+        origin = references.name_of(selection.source)
+        return [Checkpoint(selection.name or origin, None, policy, origin)]
     paths = loading.policy_files(selection.source)
     if not paths and selection.select == "all":
         raise loading.no_model_in(selection.source)

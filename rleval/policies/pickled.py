@@ -4,7 +4,6 @@ import io
 import pickle
 import subprocess
 import sys
-import sysconfig
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import ModuleType
@@ -12,7 +11,7 @@ from typing import Any
 
 import cloudpickle
 
-from rleval import files, spaces
+from rleval import files, own_code, spaces
 from rleval.categorical import NamedBox
 from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
@@ -35,19 +34,9 @@ def save(policy: Policy, path: Path) -> None:
 
 def _with_own_code(content: Any) -> bytes:
     """Installed packages are pickled by name. The user's modules go in whole, as they may change or go."""
-    installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib"))
-    own = [
-        module
-        for name, module in list(sys.modules.items())
-        if isinstance(module, ModuleType)
-        and name == module.__name__
-        and name.partition(".")[0] != "rleval"
-        and name not in cloudpickle.list_registry_pickle_by_value()
-        and isinstance(file := vars(module).get("__file__"), str)
-        and not file.startswith(installed)
-        and Path(file).is_absolute()
-        and not {"site-packages", "dist-packages"} & {*Path(file).parts}
-    ]
+    by_value = cloudpickle.list_registry_pickle_by_value()
+    modules = {name: sys.modules.get(name) for name in own_code.loaded() if name not in by_value}
+    own = [each for name, each in modules.items() if isinstance(each, ModuleType) and each.__name__ == name]
     with ExitStack() as stack:
         for module in own:
             cloudpickle.register_pickle_by_value(module)

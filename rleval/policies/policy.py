@@ -4,9 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, assert_never
 
-import numpy as np
-from gymnasium.spaces import Box
-
 from rleval import spaces, trees
 from rleval.config.fields import Mode, Output, keywords_of
 from rleval.errors import InputError
@@ -67,10 +64,8 @@ class Policy:
     def _unmet_need(self, what: str, mine: Space | None, theirs: Space) -> str | None:
         if mine is None:  # A model that suits several spaces, or knows only shapes, judges for itself.
             return self.model.unmet_need(what, theirs) if hasattr(self.model, "unmet_need") else None
-        fits = spaces.same_layout(mine, theirs)
-        if fits and what == "actions" and isinstance(mine, Box) and isinstance(theirs, Box):
-            fits = np.allclose(mine.low, theirs.low) and np.allclose(mine.high, theirs.high)
-        return None if fits else f"in {mine}"
+        same = spaces.same_actions if what == "actions" else spaces.same_layout
+        return None if same(mine, theirs) else f"in {mine}"
 
 
 class Actor:

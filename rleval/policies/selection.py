@@ -48,9 +48,8 @@ class Selector:
             try:
                 frozen = freeze(config, folder)
             except Exception as error:
-                if isinstance(error, bundle.HalfWrittenError | FileNotFoundError) and loading.is_saved(
-                    config.source
-                ):
+                is_unready = isinstance(error, bundle.HalfWrittenError | FileNotFoundError)
+                if is_unready and loading.is_saved(config.source):
                     notices.warn(f"{config.source} is half-written or gone, and was skipped.")
                 else:  # Loading it will fail too, and then costs only this checkpoint.
                     yield checkpoint

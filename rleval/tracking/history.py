@@ -12,7 +12,8 @@ from mlflow.entities import Run
 from rleval.config import GateConfig
 from rleval.results import Night
 from rleval.tracking import keys, store
-from rleval.tracking.record import Record
+from rleval.tracking.record import PARENT, Record
+from rleval.tracking.registry import DIGEST
 
 SEEN, JUDGED = "rleval.seen", "rleval.judged"
 RESUMES = "rleval.resumes"
@@ -56,9 +57,7 @@ def _seen_before(record: Record) -> list[tuple[str, str]]:
     """Searched once for a run: MLflow sends every figure of every checkpoint that it finds."""
     own = _attempts(record)
     found = (run.data.tags for run in _search([record.experiment_id], f"tags.`{SEEN}` != ''"))
-    return [
-        (tags["rleval.digest"], tags[SEEN]) for tags in found if tags.get("mlflow.parentRunId") not in own
-    ]
+    return [(tags[DIGEST], tags[SEEN]) for tags in found if tags.get(PARENT) not in own]
 
 
 def was_judged(record: Record, question: str) -> bool:
@@ -80,10 +79,8 @@ def nights(record: Record, metric: str) -> list[Night]:
     )
     found = []
     for run in reversed(runs):
-        tags, figures = (
-            run.data.tags,
-            run.data.metrics if run.data.tags.get("rleval.metric") == metric else {},
-        )
+        tags = run.data.tags
+        figures = run.data.metrics if tags.get("rleval.metric") == metric else {}
         candidate = figures.get("gate/candidate", figures.get(f"best/{keys.key(metric)}"))
         found.append(
             Night(
@@ -113,10 +110,8 @@ def open_runs(*, flow_run_id: str | None = None) -> list[Run]:
 
 def close(runs: list[Run], reason: str) -> None:
     for run in runs:
-        if (
-            store.client().get_run(run.info.run_id).info.status != "RUNNING"
-        ):  # It has ended by itself meanwhile.
-            continue
+        if store.client().get_run(run.info.run_id).info.status != "RUNNING":
+            continue  # It has ended by itself meanwhile.
         record = Record(store.tracking_uri(), run.info.experiment_id, run.info.run_id)
         record.tag({"rleval.error": reason})
         record.describe(f"Killed: {reason}")

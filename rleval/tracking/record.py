@@ -23,7 +23,7 @@ Status = Literal["FINISHED", "FAILED", "KILLED"]
 _LONGEST_VALUE = 6000
 _MOST_PARAMS = 500
 _DIAGNOSTICS = ("mean_weight", "max_weight", "weight_tail", "unsupported", "misfit")
-_PARENT = "mlflow.parentRunId"
+PARENT = "mlflow.parentRunId"
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Record:
             raise InputError(f"Run {self.run_id} has no artifact {artifact!r}.") from error
 
     def child(self, name: str, tags: Mapping[str, str]) -> "Record":
-        return self._create(self.uri, self.experiment_id, name, {**tags, _PARENT: self.run_id})
+        return self._create(self.uri, self.experiment_id, name, {**tags, PARENT: self.run_id})
 
     @classmethod
     def _create(cls, uri: str, experiment_id: str, name: str | None, tags: Mapping[str, str]) -> "Record":
@@ -81,7 +81,7 @@ class Record:
     def end(self, status: Status) -> None:
         """Children that are still open end in the same way."""
         client = self._client
-        still_open = f"tags.`{_PARENT}` = '{self.run_id}' and attributes.status = 'RUNNING'"
+        still_open = f"tags.`{PARENT}` = '{self.run_id}' and attributes.status = 'RUNNING'"
         for run in client.search_runs([self.experiment_id], still_open):
             client.set_terminated(run.info.run_id, status)
         client.set_terminated(self.run_id, status)

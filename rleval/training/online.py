@@ -125,14 +125,10 @@ def train(
 def _model(context: TrainingContext, envs: VecEnv) -> Any:
     algorithm = sb3_class(str(context.config.algorithm))
     refuse_offset_actions(envs.action_space)
-    observed = envs.observation_space
-    policy = (
-        "MultiInputPolicy"
-        if isinstance(observed, Dict)
-        else "CnnPolicy"
-        if is_image_space(observed)
-        else "MlpPolicy"
-    )
+    if isinstance(observed := envs.observation_space, Dict):
+        policy = "MultiInputPolicy"
+    else:
+        policy = "CnnPolicy" if is_image_space(observed) else "MlpPolicy"
     settings: dict[str, Any] = {"policy": policy, "gamma": context.gamma, "device": "cpu"}
     settings |= copy.deepcopy(context.config.hyperparameters)
     for name, parameter in keywords_of(algorithm).items():

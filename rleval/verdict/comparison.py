@@ -57,10 +57,8 @@ def compare(
     settings = Comparison.of_options(
         metric=metric, direction=direction, margin=margin, confidence=confidence, paired=paired
     )
-    (mine, my_seeds), (theirs, their_seeds) = (
-        _scores(candidate, metric, "candidate"),
-        _scores(baseline, metric, "baseline"),
-    )
+    mine, my_seeds = _scores(candidate, metric, "candidate")
+    theirs, their_seeds = _scores(baseline, metric, "baseline")
     if settings.paired:
         if len(mine) != len(theirs):
             raise InputError(
@@ -139,9 +137,8 @@ def look(
         improvement = (np.sign(mine - theirs).mean() + 1) / 2
     else:
         difference, samples = float(mine.mean() - theirs.mean()), [mine, theirs]
-        ranks = np.searchsorted(np.sort(theirs), mine, "left") + np.searchsorted(
-            np.sort(theirs), mine, "right"
-        )
+        ordered = np.sort(theirs)
+        ranks = ordered.searchsorted(mine, "left") + ordered.searchsorted(mine, "right")
         improvement = ranks.mean() / (2 * len(theirs))
     half = 0.0 if paired and np.array_equal(mine, theirs) else _half_width(samples, confidence)
     low, high, margin = difference - half, difference + half, criterion.margin_for(float(baseline.mean()))
