@@ -34,7 +34,7 @@ def leaning(gain):
 
 def job(case, steps):
     # What is imported on first use would weigh on the smaller job, and flatter the ratio.
-    rleval.estimate(leaning(1.0), rleval.collect(leaning(1.0), "CartPole-v1"), estimators=["is"])
+    rleval.estimate(leaning(1.0), rleval.collect(leaning(1.0), "CartPole-v1"))
     stages, start = {}, time.process_time()
 
     def done(stage):
@@ -57,7 +57,7 @@ def job(case, steps):
         stored = rleval.read_dataset(path)
         done("read")
         if case != "images":
-            rleval.estimate(leaning(1.1), stored, estimators=["is", "wis", "pdis", "wpdis"])
+            rleval.estimate(leaning(1.1), stored)
             done("estimate")
     print(json.dumps({"steps": stored.steps, "episodes": len(stored), "stages": stages}))
 

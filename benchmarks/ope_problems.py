@@ -147,8 +147,13 @@ def pendulum(folder):
     ]
 
 
+def _swinging(gain):
+    """Leans towards a torque along the elbow's motion, which adds energy."""
+    return rleval.load_policy(lambda seen: gain * np.outer(np.tanh(seen[:, 5]), [-1, 0, 1]), output="logits")
+
+
 def acrobot(folder):
-    targets = ppo_checkpoints("Acrobot-v1", 30_000, 6, folder)
+    targets = tuple(map(_swinging, (0.3, 0.6, 1, 1.5, 2.5, 5)))
     return [Problem("5 Acrobot", "Acrobot-v1", targets, targets[2], epsilon=0.1)]
 
 

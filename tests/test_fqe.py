@@ -14,6 +14,7 @@ import rleval
 from rleval.ope import estimators
 from rleval.ope.backtest import scores
 from rleval.ope.diagnostics import tail_shape
+from rleval.ope.steps import Steps
 
 COIN, ONE = fixed([0.5, 0.5]), fixed([0.0, 1.0])
 BANDIT = ROOT.parent / "shared/public/open_bandit/bts_men.csv"
@@ -76,7 +77,9 @@ class Walk(gymnasium.Env):
 
 
 def test_dr_with_no_model_is_the_per_decision_estimate():
-    steps = estimators.WeightedSteps(np.array([2]), np.log([2, 0.5]), np.array([1.0, 4.0]), 0.5)
+    steps = estimators.WeightedSteps.of_ratios(
+        Steps(np.array([2])), np.log([2, 0.5]), np.array([1.0, 4.0]), 0.5
+    )
     assert estimators.doubly_robust(steps, np.zeros(1))(np.ones((1, 1))) == pytest.approx(4.0)
 
 
@@ -87,8 +90,8 @@ episodes = st.lists(steps, min_size=1, max_size=4).map(lambda rows: tuple(zip(*r
 @given(st.lists(episodes, min_size=1, max_size=5), st.sampled_from([0, 0.5, 1]))
 def test_dr_and_wdr_with_q_of_zero_are_pdis_and_wpdis(log, gamma):
     ratios, rewards = (np.concatenate(part).astype(float) for part in zip(*log, strict=True))
-    weighted = estimators.WeightedSteps(
-        np.array([len(each[0]) for each in log]), np.log(ratios), rewards, gamma
+    weighted = estimators.WeightedSteps.of_ratios(
+        Steps(np.array([len(each[0]) for each in log])), np.log(ratios), rewards, gamma
     )
     found = [
         each(weighted, np.zeros(len(log)))(np.ones((1, len(log))))[0]
@@ -404,3 +407,13 @@ def test_bundles_leave_the_interval_of_a_model_as_wide_as_that_of_a_mean():
         widths.append(row["high"] - row["low"])
     # Twenty refits have Student's t with 19 degrees of freedom.
     assert np.mean(widths) == pytest.approx(2 * 2.093 / np.sqrt(4500), rel=0.15)
+
+
+def test_dr_has_no_bias_where_q_meets_the_bounds_of_the_rewards():
+    def leaning(gain):
+        return rleval.load_policy(lambda seen: np.outer(seen[:, 2:] @ [4, 0.75], [0, gain]), output="logits")
+
+    log = rleval.collect(leaning(1.0), {"id": "CartPole-v1", "vectorized": "native"}, duration=3000)
+    found = rleval.estimate(leaning(1.1), log, estimators=["dr", "wdr"], model="linear")
+    # A million episodes in a plain loop over Gymnasium's vector env gave 47.20, give or take 0.02.
+    assert list(found["value"]) == pytest.approx([47.20, 47.20], abs=0.5)

@@ -284,3 +284,19 @@ def test_a_tables_columns_fill_a_dict_space_by_name_and_its_mask_applies():
     log = pd.DataFrame(rows | {"action": 1, "reward": 1, "action_prob": 1.0})
     policy = rleval.load_policy(lambda batch: batch["speed"] * [0.1, 0.3 / 7], output="probs")
     assert values(policy, log, env=Masked)["is"] == 1
+
+
+@pytest.mark.parametrize(("bandit", "value"), [(False, 1.0), (True, 2 / 3)])
+def test_each_step_of_a_foreign_log_gets_the_mask_of_its_own_observation(bandit, value):
+    def only(action, steps):
+        return rleval.Episode(
+            observations={"action_mask": np.eye(2, dtype=np.int8)[[action] * (steps + 1)]},
+            actions=[action] * steps,
+            rewards=[action] * steps,
+            action_logp=np.zeros(steps),
+            terminated=True,
+        )
+
+    coin = rleval.load_policy(lambda batch: np.full(batch["action_mask"].shape, 0.5), output="probs")
+    log = rleval.Dataset([only(0, steps=1), only(1, steps=2)] * 5)
+    assert values(coin, log, gamma=1, bandit=bandit)["is"] == pytest.approx(value)

@@ -55,11 +55,12 @@ class Indicators:
         is_joint = len(parts) == 1 or np.prod(sizes, dtype=float) <= _MOST_COMBINATIONS
         self._columns: list[tuple[list[int], Array]] = []
         for group in [parts] if is_joint else [[part] for part in parts]:
-            values, counts = np.unique(flat[:, group], axis=0, return_counts=True)
+            # Along an axis, numpy takes thirty times as long.
+            values, counts = np.unique(flat[:, group], axis=0 if group[1:] else None, return_counts=True)
             commonest = np.sort(
                 np.argsort(-counts, kind="stable")[: max(2, _MOST_COLUMNS * len(group) // len(parts))]
             )
-            self._columns.append((group, values[commonest]))
+            self._columns.append((group, values[commonest].reshape(-1, len(group))))
         self.is_joint, self.width = is_joint, sum(len(values) for _, values in self._columns)
 
     def of(self, actions: Array) -> Array:

@@ -8,7 +8,7 @@ value per row. A row of ones gives the estimate itself.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -17,9 +17,11 @@ from scipy import sparse
 
 from rleval.config.fields import Estimator
 from rleval.ope import bundles
+from rleval.ope.steps import Steps
 from rleval.trees import Array
 
 _BAND_CELLS = 2_000_000
+_STEPS_AT_ONCE = 2**18
 _SAFE_EXPONENT = 500
 _NO_WEIGHT = -1e300
 """Stands for log 0 where it is subtracted."""
@@ -27,59 +29,40 @@ _NO_WEIGHT = -1e300
 
 @dataclass(frozen=True)
 class WeightedSteps:
-    """The steps of all episodes, one episode after another."""
-
-    lengths: Array
-    log_ratios: Array
+    rows: Steps
+    log_weights: Array
+    """log w_it"""
     rewards: Array
     gamma: float
 
+    @classmethod
+    def of_ratios(cls, rows: Steps, log_ratios: Array, rewards: Array, gamma: float) -> "WeightedSteps":
+        sums = np.empty(len(log_ratios))
+        for start, stop in pairwise([*rows.starts.tolist(), len(sums)]):
+            np.add.accumulate(log_ratios[start:stop], out=sums[start:stop])
+        return cls(rows, sums, rewards, gamma)
+
     def paying(self, rewards: Array, gamma: float) -> "WeightedSteps":
         """The same weights on other rewards."""
-        other = WeightedSteps(self.lengths, self.log_ratios, rewards, gamma)
-        vars(other).update({name: getattr(self, name) for name in ("episode", "time", "log_weights")})
-        return other
+        return replace(self, rewards=rewards, gamma=gamma)
 
     @property
     def overlaps(self) -> bool:
         return bool(np.isfinite(self.final_log_weights).any())
 
     @cached_property
-    def starts(self) -> Array:
-        return np.asarray(np.cumsum(self.lengths) - self.lengths)
-
-    @cached_property
-    def episode(self) -> Array:
-        return np.repeat(np.arange(len(self.lengths), dtype=np.int32), self.lengths)
-
-    @cached_property
-    def time(self) -> Array:
-        return np.asarray(np.arange(len(self.rewards)) - self.starts[self.episode], np.int32)
-
-    @cached_property
-    def log_weights(self) -> Array:
-        """log w_it"""
-        sums = np.empty(len(self.log_ratios))
-        for start, stop in pairwise([*self.starts.tolist(), len(sums)]):
-            np.add.accumulate(self.log_ratios[start:stop], out=sums[start:stop])
-        return sums
-
-    @cached_property
     def final_log_weights(self) -> Array:
         """log w_i"""
-        return np.asarray(self.log_weights[self.starts + self.lengths - 1])
+        return np.asarray(self.log_weights[self.rows.lasts])
 
     @cached_property
     def discounted(self) -> Array:
-        """gamma^t r_it"""
-        return np.asarray(
-            self.rewards * (self.gamma ** np.arange(self.lengths.max(), dtype=float))[self.time]
-        )
+        return self.rows.discounted(self.rewards, self.gamma)
 
     @cached_property
     def returns(self) -> Array:
         """G_i = sum_t gamma^t r_it"""
-        return np.add.reduceat(self.discounted, self.starts)
+        return self.rows.totals(self.discounted)
 
     @cached_property
     def relative_weights(self) -> Array:
@@ -95,15 +78,15 @@ class WeightedSteps:
 Estimate = Callable[[Array], Array]
 
 
-def _mean_of_products(log_weights: Array, values: Array, episode: Array) -> Estimate:
+def _mean_of_products(log_weights: Array, values: Array, totals: Callable[[Array], Array]) -> Estimate:
     """1/n sum w x. It is infinite only where the true result is beyond a float."""
     if log_weights.max() < _SAFE_EXPONENT:  # Nothing overflows, and plain products round least.
-        largest, per_episode = 0.0, np.bincount(episode, np.exp(log_weights) * values)
+        largest, per_episode = 0.0, totals(np.exp(log_weights) * values)
     else:
         with np.errstate(divide="ignore"):
             log_sizes = log_weights + np.log(np.abs(values))
         largest = max(log_sizes.max(), _NO_WEIGHT)
-        per_episode = np.bincount(episode, np.sign(values) * np.exp(log_sizes - largest))
+        per_episode = totals(np.sign(values) * np.exp(log_sizes - largest))
     scaled = mean_of(per_episode)
 
     def estimate(counts: Array) -> Array:
@@ -115,12 +98,12 @@ def _mean_of_products(log_weights: Array, values: Array, episode: Array) -> Esti
 
 def ordinary(steps: WeightedSteps) -> Estimate:
     """1/n sum_i w_i G_i"""
-    return _mean_of_products(steps.final_log_weights, steps.returns, np.arange(len(steps.lengths)))
+    return _mean_of_products(steps.final_log_weights, steps.returns, np.asarray)
 
 
 def per_decision(steps: WeightedSteps) -> Estimate:
     """1/n sum_i sum_t gamma^t w_it r_it"""
-    return _mean_of_products(steps.log_weights, steps.discounted, steps.episode)
+    return _mean_of_products(steps.log_weights, steps.discounted, steps.rows.totals)
 
 
 def share_of(weights: Array, values: Array) -> Estimate:
@@ -158,12 +141,12 @@ def weighted_per_decision(steps: WeightedSteps, unweighted: float = np.nan) -> E
 
     A time at which every weight is 0 counts as `unweighted`.
     """
-    bundle = bundles.of(len(steps.lengths))
+    bundle = bundles.of(len(steps.returns))
     lengths = np.zeros(bundle[-1] + 1, int)
-    np.maximum.at(lengths, bundle, steps.lengths)
+    np.maximum.at(lengths, bundle, steps.rows.lengths)
     order = np.argsort(-lengths, kind="stable")
     place, lengths = np.argsort(order)[bundle], lengths[order]
-    scale, log_ended = _largest(steps.log_weights, steps.time), _log_ended(steps, place)
+    scale, log_ended = _largest(steps.log_weights, steps.rows.time), _log_ended(steps, place)
     bands = list(_bands(_bundled(steps, scale, place, lengths), lengths))
 
     def estimate(counts: Array) -> Array:
@@ -178,11 +161,12 @@ def weighted_per_decision(steps: WeightedSteps, unweighted: float = np.nan) -> E
 
 def _log_ended(steps: WeightedSteps, place: Array) -> Callable[[Array], Array]:
     """From counts by bundle and resample: for each time, log sum_i w_i over the episodes that have ended."""
-    scale = _largest(steps.final_log_weights, steps.lengths)
+    lengths = steps.rows.lengths
+    scale = _largest(steps.final_log_weights, lengths)
     if is_narrow := bool((scale[scale > _NO_WEIGHT] > scale.max() - _SAFE_EXPONENT).all()):
         scale[:] = scale.max()  # One scale serves all times, and plain sums are much quicker.
-    finals = np.exp(steps.final_log_weights - scale[steps.lengths])
-    ending = sparse.csr_array((finals, (steps.lengths, place)))[:-1]
+    finals = np.exp(steps.final_log_weights - scale[lengths])
+    ending = sparse.csr_array((finals, (lengths, place)))[:-1]
 
     def log_ended(counts: Array) -> Array:
         if is_narrow:
@@ -200,10 +184,17 @@ def _largest(log_weights: Array, time: Array) -> Array:
 
 def _bundled(steps: WeightedSteps, scale: Array, place: Array, lengths: Array) -> Array:
     """Two rows, w / scale and w r / scale, summed by bundle and time. `place` ranks each episode's bundle."""
-    cells = (np.cumsum(lengths) - lengths)[place][steps.episode]
-    cells += steps.time
-    weights = np.exp(steps.log_weights - scale[steps.time])
-    return np.array([np.bincount(cells, weights), np.bincount(cells, weights * steps.discounted)])
+    firsts, sums = (np.cumsum(lengths) - lengths)[place], np.zeros((2, lengths.sum()))
+    for start in range(0, len(steps.rewards), _STEPS_AT_ONCE):
+        part = slice(start, start + _STEPS_AT_ONCE)
+        time = steps.rows.time[part]
+        cells, weights = (
+            firsts[steps.rows.episode[part]] + time,
+            np.exp(steps.log_weights[part] - scale[time]),
+        )
+        np.add.at(sums[0], cells, weights)
+        np.add.at(sums[1], cells, weights * steps.discounted[part])
+    return sums
 
 
 def _bands(rows: Array, lengths: Array) -> Iterator[Array]:

@@ -9,18 +9,18 @@ import numpy as np
 
 from rleval import trees
 from rleval.ope.states import States
+from rleval.ope.steps import Steps
 from rleval.spaces import Space
 from rleval.trees import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Log:
-    """Steps, one episode after another, cut at the horizon. The episodes are in a random order.
+class Log(Steps):
+    """Steps, cut at the horizon. The episodes are in a random order.
 
     An episode has a state for each step and, if it could go on, one more after its last step.
     """
 
-    lengths: Array
     goes_on: Array
     """By episode: whether it did not terminate."""
     states: States
@@ -49,23 +49,6 @@ class Log:
         return self.steps + int(self.goes_on.sum())
 
     @cached_property
-    def starts(self) -> Array:
-        """Each episode's first step."""
-        return np.asarray(np.cumsum(self.lengths) - self.lengths)
-
-    @property
-    def lasts(self) -> Array:
-        return np.asarray(self.starts + self.lengths - 1)
-
-    @cached_property
-    def episode(self) -> Array:
-        return np.repeat(np.arange(self.episodes, dtype=np.int32), self.lengths)
-
-    @cached_property
-    def time(self) -> Array:
-        return np.asarray(np.arange(self.steps) - self.starts[self.episode], np.int32)
-
-    @cached_property
     def at(self) -> Array:
         """The state that each step was taken in. Unless the step terminated, it led to the state after."""
         return np.asarray(
@@ -90,16 +73,14 @@ class Log:
         return shows
 
     def steps_of(self, episodes: range) -> Array:
-        return np.arange(self.starts[episodes.start], self.lasts[episodes.stop - 1] + 1)
+        return np.arange(self.starts[episodes.start], self.lasts[episodes.stop - 1] + 1, dtype=np.int32)
 
     def by_state(self, of_steps: Array) -> Array:
         """A state after an episode's last step gets the value of that step."""
         return np.insert(of_steps, ends := self.lasts[self.goes_on] + 1, of_steps[ends - 1], axis=0)
 
     def returns(self, gamma: float) -> Array:
-        discounted = (gamma ** np.arange(self.lengths.max(), dtype=float))[self.time]
-        discounted *= self.rewards
-        return np.add.reduceat(discounted, self.starts)
+        return self.totals(self.discounted(self.rewards, gamma))
 
     def head(self, steps: int, least_episodes: int) -> "Log":
         """A random sample: the first episodes, up to about this many steps."""
@@ -128,7 +109,7 @@ class Log:
         facts = (self.horizon, self.has_last_states, self.observation_space, self.action_space)
         digest = hashlib.blake2b(repr(facts).encode())
         for array in (self.lengths, self.goes_on, self.actions, self.rewards, self.masks, self.point_mass):
-            digest.update(b"" if array is None else array.tobytes())
-        for rows in self.in_chunks(np.arange(self.state_count)):
+            digest.update(b"" if array is None else np.ascontiguousarray(array).data)
+        for rows in self.in_chunks(np.arange(self.state_count, dtype=np.int32)):
             digest.update(trees.flatten(self.states[rows]).tobytes())
         return digest.digest()

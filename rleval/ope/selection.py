@@ -2,7 +2,10 @@
 
 import copy
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +20,9 @@ from rleval.metrics.result import absent_key, measured
 from rleval.metrics.values import per_step
 from rleval.ope.log import Log
 from rleval.ope.states import States
-from rleval.trees import Array, Tree
+from rleval.trees import Array
+
+_EPISODES_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -138,9 +143,16 @@ def _flat(
     goes_on = ((lengths < full) | ~has_ended) & ((cut or 1) > 1)
     rows, sizes, is_cut = _reordered(lengths, order), lengths + goes_on, (lengths < full).any()
 
-    def joined(parts: list[Array | None]) -> Tree:
-        known = [part[:cut] if is_cut else part for part in parts if part is not None]
-        return np.concatenate(known)[rows] if len(known) == len(parts) else None
+    def joined(part_in: Callable[[Episode], Array | None]) -> Any:
+        """A few episodes at a time, so that the pages that they lie on can be closed."""
+        pieces = []
+        for first in range(0, len(episodes), _EPISODES_AT_ONCE):
+            parts = list(map(part_in, episodes[first : first + _EPISODES_AT_ONCE]))
+            known = [part[:cut] if is_cut else part for part in parts if part is not None]
+            if len(known) < len(parts):
+                return None
+            pieces.append(np.concatenate(known))
+        return np.concatenate(pieces)[rows]
 
     assert dataset.action_space is not None
     observed = (
@@ -152,16 +164,16 @@ def _flat(
         goes_on=goes_on[order],
         states=States.of(observed, _reordered(sizes, order)),
         masks=None,
-        actions=joined([each.actions for each in episodes]),
-        rewards=joined([each.rewards for each in episodes]),
-        logp=joined([each.action_logp for each in episodes]),
-        point_mass=joined([each.point_mass for each in episodes]),
+        actions=joined(attrgetter("actions")),
+        rewards=joined(attrgetter("rewards")),
+        logp=joined(attrgetter("action_logp")),
+        point_mass=joined(attrgetter("point_mass")),
         horizon=cut or 1,
         observation_space=dataset.observation_space,
         action_space=dataset.action_space,
         has_last_states=dataset.origin.final_observations,
     )
-    masks = joined(_masks(episodes, dataset.origin.behaviour is None)) if obeys_masks else None
+    masks = joined(_mask_reader(episodes, dataset.origin.behaviour is None)) if obeys_masks else None
     if masks is not None:  # None is logged after the last step, so there every action is allowed.
         log = replace(log, masks=np.insert(masks, log.lasts[log.goes_on] + 1, True, axis=0))
     return log, rows
@@ -194,8 +206,8 @@ def _with_timeouts_marked(dataset: Dataset, limit: int) -> Dataset:
     return dataset.changed(episodes=complete, unfinished=shorter)
 
 
-def _masks(episodes: list[Episode], is_foreign: bool) -> list[Array | None]:
-    """Where only some episodes have masks, the others allow everything."""
+def _mask_reader(episodes: list[Episode], is_foreign: bool) -> Callable[[Episode], Array | None]:
+    """Gives a row for each step. Where only some episodes have masks, the others allow everything."""
     observed = episodes[0].observations
     if (
         is_foreign
@@ -203,14 +215,12 @@ def _masks(episodes: list[Episode], is_foreign: bool) -> list[Array | None]:
         and isinstance(observed, dict)
         and "action_mask" in observed
     ):
-        return [each.observations["action_mask"] != 0 for each in episodes]
+        return lambda each: each.observations["action_mask"][:-1] != 0
     known = next((each.action_masks for each in episodes if each.action_masks is not None), None)
     if known is None:
-        return [None]
-    return [
-        np.ones((len(each), *known.shape[1:]), bool) if each.action_masks is None else each.action_masks
-        for each in episodes
-    ]
+        return lambda _: None
+    shape = known.shape[1:]
+    return lambda each: np.ones((len(each), *shape), bool) if each.action_masks is None else each.action_masks
 
 
 def _horizon(dataset: Dataset, asked: int | None, env_limit: int | None, doubts: list[str]) -> int:

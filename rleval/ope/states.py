@@ -14,6 +14,7 @@ from rleval.errors import RlevalError
 from rleval.trees import Array, Tree
 
 _BYTES_IN_MEMORY = 2**27
+_BYTES_MAPPED = 2**25
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,13 @@ class _OnDisk:
         self._rows += len(rows)
 
     def __getitem__(self, rows: Array) -> Array:
-        """It is mapped anew each time, so that what was read does not stay resident."""
+        """It is mapped anew for each stretch, so that what was read does not stay resident."""
         self._file.flush()
-        return np.asarray(np.memmap(self._file, self._dtype, "r", shape=(self._rows, *self._shape))[rows])
+        found = np.empty((len(rows), *self._shape), self._dtype)
+        stretches = rows.astype(int) * found[:1].nbytes // _BYTES_MAPPED
+        for stretch in np.unique(stretches):
+            here = stretches == stretch
+            found[here] = np.memmap(self._file, self._dtype, "r", shape=(self._rows, *self._shape))[
+                rows[here]
+            ]
+        return found

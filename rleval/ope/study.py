@@ -1,5 +1,6 @@
 """One policy on one log: what each estimator finds, and the doubts about it."""
 
+import hashlib
 import math
 from dataclasses import replace
 
@@ -47,11 +48,13 @@ class Study:
 
             self.log, self._of_probabilities = with_fitted_behaviour(self.log, settings)
         self._code = code_for(self.log) if {"fqe", *DOUBLY_ROBUST} & set(settings.estimators) else None
-        self._target = target_on(self.log, policy, self._code, settings)
-        of_weights = [*self._of_probabilities, *selection.ends_early]
-        self.weights = (
-            None if self.log.logp is None else Weighting(self.log, self._target, settings, of_weights)
+        logp, self._target = target_on(self.log, policy, self._code, settings)
+        self._takes_no_logged_action, self._logp_digest = (
+            np.isneginf(logp).all(),
+            hashlib.sha256(logp.data).digest(),
         )
+        of_weights = [*self._of_probabilities, *selection.ends_early]
+        self.weights = None if self.log.logp is None else Weighting(self.log, logp, settings, of_weights)
 
     def find(self, of: str | MetricConfig) -> tuple[Findings, Array]:
         """Also gives the quantity in each logged episode."""
@@ -84,7 +87,7 @@ class Study:
         settings, asked = self._settings, self._settings.estimators
         if self._code is None:
             return self.weights.of_steps(log, asked, None) if self.weights else {}
-        if not isinstance(log.action_space, Box) and np.isneginf(self._target.logp).all():
+        if not isinstance(log.action_space, Box) and self._takes_no_logged_action:
             return {"fqe": Finding([_NO_OVERLAP.format(mode=settings.mode)])}
         from rleval.ope import modelling  # scikit-learn takes a second to import.
 
@@ -118,5 +121,6 @@ class Study:
 
     def acts_like(self, other: "Study") -> bool:
         """Whether two policies do the same in every logged state."""
-        mine, theirs = self._target, other._target
-        return np.array_equal(mine.logp, theirs.logp) and np.array_equal(mine.codes, theirs.codes)
+        return self._logp_digest == other._logp_digest and np.array_equal(
+            self._target.codes, other._target.codes
+        )

@@ -28,8 +28,6 @@ _SHARD_ROWS = 2**17
 
 @dataclass(frozen=True)
 class Target:
-    logp: Array
-    """By step: of the logged action, and of the same kind as the log's."""
     codes: Array
     """By state: the mean code of its actions. With no model to fit, there are no columns."""
     drawn: Array
@@ -47,8 +45,13 @@ class _Shard:
     """Of the episodes, for a recurrent policy."""
 
 
-def target_on(log: Log, policy: Policy, code: ActionCode | None, settings: Estimation) -> Target:
-    """The shards do not depend on the workers, so neither does the result."""
+def target_on(
+    log: Log, policy: Policy, code: ActionCode | None, settings: Estimation
+) -> tuple[Array, Target]:
+    """Also gives, by step, the log-probability of the logged action, of the same kind as the log's.
+
+    The shards do not depend on the workers, so neither does the result.
+    """
     ask = partial(_ask, policy, log.action_space, settings.mode, settings.batch_size, code)
     rows = int(np.clip(_SHARD_BYTES // log.states.row_bytes, 1, _SHARD_ROWS))
     logp, drawn = (
@@ -58,11 +61,11 @@ def target_on(log: Log, policy: Policy, code: ActionCode | None, settings: Estim
     codes, done = np.empty((log.state_count, code.width if code else 0), np.float32), 0
     with shared_workers(settings.execution) as workers:
         shards = _shards(log, rows, policy.is_recurrent, settings.seed)
-        for part in workers.map(ask, shards) if log.state_count > rows else map(ask, shards):
-            here, done = slice(done, done + len(part.logp)), done + len(part.logp)
-            logp[here], codes[here], drawn[here] = part.logp, part.codes, part.drawn
+        for part_logp, part in workers.map(ask, shards) if log.state_count > rows else map(ask, shards):
+            here, done = slice(done, done + len(part_logp)), done + len(part_logp)
+            logp[here], codes[here], drawn[here] = part_logp, part.codes, part.drawn
             progress.report(done, log.state_count, "timesteps")
-    return Target(logp[log.at], codes, drawn)
+    return logp[log.at], Target(codes, drawn)
 
 
 def _shards(log: Log, size: int, whole_episodes: bool, seed: int) -> Iterator[_Shard]:
@@ -85,19 +88,18 @@ def _shards(log: Log, size: int, whole_episodes: bool, seed: int) -> Iterator[_S
 
 def _ask(
     policy: Policy, space: Space, mode: Mode, batch_size: int, code: ActionCode | None, shard: _Shard
-) -> Target:
+) -> tuple[Array, Target]:
     actor, count = Actor(policy, space, mode), len(shard.actions)
-    found = Target(
-        np.empty(count), np.empty((count, code.width if code else 0), np.float32), shard.actions.copy()
-    )
+    logp = np.empty(count)
+    found = Target(np.empty((count, code.width if code else 0), np.float32), shard.actions.copy())
     uniform = np.random.default_rng(shard.seed).random((count, shard.actions[0].size + 1))
     with one_thread():
         for rows, choices in (_in_step if policy.is_recurrent else _in_rows)(actor, shard, batch_size):
-            found.logp[rows] = _log_probabilities(choices, shard, rows, isinstance(space, Box))
+            logp[rows] = _log_probabilities(choices, shard, rows, isinstance(space, Box))
             if code:
                 found.codes[rows] = code.mean(choices)
                 found.drawn[rows] = choices.sample(uniform[rows]).reshape(found.drawn[rows].shape)
-    return found
+    return logp, found
 
 
 def _log_probabilities(choices: Distribution, shard: _Shard, rows: Array, is_continuous: bool) -> Array:

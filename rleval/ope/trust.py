@@ -32,10 +32,10 @@ def scale_of(value: float, returns: Array) -> float:
     return max(abs(value), float(np.nanstd(returns)), 1e-300)
 
 
-def weight_doubts(steps: WeightedSteps, figures: WeightFigures, is_certain: Array) -> Iterator[str]:
-    """`is_certain` marks the steps where the behaviour policy would have taken no other action."""
-    episodes = len(steps.lengths)
-    if -np.expm1(steps.log_ratios[is_certain]).sum() / episodes > UNSEEN_ACTIONS_PER_EPISODE:
+def weight_doubts(steps: WeightedSteps, figures: WeightFigures, where_certain: Array) -> Iterator[str]:
+    """`where_certain` are the log-ratios of steps at which the behaviour policy had no other choice."""
+    episodes = len(steps.rows.lengths)
+    if -np.expm1(where_certain).sum() / episodes > UNSEEN_ACTIONS_PER_EPISODE:
         yield (
             "The log gives its actions probability 1 where the target would also take others, so it says "
             "nothing about those. Collect in mode sample or with epsilon, and log the probability under that."

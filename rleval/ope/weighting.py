@@ -16,24 +16,24 @@ from rleval.ope.estimators import DOUBLY_ROBUST, ESTIMATORS, Estimate, WeightedS
 from rleval.ope.findings import Finding, Findings
 from rleval.ope.fqe.fit import CrossFit
 from rleval.ope.log import Log
-from rleval.ope.target import Target
 from rleval.trees import Array
 
 
 class Weighting:
-    def __init__(self, log: Log, target: Target, settings: Estimation, doubts: list[str]) -> None:
+    def __init__(self, log: Log, target_logp: Array, settings: Estimation, doubts: list[str]) -> None:
         assert log.logp is not None
         if not np.isfinite(log.logp).all():
             raise InputError(
                 "The log's action_logp holds NaN or infinity, but a logged action must have been possible."
             )
         self._log, self._settings = log, settings
-        self._steps = WeightedSteps(log.lengths, target.logp - log.logp, log.rewards, settings.gamma)
+        log_ratios = target_logp - log.logp
+        self._steps = WeightedSteps.of_ratios(log, log_ratios, log.rewards, settings.gamma)
         self.figures = weight_figures(self._steps)
         is_mass = not isinstance(log.action_space, Box) if log.point_mass is None else log.point_mass
         self._doubts = [
             *doubts,
-            *trust.weight_doubts(self._steps, self.figures, is_mass & (log.logp > -1e-9)),
+            *trust.weight_doubts(self._steps, self.figures, log_ratios[is_mass & (log.logp > -1e-9)]),
         ]
 
     def of_steps(self, log: Log, names: list[Estimator], crossed: CrossFit | None) -> Findings:
@@ -44,7 +44,7 @@ class Weighting:
             steps = self._steps.paying(log.rewards, gamma)
             estimates = {name: ESTIMATORS[name](steps) for name in names if name in ESTIMATORS}
         found = self._resampled(estimates, returns)
-        if crossed and np.isfinite(self._steps.log_ratios[log.starts]).any():
+        if crossed and np.isfinite(self._steps.log_weights[log.starts]).any():
             steps = self._steps.paying(crossed.residuals, gamma)
             estimates = {
                 name: DOUBLY_ROBUST[name](steps, crossed.first) for name in names if name in DOUBLY_ROBUST

@@ -128,12 +128,15 @@ class Linear:
         log, groups = self._log, group_by_episode(self._log)
         reader, products = Reader(self._design, whole, target.codes, gamma), self._products(target.codes)
         ridge, allowance = self._chosen(reader, products, gamma)
-        targets, values, weights = np.empty(whole.steps), np.empty(whole.steps), []
+        targets, residuals, weights = np.empty(log.steps), np.empty(whole.steps), []
         for fit, episodes in [*enumerate(self._groups), (_ALL, range(log.episodes, whole.episodes))]:
             coefficients = self._coefficients(fit, ridge, products, gamma)
             weights.append(coefficients[-1])
             for steps in whole.in_chunks(whole.steps_of(episodes)) if episodes else ():
-                targets[steps], values[steps] = reader.backups(steps).targets_and_values(coefficients)
+                aims, values = reader.targets_and_values(steps, coefficients)
+                residuals[steps] = aims - values
+                if fit != _ALL:
+                    targets[steps] = aims
         firsts = reader.first_values(range(log.episodes), np.array(weights).T)
         left_out = [
             np.average(firsts[:, fit], weights=self._kept(fit)[groups]) for fit in range(len(self._groups))
@@ -151,9 +154,9 @@ class Linear:
             allowance=allowance,
             unsupported=self._unsupported(target.drawn, gamma),
             distance=self._distance(target.codes),
-            misfit=float(unexplained(targets - values, targets)),
+            misfit=float(unexplained(residuals[: log.steps], targets)),
         )
-        return fitted, CrossFit(first, targets - values)
+        return fitted, CrossFit(first, residuals)
 
     def _distance(self, codes: Array) -> float:
         """The shift of the mean action, against its spread in the log. It needs no probabilities."""

@@ -12,6 +12,7 @@ from rleval.trees import Array
 
 _ACTION_COLUMNS = 260
 _WHOLE_ERROR = 0.05
+_SLACK = 0.25
 
 
 class Design:
@@ -19,8 +20,10 @@ class Design:
 
     def __init__(self, log: Log, features: Features, code: ActionCode) -> None:
         self.features, self.code = features, code
-        self._known = np.concatenate([features(rows) for rows in log.in_chunks(np.arange(log.state_count))])
-        width = self._known.shape[1]
+        first = features(np.arange(1))
+        width, self._known = first.size, np.empty((log.state_count, first.size), first.dtype)
+        for rows in log.in_chunks(np.arange(log.state_count)):
+            self._known[rows] = features(rows)
         self._crossed = (
             width if features.name == "network" else min(width, max(4, _ACTION_COLUMNS // code.width))
         )
@@ -33,6 +36,15 @@ class Design:
         features = self.of_states(states)
         crossed = codes[:, :, None] * features[:, None, : self._crossed]
         return np.hstack([features, crossed.reshape(len(features), -1)])
+
+    def parts(self, states: Array, coefficients: Array) -> tuple[Array, Array]:
+        """With a row of coefficients for each state: its level, and what each column of the code adds."""
+        features = self.of_states(states)
+        own, crossed = np.hsplit(coefficients, [features.shape[1]])
+        crossed = crossed.reshape(len(states), -1, self._crossed)
+        return np.einsum("ij,ij->i", features, own), np.einsum(
+            "ij,ikj->ik", features[:, : self._crossed], crossed
+        )
 
     def of_steps(self, log: Log, steps: Array) -> Array:
         return self(log.at[steps], self.code.of(log.actions[steps]))
@@ -54,10 +66,6 @@ class Backups:
         rows = coefficients[np.minimum(left, len(coefficients) - 1)]
         values = np.nan_to_num(np.einsum("ij,ij->i", design, rows)).astype(float)
         return values, values.clip(self.bounds[0][left], self.bounds[1][left])
-
-    def targets_and_values(self, coefficients: Array) -> tuple[Array, Array]:
-        targets = self.rewards + self.discounts * self._values(self.onward, self.left - 1, coefficients)[1]
-        return targets, self._values(self.taken, self.left, coefficients)[1]
 
     def loss(self, coefficients: Array, basis: Array) -> float:
         """The part of the Bellman error that follows the features, of which `basis` is a whitened form.
@@ -88,6 +96,28 @@ class Reader:
             discounts=self._gamma * ~log.terminates[steps],
             left=log.horizon - log.time[steps],
             bounds=self._bounds,
+        )
+
+    def targets_and_values(self, steps: Array, coefficients: Array) -> tuple[Array, Array]:
+        """r + gamma V(s') and Q(s, a), for consecutive steps.
+
+        DR is unbiased only while V is the target's mean of Q, which bounding each by itself would undo. So Q
+        is the bounded V plus the action's advantage, or without it where V is far out of bounds.
+        """
+        log, first = self._log, self._log.at[steps[0]]
+        here, after = log.at[steps] - first, log.following(steps) - first
+        states, left = first + np.arange(after[-1] + 1), np.empty(after[-1] + 1, int)
+        left[after] = log.horizon - log.time[steps] - 1
+        left[here] = log.horizon - log.time[steps]
+        level, gains = self._design.parts(states, coefficients[np.minimum(left, len(coefficients) - 1)])
+        usual = (gains * self._codes[states]).sum(axis=1)
+        free, (low, high) = np.nan_to_num(level + usual).astype(float), (each[left] for each in self._bounds)
+        values = free.clip(low, high)
+        advantage = (gains[here] * self._design.code.of(log.actions[steps])).sum(axis=1) - usual[here]
+        is_sane = (np.abs(free - values) <= _SLACK * (high - low))[here] & np.isfinite(advantage)
+        return (
+            log.rewards[steps] + self._gamma * ~log.terminates[steps] * values[after],
+            values[here] + np.where(is_sane, advantage, 0),
         )
 
     def first_values(self, episodes: range, weights: Array) -> Array:

@@ -71,11 +71,10 @@ class Table:
     def of(cls, log: Log, code: ActionCode, *, insist: bool) -> "Table | None":
         if not (isinstance(code, Indicators) and code.is_joint):
             return None
-        codes = logged_codes(log, code)
         insist = insist or isinstance(log.observation_space, Discrete)
         most = MOST_CELLS // code.width
         states = distinct_states(log, most if insist else min(most, max(2, log.state_count // 2)))
-        if states is None or not codes.any(axis=1).all():
+        if states is None or not (codes := logged_codes(log, code)).any(axis=1).all():
             return None
         actions = codes.argmax(axis=1)
         is_tiny = states.max() < 2 or log.steps < 50
