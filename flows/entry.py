@@ -68,6 +68,7 @@ def deployed(
     Args:
         config: The config file. It is read anew at each run.
         policy: Evaluate only this, and train nothing: a file, a glob, module:name or models:/name@champion.
+            If the config has a gate, it may become the champion.
         duration: How much to evaluate, in the unit below.
         unit: With timesteps, whole episodes are played until that many steps are reached.
         mode: Take the most likely action, or draw one.

@@ -48,6 +48,16 @@ def test_a_misspelt_choice_names_the_file_the_field_the_nearest_and_all(write_co
             "evaluate.duraton=5",
             r"evaluate.duraton: unknown setting. Did you mean 'duration'\? \(duration, unit",
         ),
+        ("evaluate.episodes=5", "evaluate.episodes: .* Did you mean 'duration'"),
+        ("evaluate.workers=2", r"evaluate.workers: .* Did you mean 'execution.workers'\? \(duration, unit"),
+        ("evaluate.seed=2", "evaluate.seed: .* Did you mean the top-level 'seed'"),
+        (
+            "duration=5",
+            "duration: .* Did you mean 'collect.duration' or 'evaluate.duration' or 'ope.duration'",
+        ),
+        ("policy=toys:coin", "policy: .* Did you mean 'policies' or 'collect.policy'"),
+        ("schedule=daily", r"schedule: 'daily' .* mapping of settings. \(cron, timezone\)"),
+        (f"policies=[{ROOT / 'tests/toys.py'}]", "toys.py: .* as 'module:name', without '.py'"),
         ("evaluate.mode=Greedy", "evaluate.mode: .* Did you mean 'greedy'"),
         ("evaluate.seeds=[]", "evaluate.seeds: .* at least one"),
         ("evaluate.seeds=[1, -1]", r"evaluate.seeds.1: -1"),
@@ -251,3 +261,45 @@ def test_the_form_changes_only_what_was_filled_in(tmp_path):
     assert changed["evaluate"] == before["evaluate"] | {"seeds": None, "duration": 9, "video": True}
     assert changed["gate"] == before["gate"] | {"margin": "5%"}
     assert changed["policies"] == [before["policies"][0] | {"source": "toys:broken"}]
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("formed:second", {"output": "probs", "temperature": 1, "normalization": None}),
+        ("formed:logging", {"output": "q_values", "temperature": 3, "normalization": None}),
+        ("./saved/b.zip", {"output": None, "temperature": 2, "normalization": False}),
+    ],
+)
+def test_a_policy_in_the_form_has_the_settings_that_the_file_gives_it(
+    tmp_path, write_config, source, expected
+):
+    (tmp_path / "formed.py").write_text("first = second = logging = lambda batch: batch")
+    (tmp_path / "saved").mkdir()
+    (tmp_path / "saved/b.zip").touch()
+    path = write_config(
+        env="CartPole-v1",
+        collect={"policy": {"source": "formed:logging", "output": "q_values", "temperature": 3}},
+        policies=[
+            {"source": "formed:first", "output": "logits", "temperature": 0.1},
+            {"source": "formed:second", "output": "probs"},
+            {"source": "saved/*.zip", "select": "new", "temperature": 2, "normalization": False},
+        ],
+        evaluate={},
+    )
+    (policy,) = rleval.load_config(path, form_overrides(str(path), {"policy": source}, {})).policies
+    assert policy.model_dump(include={*expected, "select"}) == expected | {"select": "all"}
+
+
+def test_the_form_never_guesses_what_a_policy_returns(tmp_path, write_config):
+    (tmp_path / "unlisted.py").write_text("bare = lambda batch: batch\nclass Says:\n    output = 'probs'")
+    logits = {"source": "toys:coin", "output": "logits"}
+    path = write_config(**BASE | {"policies": [logits]})
+    assert form_overrides(str(path), {"policy": "unlisted:Says"}, {})["policies"] == [
+        {"source": "unlisted:Says"}
+    ]
+    path = write_config(**BASE | {"policies": [logits, {"source": "toys:broken", "output": "probs"}]})
+    with pytest.raises(rleval.ConfigError, match="say what the policy returns"):
+        rleval.load_config(path, form_overrides(str(path), {"policy": "unlisted:bare"}, {}))
+    said = form_overrides(str(path), {"policy": "unlisted:bare"}, {"policies.0.output": "probs"})
+    assert rleval.load_config(path, said).policies[0].output == "probs"

@@ -17,6 +17,16 @@ Problem = tuple[tuple[str | int, ...], str]
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_UNKNOWN = "unknown setting."
+_CALLED_HERE = {
+    "deterministic": "mode",
+    "episodes": "duration",
+    "explore": "mode",
+    "n_eval_episodes": "duration",
+    "total_timesteps": "timesteps",
+}
+"""What users of other tools write, and the setting that they mean."""
+
 _EXPECTED = {
     "bool_type": "true or false",
     "dict_type": "a mapping of names to values",
@@ -28,7 +38,6 @@ _EXPECTED = {
     "less_than": "a number below {lt:g}",
     "less_than_equal": "at most {le}",
     "list_type": "a list",
-    "model_type": "a mapping of settings",
     "string_type": "text",
     "too_short": "at least one entry",
 }
@@ -83,7 +92,8 @@ class Settings(BaseModel):
         elif cls.shorthand and data is not None and not isinstance(data, Mapping):
             data = {cls.shorthand: data}
         if not isinstance(data, Mapping):
-            return handler(data)
+            names = ", ".join(cls.model_fields)
+            raise ValueError(f"{brief(data)} is not allowed. Expected a mapping of settings. ({names})")
         problems = list(unknown_keys(data, cls.model_fields))
         known = cls.prepare({key: value for key, value in data.items() if key in cls.model_fields})
         try:
@@ -92,8 +102,22 @@ class Settings(BaseModel):
             problems += problems_of(error)
         problems += cls.conflicts(known)
         if problems:
-            raise _validation_error(problems)
+            raise _validation_error(
+                [(path, cls._misplaced(path, words) or words) for path, words in problems]
+            )
         return model
+
+    @classmethod
+    def homes_of(cls, key: str) -> list[str]:
+        """The full paths of the settings that have this name, where one may be put in the wrong section."""
+        return []
+
+    @classmethod
+    def _misplaced(cls, path: tuple[str | int, ...], words: str) -> str | None:
+        """A real setting in the wrong section is no misspelling, and the nearest name would mislead."""
+        if words.startswith(_UNKNOWN) and len(path) <= 2 and (homes := cls.homes_of(str(path[-1]))):
+            return f"{_UNKNOWN} Did you mean {' or '.join(homes)}? {words[words.rindex('(') :]}"
+        return None
 
 
 def written(section: object) -> dict[str, Any]:
@@ -103,11 +127,12 @@ def written(section: object) -> dict[str, Any]:
     return dict(section) if isinstance(section, Mapping) else {}
 
 
-def unknown_keys(keys: Iterable[object], allowed: Iterable[str]) -> Iterator[Problem]:
+def unknown_keys(keys: Iterable[Any], allowed: Iterable[str]) -> Iterator[Problem]:
     names = list(allowed)
     for key in keys:
         if key not in names:
-            yield (str(key),), f"unknown setting.{nearest(key, names)} ({', '.join(names)})"
+            meant = _CALLED_HERE[key] if _CALLED_HERE.get(key) in names else key
+            yield (str(key),), f"{_UNKNOWN}{nearest(meant, names)} ({', '.join(names)})"
 
 
 def problems_of(error: ValidationError) -> list[Problem]:

@@ -1,16 +1,24 @@
 """The short form of a run that is started from the Prefect UI, as overrides of its config file."""
 
+import os
 from collections.abc import Mapping
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 from rleval import references
+from rleval.config.base import written
+from rleval.config.fields import relative_to
 from rleval.config.loading import read_settings
+from rleval.config.pipeline import Config
+from rleval.config.policy import PolicyConfig, states_output
+from rleval.errors import InputError
 
 
 def form_overrides(path: str, fields: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
     """A field that is absent or empty stays as the file has it."""
-    settings = read_settings(Path(path).expanduser())
+    file = Path(path).expanduser()
+    settings = read_settings(file)
     given = {name: value for name, value in fields.items() if value not in (None, "", [])}
     stage = "ope" if settings.get("evaluate", False) is False else "evaluate"
     places = {"seed": "seed", "estimators": "ope.estimators"} | {
@@ -20,20 +28,45 @@ def form_overrides(path: str, fields: Mapping[str, Any], others: Mapping[str, An
     if stage == "evaluate" and ("duration" in given or "unit" in given):
         overrides["evaluate.seeds"] = None
     if "policy" in given:
-        overrides |= {
-            "policies": [_like_the_first(given["policy"], settings.get("policies"))],
-            "train": False,
-        }
+        overrides |= {"policies": [_policy(given["policy"], settings, file.parent.resolve())], "train": False}
     return overrides | dict(others)
 
 
-def _like_the_first(source: str, policies: Any) -> dict[str, Any]:
-    """The form has no field for `output` or `temperature`, so a policy of the same kind lends its own."""
-    for each in policies if isinstance(policies, list) and not source.startswith("models:/") else []:
-        if isinstance(each, Mapping) and references.is_reference(
-            each.get("source")
-        ) == references.is_reference(source):
-            return {name: each[name] for name in ("output", "temperature") if name in each} | {
+def _policy(source: str, settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The form takes only a source. Its settings are those that the file gives it, or gives its like."""
+    listed = settings["policies"] if isinstance(settings.get("policies"), list) else []
+    entries = [each if isinstance(each, Mapping) else {"source": each} for each in listed]
+    for each in [*entries, written(written(settings.get("collect")).get("policy"))]:
+        if _covers(each.get("source"), source, folder):
+            return {name: each[name] for name in PolicyConfig.model_fields if name in each} | {
                 "source": source
             }
-    return {"source": source}
+    if source.startswith("models:/") or _states_output(source, settings, folder):
+        return {"source": source}
+    alike = [
+        each
+        for each in entries
+        if references.is_reference(each.get("source")) == references.is_reference(source)
+        and not str(each.get("source")).startswith("models:/")
+    ]
+    # Where they differ, a guess could take probabilities for logits, and nothing would show it.
+    stated = {name: [each.get(name) for each in alike] for name in ("output", "temperature")}
+    agreed = {name: said[0] for name, said in stated.items() if said and said == said[:1] * len(said)}
+    return {name: value for name, value in agreed.items() if value is not None} | {"source": source}
+
+
+def _covers(pattern: Any, source: str, folder: Path) -> bool:
+    """Whether an entry of the file names this source: as it is, by a glob, or by its folder."""
+    if not isinstance(pattern, str):
+        return False
+    wanted, named = (os.path.normpath(folder / Path(each).expanduser()) for each in (source, pattern))
+    return any(named == each or fnmatch(each, named) for each in (wanted, str(Path(wanted).parent)))
+
+
+def _states_output(source: str, settings: dict[str, Any], folder: Path) -> bool:
+    with relative_to(folder):
+        Config.prepare(settings)  # From here on, `module:name` is found where the config looks for it.
+    try:
+        return references.is_reference(source) and states_output(references.resolve(source))
+    except InputError:
+        return False  # Loading the config reports that.

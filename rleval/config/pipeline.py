@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self, get_args, get_origin
 
 import yaml
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from rleval import references
-from rleval.config.base import Problem, written
+from rleval.config.base import Problem, Settings, written
 from rleval.config.dataset import StorageConfig
 from rleval.config.env import EnvConfig
 from rleval.config.execution import ExecutionConfig
@@ -93,6 +93,18 @@ class Config(Measuring):
                 yield ("train", "dataset"), "name a dataset to train on, or add `collect`."
             if "ope" in data and ope.get("dataset") is None:
                 yield ("ope", "dataset"), "name a dataset to estimate from, or add `collect`."
+
+    @classmethod
+    def homes_of(cls, key: str) -> list[str]:
+        if key in cls.model_fields:
+            return [f"the top-level '{key}'"]
+        return ["'policies'"] * (key == "policy") + [
+            f"'{name}.{key}'"
+            for name, field in cls.model_fields.items()
+            if get_origin(field.annotation) is not list
+            for kind in get_args(field.annotation) or [field.annotation]
+            if isinstance(kind, type) and issubclass(kind, Settings) and key in kind.model_fields
+        ]
 
     @model_validator(mode="after")
     def _evaluation_is_possible(self) -> Self:

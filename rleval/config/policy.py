@@ -29,6 +29,11 @@ from rleval.errors import InputError, brief, not_allowed
 
 REGISTERED = re.compile(r"models:/([^/]+?)(?:@([\w-]+)|/(\d+))")
 POLICY_SUFFIXES = (".zip", ".onnx", ".pt2", ".pt", ".policy")
+_IN_PLACE_OF = {
+    ".pkl": "For an RLlib checkpoint, name its folder.",
+    ".pth": "Load the weights in a module of your own, and name the network as 'module:name'.",
+    ".py": "Name the function or network in it as 'module:name', without '.py'.",
+}
 
 
 class _Watched(str):
@@ -59,8 +64,9 @@ def _source(value: Any) -> Any:
     if isinstance(value, str | os.PathLike):
         path = Path(existing(value))
         if path.is_file() and path.suffix.lower() not in POLICY_SUFFIXES:
-            advice = " For an RLlib checkpoint, name its folder." if path.suffix == ".pkl" else ""
-            raise InputError(f"{path}: the file type {not_allowed(path.suffix, POLICY_SUFFIXES)}{advice}")
+            if advice := _IN_PLACE_OF.get(path.suffix):
+                raise InputError(f"{path}: this file type is not allowed. {advice}")
+            raise InputError(f"{path}: the file type {not_allowed(path.suffix, POLICY_SUFFIXES)}")
         return str(path)
     if value is None or isinstance(value, Real | list | tuple | Mapping):
         raise InputError(f"{brief(value)} is not allowed. Expected a file or 'module:name'.")
@@ -115,8 +121,11 @@ def _is_bare(source: Any) -> bool:
         found = references.resolve(source)
     except InputError:
         return False
-    says_so = hasattr(found, "output") or hasattr(found, "observation_space")
-    return callable(found) and not inspect.isclass(found) and not says_so
+    return callable(found) and not inspect.isclass(found) and not states_output(found)
+
+
+def states_output(code: object) -> bool:
+    return hasattr(code, "output") or hasattr(code, "observation_space")
 
 
 class PolicySelection(PolicyConfig):
