@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import rleval
+from rleval.report import drawing
 from rleval.report.headline import headline
 from rleval.results import BadNewsError
 
@@ -45,6 +46,16 @@ def test_the_backtest_plays_in_the_mode_and_over_the_horizon_of_the_estimates(pi
     page = Path(result.report).read_text()
     assert "Backtest against online episodes" in page
     assert "Off-policy diagnostics" in page
+
+
+def test_an_estimate_beyond_a_plot_is_an_arrow_and_never_a_dot():
+    axes = drawing.canvas("")
+    drawing.untrusted(axes, np.arange(3), np.array([-50.0, 5, 200]), drawing.BLUE, (0, 10))
+    assert {line.get_marker(): list(line.get_ydata()) for line in axes.lines} == {
+        "v": [0],
+        "o": [5],
+        "^": [10],
+    }
 
 
 def test_with_no_simulator_the_gate_decides_on_trusted_estimates_only(pipeline, tmp_path):

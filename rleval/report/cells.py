@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from rleval.results import Row
 
 _DECIMALS = ((1000, 0), (10, 1), (1, 2), (0.01, 3), (0.001, 4))
+_MOST_FURTHER_DIGITS = 3
 
 
 @dataclass(frozen=True)
@@ -17,15 +18,15 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
 
-def number(value: float, like: float | None = None) -> str:
-    """Three or four significant digits, or as many decimals as `like` would get."""
+def number(value: float, like: float | None = None, more: int = 0) -> str:
+    """Three or four significant digits, or as many decimals as `like` would get, and then `more`."""
     if not math.isfinite(value):
         return "undefined" if math.isnan(value) else f"{value}"
     size = abs(value if like is None else like)
     if size >= 1e7 or 0 < size < 1e-3:
-        return f"{value:.2e}"
+        return f"{value:.{2 + more}e}"
     decimals = next((places for least, places in _DECIMALS if size >= least), 3)
-    return f"{value:.{decimals}f}"
+    return f"{value:.{decimals + more}f}"
 
 
 def with_interval(row: Row) -> str:
@@ -39,7 +40,16 @@ def with_interval(row: Row) -> str:
     if not (math.isfinite(low) and math.isfinite(high)):
         return f"{number(value)} [no interval]"
     size = abs(value) or max(abs(low), abs(high))
-    return f"{number(value, size)} [{number(low, size)}, {number(high, size)}]"
+    figures = (value, low, high)
+    forms = [[number(each, size, more) for each in figures] for more in range(_MOST_FURTHER_DIGITS + 1)]
+    shown = next(form for form in forms if _tells(form) == _tells(forms[-1]))
+    return "{} [{}, {}]".format(*shown)
+
+
+def _tells(figures: list[str]) -> list[bool]:
+    """What rounding must not hide: that the interval has a width, and that an end is not 0 or 1."""
+    value, low, high = map(float, figures)
+    return [low == high, low == 0, high == 0, value == high == 1]
 
 
 def or_dash(value: float, form: Callable[[float], str] = number) -> str:

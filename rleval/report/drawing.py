@@ -3,8 +3,11 @@
 import io
 from collections.abc import Sequence
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from rleval.trees import Array
 
 INK, GREY, BLUE, GREEN, RED = "#1f2933", "#8a94a0", "#0072b2", "#00875f", "#c0392b"
 PALETTE = ("#e69f00", BLUE, "#cc79a7", "#009e73", "#56b4e9", "#d55e00", "#7a5195")
@@ -29,6 +32,14 @@ def label_places(axes: Axes, labels: Sequence[str]) -> None:
     slant = {"rotation": 20, "ha": "right"} if sum(map(len, shown)) > 50 else {}
     axes.set_xticks(range(0, len(labels), every), shown, parse_math=False, **slant)  # type: ignore[arg-type]
     axes.set_xlim(-0.5, len(labels) - 0.5)
+
+
+def untrusted(axes: Axes, places: Array, values: Array, colour: str, span: tuple[float, float]) -> None:
+    """Hollow dots. One beyond the span is an arrow at its edge, so that nobody reads a value from it."""
+    below, above = values < span[0], values > span[1]
+    for marker, chosen in (("v", below), ("^", above), ("o", ~below & ~above)):
+        shown = np.clip(values[chosen], *span)
+        axes.plot(places[chosen], shown, marker, color=colour, markerfacecolor="none", markersize=5)
 
 
 def svg(axes: Axes) -> str:

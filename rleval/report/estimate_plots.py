@@ -6,7 +6,7 @@ from itertools import cycle
 import numpy as np
 
 from rleval.ope.trust import MIN_EFFECTIVE_EPISODES
-from rleval.report.drawing import BLUE, GREY, PALETTE, RED, canvas, svg
+from rleval.report.drawing import BLUE, GREY, PALETTE, RED, canvas, svg, untrusted
 from rleval.report.plots import over_checkpoints
 from rleval.results import CheckpointResult, RunResult
 
@@ -20,8 +20,8 @@ def diagnostic_plots(result: RunResult) -> Iterator[str]:
 
 
 def _backtest(checkpoints: list[CheckpointResult]) -> str:
-    """The axes span the online and the trusted figures. A wild estimate is drawn at the edge."""
-    axes = canvas("Backtest (hollow: not trusted)")
+    """The axes span the online and the trusted figures. A wild estimate is an arrow at the edge."""
+    axes = canvas("Backtest (hollow: not trusted; arrow: off the scale)")
     true = np.array([each.truth["mean"] for each in checkpoints if each.truth])
     ends = [
         row[end]
@@ -38,9 +38,9 @@ def _backtest(checkpoints: list[CheckpointResult]) -> str:
         value, trusted = (
             np.array([each.ope[name][key] for each in checkpoints]) for key in ("value", "trusted")
         )
-        value = value.clip(least, most)
-        axes.plot(true[trusted], value[trusted], "o", color=colour, label=name, markersize=4)
-        axes.plot(true[~trusted], value[~trusted], "o", color=colour, markerfacecolor="none", markersize=5)
+        if not np.isnan(value).all():
+            axes.plot(true[trusted], value[trusted], "o", color=colour, label=name, markersize=4)
+            untrusted(axes, true[~trusted], value[~trusted], colour, (least, most))
     axes.set_xlabel("online", fontsize=9)
     axes.set_ylabel("estimate", fontsize=9)
     return svg(axes)

@@ -34,15 +34,15 @@ def estimates_table(result: RunResult) -> Table:
         first["of"], "discounted " * first["of"].startswith("info.") + first["of"]
     )
     estimated_note = " The behaviour probabilities are estimated." * (first["behaviour"] == "estimated")
+    is_any = any(row["recommended"] for each in estimated for row in each.ope.values())
+    legend = "* Recommended." if is_any else "No estimate is recommended."
+    behaviour = f"The behaviour policy has {number(first['behaviour_value'])}.{estimated_note}"
     return Table(
         f"Off-policy {what}: mode {first['mode']}, horizon {first['horizon']}, "
         f"from {first['episodes']} episodes ({first['steps']} steps)",
-        ["policy", *(["online"] if beside else []), *estimated[0].ope, "* less behaviour"],
+        ["policy", *(["online"] if beside else []), *estimated[0].ope, "* minus behaviour"],
         body,
-        [
-            f"* Recommended. The behaviour policy has {number(first['behaviour_value'])}.{estimated_note}",
-            *_merged(notes),
-        ],
+        [f"{legend} {behaviour}", *_merged(notes)],
     )
 
 
@@ -81,9 +81,10 @@ def metrics_table(checkpoints: list[CheckpointResult]) -> Table:
         for doubt in _doubts(each.name, each.ope_metrics)
         if doubt[2] not in said
     ]
-    return Table(
-        f"Off-policy metrics, by wis: mode {first['mode']}", ["policy", *names], body, _merged(doubts)
-    )
+    notes = _merged(doubts)
+    if any(row["reason"] in said - {""} for each in checkpoints for row in each.ope_metrics.values()):
+        notes.append("Where one is undefined or marked ?, the reasons under the table above hold too.")
+    return Table(f"Off-policy metrics, by wis: mode {first['mode']}", ["policy", *names], body, notes)
 
 
 def backtest_table(rows: Rows) -> Table:

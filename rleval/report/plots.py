@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from rleval.config.metrics import BUILT_IN_METRICS
-from rleval.report.drawing import GREY, INK, PALETTE, canvas, label_places, svg
+from rleval.report.drawing import GREY, INK, PALETTE, canvas, label_places, svg, untrusted
 from rleval.results import CheckpointResult, Row, RunResult
 
 _MOST_METRICS = 8
@@ -61,17 +61,6 @@ def _estimates(checkpoints: list[CheckpointResult]) -> str:
     series = {"online": [each.truth for each in checkpoints]}
     series |= {name: [each.ope.get(name) for each in checkpoints] for name in first}
     _draw(axes, series, _is_one_training(checkpoints))
-    # An untrusted estimate can be off by orders of magnitude, and must not flatten the others.
-    sound = [
-        row[end]
-        for rows in series.values()
-        for row in rows
-        if row and row.get("trusted", True)
-        for end in ("low", "high")
-    ]
-    if finite := [end for end in sound if np.isfinite(end)]:
-        reach = np.ptp(finite) or abs(finite[0]) or 1
-        axes.set_ylim(*np.clip(axes.get_ylim(), min(finite) - reach / 2, max(finite) + reach / 2))
     axes.set_ylabel(
         "discounted return" if settings["of"] == "reward" else settings["of"], fontsize=9, parse_math=False
     )
@@ -80,9 +69,8 @@ def _estimates(checkpoints: list[CheckpointResult]) -> str:
 
 def _draw(axes: Axes, series: dict[str, list[Row | None]], joined: bool) -> None:
     """Only trusted figures are joined or given their interval: an untrusted one's would mean little."""
+    span = _span(series)
     for order, ((label, rows), colour) in enumerate(zip(series.items(), cycle((INK, *PALETTE)))):
-        if not any(rows):
-            continue
         places = np.arange(len(rows)) + (order - (len(series) - 1) / 2) * min(0.06, 0.5 / len(series))
         value, low, high = np.array(
             [
@@ -90,12 +78,24 @@ def _draw(axes: Axes, series: dict[str, list[Row | None]], joined: bool) -> None
                 for row in rows
             ]
         ).T
+        if np.isnan(value).all():
+            continue
         trusted = np.array([bool(row and row.get("trusted", True)) for row in rows])
         sound, low, high = (np.where(trusted, each, np.nan) for each in (value, low, high))
         axes.plot(
             places, sound, "o-" if joined else "o", color=colour, label=label, markersize=4, linewidth=1.3
         )
-        axes.plot(places[~trusted], value[~trusted], "o", color=colour, markerfacecolor="white", markersize=5)
+        untrusted(axes, places[~trusted], value[~trusted], colour, span)
         axes.vlines(places, low, high, color=colour, linewidth=1)
         if joined:
             axes.fill_between(places, low, high, color=colour, alpha=0.12, linewidth=0)
+
+
+def _span(series: dict[str, list[Row | None]]) -> tuple[float, float]:
+    """An untrusted estimate can be off by orders of magnitude, and must not flatten the others."""
+    sound = (row for rows in series.values() for row in rows if row and row.get("trusted", True))
+    ends = [row[end] for row in sound for end in ("low", "high") if np.isfinite(row[end])]
+    if not ends:
+        return -np.inf, np.inf
+    reach = (max(ends) - min(ends) or abs(ends[0]) or 1) / 2
+    return min(ends) - reach, max(ends) + reach

@@ -89,4 +89,8 @@ def _changes(before: Any, now: Any, path: str) -> Iterator[Change]:
         for key in dict.fromkeys([*now, *before]):
             yield from _changes(before.get(key), now.get(key), f"{path}.{key}" if path else str(key))
     elif (old := json.dumps(before)) != (new := json.dumps(now)):
-        yield path, old[:_LONGEST_VALUE], new[:_LONGEST_VALUE]
+        yield path, _shortened(old), _shortened(new)
+
+
+def _shortened(value: str) -> str:
+    return value if len(value) <= _LONGEST_VALUE else f"{value[:_LONGEST_VALUE]}..."
