@@ -7,9 +7,10 @@ import time
 import pytest
 import yaml
 from mlflow import MlflowClient
-from toys import DATA, reference
+from toys import DATA, fixed, reference
 
 import rleval
+from rleval.report.cells import with_interval
 
 COIN = {"source": "toys:coin", "output": "probs"}
 
@@ -116,6 +117,49 @@ def test_a_failed_checkpoint_exits_1_and_the_rest_is_shown(cli, write_config):
     assert "workflowType=machine_learning" in done.stdout
     assert "toys:broken failed in evaluate" in done.stderr
     assert "Traceback" not in done.stderr
+    assert "RLEVAL_TRACEBACK=1" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("figures", "shown"),
+    [
+        ((103.14, 101.7, 104.5), "103.1 [101.7, 104.5]"),
+        ((20, 20 - 1e-14, 20 + 1e-14), "20.0 [20.0, 20.0]"),
+        ((1234.2, 1234.1, 1234.3), "1234.2 [1234.1, 1234.3]"),
+        ((0.9998, 0.9989, 0.99996), "0.9998 [0.9989, 1.0000]"),
+        ((12.0, 0.02, 23.98), "12.00 [0.02, 23.98]"),
+        ((0, 0, 0.037), "0.000 [0.000, 0.037]"),
+    ],
+)
+def test_rounding_hides_no_width_no_sign_and_no_rare_failure(figures, shown):
+    assert with_interval(dict(zip(("mean", "low", "high"), figures, strict=True))) == shown
+
+
+def test_compare_takes_metrics_and_gamma_from_a_config(cli, write_config, tmp_path):
+    played = rleval.collect(fixed([0.5, 0.5]), "CartPole-v1", duration=20)
+    played.save(tmp_path / "log")
+    lengths = played.episodes["length"]
+    long = {"name": "long", "of": "reward", "at_least": 20}
+    config = write_config(env="CartPole-v1", gamma=0.9, collect={"policy": COIN}, metrics=[long])
+
+    def compared(metric):
+        return json.loads(
+            cli("compare", "log", "log", "--metric", metric, "--config", config, "--json").stdout
+        )
+
+    assert compared("long")["candidate"] == (lengths >= 20).mean()
+    found = compared("discounted_return")
+    assert (found["candidate"], found["gamma"]) == (pytest.approx((10 * (1 - 0.9**lengths)).mean()), 0.9)
+    assert "gamma 0.99" in cli("compare", "log", "log", "--metric", "discounted_return").stdout
+    assert "add --config" in cli("compare", "log", "log", "--metric", "long").stderr
+    assert "is a policy" in cli("compare", "new.zip", "old.zip").stderr
+
+
+def test_replay_finds_the_worst_collected_episode(cli, pipeline):
+    run_id = pipeline({"env": "CartPole-v1", "collect": {"policy": COIN, "duration": 10}}).run_id
+    shortest = rleval.read_dataset(f"runs:/{run_id}").episodes["length"].min()
+    assert f"in {shortest} steps" in cli("replay", run_id, "--dataset", "collected").stdout
+    assert "Name one of: datasets/collected" in cli("replay", run_id).stderr
 
 
 @pytest.mark.slow

@@ -108,7 +108,7 @@ def clean(
 @app.command()
 def up(
     configs: Annotated[
-        list[Path] | None, typer.Argument(metavar="[CONFIG]...", help="With none, only the UIs.")
+        list[Path] | None, typer.Argument(metavar="CONFIG", help="With none, only the UIs.")
     ] = None,
     prefect_port: Annotated[int, typer.Option(min=1, max=65535)] = 4200,
     mlflow_port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
@@ -116,7 +116,7 @@ def up(
         str, typer.Option(help="Any but loopback needs PREFECT_SERVER_API_AUTH_STRING.")
     ] = "127.0.0.1",
 ) -> None:
-    """Start both UIs, and serve each config's nightly and manual deployments."""
+    """Start both UIs, and serve each config's deployments."""
     from rleval.serving.up import up as serve
 
     serve(configs or [], host, {"prefect": prefect_port, "mlflow": mlflow_port})
@@ -129,10 +129,11 @@ def compare(
     ],
     baseline: Annotated[str, typer.Argument(metavar="B", help="The baseline.")],
     paired: Annotated[bool, typer.Option("--paired", help="Both met the same episodes.")] = False,
-    metric: str = "return",
+    metric: Annotated[str, typer.Option(help="A built-in metric, or one of the config's.")] = "return",
+    config: Annotated[Path | None, typer.Option(help="Take `metrics` and `gamma` from this config.")] = None,
     direction: Annotated[str, typer.Option(help="max or min.")] = "max",
     margin: Annotated[str, typer.Option(help="A number, or a percentage such as 5%.")] = "0",
-    confidence: float = 0.95,
+    confidence: Annotated[float, typer.Option(help="The level of the interval.")] = 0.95,
     columns: LogColumns = None,
     policy_id: PolicyId = None,
     as_json: AsJson = False,
@@ -145,13 +146,12 @@ def compare(
         "metric": metric,
         "direction": direction,
         "margin": margin,
+        "confidence": confidence,
     }
     with suppress(ValueError):
         options["margin"] = float(margin)
     raise typer.Exit(
-        show_comparison(
-            candidate, baseline, as_json, columns or [], policy_id, confidence=confidence, **options
-        )
+        show_comparison((candidate, baseline), config, columns or [], policy_id, as_json, **options)
     )
 
 

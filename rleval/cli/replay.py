@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -10,7 +11,7 @@ from rleval.cli import terminal
 from rleval.config import EnvConfig
 from rleval.config.gate import Criterion
 from rleval.config.loading import with_override
-from rleval.datasets import read_dataset
+from rleval.datasets import Dataset, read_dataset
 from rleval.errors import InputError
 from rleval.report.cells import Table, number
 from rleval.report.review import ranked
@@ -32,16 +33,11 @@ def show_replay(
         record = Record.open(holder)
     name = name or "online"
     references.look_in(map(Path, config["code_paths"]))
-    with tempfile.TemporaryDirectory() as scratch:
-        dataset = read_dataset(
-            record.download(f"datasets/{name}", Path(scratch)), format=config["storage"]["reader"] or "rleval"
-        )
-        if episode is None:
-            criterion = Criterion(
-                **{key: config["gate"][key] for key in ("metric", "direction")} if config.get("gate") else {}
-            )
-            table = pd.read_parquet(record.download(f"episodes/{name}.parquet", Path(scratch)))
-            episode = int(next(iter(ranked(table, criterion).index), 0))
+    dataset = read_dataset(
+        f"runs:/{record.run_id}/datasets/{name}", format=config["storage"]["reader"] or "rleval"
+    )
+    if episode is None:
+        episode = _worst(record, name, dataset, config.get("gate") or {})
     if episode >= len(dataset):
         raise InputError(f"--episode: {name} has episodes 0 to {len(dataset) - 1}.")
     settings = {"env": dataset.origin.env or config["env"]}
@@ -69,3 +65,14 @@ def show_replay(
         f"{number(stored.total_reward)}: the env or the code has changed, or the env ignores its seed."
     )
     return 1
+
+
+def _worst(record: Record, name: str, dataset: Dataset, gate: dict[str, Any]) -> int:
+    """By the gate's metric. Only an evaluation has a table of metrics, so other datasets go by the return."""
+    criterion = Criterion(**{key: gate[key] for key in ("metric", "direction") if key in gate})
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            table = pd.read_parquet(record.download(f"episodes/{name}.parquet", Path(scratch)))
+    except InputError:
+        table, criterion = dataset.episodes, Criterion()
+    return int(next(iter(ranked(table, criterion).index), 0))

@@ -17,7 +17,7 @@ from rleval.report.tables import tables
 from rleval.results import BadNewsError, RunResult
 
 
-def run_once(path: Path, overrides: list[str], as_json: bool, resume: bool = False) -> int:
+def run_once(path: Path, overrides: list[str], as_json: bool, resume: bool) -> int:
     with terminal.output_reserved() if as_json else nullcontext():
         result = _run(load_config(path, overrides), resume)
     if as_json:
@@ -26,6 +26,9 @@ def run_once(path: Path, overrides: list[str], as_json: bool, resume: bool = Fal
         _show(result)
     for line in result.failures:
         print(line, file=sys.stderr)
+    failures = [failure for each in result.checkpoints for failure in each.failures]
+    if not all(failure.is_bad_input for failure in failures) and not os.environ.get("RLEVAL_TRACEBACK"):
+        print("To see where it was raised, run again with RLEVAL_TRACEBACK=1.", file=sys.stderr)
     if result.outcome == "regressed":
         return 3
     if not result.failures:
