@@ -27,3 +27,8 @@ metrics:                          # reported beside the return and the length
 ope:                              # estimate every checkpoint from held-out episodes
   estimators: [wis, wpdis, fqe, wdr]   # also: is, pdis, dr
   holdout: 0.5                    # share of the collected episodes that training never sees
+
+# policies:                       # your own, beside or in place of `train`
+#   - {source: "checkpoints/*.zip", select: new}
+# gate: {margin: "2%"}            # judge the best checkpoint against the champion
+# schedule: {cron: "0 2 * * *"}   # when `rleval up` runs this file
