@@ -127,6 +127,11 @@ def written(section: object) -> dict[str, Any]:
     return dict(section) if isinstance(section, Mapping) else {}
 
 
+def listed(sections: object) -> list[dict[str, Any]]:
+    """What each of a list of sections states. Anything else is a mistake that its field reports."""
+    return list(map(written, sections)) if isinstance(sections, list | tuple) else []
+
+
 def unknown_keys(keys: Iterable[Any], allowed: Iterable[str]) -> Iterator[Problem]:
     names = list(allowed)
     for key in keys:

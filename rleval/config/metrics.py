@@ -1,25 +1,31 @@
 """The settings that turn episodes into numbers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Strict
 
-from rleval.config.base import Problem, Settings, written
+from rleval.config.base import Problem, Settings, listed
 from rleval.config.fields import Code, Name, Number, ProperShare, Reduction, Share
 from rleval.errors import nearest
 
 BUILT_IN_METRICS = ("return", "discounted_return", "wrapped_return", "length")
-
-
 BUILT_IN_COLUMNS = (*BUILT_IN_METRICS, "terminated", "truncated", "seed")
 
 
+def is_per_step(of: str) -> bool:
+    return re.fullmatch(r"reward|info\..+", of) is not None
+
+
+def not_a_quantity(of: str, metrics: Sequence[str] = ()) -> str:
+    hint = nearest(of, ["reward", *metrics, f"info.{of.partition('.')[2] or of}"], 0.3)
+    return f"{of!r} is not allowed.{hint} ({', '.join(['reward', 'info.<key>', *metrics])})"
+
+
 def _quantity(of: str) -> str:
-    if not re.fullmatch(r"reward|info\..+", of):
-        hint = nearest(of, ["reward", f"info.{of.partition('.')[2] or of}"], 0.3)
-        raise ValueError(f"{of!r} is not allowed.{hint} (reward, info.<key>)")
+    if not is_per_step(of):
+        raise ValueError(not_a_quantity(of))
     return of
 
 
@@ -57,14 +63,6 @@ class MetricConfig(Settings):
             yield ("at_most",), f"{high} is below at_least, {low}, so no episode could count."
 
 
-def repeated_metrics(data: dict[str, Any]) -> Iterator[Problem]:
-    metrics = data.get("metrics")
-    names = [written(metric).get("name") for metric in metrics] if isinstance(metrics, list | tuple) else []
-    for index, name in enumerate(names):
-        if name is not None and name in names[:index]:
-            yield ("metrics", index, "name"), f"{name!r} is the name of an earlier metric."
-
-
 class Measuring(Settings):
     """How episodes become numbers."""
 
@@ -78,4 +76,7 @@ class Measuring(Settings):
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
         yield from super().conflicts(data)
-        yield from repeated_metrics(data)
+        names = [metric.get("name") for metric in listed(data.get("metrics"))]
+        for index, name in enumerate(names):
+            if name is not None and name in names[:index]:
+                yield ("metrics", index, "name"), f"{name!r} is the name of an earlier metric."

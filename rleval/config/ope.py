@@ -5,13 +5,12 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
-from rleval.config.base import Problem, Settings, written
+from rleval.config.base import Problem, Settings, listed
 from rleval.config.dataset import DatasetConfig
 from rleval.config.env import EnvConfig
 from rleval.config.execution import ExecutionConfig
 from rleval.config.fields import Count, Device, Estimator, Flag, Mode, Name, ProperShare, Seed, Share, Unit
-from rleval.config.metrics import MetricConfig
-from rleval.errors import nearest
+from rleval.config.metrics import MetricConfig, is_per_step, not_a_quantity
 
 BehaviourSource = Literal["logged", "fit"]
 QModel = Literal["auto", "table", "linear", "network", "dynamics"]
@@ -83,16 +82,11 @@ class Estimation(Estimating):
 
     def quantity(self, name: str) -> str | MetricConfig:
         return next(
-            (metric for metric in self.metrics if metric.name == name and not _is_per_step(name)), name
+            (metric for metric in self.metrics if metric.name == name and not is_per_step(name)), name
         )
 
 
-def _is_per_step(of: str) -> bool:
-    return of == "reward" or (of.startswith("info.") and of != "info.")
-
-
 def unknown_quantity(of: Any, metrics: Any, path: tuple[str, ...]) -> Iterator[Problem]:
-    names = [str(written(each).get("name")) for each in metrics] if isinstance(metrics, list | tuple) else []
-    if isinstance(of, str) and not _is_per_step(of) and of not in names:
-        hint = nearest(of, ["reward", *names, f"info.{of.partition('.')[2] or of}"], 0.3)
-        yield path, f"{of!r} is not allowed.{hint} ({', '.join(['reward', 'info.<key>', *names])})"
+    names = [str(each.get("name")) for each in listed(metrics)]
+    if isinstance(of, str) and not is_per_step(of) and of not in names:
+        yield path, not_a_quantity(of, names)

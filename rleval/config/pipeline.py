@@ -8,7 +8,7 @@ import yaml
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from rleval import references
-from rleval.config.base import Problem, Settings, written
+from rleval.config.base import Problem, Settings, listed, written
 from rleval.config.dataset import StorageConfig
 from rleval.config.env import EnvConfig
 from rleval.config.execution import ExecutionConfig
@@ -175,10 +175,6 @@ def _gate_problems(data: dict[str, Any]) -> Iterator[Problem]:
         yield ("name",), "with a gate this names a registered model, which cannot hold any of / : @"
     if written(data.get("evaluate")).get("hooks"):
         return  # A hook may report any metric.
-
-    def listed(value: Any) -> list[dict[str, Any]]:
-        return list(map(written, value)) if isinstance(value, list | tuple) else []
-
     built_in: tuple[str, ...] = BUILT_IN_METRICS
     if "evaluate" not in data and "ope" in data:
         built_in = (
