@@ -34,13 +34,12 @@ def form_overrides(path: str, fields: Mapping[str, Any], others: Mapping[str, An
 
 def _policy(source: str, settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The form takes only a source. Its settings are those that the file gives it, or gives its like."""
-    listed = settings["policies"] if isinstance(settings.get("policies"), list) else []
-    entries = [each if isinstance(each, Mapping) else {"source": each} for each in listed]
+    given = settings["policies"] if isinstance(settings.get("policies"), list) else []
+    entries = [each if isinstance(each, Mapping) else {"source": each} for each in given]
     for each in [*entries, written(written(settings.get("collect")).get("policy"))]:
         if _covers(each.get("source"), source, folder):
-            return {name: each[name] for name in PolicyConfig.model_fields if name in each} | {
-                "source": source
-            }
+            own = {name: each[name] for name in PolicyConfig.model_fields if name in each}
+            return own | {"source": source}
     if source.startswith("models:/") or _states_output(source, settings, folder):
         return {"source": source}
     alike = [
@@ -57,8 +56,8 @@ def _policy(source: str, settings: dict[str, Any], folder: Path) -> dict[str, An
 
 def _covers(pattern: Any, source: str, folder: Path) -> bool:
     """Whether an entry of the file names this source: as it is, by a glob, or by its folder."""
-    if not isinstance(pattern, str):
-        return False
+    if not isinstance(pattern, str) or references.is_reference(source) or source.startswith("models:/"):
+        return bool(pattern == source)
     wanted, named = (os.path.normpath(folder / Path(each).expanduser()) for each in (source, pattern))
     return any(named == each or fnmatch(each, named) for each in (wanted, str(Path(wanted).parent)))
 
