@@ -80,7 +80,7 @@ def main(seconds):
         folder, model = Path(scratch), PPO("MlpPolicy", "CartPole-v1", n_steps=128, seed=0)
         for _ in range(CHECKPOINTS):
             model.learn(128, reset_num_timesteps=False).save(folder / f"ppo_{model.num_timesteps}_steps")
-        trial = 256
+        trial = 1024
         total, work = night(folder, trial)
         print(f"A first run, which creates both stores: {total - sum(work.values()):.1f} s of overhead")
         episodes = max(int(trial * seconds / (work["playing"] + work["storing"])), 1)
