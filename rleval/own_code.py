@@ -3,11 +3,13 @@
 import os
 import sys
 import sysconfig
+import traceback
 from collections.abc import Iterable, Iterator
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
 from rleval import files
+from rleval.errors import RlevalError
 from rleval.home import home
 
 _LARGEST_DATA = 1_000_000
@@ -21,6 +23,10 @@ def _is_own(path: str) -> bool:
     return not path.startswith(_INSTALLED) and not {"site-packages", "dist-packages"} & {*Path(path).parts}
 
 
+def _is_own_module(name: str, file: str) -> bool:
+    return name.partition(".")[0] != "rleval" and file.startswith(os.sep) and _is_own(file)
+
+
 def loaded() -> dict[str, Path]:
     """The files of the user's modules that have been imported, by name."""
     found = {
@@ -29,11 +35,18 @@ def loaded() -> dict[str, Path]:
     return {
         name: Path(file)
         for name, file in found.items()
-        if isinstance(file, str)
-        and name.partition(".")[0] != "rleval"
-        and file.startswith(os.sep)
-        and _is_own(file)
+        if isinstance(file, str) and _is_own_module(name, file)
     }
+
+
+def raised_at(error: BaseException) -> str:
+    """' (file, line n)' for the last line of the user's that an error passed through, or nothing."""
+    places = [
+        f" ({Path(file).name}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if _is_own_module(frame.f_globals.get("__name__", ""), file := frame.f_code.co_filename)
+    ]
+    return places[-1] if places and not isinstance(error, RlevalError) else ""
 
 
 def roots() -> list[Path]:

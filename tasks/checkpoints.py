@@ -14,8 +14,7 @@ from rleval.policies.checkpoints import Checkpoint
 from rleval.report.tables import as_text
 from rleval.results import CheckpointResult, Failure, Row, Rows, rows_of
 from rleval.tasks.resuming import resumable
-from rleval.tasks.run import Child as Child
-from rleval.tasks.run import Run
+from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import stage
 from rleval.tracking import keys
 from rleval.tracking.record import Record, custom_figures, metric_figures

@@ -17,10 +17,10 @@ from rleval.policies.selection import freeze
 from rleval.report.cells import number
 from rleval.results import CheckpointResult, GateResult, Row
 from rleval.tasks import promotion
-from rleval.tasks.checkpoints import Child, keep_evaluation
+from rleval.tasks.checkpoints import keep_evaluation
 from rleval.tasks.estimates import shared_log, with_training_known
 from rleval.tasks.offline_gate import compare_on_log
-from rleval.tasks.run import Run
+from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import stage
 from rleval.tracking import history, registry
 from rleval.tracking.registry import Version

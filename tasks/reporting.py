@@ -17,9 +17,9 @@ from rleval.report import page, tables
 from rleval.report.headline import headline
 from rleval.report.review import Review, changed_settings
 from rleval.results import OF_REWARD, CheckpointResult, Failure, GateResult, Rows, RunResult
-from rleval.tasks.checkpoints import Child, evaluation_path, online_figures
+from rleval.tasks.checkpoints import evaluation_path, online_figures
 from rleval.tasks.datasets import Collected
-from rleval.tasks.run import Run
+from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import stage
 from rleval.tracking import history, keys
 from rleval.tracking.record import estimate_figures, estimated_metric_figures

@@ -54,6 +54,8 @@ def test_only_first_and_better_move_the_champion_and_promote_moves_it_back(night
     assert (night(3).outcome, night.champion()) == ("unchanged", 2)
     with pytest.raises(rleval.InputError, match="no earlier champion"):
         registry.promote_by_hand(name, number=None, run_id=None)
+    with pytest.raises(rleval.InputError, match=f"a whole night.*{no_worse.checkpoints[0].run_id}"):
+        registry.promote_by_hand(name, number=None, run_id=no_worse.run_id)
     registry.promote_by_hand(name, number=None, run_id=no_worse.checkpoints[0].run_id)
     assert night.champion() == 1.9
     registry.promote_by_hand(name, number=2, run_id=None)

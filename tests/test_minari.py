@@ -126,6 +126,15 @@ def test_nested_observations_and_images_are_exported_without_loss(root, data_for
     assert np.array_equal(loaded["more"][1], observed["more"][1])
 
 
+def test_masks_and_wrapped_rewards_that_only_some_episodes_have_survive_an_export(root):
+    step = {"observations": np.zeros((2, 1)), "actions": [1], "rewards": [5.0], "terminated": True}
+    marked = rleval.Episode(**step, action_masks=[[0, 1]], wrapped_rewards=[1.0])
+    rleval.export_minari(rleval.Dataset([marked, rleval.Episode(**step)]), root / "some-v0")
+    back = rleval.read_dataset(root / "some-v0")
+    assert [each.action_masks.tolist() for each in back] == [[[False, True]], [[True, True]]]
+    assert list(back.episodes["wrapped_return"]) == [1, 5]
+
+
 def test_a_tables_categories_survive_an_export(root):
     table = pd.DataFrame({"obs_device": ["tv", "phone"], "action": ["b", "a"], "reward": [1, 2]})
     with pytest.warns(rleval.RlevalWarning, match="last observation"):

@@ -16,7 +16,9 @@ from hypothesis import strategies as st
 from toys import BySeed, Endless, Line, PaysAction, ProcessId, Scripted, fixed
 
 import rleval
+from rleval.config.env import EnvConfig
 from rleval.rollout import shared_workers
+from rleval.rollout.replay import replay
 from rleval.rollout.seeds import reset_seeds
 
 COIN = fixed([0.5, 0.5])
@@ -439,3 +441,27 @@ def test_nan_in_the_first_or_the_last_observation_is_found(at, when):
         rleval.RlevalError, match=rf"Episode 1 \(seed 41\), {when}: the observation holds NaN"
     ):
         rleval.evaluate(COIN, Nan, seeds=[2, 41], keep=[])
+
+
+def test_an_error_names_the_users_line_and_a_policy_for_one_observation_is_told_of_the_batch():
+    def for_one(observation):
+        return int(observation[2] > 0)
+
+    line = for_one.__code__.co_firstlineno + 1
+    with pytest.raises(
+        rleval.RlevalError, match=rf"\(test_rollouts.py, line {line}\).* batch .* shape \(5, 4\)"
+    ):
+        rleval.evaluate(rleval.load_policy(for_one, output="actions"), "CartPole-v1", duration=5)
+
+
+def test_a_misspelt_keyword_of_an_env_is_bad_input_and_is_not_retried():
+    with pytest.raises(rleval.InputError, match="unexpected keyword argument 'lenght'") as caught:
+        rleval.evaluate(COIN, {"id": "CartPole-v1", "kwargs": {"lenght": 3}})
+    assert "times" not in str(caught.value)
+
+
+def test_a_registered_env_with_no_render_mode_is_told_what_a_video_needs(tmp_path):
+    gymnasium.register("Pictureless-v0", lambda: Scripted())
+    episode = rleval.collect(COIN, "Pictureless-v0", duration=1)[0]
+    with pytest.raises(rleval.RlevalError, match="gives no picture"):
+        replay(episode, EnvConfig(id="Pictureless-v0"), tmp_path / "video.gif")

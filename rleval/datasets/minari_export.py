@@ -46,6 +46,7 @@ def write(dataset: Dataset, folder: Path, data_format: DataFormat) -> None:
             "The log lacks each episode's last observation. In the export, the one before stands in."
         )
     observed, acted = _observation_space(dataset), _action_space(dataset)
+    dataset = _with_defaults_stated(dataset)
     fillers = _fillers(dataset)
     shared = [
         name for name in OPTIONAL_STEP_ARRAYS if all(getattr(each, name) is not None for each in dataset)
@@ -91,6 +92,22 @@ def write(dataset: Dataset, folder: Path, data_format: DataFormat) -> None:
             },
         }
     )
+
+
+def _with_defaults_stated(dataset: Dataset) -> Dataset:
+    """An episode has no masks if all was allowed, and no wrapped rewards if they were the env's own."""
+    masks = next((each.action_masks for each in dataset if each.action_masks is not None), None)
+    is_wrapped = any(each.wrapped_rewards is not None for each in dataset)
+
+    def stated(episode: Episode) -> Episode:
+        changes: dict[str, Any] = {}
+        if masks is not None and episode.action_masks is None:
+            changes["action_masks"] = np.ones((len(episode), *masks.shape[1:]), bool)
+        if is_wrapped and episode.wrapped_rewards is None:
+            changes["wrapped_rewards"] = episode.rewards
+        return replace(episode, **changes) if changes else episode
+
+    return dataset.map_episodes(stated)
 
 
 def _observation_space(dataset: Dataset) -> Space:

@@ -17,6 +17,7 @@ from rleval.datasets.reading import DatasetSource, as_dataset
 from rleval.errors import RlevalError, explain, nearest
 from rleval.metrics.summary import Summary, summarise
 from rleval.metrics.values import value_of
+from rleval.own_code import raised_at
 
 Metrics = Sequence[Mapping[str, Any] | MetricConfig]
 
@@ -85,7 +86,9 @@ def _values(metric: MetricConfig, dataset: Dataset) -> list[float]:
             values.append(value_of(metric, episode))
         except Exception as error:
             place = f"episode {index} (seed {episode.seed})"
-            raise RlevalError(f"The metric {metric.name!r} fails on {place}: {explain(error)}") from error
+            raise RlevalError(
+                f"The metric {metric.name!r} fails on {place}: {explain(error)}{raised_at(error)}"
+            ) from error
     if values and metric.of not in (None, "reward"):
         _warn_of_absent_infos(metric, dataset, values)
     return values

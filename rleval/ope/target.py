@@ -129,7 +129,7 @@ def _in_step(actor: Actor, shard: _Shard, batch_size: int) -> Iterator[tuple[Arr
     for first in range(0, len(ends), batch_size):
         stops = ends[first : first + batch_size]
         rows = stops - shard.lengths[first : first + batch_size]
-        state = trees.stack([actor.initial_state() for _ in rows])
+        state = actor.initial_states(len(rows))
         while rows.size:
             choices, state = actor(trees.take(shard.observations, rows), state, _masks(shard, rows))
             yield rows, choices

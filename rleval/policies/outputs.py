@@ -72,9 +72,10 @@ class ActionReader:
         except (TypeError, ValueError, RuntimeError):
             raise InputError(f"the policy returned {brief(returned)}, not an array of {what}") from None
         if values.shape[:1] != (rows,) or values.size != rows * width:
+            needed = (rows, *self.shape) if what == "actions" else (rows, int(width))
             raise InputError(
                 f"for a batch of {rows} observations the policy returned {what} of shape {values.shape}, "
-                f"but {self.space} needs {(rows, int(width))}"
+                f"but {self.space} needs {needed}. If they are not {what}, say what they are in `output`"
             )
         if not _all(np.isfinite(values)) and not (what in ("logits", "q_values") and _all(values < np.inf)):
             raise InputError(f"the policy's {what} hold NaN or infinity")

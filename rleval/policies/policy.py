@@ -84,6 +84,9 @@ class Actor:
             return None
         return trees.apply(lambda part: as_array(part).copy(), self._model.initial_state())
 
+    def initial_states(self, count: int) -> Tree | None:
+        return trees.stack([self.initial_state() for _ in range(count)]) if self._is_recurrent else None
+
     def __call__(
         self, observations: Tree, state: Tree | None, masks: Array | None
     ) -> tuple[Distribution, Tree]:

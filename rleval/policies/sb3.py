@@ -171,7 +171,7 @@ def _check_against_predict(policy: Policy, network: Any) -> None:
     space.seed(0)
     seen = trees.stack([space.sample() for _ in range(_TRIALS)])
     actor = Actor(policy, network.action_space, "greedy")
-    state = trees.stack([actor.initial_state()] * _TRIALS) if policy.is_recurrent else None
+    state = actor.initial_states(_TRIALS)
     try:
         with global_state_kept(), networks.inference(network):
             theirs = network.predict(seen, deterministic=True)[0]

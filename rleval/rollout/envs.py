@@ -16,6 +16,7 @@ from rleval import references
 from rleval.config.env import EnvConfig, find_env, native_problems
 from rleval.config.fields import keywords_of
 from rleval.errors import InputError, RlevalError, brief, explain
+from rleval.own_code import raised_at
 from rleval.spaces import Space
 from rleval.trees import Array
 
@@ -52,7 +53,7 @@ class EnvMaker:
         except RlevalError:
             raise
         except Exception as error:
-            raise RlevalError(f"The env {self.name} cannot be made: {explain(error)}") from error
+            raise _not_made(f"The env {self.name}", error) from error
         return env
 
     def _unwrapped(self) -> Env:
@@ -81,7 +82,7 @@ class EnvMaker:
                 kwargs["max_episode_steps"] = limit
             env = gymnasium.make_vec(spec, count, "vector_entry_point", **kwargs)
         except Exception as error:
-            raise RlevalError(f"The vector env of {self.name} cannot be made: {explain(error)}") from error
+            raise _not_made(f"The vector env of {self.name}", error) from error
         if env.num_envs != count:
             env.close()
             raise InputError(
@@ -96,6 +97,14 @@ class EnvMaker:
             return facts
         with closing(self()) as env:
             return facts_of(env)
+
+
+def _not_made(what: str, error: Exception) -> RlevalError:
+    """A misspelt keyword is bad input, which no retry mends."""
+    is_misspelt = isinstance(error, TypeError) and "unexpected keyword argument" in str(error)
+    return (InputError if is_misspelt else RlevalError)(
+        f"{what} cannot be made: {explain(error)}{raised_at(error)}"
+    )
 
 
 def _checked(env: Any, maker: str) -> Env:

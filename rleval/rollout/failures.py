@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 
+import numpy as np
+
 from rleval import trees
 from rleval.errors import InputError, RlevalError, explain
+from rleval.own_code import raised_at
 from rleval.policies.policy import Actor
 from rleval.rollout.watchdog import Watchdog
 from rleval.trees import Tree
@@ -17,9 +20,9 @@ def charging(watchdog: Watchdog | None, index: int, seed: int, step: int) -> Abs
     return watchdog.charging(index, seed, step) if watchdog else _UNTIMED
 
 
-def failure(index: int, seed: int, when: str, error: Exception) -> RlevalError:
+def failure(index: int, seed: int, when: str, error: Exception, hint: str = "") -> RlevalError:
     kind = InputError if isinstance(error, InputError) else RlevalError
-    return kind(f"Episode {index} (seed {seed}), {when}: {explain(error)}")
+    return kind(f"Episode {index} (seed {seed}), {when}: {explain(error)}{raised_at(error)}{hint}")
 
 
 def blame_policy(
@@ -33,6 +36,9 @@ def blame_policy(
         try:
             actor(*(None if each is None else trees.take(each, slice(row, row + 1)) for each in inputs))
         except Exception:
-            return failure(index, seed, f"choosing step {step}", error)
+            shapes = trees.apply(np.shape, inputs[0])
+            is_at_once = not (index or step or isinstance(error, RlevalError))
+            hint = f". A policy gets a batch of observations, here of shape {shapes}." if is_at_once else ""
+            return failure(index, seed, f"choosing step {step}", error, hint)
     rows = trees.count(inputs[0])
     return InputError(f"The policy takes one observation, but fails on a batch of {rows}: {explain(error)}")

@@ -55,10 +55,9 @@ class Round:
         with charging(watchdog, self._first, self._seed, 0):
             try:
                 self._start, reset_infos = self._vector.reset(self._seed)
-                state = self._actor.initial_state()
+                state = self._actor.initial_states(self._count)
             except Exception as error:
                 raise self._failure(None, "the reset", error) from error
-        state = None if state is None else trees.stack([state] * self._count)
         observations, step = self._start, 0
         self._keep_observations(rows, observations, "the reset")
         actions: Array = np.zeros((self._count, *(self._space.shape or ())), self._space.dtype)

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from inspect import signature
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from PIL import Image
 
 from rleval import files, notices, trees
@@ -96,7 +97,13 @@ def _rendering(config: EnvConfig) -> EnvConfig:
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # Or pygame looks for a screen and speakers.
         os.environ.setdefault(driver, "dummy")
     maker = find_env(config.id)
-    if isinstance(maker, EnvSpec) or "render_mode" in keywords_of(maker):
+    is_registered = isinstance(maker, EnvSpec)
+    if is_registered:
+        maker = maker.entry_point if callable(maker.entry_point) else load_env_creator(maker.entry_point)
+    passes_on = is_registered and any(
+        each.kind is each.VAR_KEYWORD for each in signature(maker).parameters.values()
+    )
+    if passes_on or "render_mode" in keywords_of(maker):
         return config.model_copy(update={"kwargs": config.kwargs | {"render_mode": "rgb_array"}})
     return config
 

@@ -48,8 +48,8 @@ class GreedyActions:
         if masks is None and isinstance(batch, dict):
             masks = batch.get("action_mask")
         actor = Actor(self.policy, self._space, "greedy")
-        if self.policy.is_recurrent and state is None:
-            state = trees.stack([actor.initial_state()] * trees.count(batch))
+        if state is None:
+            state = actor.initial_states(trees.count(batch))
         choices, state = actor(batch, state, None if masks is None else np.asarray(masks) != 0)
         actions = choices.sample(np.empty(0))
         if isinstance(self._space, NamedActions):

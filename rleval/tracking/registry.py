@@ -145,9 +145,21 @@ def promote_by_hand(model: str, *, number: int | None, run_id: str | None) -> Ve
                 raise InputError(
                     f"Run {run_id} is {status}. Only a checkpoint whose run finished can be promoted."
                 )
+            _refuse_a_parent(record)
             crown(chosen := register(model, record), present)
         elif present is None or PREVIOUS not in present.tags:
             raise InputError(f"{model} has no earlier champion to go back to.")
         else:
             crown(chosen := find(f"models:/{model}/{present.tags[PREVIOUS]}"), None)
     return chosen
+
+
+def _refuse_a_parent(record: Record) -> None:
+    children = store.client().search_runs(
+        [record.experiment_id], f"tags.mlflow.parentRunId = '{record.run_id}'"
+    )
+    if children:
+        choices = ", ".join(f"{each.info.run_id} ({each.info.run_name})" for each in children)
+        raise InputError(
+            f"Run {record.run_id} is a whole night. Name the run of one of its checkpoints: {choices}."
+        )

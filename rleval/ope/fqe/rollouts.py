@@ -66,7 +66,7 @@ def _play(
     """The discounted returns, and the discounted chance of reaching a step unlike any in the log."""
     log, generator = model.log, np.random.default_rng(np.random.SeedSequence(settings.seed, spawn_key=(0, 1)))
     alive, returns = np.arange(len(states)), np.zeros(len(states))
-    memory = None if actor.initial_state() is None else trees.stack([actor.initial_state() for _ in alive])
+    memory = actor.initial_states(len(alive))
     visited, stride = [], math.ceil(log.horizon / _LOOKS)
     for time in range(log.horizon):
         uniform = generator.random((len(returns), log.actions[0].size + 1))
