@@ -15,7 +15,8 @@ from filelock import BaseFileLock, FileLock
 from rleval.home import home, is_held
 
 _current: ContextVar[str] = ContextVar("rleval_marker", default="")
-_held_until_exit: list[BaseFileLock] = []
+_held: dict[str, BaseFileLock] = {}
+_failed_here: set[str] = set()
 
 
 def _path(name: str, suffix: str = ".alive") -> Path:
@@ -29,21 +30,25 @@ def alive(flow_run_id: object, attempt: int) -> Iterator[str]:
         yield name
         return
     name = f"{flow_run_id}_{attempt}_{uuid.uuid4().hex}"
-    lock = FileLock(_path(name, ".lock"))
+    lock = FileLock(_path(name, ".lock"), thread_local=False)
     lock.acquire()
     _path(name).touch()
     token = _current.set(name)
+    _held[name] = lock
     try:
         yield name
-    except BaseException as error:
-        if not isinstance(error, Exception):  # After a signal, Prefect may not get to close its run.
-            _held_until_exit.append(lock)
+    except BaseException:
+        _failed_here.add(name)  # After a signal or on a full disk, its runs may be left open.
         raise
     finally:
         _current.reset(token)
-        if lock not in _held_until_exit:
+        if name not in _failed_here:
             remove(name)
-            lock.release()
+
+
+def failed_here() -> set[str]:
+    """These look alive until this process ends, since their flows may have caught the error and gone on."""
+    return set(filter(exists, list(_failed_here)))
 
 
 def exists(name: str) -> bool:
@@ -58,3 +63,6 @@ def dead() -> set[str]:
 def remove(name: str) -> None:
     for suffix in (".alive", ".lock"):
         _path(name, suffix).unlink(missing_ok=True)
+    _failed_here.discard(name)
+    if lock := _held.pop(name, None):
+        lock.release()

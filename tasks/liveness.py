@@ -20,13 +20,12 @@ _DIED = "its process died before it could close the run."
 
 
 def sweep() -> None:
-    dead = markers.dead()
+    dead = markers.dead() | {name for name in markers.failed_here() if _is_over(name.partition("_")[0])}
 
     def has_ended(tags: dict[str, str]) -> bool:
         if markers.exists(tags[PROCESS]):
             return tags[PROCESS] in dead
-        found = _read(tags["prefect.flow_run_id"])
-        return found is not None and found.state is not None and found.state.is_final()
+        return _is_over(tags["prefect.flow_run_id"])
 
     if store.exists():
         store.ensure()
@@ -43,6 +42,11 @@ def close(ended: FlowRun, reason: str) -> None:
     if store.exists():
         history.close(history.open_runs(flow_run_id=str(ended.id)), reason)
     _crash_tasks(ended)
+
+
+def _is_over(flow_run_id: str) -> bool:
+    found = _read(flow_run_id)
+    return found is not None and found.state is not None and found.state.is_final()
 
 
 def _read(flow_run_id: str) -> FlowRun | None:
