@@ -73,9 +73,9 @@ def sources() -> list[Path]:
             elif entry.name == "rleval" or not entry.name.isidentifier():
                 continue
             elif os.path.isfile(entry / "__init__.py"):  # noqa: PTH113 (A closed folder is no error here.)
-                found += (each for each in _walk(entry) if _is_code_or_small(each))
+                found += (each for each in walk(entry) if _is_code_or_small(each))
             elif entry.name in imported:  # A package with no __init__.py, or a folder that shares a name.
-                found += (each for each in _walk(entry) if each.name.endswith(_CODE))
+                found += (each for each in walk(entry) if each.name.endswith(_CODE))
             else:
                 found += (each for each in _visible(entry) if each.suffix == ".py" and each.is_file())
     return list(dict.fromkeys(found))
@@ -84,7 +84,7 @@ def sources() -> list[Path]:
 def data_files(patterns: Iterable[str]) -> list[Path]:
     """All that these files, folders and globs hold."""
     matched = (path.parent.resolve() / path.name for each in patterns for path in files.matching(each))
-    return [file for path in matched for file in (_walk(path) if path.is_dir() else [path])]
+    return [file for path in matched for file in (walk(path) if path.is_dir() else [path])]
 
 
 def _is_code_or_small(path: Path) -> bool:
@@ -102,8 +102,8 @@ def _visible(folder: Path) -> list[Path]:
     return [folder / name for name in names if not name.startswith(".") and name != "__pycache__"]
 
 
-def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     if (real := folder.resolve()) in (*above, home()):  # A link may lead in a circle.
         return
     for entry in _visible(folder):
-        yield from _walk(entry, (*above, real)) if entry.is_dir() else [entry]
+        yield from walk(entry, (*above, real)) if entry.is_dir() else [entry]

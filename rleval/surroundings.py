@@ -1,19 +1,23 @@
 """All that a run's results depend on, apart from its settings, policies and logs."""
 
+import os
 import platform
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
-from rleval import files, fingerprints, own_code
+from rleval import files, fingerprints, notices, own_code
 from rleval.config import Config
 from rleval.config.base import Settings
+from rleval.home import home
 
-_LARGEST_READ = 50_000_000
+_LARGEST_READ = 5_000_000
+_MOST_IN_FOLDER = 2000
 _LONGEST_NAME = 1000
-_QUOTED_FILE = re.compile(r"""["']([\w./~-]+\.\w+)["']""")
+_QUOTED_NAME = re.compile(r"""["']([\w./~-]*\w)[/"']""")
 
 _as_first_imported: dict[Path, str] = {}
 
@@ -23,7 +27,7 @@ def survey(
 ) -> tuple[dict[str, str], set[str]]:
     """A fingerprint of each thing by its name, and of each name that might be a file's but is none.
 
-    Files count if the env's settings or the user's modules name them, as they would a map. One that has
+    Files count if the env's settings or the user's modules name them or their folder. One that has
     appeared or gone since the attempt before is the run's own output or a flag, and makes no difference.
     """
     paths = [*own_code.sources(), *own_code.data_files(config.execution.files)]
@@ -35,7 +39,10 @@ def survey(
             found[str(path)] = f"{mark}, but imported as {_as_first_imported[path]}"
     found["the installed software"] = _software()
     absent = set(absent_before)
-    for path in _named(config):
+    for path, is_setting in _named(config):
+        if _is_folder(path, config):
+            found = _held_in(path, before, warns=is_setting) | found
+            continue
         if (name := fingerprints.of(path)) in absent_before:
             continue
         if mark := _mark(path) or before.get(str(path)):
@@ -43,6 +50,30 @@ def survey(
         else:
             absent.add(name)
     return found, absent
+
+
+def _is_folder(path: Path, config: Config) -> bool:
+    """Not one that holds the whole project, as "." does, nor the home."""
+    with suppress(OSError, ValueError):
+        if path.is_dir() and not (real := path.resolve()).is_relative_to(home()):
+            project = (home(), Path.cwd(), *map(Path, config.code_paths))
+            return not any(each.resolve().is_relative_to(real) for each in project)
+    return False
+
+
+def _held_in(folder: Path, before: Mapping[str, str], *, warns: bool) -> dict[str, str]:
+    """The folder, and the files that it held when it was first seen."""
+    inside = f"{folder}{os.sep}"
+    held = (each for each in own_code.walk(folder) if each.suffix != ".log")
+    known = present = set(map(str, islice(held, _MOST_IN_FOLDER)))
+    if inside in before:
+        known = {name for name in before if name.startswith(inside) and not name.endswith(os.sep)}
+    if warns and known and known != present:
+        notices.warn(
+            f"{folder} has gained or lost files since the run that is resumed, whose results were kept. If "
+            "the env reads them, run anew, and list the folder under `execution.files`."
+        )
+    return {inside: "a folder"} | {name: _mark(Path(name)) or before.get(name, "") for name in sorted(known)}
 
 
 def changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
@@ -64,18 +95,26 @@ def _software() -> str:
     return fingerprints.of([platform.python_version(), sorted(installed), sorted(filter(None, ours))])
 
 
-def _named(config: Config) -> Iterator[Path]:
-    mentions = [
-        (Path(folder), text) for folder in config.code_paths for text in _texts(_free_settings(config))
-    ]
+def _named(config: Config) -> Iterator[tuple[Path, bool]]:
+    """Each path that a text might stand for, and whether that text is a setting."""
+    texts = list(_texts(_free_settings(config)))
+    mentions = [(Path(folder), text, True) for folder in config.code_paths for text in texts]
     for module in own_code.loaded().values():
         with suppress(OSError):
             source = module.read_text("utf-8", "replace") if module.suffix == ".py" else ""
-            mentions += ((module.parent, text) for text in _QUOTED_FILE.findall(source))
-    for folder, text in dict.fromkeys(mentions):
-        if not text.endswith(".log") and len(text) < _LONGEST_NAME:
-            with suppress(RuntimeError):  # A text that only starts like a home folder.
-                yield from (base / Path(text).expanduser() for base in (folder, Path.cwd()))
+            mentions += ((module.parent, text, False) for text in _QUOTED_NAME.findall(source))
+    for folder, text, is_setting in dict.fromkeys(mentions):
+        if text.endswith(".log") or not 0 < len(text) < _LONGEST_NAME:
+            continue
+        with suppress(RuntimeError):  # A text that only starts like a home folder.
+            for path in dict.fromkeys(base / Path(text).expanduser() for base in (folder, Path.cwd())):
+                # In code, a bare word is seldom a file, and an absolute folder seldom an input.
+                if (
+                    is_setting
+                    or path.suffix
+                    or (not text.startswith(("/", "~")) and _is_folder(path, config))
+                ):
+                    yield path, is_setting
 
 
 def _free_settings(config: Config) -> list[object]:

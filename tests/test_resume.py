@@ -182,6 +182,29 @@ def test_changed_code_or_data_is_never_served(night, changed):
 
 
 @pytest.mark.slow
+def test_a_changed_file_in_a_folder_that_the_settings_or_the_code_name_is_never_served(night):
+    for name in ("levels", "maps"):
+        (night.folder / name).mkdir()
+        (night.folder / name / "1").write_text("1")
+    (night.folder / "foldered.py").write_text(
+        "from pathlib import Path\nimport toys\n"
+        "def make(levels):\n"
+        "    files = [*Path(levels).iterdir(), *(Path(__file__).parent / 'maps').iterdir()]\n"
+        "    return toys.Scripted([sum(float(each.read_text()) for each in files)])"
+    )
+    night.settings |= {"ope": False, "collect": False, "train": False, "policies": ["mishaps:coin"]}
+    night.settings["env"] = {"id": "foldered:make", "kwargs": {"levels": str(night.folder / "levels")}}
+    for name, value, total in (("levels", 10, 10 + 1), ("maps", 200, 10 + 200)):
+        night.unfinished()
+        (night.folder / name / "1").write_text(str(value))
+        assert night(resume=True).checkpoints[0].online["return"]["mean"] == total
+    night.unfinished()
+    (night.folder / "levels/2").write_text("3000")
+    with pytest.warns(rleval.RlevalWarning, match="levels has gained or lost files"):
+        night(resume=True)
+
+
+@pytest.mark.slow
 def test_a_stage_whose_files_are_damaged_is_done_again(night, home):
     night.unfinished()
     (run_id,) = journal.covers()[0][1].runs
