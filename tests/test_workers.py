@@ -1,5 +1,6 @@
 """Work in pieces on the shared workers."""
 
+import itertools
 import os
 import time
 
@@ -144,3 +145,15 @@ def test_an_address_needs_the_ray_backend():
     with pytest.raises(rleval.ConfigError, match="address: this names a Ray cluster"):
         rleval.evaluate(COIN, Scripted, address="auto")
     assert [ExecutionConfig(backend=backend).workers for backend in ("local", "ray")] == [1, None]
+
+
+def test_an_env_that_now_and_then_cannot_be_made_is_retried():
+    attempts = itertools.count()
+
+    def make():
+        if next(attempts) in (2, 6, 11, 17):  # Four times in one block, each time for another episode.
+            raise ConnectionError("the simulator is busy")
+        return Scripted()
+
+    with pytest.warns(rleval.RlevalWarning, match="failed 4 times and succeeded"):
+        assert len(rleval.collect(fixed([0.5, 0.5]), make, duration=8, block_size=8)) == 8

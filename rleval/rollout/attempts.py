@@ -29,7 +29,15 @@ class Attempts:
             return
         if len(self.failures) == 1:
             raise error
-        raise RlevalError(f"{explain(error)} ({self._what} failed {len(self.failures)} times.)") from error
+        is_scattered = self._causes[cause] <= self._retries
+        advice = (
+            ", in one episode or another. A lower `block_size` or more `retries` would help"
+            if is_scattered
+            else ""
+        )
+        raise RlevalError(
+            f"{explain(error)} ({self._what} failed {len(self.failures)} times{advice}.)"
+        ) from error
 
     @property
     def warnings(self) -> list[str]:

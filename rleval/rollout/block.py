@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from rleval.config.fields import Mode
 from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode
 from rleval.datasets.shelf import Shelf
-from rleval.errors import InputError
+from rleval.errors import InputError, RlevalError
 from rleval.policies.policy import Actor, Policy
 from rleval.rollout.envs import DEFAULT_CAP, Env, EnvFacts, EnvMaker, facts_of
-from rleval.rollout.failures import charging
+from rleval.rollout.failures import charging, failure
 from rleval.rollout.lockstep import LockStep
 from rleval.rollout.native import Round
 from rleval.rollout.recording import Hooks
@@ -56,7 +56,12 @@ def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
         envs: list[Env] = []
         for index, seed in enumerate(seeds[: job.envs], start=first):
             with charging(watchdog, index, seed, 0):
-                envs.append(stack.enter_context(job.make_env()))
+                try:
+                    envs.append(stack.enter_context(job.make_env()))
+                except InputError:
+                    raise
+                except RlevalError as error:  # With its episode named, it is retried as a failed step is.
+                    raise failure(index, seed, "before the reset", error) from error
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise InputError(f"{job.make_env.name} returns the same env each time. It must make a new one.")
         facts = facts_of(envs[0])
