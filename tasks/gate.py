@@ -45,7 +45,8 @@ def gate(
     with progress.stage("gate"):
         if champion is None:
             return _judge(run, settings, children, results, None, log)
-        reigning = load_policy(champion.uri)
+        devices = (child.checkpoint.policy.device for child in children)
+        reigning = load_policy(champion.uri, device=next(filter(None, devices), None))
         returns = _probe(run, reigning)
         drifted = returns is not None and _has_drifted(champion, returns)
         result = _judge(run, settings, children, results, (champion, reigning), log)
@@ -65,7 +66,8 @@ def _has_drifted(champion: Version, returns: list[float]) -> bool:
     notices.warn(
         f"The champion scores differently from its last run on the same {PROBE_EPISODES} episodes (a mean "
         f"return of {number(float(np.mean(returns)))}, against {number(float(np.mean(before)))}): the env or "
-        "the code has changed. Tonight's verdict is fair, but earlier nights' figures are not comparable."
+        "the code has changed, and earlier nights' figures are not comparable. If the champion reads a "
+        "file as it acts, such as its weights, it may no longer be the policy that was promoted."
     )
     return True
 
@@ -97,7 +99,8 @@ def _judge(
         raise RlevalError(
             f"{name} could not be saved when it was found, so it cannot be promoted. Run again."
         )
-    candidate = load_policy(child.checkpoint.bundle)  # The very copy that would be promoted.
+    # The very copy that would be promoted.
+    candidate = load_policy(child.checkpoint.bundle, device=child.checkpoint.policy.device)
     if champion is None:
         return _promoted(run, child, candidate, GateResult("first", candidate=name), None)
     question = _question(run, child, champion[0], log)
