@@ -266,7 +266,7 @@ def test_the_form_changes_only_what_was_filled_in(tmp_path):
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
-        ("formed:second", {"output": "probs", "temperature": 1, "normalization": None}),
+        ("formed:second", {"output": "probs", "temperature": None, "normalization": None}),
         ("formed:logging", {"output": "q_values", "temperature": 3, "normalization": None}),
         ("./saved/b.zip", {"output": None, "temperature": 2, "normalization": False}),
     ],
@@ -289,6 +289,20 @@ def test_a_policy_in_the_form_has_the_settings_that_the_file_gives_it(
     )
     (policy,) = rleval.load_config(path, form_overrides(str(path), {"policy": source}, {})).policies
     assert policy.model_dump(include={*expected, "select"}) == expected | {"select": "all"}
+
+
+def test_in_the_form_a_files_own_entry_comes_before_a_glob_and_no_glob_reaches_into_subfolders(
+    tmp_path, write_config
+):
+    (tmp_path / "models/soft").mkdir(parents=True)
+    for name in ("a", "b", "soft/c"):
+        (tmp_path / f"models/{name}.zip").touch()
+    heats = {"models/*.zip": 2, "models/b.zip": 3, "models/soft/*.zip": 4}
+    path = write_config(
+        **BASE | {"policies": [{"source": name, "temperature": heat} for name, heat in heats.items()]}
+    )
+    found = [form_overrides(str(path), {"policy": f"models/{name}.zip"}, {}) for name in ("a", "b", "soft/c")]
+    assert [each["policies"][0]["temperature"] for each in found] == [2, 3, 4]
 
 
 def test_the_form_never_guesses_what_a_policy_returns(tmp_path, write_config):

@@ -11,9 +11,11 @@ from toys import DATA, PaysAction, Scripted, fixed, reference
 
 import rleval
 from rleval.config import PolicySelection
+from rleval.config.policy import PolicyConfig
 from rleval.policies import checkpoints
 from rleval.policies.distributions import Gaussian
 from rleval.policies.policy import Actor
+from rleval.policies.selection import freeze
 
 
 def dict_cartpole():
@@ -176,3 +178,12 @@ def test_files_of_one_name_are_told_apart():
 def test_the_step_is_the_number_that_ends_the_name(tmp_path, name, step):
     (tmp_path / f"{name}.zip").touch()
     assert checkpoints.find(PolicySelection(source=tmp_path))[0].step == step
+
+
+def test_a_temperature_of_one_that_is_asked_for_replaces_the_saved_one(tmp_path):
+    hot = rleval.load_policy(lambda batch: batch, output="logits", temperature=20)
+    freeze(PolicyConfig(source=hot), tmp_path / "hot")
+    freeze(PolicyConfig(source=next((tmp_path / "hot").glob("*.policy")), temperature=1), tmp_path / "cooled")
+    assert rleval.load_policy(tmp_path / "hot").temperature == 20
+    assert rleval.load_policy(tmp_path / "hot", temperature=1).temperature == 1
+    assert rleval.load_policy(tmp_path / "cooled").temperature == 1

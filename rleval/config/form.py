@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from fnmatch import fnmatch
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from rleval import references
+from rleval import files, references
 from rleval.config.base import written
 from rleval.config.fields import relative_to
 from rleval.config.loading import read_settings
@@ -36,8 +36,9 @@ def _policy(source: str, settings: dict[str, Any], folder: Path) -> dict[str, An
     """The form takes only a source. Its settings are those that the file gives it, or gives its like."""
     given = settings["policies"] if isinstance(settings.get("policies"), list) else []
     entries = [each if isinstance(each, Mapping) else {"source": each} for each in given]
-    for each in [*entries, written(written(settings.get("collect")).get("policy"))]:
-        if _covers(each.get("source"), source, folder):
+    listed = [*entries, written(written(settings.get("collect")).get("policy"))]
+    for exactly, each in product((True, False), listed):
+        if _covers(each.get("source"), source, folder, exactly=exactly):
             own = {name: each[name] for name in PolicyConfig.model_fields if name in each}
             return own | {"source": source}
     if source.startswith("models:/") or _states_output(source, settings, folder):
@@ -54,12 +55,15 @@ def _policy(source: str, settings: dict[str, Any], folder: Path) -> dict[str, An
     return {name: value for name, value in agreed.items() if value is not None} | {"source": source}
 
 
-def _covers(pattern: Any, source: str, folder: Path) -> bool:
-    """Whether an entry of the file names this source: as it is, by a glob, or by its folder."""
+def _covers(pattern: Any, source: str, folder: Path, *, exactly: bool) -> bool:
+    """Whether an entry of the file names this source: as it is, or else by a glob or by its folder."""
     if not isinstance(pattern, str) or references.is_reference(source) or source.startswith("models:/"):
         return bool(pattern == source)
     wanted, named = (os.path.normpath(folder / Path(each).expanduser()) for each in (source, pattern))
-    return any(named == each or fnmatch(each, named) for each in (wanted, str(Path(wanted).parent)))
+    if exactly:
+        return wanted == named
+    matches = {Path(named), *files.matching(named)}
+    return Path(wanted) in matches or Path(wanted).parent in matches
 
 
 def _states_output(source: str, settings: dict[str, Any], folder: Path) -> bool:

@@ -95,8 +95,9 @@ class PolicyConfig(Settings):
     """What a bare function, a network or an exported file returns for a batch of observations."""
     output_name: OutputName | None = None
     """Which of an exported file's outputs that is, by name or position. For a Gaussian, a pair."""
-    temperature: Positive = 1.0
-    """Divides Q-values, logits or log-probabilities before the softmax that `sample` draws from."""
+    temperature: Positive | None = None
+    """Divides Q-values, logits or log-probabilities before the softmax that `sample` draws from.
+    By default 1, or what a champion or another saved policy was given."""
     normalization: PathOrFalse | None = None
     """A file of VecNormalize statistics. By default the one beside the model; false for none."""
     device: Device | None = None
@@ -106,10 +107,9 @@ class PolicyConfig(Settings):
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
         if data.get("output") is None and _is_bare(data.get("source")):
             yield ("output",), f"say what the policy returns. ({', '.join(get_args(Output))})"
-        if (
-            data.get("output") in ("actions", "gaussian", "squashed_gaussian")
-            and data.get("temperature", 1) != 1
-        ):
+        if data.get("output") in ("actions", "gaussian", "squashed_gaussian") and data.get(
+            "temperature"
+        ) not in (None, 1):
             yield ("temperature",), f"it has no effect on a policy that returns {data['output']}."
 
 

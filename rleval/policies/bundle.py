@@ -11,12 +11,14 @@ from typing import Any
 from rleval import files
 from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
-from rleval.policies import onnx_files, rllib_folders
+from rleval.policies import onnx_files, pickled, rllib_folders
 from rleval.policies.normalization import statistics_of
 
 MANIFEST = "policy.json"
 VERSION = 1
 _STATISTICS = "vecnormalize.pkl"
+_RESET = "resets_temperature"
+"""Marks a temperature of 1 that was asked for, in place of the one that the file itself holds."""
 
 
 class HalfWrittenError(InputError):
@@ -44,7 +46,9 @@ def read(folder: Path) -> PolicyConfig:
             source=folder.absolute() / Path(manifest["file"]).name,
             output=manifest.get("output"),
             output_name=manifest.get("output_name"),
-            temperature=manifest["temperature"],
+            temperature=manifest["temperature"]
+            if manifest["temperature"] != 1 or _RESET in manifest
+            else None,
             normalization=folder.absolute() / _STATISTICS if normalization == _STATISTICS else normalization,
         )
     except (ValueError, LookupError, TypeError) as error:
@@ -67,7 +71,9 @@ def optional_packages(folder: Path) -> list[str]:
 def digest(config: PolicyConfig) -> str:
     """Identifies a saved policy by what it does, wherever it lies and whatever it is called."""
     sums = [files.checksum(path) for path in _parts(config).values()]
-    return hashlib.sha256(repr((sums, config.temperature, *_reading(config).values())).encode()).hexdigest()
+    return hashlib.sha256(
+        repr((sums, config.temperature or 1.0, *_reading(config).values())).encode()
+    ).hexdigest()
 
 
 def stamp(config: PolicyConfig) -> list[tuple[int, ...]]:
@@ -92,7 +98,7 @@ def write(config: PolicyConfig, folder: Path) -> PolicyConfig:
         manifest = {
             "version": VERSION,
             "file": next(iter(parts)).parts[0],
-            "temperature": config.temperature,
+            "temperature": config.temperature or 1.0,
             "normalization": _STATISTICS if Path(_STATISTICS) in parts else config.normalization,
         } | _reading(config)
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
@@ -101,6 +107,8 @@ def write(config: PolicyConfig, folder: Path) -> PolicyConfig:
 
 
 def _reading(config: PolicyConfig) -> dict[str, Any]:
+    if config.temperature == 1 and Path(config.source).suffix.lower() == pickled.SUFFIX:
+        return {_RESET: True}
     is_needed = is_exported(Path(config.source))
     return {"output": config.output, "output_name": config.output_name} if is_needed else {}
 

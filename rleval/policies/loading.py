@@ -34,7 +34,7 @@ def load_policy(
     *,
     output: Output | None = None,
     output_name: str | int | Sequence[str | int] | None = None,
-    temperature: float = 1.0,
+    temperature: float | None = None,
     normalization: str | Path | Literal[False] | None = None,
     device: Device | None = None,
 ) -> Policy:
@@ -42,7 +42,7 @@ def load_policy(
 
     `output` says what a bare function, a network or an exported file returns, and `output_name` which of
     such a file's outputs that is. `normalization` names a file of VecNormalize statistics; by default the
-    one beside the model is used.
+    one beside the model is used. `temperature` is 1, unless the policy was saved with another.
     """
     return load(
         PolicyConfig(
@@ -126,7 +126,7 @@ def load(config: PolicyConfig) -> Policy:
         )
     if config.normalization and getattr(policy.model, "statistics", None) is None:
         raise InputError(f"normalization: this is for Stable-Baselines3 models, and {policy.name} is none.")
-    if config.temperature == 1:
+    if config.temperature is None or config.temperature == policy.temperature:
         return policy
     if policy.output not in ("probs", "logits", "q_values"):
         raise InputError(f"temperature: it has no effect on a policy that returns {policy.output}.")

@@ -38,5 +38,10 @@ class TrainingContext:
 
     def checkpoint(self, path: Path, step: int) -> Checkpoint:
         return Checkpoint(
-            path.stem, step, PolicyConfig(source=path, temperature=self.config.temperature), str(path)
+            path.stem,
+            step,
+            PolicyConfig(
+                source=path, temperature=None if self.config.temperature == 1 else self.config.temperature
+            ),
+            str(path),
         )
