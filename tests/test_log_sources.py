@@ -170,7 +170,7 @@ def test_inspect_pools_a_folder_of_monitor_files(tmp_path, capsys, text):
 def test_compare_takes_a_monitor_file_beside_a_table_with_other_names(tmp_path, capsys):
     (tmp_path / "monitor.csv").write_text(MONITOR)
     paths = map(str, (tmp_path / "monitor.csv", write(tmp_path / "log.csv", click=[0, 1])))
-    show_comparison(*paths, True, ["reward=click"], None, metric="return", paired=False)
+    show_comparison(tuple(paths), None, ["reward=click"], None, True, metric="return", paired=False)
     assert json.loads(capsys.readouterr().out)["difference"] == 2 - 0.5
 
 
