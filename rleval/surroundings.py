@@ -41,7 +41,9 @@ def survey(
     absent = set(absent_before)
     for path, is_setting in _named(config):
         if _is_folder(path, config):
-            found = _held_in(path, before, warns=is_setting) | found
+            found.setdefault(f"{path}{os.sep}", "a folder")
+            for held in sorted(_held_in(path, before, warns=is_setting) - found.keys()):
+                found[held] = _mark(Path(held)) or before.get(held, "")
             continue
         if (name := fingerprints.of(path)) in absent_before:
             continue
@@ -61,8 +63,8 @@ def _is_folder(path: Path, config: Config) -> bool:
     return False
 
 
-def _held_in(folder: Path, before: Mapping[str, str], *, warns: bool) -> dict[str, str]:
-    """The folder, and the files that it held when it was first seen."""
+def _held_in(folder: Path, before: Mapping[str, str], *, warns: bool) -> set[str]:
+    """The files that the folder held when it was first seen."""
     inside = f"{folder}{os.sep}"
     held = (each for each in own_code.walk(folder) if each.suffix != ".log")
     known = present = set(map(str, islice(held, _MOST_IN_FOLDER)))
@@ -73,7 +75,7 @@ def _held_in(folder: Path, before: Mapping[str, str], *, warns: bool) -> dict[st
             f"{folder} has gained or lost files since the run that is resumed, whose results were kept. If "
             "the env reads them, run anew, and list the folder under `execution.files`."
         )
-    return {inside: "a folder"} | {name: _mark(Path(name)) or before.get(name, "") for name in sorted(known)}
+    return known
 
 
 def changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
