@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NoReturn
@@ -130,6 +130,15 @@ class Episode:
         for array in (*seen, self.actions, self.rewards):
             digest.update(array.tobytes())
         return digest.hexdigest()
+
+
+def mask_filler(episodes: Iterable[Episode]) -> Callable[[Episode], Array | None]:
+    """Gives an episode's masks. Where only some of these episodes have any, the others allow everything."""
+    known = next((each.action_masks for each in episodes if each.action_masks is not None), None)
+    if known is None:
+        return lambda _: None
+    shape = known.shape[1:]
+    return lambda each: np.ones((len(each), *shape), bool) if each.action_masks is None else each.action_masks
 
 
 @lru_cache(maxsize=32)

@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from rleval import notices, spaces, trees
 from rleval.categorical import Columns, NamedActions
 from rleval.datasets.dataset import Dataset
-from rleval.datasets.episode import OPTIONAL_STEP_ARRAYS, Episode
+from rleval.datasets.episode import OPTIONAL_STEP_ARRAYS, Episode, mask_filler
 from rleval.datasets.minari import OWN_KEY, library
 from rleval.errors import InputError, RlevalError, explain
 from rleval.spaces import Space
@@ -96,13 +96,13 @@ def write(dataset: Dataset, folder: Path, data_format: DataFormat) -> None:
 
 def _with_defaults_stated(dataset: Dataset) -> Dataset:
     """An episode has no masks if all was allowed, and no wrapped rewards if they were the env's own."""
-    masks = next((each.action_masks for each in dataset if each.action_masks is not None), None)
+    masks_of = mask_filler(dataset)
     is_wrapped = any(each.wrapped_rewards is not None for each in dataset)
 
     def stated(episode: Episode) -> Episode:
         changes: dict[str, Any] = {}
-        if masks is not None and episode.action_masks is None:
-            changes["action_masks"] = np.ones((len(episode), *masks.shape[1:]), bool)
+        if episode.action_masks is None and (masks := masks_of(episode)) is not None:
+            changes["action_masks"] = masks
         if is_wrapped and episode.wrapped_rewards is None:
             changes["wrapped_rewards"] = episode.rewards
         return replace(episode, **changes) if changes else episode

@@ -59,11 +59,11 @@ class Uncertain:
 UNDEFINED = Uncertain(math.nan, np.full(RESAMPLES, np.nan))
 
 
-def resample(estimates: Sequence[Estimate], lengths: Array, seed: int) -> list[Uncertain]:
-    """For episodes of these lengths. One episode gives a value, but no resamples."""
+def resample(estimates: Sequence[Estimate], episodes: int, seed: int, longest: int = 1) -> list[Uncertain]:
+    """One episode gives a value, but no resamples. An estimate may need `longest` cells for each resample."""
     generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 0)))
-    drawn = bundles.count(len(lengths))
-    widest = max(drawn, int(lengths.max()))
+    drawn = bundles.count(episodes)
+    widest = max(drawn, longest)
     at_once = max(_CELLS_AT_ONCE // widest, min(64, 80 * _CELLS_AT_ONCE // widest), 1)
     found = np.full((len(estimates), RESAMPLES), np.nan)
     for done in range(0, RESAMPLES if drawn > 1 else 0, at_once):

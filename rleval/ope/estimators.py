@@ -141,7 +141,7 @@ def weighted_per_decision(steps: WeightedSteps, unweighted: float = np.nan) -> E
 
     A time at which every weight is 0 counts as `unweighted`.
     """
-    bundle = bundles.of(len(steps.returns))
+    bundle = bundles.of(len(steps.rows.lengths))
     lengths = np.zeros(bundle[-1] + 1, int)
     np.maximum.at(lengths, bundle, steps.rows.lengths)
     order = np.argsort(-lengths, kind="stable")
@@ -184,7 +184,7 @@ def _largest(log_weights: Array, time: Array) -> Array:
 
 def _bundled(steps: WeightedSteps, scale: Array, place: Array, lengths: Array) -> Array:
     """Two rows, w / scale and w r / scale, summed by bundle and time. `place` ranks each episode's bundle."""
-    firsts, sums = (np.cumsum(lengths) - lengths)[place], np.zeros((2, lengths.sum()))
+    firsts, sums = Steps(lengths).starts[place], np.zeros((2, lengths.sum()))
     for start in range(0, len(steps.rewards), _STEPS_AT_ONCE):
         part = slice(start, start + _STEPS_AT_ONCE)
         time = steps.rows.time[part]
@@ -202,7 +202,7 @@ def _bands(rows: Array, lengths: Array) -> Iterator[Array]:
 
     A stretch ends when a third of its bundles have, so the matrices are dense and hold little padding.
     """
-    start, firsts = 0, np.cumsum(lengths) - lengths
+    start, firsts = 0, Steps(lengths).starts
     while alive := int((lengths > start).sum()):
         stop = min(lengths[alive * 2 // 3], start + _BAND_CELLS // alive)
         time = np.arange(start, stop)[:, None]

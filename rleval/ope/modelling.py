@@ -43,7 +43,7 @@ def finding_of(fit: Fit, log: Log, weighted: Findings, unseen: float, settings: 
         linearised(fit.value, fit.influence, fit.groups),
         linearised(returns.mean(), by_group[fit.groups], fit.groups),
     ]
-    estimate, behaviour = resample(estimates, np.ones(len(seen), int), settings.seed)
+    estimate, behaviour = resample(estimates, len(seen), settings.seed)
     estimate = replace(estimate, allowance=math.hypot(fit.allowance, trust.surprise(seen)))
     doubts = list(fit.doubts)
     if fit.episodes < trust.MIN_EFFECTIVE_EPISODES:

@@ -14,7 +14,7 @@ from rleval.config.metrics import Measuring, MetricConfig
 from rleval.config.ope import Estimation
 from rleval.datasets import Dataset, Episode
 from rleval.datasets.amounts import amount_of, draw
-from rleval.datasets.episode import OPTIONAL_STEP_ARRAYS
+from rleval.datasets.episode import OPTIONAL_STEP_ARRAYS, mask_filler
 from rleval.errors import InputError
 from rleval.metrics.result import absent_key, measured
 from rleval.metrics.values import per_step
@@ -207,7 +207,7 @@ def _with_timeouts_marked(dataset: Dataset, limit: int) -> Dataset:
 
 
 def _mask_reader(episodes: list[Episode], is_foreign: bool) -> Callable[[Episode], Array | None]:
-    """Gives a row for each step. Where only some episodes have masks, the others allow everything."""
+    """Gives a row for each step."""
     observed = episodes[0].observations
     if (
         is_foreign
@@ -216,11 +216,7 @@ def _mask_reader(episodes: list[Episode], is_foreign: bool) -> Callable[[Episode
         and "action_mask" in observed
     ):
         return lambda each: each.observations["action_mask"][:-1] != 0
-    known = next((each.action_masks for each in episodes if each.action_masks is not None), None)
-    if known is None:
-        return lambda _: None
-    shape = known.shape[1:]
-    return lambda each: np.ones((len(each), *shape), bool) if each.action_masks is None else each.action_masks
+    return mask_filler(episodes)
 
 
 def _horizon(dataset: Dataset, asked: int | None, env_limit: int | None, doubts: list[str]) -> int:

@@ -89,7 +89,10 @@ class Weighting:
         known = np.isfinite(logged)
         behaviour = share_of(known.astype(float), logged)
         baseline, *resampled = resample(
-            [behaviour, *estimates.values()], self._log.lengths, self._settings.seed
+            [behaviour, *estimates.values()],
+            self._log.episodes,
+            self._settings.seed,
+            int(self._log.lengths.max()),
         )
         unseen, is_share = self.unseen(logged[known]), _is_binary(logged[known])
         found = {}

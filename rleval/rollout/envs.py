@@ -76,8 +76,7 @@ class EnvMaker:
         spec, kwargs = self._maker, copy.deepcopy(self._kwargs)
         limit = self._limit or (spec.kwargs | kwargs).get("max_episode_steps") or spec.max_episode_steps
         try:
-            entry = spec.vector_entry_point
-            entry = entry if callable(entry) else load_env_creator(entry)
+            entry = creator_of(spec.vector_entry_point)
             if limit and (spec.max_episode_steps or "max_episode_steps" in keywords_of(entry)):
                 kwargs["max_episode_steps"] = limit
             env = gymnasium.make_vec(spec, count, "vector_entry_point", **kwargs)
@@ -97,6 +96,12 @@ class EnvMaker:
             return facts
         with closing(self()) as env:
             return facts_of(env)
+
+
+def creator_of(entry_point: Any) -> Callable[..., Any]:
+    """A spec holds its entry points as they are, or by name."""
+    creator: Callable[..., Any] = entry_point if callable(entry_point) else load_env_creator(entry_point)
+    return creator
 
 
 def _not_made(what: str, error: Exception) -> RlevalError:

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 from PIL import Image
 
 from rleval import files, notices, trees
@@ -17,7 +17,7 @@ from rleval.config.env import EnvConfig, find_env
 from rleval.config.fields import keywords_of
 from rleval.datasets import Episode
 from rleval.errors import InputError, RlevalError, explain
-from rleval.rollout.envs import Env, EnvMaker
+from rleval.rollout.envs import Env, EnvMaker, creator_of
 from rleval.rollout.recording import Hooks, Recorder
 
 _STEPS_CHECKED = 100
@@ -99,7 +99,7 @@ def _rendering(config: EnvConfig) -> EnvConfig:
     maker = find_env(config.id)
     is_registered = isinstance(maker, EnvSpec)
     if is_registered:
-        maker = maker.entry_point if callable(maker.entry_point) else load_env_creator(maker.entry_point)
+        maker = creator_of(maker.entry_point)
     passes_on = is_registered and any(
         each.kind is each.VAR_KEYWORD for each in signature(maker).parameters.values()
     )

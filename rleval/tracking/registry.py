@@ -14,7 +14,7 @@ from rleval.config.policy import REGISTERED
 from rleval.errors import InputError
 from rleval.policies import bundle
 from rleval.tracking import store
-from rleval.tracking.record import Record
+from rleval.tracking.record import PARENT, Record
 
 ALIAS = "champion"
 DIGEST, PREVIOUS, PROBE, CHECKPOINT = "rleval.digest", "rleval.previous", "rleval.probe", "rleval.checkpoint"
@@ -155,9 +155,7 @@ def promote_by_hand(model: str, *, number: int | None, run_id: str | None) -> Ve
 
 
 def _refuse_a_parent(record: Record) -> None:
-    children = store.client().search_runs(
-        [record.experiment_id], f"tags.mlflow.parentRunId = '{record.run_id}'"
-    )
+    children = store.client().search_runs([record.experiment_id], f"tags.`{PARENT}` = '{record.run_id}'")
     if children:
         choices = ", ".join(f"{each.info.run_id} ({each.info.run_name})" for each in children)
         raise InputError(

@@ -61,11 +61,9 @@ class Backups:
     left: Array
     bounds: tuple[Array, Array]
 
-    def _values(self, design: Array, left: Array, coefficients: Array) -> tuple[Array, Array]:
-        """As they are, and within the bounds that the rewards allow."""
+    def _values(self, design: Array, left: Array, coefficients: Array) -> Array:
         rows = coefficients[np.minimum(left, len(coefficients) - 1)]
-        values = np.nan_to_num(np.einsum("ij,ij->i", design, rows)).astype(float)
-        return values, values.clip(self.bounds[0][left], self.bounds[1][left])
+        return np.asarray(np.nan_to_num(np.einsum("ij,ij->i", design, rows)), float)
 
     def loss(self, coefficients: Array, basis: Array) -> float:
         """The part of the Bellman error that follows the features, of which `basis` is a whitened form.
@@ -73,8 +71,9 @@ class Backups:
         The whole error holds the noise of the next state's value too, and so favours values that are too
         flat. A little of it counts, as do values beyond the bounds, to expose backups that blow up.
         """
-        taken, bounded = self._values(self.taken, self.left, coefficients)
-        onward = self._values(self.onward, self.left - 1, coefficients)[0]
+        taken = self._values(self.taken, self.left, coefficients)
+        bounded = taken.clip(self.bounds[0][self.left], self.bounds[1][self.left])
+        onward = self._values(self.onward, self.left - 1, coefficients)
         errors = self.rewards + self.discounts * onward - taken
         rest = _WHOLE_ERROR * errors**2 + (taken - bounded) ** 2 / self.left
         return float((((errors @ basis) ** 2).sum() + rest.sum()) / len(errors))
