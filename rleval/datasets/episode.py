@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NoReturn
@@ -78,23 +78,25 @@ class Episode:
             raise InputError(
                 f"An episode needs one reward per step, not an array of shape {self.rewards.shape}."
             )
-        steps = len(self)
+        steps = len(self.rewards)
+        _check_count("actions", self.actions, steps)
         if not isinstance(self.infos, LeftOut):
             self.infos = list(self.infos) or [{} for _ in range(steps)]
+            _check_count("infos", self.infos, steps)
         for name, dtype in OPTIONAL_STEP_ARRAYS.items():
-            if getattr(self, name) is not None:
-                setattr(self, name, np.asarray(getattr(self, name), dtype=dtype))
-        for name in ("actions", "infos", *OPTIONAL_STEP_ARRAYS):
-            values = getattr(self, name)
-            if values is not None and not isinstance(values, LeftOut) and len(values) != steps:
-                raise InputError(f"An episode with {steps} rewards has {len(values)} {name}.")
-        if isinstance(self.observations, LeftOut):
-            return
-        self.observations = trees.apply(np.asarray, self.observations)
-        if any(leaf.shape[:1] != (steps + 1,) for leaf in trees.leaves(self.observations)):
-            raise InputError(
-                f"An episode of {steps} steps needs {steps + 1} observations, the last included."
-            )
+            if (given := getattr(self, name)) is not None:
+                setattr(self, name, values := np.asarray(given, dtype))
+                _check_count(name, values, steps)
+
+        def checked(leaf: Any) -> Array:
+            if (rows := np.asarray(leaf)).shape[:1] != (steps + 1,):
+                raise InputError(
+                    f"An episode of {steps} steps needs {steps + 1} observations, the last included."
+                )
+            return rows
+
+        if not isinstance(self.observations, LeftOut):
+            self.observations = trees.apply(checked, self.observations)
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -111,7 +113,8 @@ class Episode:
         return math.fsum(self.rewards.tolist())
 
     def discounted_return(self, gamma: float) -> float:
-        return math.fsum((self.rewards * _discounts(gamma, len(self).bit_length())[: len(self)]).tolist())
+        steps = len(rewards := self.rewards)
+        return math.fsum((rewards * _discounts(gamma, steps.bit_length())[:steps]).tolist())
 
     def has(self, name: str) -> bool:
         """Whether the `observations`, or the `infos`, were kept."""
@@ -130,6 +133,11 @@ class Episode:
         for array in (*seen, self.actions, self.rewards):
             digest.update(array.tobytes())
         return digest.hexdigest()
+
+
+def _check_count(name: str, values: Sized, steps: int) -> None:
+    if len(values) != steps:
+        raise InputError(f"An episode with {steps} rewards has {len(values)} {name}.")
 
 
 def mask_filler(episodes: Iterable[Episode]) -> Callable[[Episode], Array | None]:
