@@ -7,11 +7,16 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode
 
 
-def trained_model():
-    """A 64x64 network whose greedy episodes last some 300 steps."""
+def untrained_model():
+    """A 64x64 network that drops the pole at once."""
     from stable_baselines3 import PPO
 
-    return PPO("MlpPolicy", "CartPole-v1", seed=0, device="cpu").learn(4096)
+    return PPO("MlpPolicy", "CartPole-v1", seed=0, device="cpu")
+
+
+def trained_model():
+    """Its greedy episodes last some 300 steps."""
+    return untrained_model().learn(4096)
 
 
 def save_weights(model, path):

@@ -71,6 +71,17 @@ def show(title, contestants, model, env_id, **options):
     return measured
 
 
+def show_short(model, mode, episodes):
+    """Here the cost of each episode counts, beside that of each step."""
+    length = ours(model, "CartPole-v1", mode=mode) / EPISODES
+    contestants = {
+        name: partial(ours, model, {"id": "CartPole-v1", "vectorized": way}, mode=mode, duration=episodes)
+        for name, way in (("lock-step", "lockstep"), ("native", "native"))
+    }
+    title = f"Mode {mode}, {episodes:,} episodes of {length:.0f} steps"
+    show(title, contestants, model, "CartPole-v1", episodes=episodes, deterministic=mode == "greedy")
+
+
 def show_rllib(model, our_rate):
     if rllib_venv.python() is None:
         print("RLlib: not measured, since its venv is missing. `make bench` creates it.")
@@ -100,18 +111,8 @@ def main():
         model,
         "RichCartPole-v1",
     )
-    length = ours(model, "CartPole-v1", mode="sample") / EPISODES
-    show(
-        f"Sampled actions, in episodes of {length:.0f} steps",
-        {
-            name: partial(ours, model, {"id": "CartPole-v1", "vectorized": way}, mode="sample", duration=2048)
-            for name, way in (("lock-step", "lockstep"), ("native", "native"))
-        },
-        model,
-        "CartPole-v1",
-        episodes=2048,
-        deterministic=False,
-    )
+    show_short(model, "sample", 2048)
+    show_short(cartpoles.untrained_model(), "greedy", 4096)
     show_rllib(model, greedy["lock-step"])
 
 
