@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from servers import prefect_run
 from toys import ROOT
@@ -71,6 +72,17 @@ def test_a_failed_or_nan_evaluation_never_promotes(night, request):
         settings = {"metrics": [{"name": "m", "function": function}], "evaluate": {"seeds": [0, 1]}}
         assert night(1, gate={"metric": "m"}, **settings).outcome == "inconclusive"
     assert registry.champion(request.node.name) is None
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_night_meant_for_a_gpu_reaches_its_verdict_without_one(night):
+    def on_gpu(amount):
+        network = torch.nn.Linear(1, 1)
+        torch.nn.init.zeros_(network.weight), torch.nn.init.constant_(network.bias, amount)
+        return [{"source": network, "output": "actions", "device": "cuda"}]
+
+    with pytest.warns(rleval.RlevalWarning, match="device"):
+        assert [night(policies=on_gpu(amount)).outcome for amount in (1, 2)] == ["first", "better"]
 
 
 def test_a_guard_stops_a_better_return(night):
