@@ -22,6 +22,10 @@ PEER_ENVS = (32, 64, 128, 256)
 NATIVE = {"next step": "CartPole-v1", "same step": "SameStepCartPole-v1", "disabled": "DisabledCartPole-v1"}
 
 
+class Own(torch.nn.Sequential):
+    """rleval cannot know what a subclass computes, so it leaves that to torch."""
+
+
 def rates(contestants, rounds=ROUNDS):
     """Each contestant plays, and returns its number of steps."""
     best = dict.fromkeys(contestants, 0.0)
@@ -99,7 +103,15 @@ def main():
     torch.set_num_threads(1)
     model = cartpoles.trained_model()
     length = ours(model, "CartPole-v1") / EPISODES
-    contestants = {"lock-step": partial(ours, model, "CartPole-v1")} | {
+    network = torch.nn.Sequential(model.policy.mlp_extractor.policy_net, model.policy.action_net)
+    contestants = {
+        name: partial(ours, policy, "CartPole-v1")
+        for name, policy in {
+            "lock-step": model,
+            "lock-step, as a torch Sequential": rleval.load_policy(network, output="logits"),
+            "lock-step, as a module of one's own": rleval.load_policy(Own(network), output="logits"),
+        }.items()
+    } | {
         f"native, autoreset {mode}": partial(ours, model, {"id": env_id, "vectorized": "native"})
         for mode, env_id in NATIVE.items()
     }

@@ -187,3 +187,22 @@ def test_a_temperature_of_one_that_is_asked_for_replaces_the_saved_one(tmp_path)
     assert rleval.load_policy(tmp_path / "hot").temperature == 20
     assert rleval.load_policy(tmp_path / "hot", temperature=1).temperature == 1
     assert rleval.load_policy(tmp_path / "cooled").temperature == 1
+
+
+def test_a_plain_torch_network_gives_torchs_numbers_whatever_its_owner_does_to_it():
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.ReLU(), torch.nn.Linear(8, 2))
+    policy = rleval.load_policy(network, output="logits")
+    changes = [
+        lambda: None,
+        lambda: setattr(network[0], "weight", torch.nn.Parameter(torch.randn(8, 4))),
+        lambda: network.insert(1, torch.nn.Tanh()),
+        lambda: setattr(network[1], "forward", torch.cos),
+        lambda: network.__setitem__(1, torch.nn.Tanh()),
+        lambda: network[0].register_forward_hook(lambda _, __, output: -output),
+    ]
+    for change in changes:
+        change()
+        (episode,) = rleval.collect(policy, "CartPole-v1", duration=1)
+        logp = network(torch.tensor(episode.observations[:-1])).log_softmax(dim=1).detach().numpy()
+        assert episode.action_logp == pytest.approx(logp[range(len(episode)), episode.actions], abs=1e-5)

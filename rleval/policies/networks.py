@@ -1,16 +1,18 @@
 """A torch module as a model."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import cloudpickle
+import numpy as np
 import torch
 
 from rleval import trees
-from rleval.config.fields import Device
+from rleval.config.fields import Device, Mode
 from rleval.devices import torch_device
+from rleval.policies import perceptron
 from rleval.policies.policy import takes_masks
 from rleval.trees import Array, Tree
 
@@ -62,6 +64,17 @@ class Network:
             extra["masks"] = None if masks is None else torch.as_tensor(masks, device=like.device)
         with inference(self.module):
             return self.module(*trees.apply(tensor, inputs), **extra)
+
+    def ready_to_act(self, _mode: Mode) -> Callable[..., Any]:
+        """A plain module is computed in numpy. Its owner may change it, so each block looks anew."""
+        if not (plain := perceptron.of([self.module])):
+            return self
+
+        def model(batch: Tree, **_masks: Any) -> Any:
+            is_matrix = isinstance(batch, np.ndarray) and batch.ndim == 2
+            return plain(batch.astype(np.float32, copy=False)) if is_matrix else self(batch)
+
+        return model
 
 
 class RecurrentNetwork(Network):

@@ -49,7 +49,7 @@ def of(modules: Iterable[Any]) -> Perceptron | None:
     layers: list[Layer] = []
     for module in modules:
         kind = type(module)
-        if module._forward_hooks or module._forward_pre_hooks:
+        if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
             return None
         if kind is nn.Sequential and (inner := of(module)):
             layers += inner.layers

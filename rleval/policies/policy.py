@@ -73,8 +73,8 @@ class Actor:
 
     def __init__(self, policy: Policy, action_space: Space, mode: Mode, epsilon: float = 0.0) -> None:
         self._model: Any = policy.model
-        if mode == "greedy" and hasattr(self._model, "in_greedy_mode"):
-            self._model = self._model.in_greedy_mode()
+        if hasattr(self._model, "ready_to_act"):
+            self._model = self._model.ready_to_act(mode)
         self._reader = ActionReader(policy.output, action_space, policy.temperature)
         self._takes_masks = takes_masks(policy.model)
         self._is_recurrent, self._mode, self._epsilon = policy.is_recurrent, mode, epsilon

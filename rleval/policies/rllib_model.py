@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from rleval.config.fields import Mode
 from rleval.policies.outputs import as_array
 from rleval.trees import Array, Tree
 
@@ -59,9 +60,9 @@ class Module:
     def __call__(self, observations: Tree) -> Any:
         return self.head(as_array(self.encoder(self._inputs(observations))))
 
-    def in_greedy_mode(self) -> "Module":
+    def ready_to_act(self, mode: Mode) -> "Module":
         """When RLlib does not explore, it clips the mean of a squashed Gaussian, and does not squash it."""
-        if self.is_squashed and isinstance(self.head, Normal):
+        if mode == "greedy" and self.is_squashed and isinstance(self.head, Normal):
             return replace(self, head=replace(self.head, skips_tanh=True))
         return self
 
