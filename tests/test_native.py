@@ -34,7 +34,7 @@ def native(make_env, mode=AutoresetMode.NEXT_STEP, kind=SyncVectorEnv, **setting
 class Uneven(Scripted):
     """Lasts 1, 4 or 9 steps by its seed, and 2 after a reset with none. It refuses a masked action."""
 
-    observation_space = Dict({"at": Box(0, 99, (1,)), "of": Discrete(10)})
+    observation_space = Dict([("of", Discrete(10)), ("at", Box(0, 99, (1,)))])
 
     def __init__(self):
         super().__init__(action_space=Discrete(3, start=5))
@@ -187,6 +187,14 @@ def test_nan_names_the_episode_and_the_step(what):
 
     with pytest.raises(rleval.RlevalError, match=rf"Episode 2 \(seed \d+\), step 1: the {what} .*NaN"):
         rleval.evaluate(COIN, native(Third), duration=4, block_size=4, retries=0)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", CARTPOLE])
+def test_a_policy_that_draws_its_own_actions_gets_a_warning(env):
+    draws = np.random.default_rng(0)
+    policy = rleval.load_policy(lambda batch: draws.integers(2, size=len(batch)), output="actions")
+    with pytest.warns(rleval.RlevalWarning, match="gave other actions for the same observations"):
+        rleval.evaluate(policy, env, duration=2)
 
 
 def test_a_vector_env_that_ignores_its_seed_gets_a_warning():

@@ -1,12 +1,16 @@
 """Playing one block: consecutive episodes side by side, with one policy call per step."""
 
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass
 
+import numpy as np
+
+from rleval import trees
 from rleval.config.fields import Mode
 from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode
 from rleval.datasets.shelf import Shelf
 from rleval.errors import InputError, RlevalError
+from rleval.policies.distributions import Distribution
 from rleval.policies.policy import Actor, Policy
 from rleval.rollout.envs import DEFAULT_CAP, Env, EnvFacts, EnvMaker, facts_of
 from rleval.rollout.failures import charging, failure
@@ -14,8 +18,12 @@ from rleval.rollout.lockstep import LockStep
 from rleval.rollout.native import Round
 from rleval.rollout.recording import Hooks
 from rleval.rollout.replay import repeats
+from rleval.rollout.seeds import NO_NOISE
 from rleval.rollout.watchdog import Watchdog
 from rleval.threads import one_thread
+from rleval.trees import Array
+
+_STEPS_ASKED_AGAIN = 16
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class Block:
     episodes: list[Episode]
     facts: EnvFacts
     ignores_seed: bool
+    policy_varies: bool = False
     hooks_changed: bool = False
     """Whether a worker's copies of the hooks gathered state that `on_result` will not see."""
 
@@ -75,13 +84,14 @@ def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
             numbers.append(index)
         with watchdog.charging_anew(first, seeds[0]) if watchdog else nullcontext():
             ignores_seed = opening is not None and not repeats(envs[-1], opening)
+        varies = opening is not None and _varies(job, facts, opening, len(envs), watchdog)
     by_number = dict(zip(numbers, shelf.episodes(), strict=True))
-    return Block([by_number[index] for index in sorted(by_number)], facts, ignores_seed)
+    return Block([by_number[index] for index in sorted(by_number)], facts, ignores_seed, varies)
 
 
 def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
     """Round after round, each with the seed of its first episode."""
-    shelf, steps, ignores_seed = Shelf(), 0, False
+    shelf, steps, ignores_seed, varies = Shelf(), 0, False, False
     for start in range(0, len(seeds), job.envs):
         index, seed = first + start, seeds[start]
         with charging(watchdog, index, seed, 0):
@@ -89,7 +99,9 @@ def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | No
         with closing(env):
             job.policy.check_fit(facts.observation_space, facts.action_space, "env")
             playing = Round(job, env, facts, index, seed)
-            for episode in playing.play(watchdog):
+            for row, episode in enumerate(playing.play(watchdog)):
+                if index + row == 0:
+                    varies = _varies(job, facts, episode, env.num_envs, watchdog)
                 shelf.append(episode.keeping(job.keep))
                 steps += len(episode)
             if index == 0:
@@ -103,4 +115,24 @@ def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | No
                         )
         if job.step_budget and steps >= job.step_budget:
             break
-    return Block(shelf.episodes(), facts, ignores_seed)
+    return Block(shelf.episodes(), facts, ignores_seed, varies)
+
+
+def _varies(job: Job, facts: EnvFacts, episode: Episode, envs: int, watchdog: Watchdog | None) -> bool:
+    """Whether a policy that gives only actions gives others when it is asked again about the same steps."""
+    if job.policy.output != "actions" or not episode.has("observations"):
+        return False
+    actor = Actor(job.policy, facts.action_space, "greedy")
+
+    def asked(steps: Array) -> Distribution:
+        masks = None if episode.action_masks is None else episode.action_masks[steps]
+        with watchdog.charging_anew(0, episode.seed or 0) if watchdog else nullcontext():
+            return actor(trees.take(episode.observations, steps), actor.initial_states(len(steps)), masks)[0]
+
+    with suppress(Exception):  # It did not fail in play.
+        for start in range(0, _STEPS_ASKED_AGAIN, envs):
+            steps = np.arange(start, start + envs) % len(episode)
+            actions = asked(steps).sample(NO_NOISE).copy()
+            if asked(steps).likelihood(actions).logp.any():
+                return True
+    return False

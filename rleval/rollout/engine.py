@@ -90,10 +90,17 @@ def _warn_of(block: Block, job: Job) -> None:
             "episode. Results will not repeat, and policies do not meet the same episodes. Call "
             "super().reset(seed=seed), draw from self.np_random, and keep no state between episodes."
         )
+    if block.policy_varies:
+        notices.warn(
+            f"The policy {job.policy.name} gave other actions for the same observations. Results will not "
+            "repeat, and the logged probabilities are wrong. Each block on a worker gets a new copy of it, "
+            "which may draw the same numbers again and make the intervals too narrow. To be random, give "
+            "probabilities; to remember, use `initial_state`."
+        )
     if block.hooks_changed:
         notices.warn(
-            "A hook changed its own attributes on a worker, where `on_result` cannot see them. Put the "
-            "numbers into `episode.metrics`, and read them from `result.episodes`."
+            "A hook changed its own attributes or a global on a worker, where `on_result` cannot see them. "
+            "Put the numbers into `episode.metrics`, and read them from `result.episodes`."
         )
 
 

@@ -44,7 +44,8 @@ class Vector:
                 "cannot be told from the next one's start. Set its metadata['autoreset_mode'] to a "
                 "gymnasium.vector.AutoresetMode."
             ) from None
-        self._copy = spaces.copier(batch_space(env.single_observation_space, self.count))
+        self._copy_batch = spaces.copier(batch_space(env.single_observation_space, self.count))
+        self._layout = spaces.layout(env.single_observation_space)
         self._copy_one = spaces.copier(env.single_observation_space)
         self._reads_masks = obeys_masks and not isinstance(env.single_action_space, Box)
 
@@ -84,6 +85,10 @@ class Vector:
                 return outcome
             case _:
                 assert_never(self._mode)
+
+    def _copy(self, observations: Tree) -> Tree:
+        """With a Dict's keys in the order of the single space. The batched space sorts them."""
+        return trees.apply(lambda _, batch: batch, self._layout, self._copy_batch(observations))
 
     def _column(self, values: Any, what: str, dtype: type) -> Array:
         column: Array = np.asarray(values, dtype)
