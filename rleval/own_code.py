@@ -17,6 +17,7 @@ _CODE = tuple(all_suffixes())
 _INSTALLED = tuple(
     sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib", "scripts")
 )
+_first_seen: dict[str, tuple[object, str]] = {}
 
 
 def _is_own(path: str) -> bool:
@@ -37,6 +38,18 @@ def loaded() -> dict[str, Path]:
         for name, file in found.items()
         if isinstance(file, str) and _is_own_module(name, file)
     }
+
+
+def as_imported(name: str) -> str | None:
+    """The checksum of a loaded module's file, from when this was first asked. A reload starts afresh."""
+    module = sys.modules[name]
+    spec = module.__spec__ or module
+    if name not in _first_seen or _first_seen[name][0] is not spec:
+        try:
+            _first_seen[name] = spec, files.checksum(Path(str(module.__file__)))
+        except OSError:
+            return None
+    return _first_seen[name][1]
 
 
 def raised_at(error: BaseException) -> str:

@@ -76,6 +76,11 @@ def cluster():
             evaluated(hooks=["watchers:Fatal"], retries=1, **on_ray)
         except rleval.RlevalError as error:
             found["fatal"] = str(error)
+        import watchers
+
+        watchers.FACTOR = 7
+        shop = rleval.evaluate("mishaps:coin", watchers.Shop, duration=2, **on_ray)
+        found["variables"] = list(shop.episodes["return"])
         found["node lost"] = evaluated(hooks=["watchers:EndsTheSpareNode"], **on_ray)
     return found
 

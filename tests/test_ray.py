@@ -18,6 +18,22 @@ WATCHERS = """
 import os, sys, time
 from pathlib import Path
 
+import gymnasium
+import numpy as np
+
+PRICES = Path(__file__).parent / "prices.txt"
+FACTOR = 1
+
+class Shop(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(2, np.float32), FACTOR * float(PRICES.read_text()), True, False, {}
+
 class Where:
     def on_episode_end(self, episode):
         from helpers import score  # The driver has not imported it.
@@ -109,6 +125,7 @@ def test_two_nodes_that_cannot_see_the_users_files_give_the_same_bits(
         assert bits(here.to_json()) == bits(found["run"])
     for digest, (warning,) in (found["one death"], found["node lost"]):
         assert (digest, "failed once and succeeded" in warning) == (digest_here(), True)
+    assert found["variables"] == [7 * 3] * 2
     assert re.match(r"Episode 6 \(seed \d+\), step 0: A worker process died", found["fatal"])
 
 

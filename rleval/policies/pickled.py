@@ -41,11 +41,11 @@ def _with_own_code(content: Any) -> bytes:
         for module in own:
             cloudpickle.register_pickle_by_value(module)
             stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        _Pickler(pickled := io.BytesIO()).dump(content)
+        RepeatablePickler(pickled := io.BytesIO()).dump(content)
     return pickled.getvalue()
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class RepeatablePickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Gives one policy the same bytes in every process, so that an unchanged one is known as such."""
 
     def reducer_override(self, value: Any) -> Any:

@@ -10,8 +10,6 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-import cloudpickle
-
 from rleval import notices
 from rleval.config.execution import ExecutionConfig
 from rleval.errors import InputError, RlevalError, explain
@@ -21,6 +19,7 @@ from rleval.rollout.block import Block, Job, play_block
 from rleval.rollout.finished import FinishedBlocks
 from rleval.rollout.pool import Piece, Pool
 from rleval.rollout.process import LocalWorker, WorkerDiedError
+from rleval.rollout.sending import packed, packed_with_variables, read_by
 from rleval.rollout.watchdog import Watchdog
 
 T = TypeVar("T")
@@ -37,7 +36,7 @@ class Workers:
         self.count = ray.count if ray else execution.workers or 1
         self.place = _place(execution)
         self._retries, self._is_here = execution.retries, ray is None and self.count == 1
-        self._share = ray.share if ray else lambda packed: packed
+        self._share = ray.share if ray else lambda function: function
         self._pool = Pool(self.count, ray.start if ray else lambda _: LocalWorker())
 
     def map(self, function: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Generator[R]:
@@ -49,9 +48,9 @@ class Workers:
         if self._is_here:
             yield from (function(item) for item in items)
             return
-        shared = self._share(_packed(lambda item, _: function(item)))
+        shared = self._share(packed_with_variables(lambda item, _: function(item)))
         pieces = (
-            Piece(shared, _packed(item), None, Attempts(f"Shard {number}", self._retries, WorkerDiedError))
+            Piece(shared, packed(item), None, Attempts(f"Shard {number}", self._retries, WorkerDiedError))
             for number, item in enumerate(items)
         )
         yield from self._in_order(pieces, ahead)
@@ -73,10 +72,10 @@ class Workers:
         if self._is_here and job.timeout is None:
             yield from (_play_here(job, plan, attempts(plan), finished) for plan in plans)
             return
-        shared = self._share(_packed(partial(_play_elsewhere, job)))
+        shared = self._share(packed_with_variables(partial(_play_elsewhere, job)))
 
         def piece(plan: BlockPlan) -> Piece:
-            made = Piece(shared, _packed(plan), job.timeout, attempts(plan))
+            made = Piece(shared, packed(plan), job.timeout, attempts(plan))
             if finished and (kept := finished.get(plan)):
                 made.outcome.set_result(kept)
             elif finished:
@@ -130,15 +129,8 @@ def _place(execution: ExecutionConfig) -> object:
     return execution.backend, execution.address, execution.workers
 
 
-def _packed(value: object) -> bytes:
-    try:
-        return bytes(cloudpickle.dumps(value))
-    except Exception as error:
-        raise InputError(f"The policy, env or hooks cannot be sent to a worker: {explain(error)}") from error
-
-
-def _unpacked(packed: bytes) -> Any:
-    result, warnings = pickle.loads(packed)
+def _unpacked(outcome: bytes) -> Any:
+    result, warnings = pickle.loads(outcome)
     _warn(warnings)
     return result
 
@@ -149,8 +141,9 @@ def _warn(messages: Iterable[str]) -> None:
 
 
 def _hook_state(job: Job) -> str:
-    """What `on_result` may read of its own hook."""
-    return repr([getattr(getattr(each, "__self__", None), "__dict__", None) for each in job.hooks.result])
+    """What `on_result` may read of its own hook and of the user's modules."""
+    own = [getattr(getattr(each, "__self__", None), "__dict__", None) for each in job.hooks.result]
+    return repr([own, sorted(read_by(job.hooks.result).items())] if own else own)
 
 
 def _play_elsewhere(job: Job, plan: BlockPlan, watchdog: Watchdog | None) -> Block:
@@ -175,11 +168,11 @@ def _play_here(job: Job, plan: BlockPlan, attempts: Attempts, finished: Finished
             attempts.failed(error)
             if _hook_state(job) != before:
                 raise RlevalError(
-                    f"{explain(error)} It is not retried, since a hook that keeps state on itself would "
+                    f"{explain(error)} It is not retried, since a hook that keeps a tally of its own would "
                     "count episodes twice. Put the numbers into `episode.metrics`."
                 ) from error
     _warn(warnings := [*attempts.warnings, *warnings])
     if finished and _hook_state(job) == before:
         with suppress(InputError):  # An info may hold anything.
-            finished.put(plan, _packed((block, warnings)))
+            finished.put(plan, packed((block, warnings)))
     return block
