@@ -120,6 +120,14 @@ def test_a_failed_checkpoint_exits_1_and_the_rest_is_shown(cli, write_config):
     assert "RLEVAL_TRACEBACK=1" in done.stderr
 
 
+@pytest.mark.slow
+def test_code_that_exits_with_0_does_not_pass_for_a_good_night(cli, write_config, tmp_path):
+    (tmp_path / "quitter.py").write_text("import sys\ndef act(batch):\n    sys.exit(0)")
+    policy = {"source": "quitter:act", "output": "actions"}
+    done = cli("run", write_config(env="toys:Scripted", policies=[policy], evaluate={}))
+    assert (done.returncode, "called sys.exit(0)" in done.stderr) == (1, True)
+
+
 @pytest.mark.parametrize(
     ("figures", "shown"),
     [

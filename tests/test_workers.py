@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 import time
 
 import numpy as np
@@ -46,6 +47,8 @@ class Moody(Scripted):
         if self.t == 1 and resets(self.folder, self.seed) <= self.failures.get(self.seed, 0):
             if self.how == "die":
                 os._exit(1)
+            if self.how == "exit":
+                sys.exit()
             time.sleep(600 if self.how == "hang" else 0)
             raise ConnectionError("the simulator is away")
         return super().step(action)
@@ -85,11 +88,20 @@ def test_a_block_may_fail_often_while_no_episode_of_it_fails_each_time(tmp_path)
         played(tmp_path, dict.fromkeys([4, 5, 6, 7], 1))
 
 
-@pytest.mark.parametrize(("how", "workers"), [("raise", 1), pytest.param("die", 2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("how", "workers"),
+    [("raise", 1), *(pytest.param(how, 2, marks=pytest.mark.slow) for how in ("die", "exit"))],
+)
 def test_an_episode_that_fails_each_time_fails_the_evaluation_and_names_its_seed(tmp_path, how, workers):
     with pytest.raises(rleval.RlevalError, match=r"Episode 6 \(seed 6\), step 1: .* failed 3 times"):
         played(tmp_path, {6: 99}, how, workers=workers)
     assert resets(tmp_path, 6) == 3
+
+
+@pytest.mark.slow
+def test_a_death_without_retries_names_the_block(tmp_path):
+    with pytest.raises(rleval.RlevalError, match="episodes 4 to 7 failed, and `retries` is 0"):
+        played(tmp_path, {6: 99}, "die", workers=2, retries=0)
 
 
 class Counter:

@@ -11,10 +11,14 @@ from pathlib import Path
 
 from rleval.cli import terminal
 from rleval.config import Config, load_config
+from rleval.errors import RlevalError
 from rleval.home import prefect_home, running_servers
+from rleval.own_code import raised_at
 from rleval.report.headline import headline
 from rleval.report.tables import tables
 from rleval.results import BadNewsError, RunResult
+
+_TERMINATED = 128 + signal.SIGTERM
 
 
 def run_once(path: Path, overrides: list[str], as_json: bool, resume: bool) -> int:
@@ -47,7 +51,7 @@ def _run(config: Config, resume: bool) -> RunResult:
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     # An orderly exit, unlike the default for SIGTERM, stops the embedded server.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
     from rleval.flows import pipeline
 
     try:
@@ -55,6 +59,11 @@ def _run(config: Config, resume: bool) -> RunResult:
             result: RunResult = pipeline(config, resume=resume)
     except BadNewsError as error:
         return error.result
+    except SystemExit as error:
+        if error.code == _TERMINATED:
+            raise
+        # Its code is not ours to pass on: 0 would mean that all is well, and 3 a regression.
+        raise RlevalError(f"Your code called sys.exit({error.code!r}){raised_at(error)}.") from error
     return result
 
 

@@ -27,8 +27,10 @@ class Attempts:
         self.failures.append(error)
         if self._causes[cause] <= self._retries and len(self.failures) <= _MOST_CAUSES * self._retries:
             return
-        if len(self.failures) == 1:
+        if len(self.failures) == 1 and cause:
             raise error
+        if len(self.failures) == 1:
+            raise RlevalError(f"{explain(error)} ({self._what} failed, and `retries` is 0.)") from error
         is_scattered = self._causes[cause] <= self._retries
         advice = (
             ", in one episode or another. A lower `block_size` or more `retries` would help"

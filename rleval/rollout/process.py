@@ -43,7 +43,8 @@ def perform(function: bytes, item: bytes, watcher: watchdog.Watchdog | None = No
         with notices.gather() as warnings:
             return bytes(cloudpickle.dumps((call(argument, watcher), warnings)))
     except SystemExit as error:
-        raise WorkerDiedError(f"A worker process died: your code called sys.exit({error.code!r}).") from None
+        died = f"A worker process died: your code called sys.exit({error.code!r})."
+        raise WorkerDiedError(f"{watcher.place}: {died}" if watcher and watcher.place else died) from None
 
 
 class LocalWorker:

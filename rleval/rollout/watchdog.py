@@ -23,6 +23,8 @@ class Watchdog:
 
     def __init__(self, folder: Path, seconds: float) -> None:
         self._seconds, self._spent = seconds, dict[int, float]()
+        self.place: str | None = None
+        """Where the user's code asked to end the process."""
         with (folder / str(os.getpid())).open("a+b") as file:
             file.truncate(_POST.size)
             self._board = mmap.mmap(file.fileno(), _POST.size)
@@ -34,6 +36,9 @@ class Watchdog:
         self._board[:] = _POST.pack(start + self._seconds - spent, episode, seed, step)
         try:
             yield
+        except SystemExit:
+            self.place = _place(episode, seed, step)
+            raise
         finally:
             self._board[:] = bytes(_POST.size)
             self._spent[episode] = spent + time.monotonic() - start
