@@ -17,9 +17,8 @@ from rleval.home import home
 _LARGEST_READ = 5_000_000
 _MOST_IN_FOLDER = 2000
 _LONGEST_NAME = 1000
-_QUOTED_NAME = re.compile(r"""["']([\w./~-]*\w)[/"']""")
-
-_as_first_imported: dict[Path, str] = {}
+_QUOTED_NAME = re.compile(r"""(?:["']|(?:\}|%s)(?=/))([^"'{}%*?\\\n]*\w)(?=[/"'])""")
+"""What is quoted, or follows a placeholder for a folder."""
 
 
 def survey(
@@ -33,10 +32,10 @@ def survey(
     paths = [*own_code.sources(), *own_code.data_files(config.execution.files)]
     paths += map(Path, before)  # A runner's import path is longer than that of `rleval run`.
     found = {str(path): mark for path in dict.fromkeys(paths) if (mark := _mark(path))}
-    for path in own_code.loaded().values():
+    for module, path in own_code.loaded().items():
         # A process that lives long goes on with the code that it imported, whatever the file says now.
-        if (mark := _mark(path)) and _as_first_imported.setdefault(path, mark) != mark:
-            found[str(path)] = f"{mark}, but imported as {_as_first_imported[path]}"
+        if (mark := _mark(path)) and (imported := own_code.as_imported(module)) != mark:
+            found[str(path)] = f"{mark}, but imported as {imported}"
     found["the installed software"] = _software()
     absent = set(absent_before)
     for path, is_setting in _named(config):
@@ -104,7 +103,8 @@ def _named(config: Config) -> Iterator[tuple[Path, bool]]:
     for module in own_code.loaded().values():
         with suppress(OSError):
             source = module.read_text("utf-8", "replace") if module.suffix == ".py" else ""
-            mentions += ((module.parent, text, False) for text in _QUOTED_NAME.findall(source))
+            for text in _QUOTED_NAME.findall(source):  # "/maze.txt" may be the end of a path.
+                mentions += ((module.parent, each, False) for each in (text, text.lstrip("/")))
     for folder, text, is_setting in dict.fromkeys(mentions):
         if text.endswith(".log") or not 0 < len(text) < _LONGEST_NAME:
             continue

@@ -1,16 +1,18 @@
 """Runs that go on from where an unfinished one stopped, and clearing their working files away."""
 
+import json
 import os
 import shutil
 import sys
 import time
 from pathlib import Path
 
+import mlflow
 import pytest
 from toys import DATA
 
 import rleval
-from rleval import fingerprints, journal, references
+from rleval import fingerprints, journal, references, surroundings
 from rleval.policies import pickled
 from rleval.results import CheckpointsFailedError
 from rleval.tracking import history, registry
@@ -204,6 +206,26 @@ def test_a_changed_file_in_a_folder_that_the_settings_or_the_code_name_is_never_
         night(resume=True)
 
 
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        ("price list.txt", 'Path(HERE) / "price list.txt"'),
+        ("prices.txt", 'f"{HERE}/prices.txt"'),
+        ("prices.txt", 'HERE + "/prices.txt"'),
+        ("prices.txt", '"%s/prices.txt" % HERE'),
+    ],
+)
+def test_a_file_is_watched_however_the_code_spells_its_path(tmp_path, monkeypatch, name, written):
+    (tmp_path / name).write_text("1")
+    (tmp_path / "shop.py").write_text(f"from pathlib import Path\nHERE = 'here'\nPRICES = {written}")
+    monkeypatch.syspath_prepend(tmp_path)
+    references.import_module("shop")
+    config = rleval.load_config({"env": "CartPole-v1", "collect": {"policy": "mishaps:coin"}})
+    found, _ = surroundings.survey(config, {}, set())
+    del sys.modules["shop"]
+    assert str(tmp_path / name) in found
+
+
 @pytest.mark.slow
 def test_a_stage_whose_files_are_damaged_is_done_again(night, home):
     night.unfinished()
@@ -330,10 +352,14 @@ def test_clean_goes_by_age_and_spares_live_and_resumable_runs(cli, tmp_path, mon
 
 
 @pytest.mark.slow
-def test_after_cleaning_everything_the_champion_and_the_record_still_work(gated, cli):
+def test_after_cleaning_everything_the_champion_and_the_record_still_work(gated, cli, store):
     result = gated()
     assert cli("clean", "--older-than", "0").returncode == 0
     assert not Path(result.report).exists()
     assert cli("replay", result.run_id).returncode == 0
+    (used,) = store().get_run(result.checkpoints[0].run_id).inputs.dataset_inputs
+    source = json.loads(used.dataset.source)["uri"]
+    copy = mlflow.artifacts.download_artifacts(source, tracking_uri=store().tracking_uri)
+    assert rleval.read_dataset(copy).digest == used.dataset.digest
     gated.save_policy("middling", 0.95 - 1e-9)
     assert gated().gate.champion == "2"

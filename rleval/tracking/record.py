@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from mlflow.exceptions import MlflowException
 from rleval import masking, notices
 from rleval.datasets import Dataset
 from rleval.errors import InputError
+from rleval.home import home
 from rleval.results import Row, Rows
 from rleval.tracking import keys, store
 
@@ -125,11 +127,14 @@ class Record:
     def dataset(self, dataset: Dataset, path: Path, context: str) -> None:
         """As an input with its digest, and as the artifact `datasets/<the name of path>`."""
         self.file(path, "datasets")
+        source = dataset.origin.source
+        if not source or source.startswith(f"{home()}{os.sep}"):  # `rleval clean` removes what lies there.
+            source = f"runs:/{self.run_id}/datasets/{path.name}"
         described = entities.Dataset(
             name=path.name,
             digest=dataset.digest,
             source_type="local",
-            source=json.dumps({"uri": dataset.origin.source or str(path)}),
+            source=json.dumps({"uri": source}),
             profile=json.dumps(
                 {"episodes": len(dataset), "num_rows": dataset.steps, "fragments": dataset.fragments}
             ),
