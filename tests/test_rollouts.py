@@ -3,6 +3,7 @@ import random
 import subprocess
 import sys
 import time
+from functools import reduce
 
 import gymnasium
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
-from gymnasium.wrappers import ClipReward
+from gymnasium.wrappers import ClipReward, OrderEnforcing, TimeLimit
 from hypothesis import given
 from hypothesis import strategies as st
 from toys import BySeed, Endless, Line, PaysAction, ProcessId, Scripted, fixed
@@ -465,3 +466,17 @@ def test_a_registered_env_with_no_render_mode_is_told_what_a_video_needs(tmp_pat
     episode = rleval.collect(COIN, "Pictureless-v0", duration=1)[0]
     with pytest.raises(rleval.RlevalError, match="gives no picture"):
         replay(episode, EnvConfig(id="Pictureless-v0"), tmp_path / "video.gif")
+
+
+@pytest.mark.parametrize("hooks", [[], [ProcessId]])
+@pytest.mark.parametrize("limits", [(2,), (3,), (4,), (2, 4), (4, 2)])
+def test_time_limits_end_an_episode_as_gymnasiums_wrappers_do(limits, hooks):
+    def make():
+        return reduce(TimeLimit, limits, OrderEnforcing(Scripted()))
+
+    env, ends = make(), []
+    env.reset()
+    while not any(ends[-1] if ends else ()):
+        ends.append(env.step(0)[2:4])
+    for episode in rleval.evaluate(COIN, make, duration=2, envs_per_worker=1, hooks=hooks).dataset:
+        assert (len(episode), episode.terminated, episode.truncated) == (len(ends), *ends[-1])

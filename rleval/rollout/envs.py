@@ -130,6 +130,19 @@ def facts_of(env: Env) -> EnvFacts:
     return EnvFacts(env.observation_space, env.action_space, min(limits, default=None))
 
 
+def beneath_bookkeeping(env: Env) -> tuple[Env, int | None]:
+    """The env within, and the time limit that its caller must then keep, if its wrappers only count steps.
+
+    Those are the two that `gymnasium.make` adds, and they take a tenth of a cheap env's time.
+    """
+    layers: list[Any] = list(_layers(env))
+    if layers and all(
+        type(each) in (TimeLimit, OrderEnforcing) and "step" not in vars(each) for each in layers
+    ):
+        return layers[-1].env, facts_of(env).time_limit
+    return env, None
+
+
 class RewardTap:
     """Adds up the rewards of the innermost env, which a wrapper may clip, scale or sum over several steps.
 

@@ -16,7 +16,7 @@ from rleval.datasets.episode import Episode, Info, LeftOut
 from rleval.datasets.spool import Spooled
 from rleval.errors import RlevalError, brief
 from rleval.metrics.values import as_number
-from rleval.rollout.envs import Env, RewardTap, as_reward
+from rleval.rollout.envs import Env, RewardTap, as_reward, beneath_bookkeeping
 from rleval.trees import Array, Tree
 
 PIECE_BYTES = 2**20
@@ -88,7 +88,10 @@ class Recorder:
         training: bool = False,
         codec: spaces.Codec | None = None,
     ) -> None:
-        self.env, self._hooks, self._cap, self._training = env, hooks, cap, training
+        self.env, self._hooks, self._training = env, hooks, training
+        is_shown = training or hooks.watch_episodes  # Whoever sees the env may read or change its wrappers.
+        self._stepped, self._limit = (env, None) if is_shown else beneath_bookkeeping(env)
+        self._cap = min(filter(None, (cap, self._limit)), default=None)
         self._codec = codec or spaces.Codec(env.observation_space)
         self._tap = RewardTap.if_needed(env)
         self._encode, self._is_watched = self._codec.encode, training or bool(hooks.step)
@@ -113,7 +116,7 @@ class Recorder:
 
     def step(self, action: Any) -> float:
         """Take the action, and return the reward as the wrappers left it."""
-        observation, wrapped, terminated, truncated, info = self.env.step(
+        observation, wrapped, terminated, truncated, info = self._stepped.step(
             action.copy() if self._copies_actions else action
         )
         if type(wrapped) is not float:
@@ -135,7 +138,7 @@ class Recorder:
         running.length += 1
         if terminated or truncated or running.length == self._cap:
             self.ended, running.terminated = True, bool(terminated)
-            running.truncated = bool(truncated) or not terminated
+            running.truncated = bool(truncated) or not terminated or running.length == self._limit
         elif len(self._observations) > PIECE_BYTES:
             if self._earlier is not None:
                 self._earlier.append(Spooled(self._observations))
