@@ -7,16 +7,22 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode
 
 
-def untrained_model():
-    """A 64x64 network that drops the pole at once."""
+def _new_model():
     from stable_baselines3 import PPO
 
     return PPO("MlpPolicy", "CartPole-v1", seed=0, device="cpu")
 
 
+def falling_model():
+    """A 64x64 network that always pushes left, and so drops the pole at once."""
+    model = _new_model()
+    model.policy.action_net.bias.data[0] = 10
+    return model
+
+
 def trained_model():
-    """Its greedy episodes last some 300 steps."""
-    return untrained_model().learn(4096)
+    """A 64x64 network whose greedy episodes last some 300 steps."""
+    return _new_model().learn(4096)
 
 
 def save_weights(model, path):

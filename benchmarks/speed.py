@@ -124,7 +124,7 @@ def main():
         "RichCartPole-v1",
     )
     show_short(model, "sample", 2048)
-    show_short(cartpoles.untrained_model(), "greedy", 4096)
+    show_short(cartpoles.falling_model(), "greedy", 4096)
     show_rllib(model, greedy["lock-step"])
 
 
