@@ -31,8 +31,8 @@ def main():
         ratios.append(one / two)
         digests |= {digest, other_digest}
     print(
-        f"  {median(ratios):.2f}x at the median (target: 1.6), from {min(ratios):.2f}x to {max(ratios):.2f}x, "
-        f"with {'the same' if len(digests) == 1 else 'OTHER'} episodes"
+        f"  {median(ratios):.2f}x at the median (target: 1.6), from {min(ratios):.2f}x "
+        f"to {max(ratios):.2f}x, with {'the same' if len(digests) == 1 else 'OTHER'} episodes"
     )
 
 

@@ -10,7 +10,7 @@ import rleval
 from rleval.rollout import shared_workers
 
 AGENT = """
-import random, sqlite3
+import random, sqlite3, sys, tempfile
 import numpy as np
 from toys import PaysAction
 
@@ -19,7 +19,22 @@ SETTINGS = {"worth": 1}
 DRAWS = random.Random()
 BOOK = sqlite3.connect(":memory:")
 ENDS = []
+SCRATCH = tempfile.TemporaryDirectory()
+SCRATCH_PATH = SCRATCH.name
 ready = False
+MODEL = None
+gravity = wind = 0
+me = sys.modules[__name__]
+
+class Thing:
+    def __init__(self, **facts):
+        vars(self).update(facts)
+
+EASY, HARD = Thing(), Thing()
+MODE = EASY
+TILES = [Thing(name=name, tags={*"abcdef"}) for name in "abcdefgh"]
+DEADLY = set(TILES[:6])
+GUSTS = Thing(draws=np.random.default_rng(), strength=1)
 
 def act(observations):
     return np.repeat(WEIGHTS, len(observations))
@@ -41,11 +56,47 @@ class Shop(PaysAction):
     def reward(self, action):
         return SETTINGS["worth"] * super().reward(action) + self.bonus
 
+def load_once(action):
+    global MODEL
+    MODEL = Thing(weights=np.array([action]))
+
+def act_lazily(observations):
+    if MODEL is None:
+        load_once(0)
+    return np.repeat(MODEL.weights, len(observations))
+
+class Configured(PaysAction):
+    cost = 0
+
+    def __init__(self, settings=SETTINGS, cost=None):
+        super().__init__([0])
+        self.gravity, self.config, self.settings = me.gravity, me, settings
+        if cost is not None:
+            self.cost = cost
+
+    def reward(self, action):
+        return self.gravity + self.config.wind + self.cost + self.settings["worth"]
+
+class Maze(PaysAction):
+    def reward(self, action):
+        return 10 * (MODE is HARD) + sum(tile in DEADLY for tile in TILES)
+
+class Windy(PaysAction):
+    def step(self, action):
+        return *super().step(action)[:4], {"gust": GUSTS.strength + GUSTS.draws.random()}
+
+class Writer(PaysAction):
+    def reward(self, action):
+        return bool(SCRATCH_PATH)
+
 class Starter(PaysAction):
+    starts = 0
+
     def __init__(self):
         global ready
         super().__init__()
-        if not ready:
+        type(self).starts += 1
+        if not ready and self.starts == 1:
             import os
             os.environ["SIMULATOR_OF"], ready = str(os.getpid()), True
 
@@ -83,6 +134,7 @@ def agent(folder, request):
     (folder / f"{name}.py").write_text(AGENT)
     importlib.invalidate_caches()
     yield importlib.import_module(name)
+    sys.modules[name].SCRATCH.cleanup()
     sys.modules.pop(name).BOOK.close()
 
 
@@ -104,6 +156,34 @@ def test_what_was_set_after_the_import_reaches_the_workers_each_time(agent):
     assert returns() == {330}
     agent.load(0)
     assert returns() == {300}
+
+
+def test_settings_reach_the_workers_however_the_env_takes_them(agent):
+    agent.gravity, agent.wind, agent.Configured.cost, agent.SETTINGS["worth"] = 1, 20, 300, 4000
+    assert {*played(agent.act, agent.Configured).episodes["return"]} == {4321}
+
+
+def test_a_model_that_the_policy_would_load_by_itself_is_the_one_loaded_here(agent):
+    agent.load_once(1)
+    assert {*played(agent.act_lazily, PaysAction).episodes["return"]} == {3}
+
+
+def test_variables_that_share_an_object_still_do(agent):
+    assert {*played(agent.act, agent.Maze).episodes["return"]} == {3 * 6}
+    agent.MODE = agent.HARD
+    agent.DEADLY.pop()
+    assert {*played(agent.act, agent.Maze).episodes["return"]} == {3 * (10 + 5)}
+
+
+def test_a_generator_within_a_value_is_not_copied(agent):
+    agent.GUSTS.strength = 5
+    gusts = [info["gust"] for episode in played(agent.act, agent.Windy).dataset for info in episode.infos]
+    assert (len({*gusts}), min(gusts) >= 5) == (24, True)
+
+
+def test_a_temporary_folder_that_comes_to_be_shared_is_named(agent):
+    with pytest.warns(rleval.RlevalWarning, match="SCRATCH_PATH is a temporary path"):
+        played(agent.act, agent.Writer)
 
 
 def test_each_process_keeps_its_own_flags_and_generators(agent):

@@ -21,7 +21,7 @@ from rleval import __version__, own_code, processes
 from rleval.config.execution import ExecutionConfig
 from rleval.errors import InputError, RlevalError, explain
 from rleval.rollout.process import LocalWorker, Worker, WorkerDiedError, perform
-from rleval.rollout.sending import COPIED_TO
+from rleval.rollout.values import COPIED_TO
 
 Connector = Callable[[str, dict[str, Any]], AbstractContextManager[dict[str, Any]]]
 """Holds a connection, given an address and options for `ray.init`. It gives the options for each worker."""

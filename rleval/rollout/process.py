@@ -35,16 +35,17 @@ class Worker(Protocol):
 
 def perform(function: bytes, item: bytes, watcher: watchdog.Watchdog | None = None) -> bytes:
     """`function(item, watcher)` and its warnings. The function is unpickled anew, so it keeps no state."""
-    try:
-        call, argument = pickle.loads(function), pickle.loads(item)
-    except Exception as error:
-        raise InputError(f"A worker cannot load the policy, env or hooks: {explain(error)}") from error
-    try:
-        with notices.gather() as warnings:
+    with notices.gather() as warnings:
+        try:
+            call, argument = pickle.loads(function), pickle.loads(item)
+        except Exception as error:
+            raise InputError(f"A worker cannot load the policy, env or hooks: {explain(error)}") from error
+        try:
             return bytes(cloudpickle.dumps((call(argument, watcher), warnings)))
-    except SystemExit as error:
-        died = f"A worker process died: your code called sys.exit({error.code!r})."
-        raise WorkerDiedError(f"{watcher.place}: {died}" if watcher and watcher.place else died) from None
+        except SystemExit as error:
+            died = f"A worker process died: your code called sys.exit({error.code!r})."
+            place = watcher.place if watcher else None
+            raise WorkerDiedError(f"{place}: {died}" if place else died) from None
 
 
 class LocalWorker:

@@ -8,7 +8,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -20,15 +20,20 @@ from gymnasium.envs.registration import EnvSpec
 from rleval import own_code
 
 _CALLED_BY_US = ("__", "on_", "initial_state", "action_masks")
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
 
 
 class Variable(NamedTuple):
     module: str
     path: str
-    """Dotted, for the attribute of a class."""
+    """Dotted, for the attribute of a class or the default arguments of a function."""
 
     def __str__(self) -> str:
         return f"{self.module}.{self.path}"
+
+    @property
+    def is_defaults(self) -> bool:
+        return self.path.endswith(_DEFAULTS)
 
     def place(self) -> tuple[Any, str]:
         *classes, name = self.path.split(".")
@@ -45,24 +50,29 @@ class Reach:
         self._own = {name: sys.modules[name] for name in own_code.loaded() if name != "__main__"}
         self._followed: dict[tuple[int, bool], object] = {}
         self._assigning: defaultdict[Variable | str, list[FunctionType]] = defaultdict(list)
-        """The functions that set each global, and each name of an attribute."""
+        """The functions that set each variable, and those that set a name on `cls` or the like."""
         self._spare_methods: set[object] = set()
         """Those that only the user's own code would call."""
         self._names: set[str] = set()
-        self._attributes: set[Variable] = set()
+        self._held: dict[str, ModuleType] = {}
+        """Modules that the code holds as objects, and may pass on to any other function."""
         self.variables: dict[Variable, Any] = {}
         self.modules: set[str] = set()
 
     def is_assigned(self, variable: Variable) -> bool:
         """Whether the code that was reached sets it itself, as it does a counter or a flag."""
         setters = self._assigning[variable]
-        if variable in self._attributes:
+        if "." in variable.path:
             setters = setters + self._assigning[variable.path.rpartition(".")[2]]
         return any(each not in self._spare_methods or each.__name__ in self._names for each in setters)
 
     def pickled(self, value: object) -> bytes:
         """A pickle holds importable functions and classes only by name. Those are followed."""
         _Walker(packed := io.BytesIO(), self, is_copied=True).dump(value)
+        known = None
+        while known != (known := (len(self._names), len(self._held))):
+            for module in list(self._held.values()):
+                self._read_from(module, set(self._names))
         return packed.getvalue()
 
     def follow(self, thing: object, *, is_copied: bool = False) -> None:
@@ -75,6 +85,8 @@ class Reach:
                 module, _, name = entry.partition(":") if isinstance(entry, str) else ("", "", "")
                 if module in self._own:
                     self._read(Variable(module, name))
+        elif isinstance(thing, ModuleType):
+            self._read_from(thing, set())
         elif isinstance(thing, FunctionType):
             self._follow_function(thing, is_copied and not _is_importable(thing))
         elif isinstance(thing, type):
@@ -93,9 +105,12 @@ class Reach:
                     self._assigning[Variable(home, name)].append(function)
                 for name in names & function.__globals__.keys():
                     self._read(Variable(home, name))
+                if _is_importable(function):
+                    for name in filter(partial(getattr, function), _DEFAULTS):
+                        self._read(Variable(function.__module__, f"{function.__qualname__}.{name}"))
             self._names |= names
-            for name in _targets(codes, "STORE_ATTR"):
-                self._assigning[name].append(function)
+            for owner, name in (each for code in codes for each in _attributes_set(code)):
+                self._assigning[self._meant(owner, name, function)].append(function)
             package = function.__globals__.get("__package__")
             for name in names:
                 self._read_from(function.__globals__.get(name), names)
@@ -109,12 +124,21 @@ class Reach:
                 with suppress(ValueError):
                     self._walk(cell.cell_contents)
 
+    def _meant(self, owner: str, name: str, function: FunctionType) -> Variable | str:
+        """What `owner.name = ...` sets. An instance's attribute is no variable, and gives no name."""
+        found = function.__globals__.get(owner, self._own.get(owner))
+        if isinstance(found, ModuleType):
+            return Variable(found.__name__, name)
+        if isinstance(found, type):
+            return Variable(found.__module__, f"{found.__qualname__}.{name}")
+        return name if owner in ("cls", "__class__", "type") else ""
+
     def _read_from(self, module: object, names: set[str], above: tuple[object, ...] = ()) -> None:
         if not isinstance(module, ModuleType) or module.__name__ not in self._own or module in above:
             return
+        self._held[module.__name__] = module
         for name in names & vars(module).keys():
-            self._attributes.add(variable := Variable(module.__name__, name))
-            self._read(variable)
+            self._read(Variable(module.__name__, name))
             self._read_from(vars(module)[name], names, (*above, module))
 
     def _follow_class(self, kind: type) -> None:
@@ -128,11 +152,10 @@ class Reach:
                     self._spare_methods.add(value)
                 self._walk(value)
             elif not (hasattr(type(value), "__get__") or name == "_abc_impl" or issubclass(kind, enum.Enum)):
-                self._attributes.add(variable := Variable(kind.__module__, f"{kind.__qualname__}.{name}"))
-                self._read(variable)
+                self._read(Variable(kind.__module__, f"{kind.__qualname__}.{name}"))
 
     def _read(self, variable: Variable) -> None:
-        if variable in self.variables or variable.path.endswith("__"):
+        if variable in self.variables or (variable.path.endswith("__") and not variable.is_defaults):
             return
         if not isinstance(value := variable.value(), ModuleType):
             self.modules.add(variable.module)
@@ -156,7 +179,7 @@ class _Walker(cloudpickle.Pickler):  # type: ignore[misc]
         self._reach, self._is_copied = reach, is_copied
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, FunctionType | type | EnvSpec):
+        if isinstance(value, FunctionType | type | ModuleType | EnvSpec):
             self._reach.follow(value, is_copied=self._is_copied)
         elif not self._is_copied and isinstance(value, np.ndarray):
             return tuple, (value.tolist(),) if value.dtype.hasobject else ()
@@ -180,3 +203,24 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 def _targets(codes: list[CodeType], operation: str) -> set[str]:
     return {each.argval for code in codes for each in dis.get_instructions(code) if each.opname == operation}
+
+
+def _attributes_set(code: CodeType) -> Iterator[tuple[str, str]]:
+    """For each `owner.name = ...` or `owner.name += ...`, the two names. That of `type(self)` is "type"."""
+    owners: dict[str, str] = {}
+    latest = called = ""
+    previous = None
+    for each in dis.get_instructions(code):
+        if each.opname == "STORE_ATTR":
+            is_augmented = previous == "SWAP"
+            yield owners.get(each.argval, "") if is_augmented else latest, each.argval
+        elif each.opname.startswith(("LOAD_", "STORE_FAST_LOAD")):
+            name = str(
+                each.argval[-1] if "FAST" in each.opname and type(each.argval) is tuple else each.argval
+            )
+            if each.opname == "LOAD_ATTR":
+                owners[name] = latest
+            latest, called = name, latest
+        elif each.opname == "CALL":
+            latest = called
+        previous = each.opname

@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from math import isfinite, isnan
+from math import inf, isfinite, isnan
 from typing import Any
 
 import numpy as np
@@ -91,7 +91,7 @@ class Recorder:
         self.env, self._hooks, self._training = env, hooks, training
         is_shown = training or hooks.watch_episodes  # Whoever sees the env may read or change its wrappers.
         self._stepped, self._limit = (env, None) if is_shown else beneath_bookkeeping(env)
-        self._cap = min(filter(None, (cap, self._limit)), default=None)
+        self._cap = min(filter(None, (cap, self._limit)), default=inf)
         self._codec = codec or spaces.Codec(env.observation_space)
         self._tap = RewardTap.if_needed(env)
         self._encode, self._is_watched = self._codec.encode, training or bool(hooks.step)
@@ -136,9 +136,9 @@ class Recorder:
         running = self.running
         running.reward = reward
         running.length += 1
-        if terminated or truncated or running.length == self._cap:
+        if terminated or truncated or running.length >= self._cap:
             self.ended, running.terminated = True, bool(terminated)
-            running.truncated = bool(truncated) or not terminated or running.length == self._limit
+            running.truncated = bool(truncated) or not terminated or running.length >= (self._limit or inf)
         elif len(self._observations) > PIECE_BYTES:
             if self._earlier is not None:
                 self._earlier.append(Spooled(self._observations))
