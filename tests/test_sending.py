@@ -10,7 +10,8 @@ import rleval
 from rleval.rollout import shared_workers
 
 AGENT = """
-import random, sqlite3, sys, tempfile
+import functools, random, sqlite3, sys, tempfile
+from dataclasses import dataclass, field
 import numpy as np
 from toys import PaysAction
 
@@ -76,6 +77,24 @@ class Configured(PaysAction):
 
     def reward(self, action):
         return self.gravity + self.config.wind + self.cost + self.settings["worth"]
+
+UNSET = object()
+
+def decorated(function):
+    return functools.wraps(function)(lambda *arguments: function(*arguments))
+
+@decorated
+def worth(given=UNSET, settings=SETTINGS):
+    return settings["worth"] if given is UNSET else -1
+
+@dataclass
+class Basket:
+    price: Thing = GUSTS
+    items: list = field(default_factory=list)
+
+class Market(PaysAction):
+    def reward(self, action):
+        return worth() + (basket := Basket()).price.strength + len(basket.items)
 
 class Maze(PaysAction):
     def reward(self, action):
@@ -161,6 +180,11 @@ def test_what_was_set_after_the_import_reaches_the_workers_each_time(agent):
 def test_settings_reach_the_workers_however_the_env_takes_them(agent):
     agent.gravity, agent.wind, agent.Configured.cost, agent.SETTINGS["worth"] = 1, 20, 300, 4000
     assert {*played(agent.act, agent.Configured).episodes["return"]} == {4321}
+
+
+def test_default_arguments_are_sent_and_sentinels_are_still_known(agent):
+    agent.SETTINGS["worth"], agent.GUSTS.strength = 20, 300
+    assert {*played(agent.act, agent.Market).episodes["return"]} == {3 * 320}
 
 
 def test_a_model_that_the_policy_would_load_by_itself_is_the_one_loaded_here(agent):

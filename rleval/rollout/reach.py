@@ -105,18 +105,19 @@ class Reach:
                     self._assigning[Variable(home, name)].append(function)
                 for name in names & function.__globals__.keys():
                     self._read(Variable(home, name))
-                if _is_importable(function):
-                    for name in filter(partial(getattr, function), _DEFAULTS):
-                        self._read(Variable(function.__module__, f"{function.__qualname__}.{name}"))
+            if not is_copied and function.__module__ in self._own and (path := _path_to(function)):
+                for name in filter(partial(getattr, function), _DEFAULTS):
+                    self._read(Variable(function.__module__, f"{path}.{name}"))
             self._names |= names
             for owner, name in (each for code in codes for each in _attributes_set(code)):
                 self._assigning[self._meant(owner, name, function)].append(function)
-            package = function.__globals__.get("__package__")
+            above = (function.__globals__.get("__package__") or "").split(".")
+            packages = [".".join(above[:depth]) for depth in range(len(above) + 1)]
             for name in names:
                 self._read_from(function.__globals__.get(name), names)
             for name in _targets(codes, "IMPORT_NAME"):
-                for full in (name, f"{package}.{name}".rstrip(".")):
-                    self._read_from(self._own.get(full), names)
+                for package in packages:
+                    self._read_from(self._own.get(f"{package}.{name}".strip(".")), names)
             for text in (each for code in codes for each in code.co_consts if isinstance(each, str)):
                 self._walk(gymnasium.registry.get(text))
         if not is_copied and function.__module__ in self._own:  # A decorator keeps the function here.
@@ -192,6 +193,18 @@ def _is_importable(thing: Any) -> bool:
             thing.__module__ != "__main__" and Variable(thing.__module__, thing.__qualname__).value() is thing
         )
     return False
+
+
+def _path_to(function: FunctionType) -> str | None:
+    """From its module, through any decorators."""
+    path = function.__qualname__
+    with suppress(AttributeError):
+        while (found := Variable(function.__module__, path).value()) is not function:
+            if not callable(found):
+                return None
+            path += ".__func__" if inspect.ismethod(found) else ".__wrapped__"
+        return path
+    return None
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:

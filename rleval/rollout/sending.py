@@ -47,15 +47,15 @@ def packed_with_variables(function: Callable[..., Any]) -> bytes:
     reach = Reach()
     alone = packed(function, reach.pickled)
     surveys = {variable: found for variable in reach.variables if (found := _survey_if_sent(variable, reach))}
-    digests = {
-        group: values.survey([reach.variables[each] for each in group]).digest
-        if group[1:]
-        else surveys[group[0]].digest
-        for group in _groups(surveys)
-    }
-    given = packed({variable: reach.variables[variable] for variable in surveys}, values.dumps)
+    groups = {}
+    for group in _groups(surveys):
+        held = [reach.variables[each] for each in group]
+        groups[group] = (
+            (values.survey(held) if group[1:] else surveys[group[0]]).digest,
+            packed(held, values.dumps),
+        )
     code = {name: own_code.as_imported(name) for name in sorted(reach.modules)}
-    return pickle.dumps(_Consignment(alone, code, digests, given))
+    return pickle.dumps(_Consignment(alone, code, groups))
 
 
 def read_by(functions: Iterable[Callable[..., Any]]) -> dict[Variable, str | None]:
@@ -104,14 +104,14 @@ class _Consignment:
 
     function: bytes
     code: dict[str, str | None]
-    digests: dict[_Group, str]
-    given: bytes
+    groups: dict[_Group, tuple[str, bytes]]
+    """The digest and the pickle of each group's values."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _opened, (self.function, self.code, self.digests, self.given)
+        return _opened, (self.function, self.code, self.groups)
 
 
-def _opened(function: bytes, code: dict[str, str | None], digests: dict[_Group, str], given: bytes) -> Any:
+def _opened(function: bytes, code: dict[str, str | None], groups: dict[_Group, tuple[str, bytes]]) -> Any:
     """A variable is set once for each value that it has on the driver, so a cache outlives a block."""
     for name, checksum in code.items():
         references.import_module(name)
@@ -120,17 +120,12 @@ def _opened(function: bytes, code: dict[str, str | None], digests: dict[_Group, 
                 f"the file of the module {name} has changed since it was imported, so workers would play "
                 "other code than this process. Start again"
             )
-    others = [
-        variable
-        for group, digest in digests.items()
-        if any(_received.get(each) != digest for each in group)
-        and values.digest_if_any([each.value() for each in group]) != digest
-        for variable in group
-    ]
-    loaded = values.loads(given) if others else {}
-    for variable in others:
-        _set(variable, loaded[variable])
-    _received.update({variable: digest for group, digest in digests.items() for variable in group})
+    for group, (digest, given) in groups.items():
+        is_news = any(_received.get(each) != digest for each in group)
+        if is_news and values.digest_if_any([each.value() for each in group]) != digest:
+            for variable, value in zip(group, values.loads(given), strict=True):
+                _set(variable, value)
+        _received.update(dict.fromkeys(group, digest))
     return pickle.loads(function)
 
 

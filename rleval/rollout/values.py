@@ -12,6 +12,8 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
+from itertools import islice
 from pathlib import Path, PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -19,6 +21,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from rleval import own_code
 from rleval.errors import InputError
 from rleval.policies.pickled import RepeatablePickler
 
@@ -78,28 +81,44 @@ class _Hashing:
 
 
 class _Surveyor(RepeatablePickler):
-    def __init__(self, sink: _Hashing, *, opens_sets: bool = True) -> None:
+    def __init__(self, sink: _Hashing) -> None:
         super().__init__(sink)
         self.parts: dict[int, object] = {}
-        self._opens_sets = opens_sets
 
     def persistent_id(self, value: Any) -> object:
         if type(value) in _PLAIN or isinstance(value, _SHARED_HARMLESSLY):
             return None
         if is_generator(value):
             return "a generator"
-        self.parts[id(value)] = value
+        is_new, self.parts[id(value)] = id(value) not in self.parts, value
         if type(value) in (set, frozenset):
-            return sorted(value, key=_rank) if self._opens_sets else len(value)
+            return sorted(value, key=_rank) if is_new else len(value)
         return None
 
 
-def _rank(member: object) -> str:
-    """The same in every process, as a hash is not. Sets within are left shut, since they may lead back."""
-    if type(member) in _PLAIN:
+def _rank(member: Any, depth: int = 2) -> str:
+    """The same in every process, as a hash is not. A tie only has an unchanged value sent."""
+    if type(member) in _PLAIN or isinstance(member, np.generic):
         return repr(member)
-    _Surveyor(sink := _Hashing(math.inf), opens_sets=False).dump(member)
-    return sink.hash.hexdigest()
+    held = member if isinstance(member, tuple) else getattr(member, "__dict__", {}).values()
+    return f"{type(member).__name__}{[_rank(each, depth - 1) for each in islice(held, 32)] if depth else ''}"
+
+
+def _is_stateless(value: object) -> bool:
+    if (kind := type(value)) in _PLAIN or isinstance(value, _SHARED_HARMLESSLY):
+        return False
+    return kind is object or (kind.__base__ is object and getattr(value, "__dict__", None) == {})
+
+
+def _library_name(value: object) -> tuple[str, str] | None:
+    """Where a library keeps an object, such as its mark for a missing argument."""
+    kind = type(value)
+    names = sys.modules.keys() if kind is object else sys.modules.keys() & {kind.__module__}
+    for module in sorted(names - own_code.loaded().keys() - {"__main__"}):
+        for name, each in list(getattr(sys.modules[module], "__dict__", {}).items()):
+            if each is value:
+                return module, name
+    return None
 
 
 def _global_generators() -> list[object]:
@@ -108,13 +127,21 @@ def _global_generators() -> list[object]:
 
 
 class _Marker(cloudpickle.Pickler):  # type: ignore[misc]
-    """Leaves out what must differ from one process to the next.
+    """Leaves out what each process must have its own of.
 
-    Copies of a generator would all draw the same numbers, and a path that a module works out from its own
-    must lead to a Ray node's copy of the file.
+    Copies of a generator would all draw the same numbers, a library would not know a copy of its sentinel,
+    and a path that a module works out from its own must lead to a Ray node's copy of the file.
     """
 
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._names: dict[int, tuple[str, str] | None] = {}
+
     def persistent_id(self, value: object) -> tuple[Any, ...] | None:
+        if _is_stateless(value):
+            if id(value) not in self._names:
+                self._names[id(value)] = _library_name(value)
+            return (_named, *name) if (name := self._names[id(value)]) else None
         if is_generator(value):
             places = [place for place, each in enumerate(_global_generators()) if each is value]
             return _generator, type(value), id(value), *places
@@ -135,6 +162,10 @@ class _Settler(pickle.Unpickler):
     def persistent_load(self, mark: tuple[Any, ...]) -> object:
         make: Callable[..., object] = mark[0]
         return self._made.setdefault(mark, make(*mark[1:]))
+
+
+def _named(module: str, name: str) -> object:
+    return getattr(import_module(module), name)
 
 
 def _generator(kind: type, _identity: int, place: int | None = None) -> object:
