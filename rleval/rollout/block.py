@@ -1,6 +1,6 @@
 """Playing one block: consecutive episodes side by side, with one policy call per step."""
 
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from rleval.errors import InputError, RlevalError
 from rleval.policies.distributions import Distribution
 from rleval.policies.policy import Actor, Policy
 from rleval.rollout.envs import DEFAULT_CAP, Env, EnvFacts, EnvMaker, facts_of
-from rleval.rollout.failures import charging, failure
+from rleval.rollout.failures import charging, charging_anew, failure
 from rleval.rollout.lockstep import LockStep
 from rleval.rollout.native import Round
 from rleval.rollout.recording import Hooks
@@ -82,7 +82,7 @@ def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
             opening = episode if index == 0 else opening
             shelf.append(episode.keeping(job.keep))
             numbers.append(index)
-        with watchdog.charging_anew(first, seeds[0]) if watchdog else nullcontext():
+        with charging_anew(watchdog, first, seeds[0]):
             ignores_seed = opening is not None and not repeats(envs[-1], opening)
         varies = opening is not None and _varies(job, facts, opening, len(envs), watchdog)
     by_number = dict(zip(numbers, shelf.episodes(), strict=True))
@@ -105,7 +105,7 @@ def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | No
                 shelf.append(episode.keeping(job.keep))
                 steps += len(episode)
             if index == 0:
-                with watchdog.charging_anew(index, seed) if watchdog else nullcontext():
+                with charging_anew(watchdog, index, seed):
                     ignores_seed = not playing.repeats()
                     if playing.shares_luck():
                         raise InputError(
@@ -126,7 +126,7 @@ def _varies(job: Job, facts: EnvFacts, episode: Episode, envs: int, watchdog: Wa
 
     def asked(steps: Array) -> Distribution:
         masks = None if episode.action_masks is None else episode.action_masks[steps]
-        with watchdog.charging_anew(0, episode.seed or 0) if watchdog else nullcontext():
+        with charging_anew(watchdog, 0, episode.seed or 0):
             return actor(trees.take(episode.observations, steps), actor.initial_states(len(steps)), masks)[0]
 
     with suppress(Exception):  # It did not fail in play.

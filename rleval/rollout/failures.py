@@ -20,6 +20,10 @@ def charging(watchdog: Watchdog | None, index: int, seed: int, step: int) -> Abs
     return watchdog.charging(index, seed, step) if watchdog else _UNTIMED
 
 
+def charging_anew(watchdog: Watchdog | None, index: int, seed: int) -> AbstractContextManager[None]:
+    return watchdog.charging_anew(index, seed) if watchdog else _UNTIMED
+
+
 def failure(index: int, seed: int, when: str, error: Exception, hint: str = "") -> RlevalError:
     kind = InputError if isinstance(error, InputError) else RlevalError
     return kind(f"Episode {index} (seed {seed}), {when}: {explain(error)}{raised_at(error)}{hint}")
