@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, assert_never
 
 from rleval import spaces, trees
+from rleval.config.env import EnvConfig
 from rleval.config.fields import Mode, Output, keywords_of
 from rleval.errors import InputError
 from rleval.policies.distributions import Certain, Distribution, Mixture
@@ -41,6 +42,8 @@ class Policy:
     action_space: Space | None = None
     trained_on: frozenset[str] = frozenset()
     """The fingerprints of the episodes that it is known to have been trained on."""
+    env: EnvConfig | None = None
+    """The env that it was trained with, where its files say so."""
 
     def __repr__(self) -> str:
         return f"Policy({self.name!r}, output={self.output!r})"
