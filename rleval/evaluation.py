@@ -26,7 +26,7 @@ EnvSource = str | Mapping[str, Any] | EnvConfig | Callable[..., Any]
 @checked_options
 def collect(
     policy: Any,
-    env: EnvSource,
+    env: EnvSource | None = None,
     *,
     duration: int = 100,
     unit: Unit = "episodes",
@@ -44,8 +44,9 @@ def collect(
     files: Sequence[str | Path] = (),
 ) -> Dataset:
     """Play a behaviour policy and keep its episodes, with their infos and log-probabilities."""
+    policy = as_policy(policy)
     settings = Collection.of_options(
-        env=_limited(env, max_episode_steps),
+        env=_limited(_env_for(policy, env), max_episode_steps),
         duration=duration,
         unit=unit,
         mode=mode,
@@ -60,17 +61,18 @@ def collect(
         retries=retries,
         files=files,
     )
-    return play(as_policy(policy), settings)
+    return play(policy, settings)
 
 
 @checked_options
 def evaluate(
     policy: Any,
-    env: EnvSource,
+    env: EnvSource | None = None,
     *,
     duration: int = 100,
     unit: Unit = "episodes",
     mode: Mode = "greedy",
+    epsilon: float = 0.0,
     seed: int = 0,
     gamma: float = 0.99,
     confidence: float = 0.95,
@@ -91,12 +93,14 @@ def evaluate(
     files: Sequence[str | Path] = (),
 ) -> EvaluationResult:
     """Play a policy and measure its episodes. The result is the same for any number of workers."""
+    policy = as_policy(policy)
     is_unstated = seeds is not None and duration == Evaluation.model_fields["duration"].default
     settings = Evaluation.of_options(
-        env=_limited(env, max_episode_steps),
+        env=_limited(_env_for(policy, env), max_episode_steps),
         **({} if is_unstated else {"duration": duration}),
         unit=unit,
         mode=mode,
+        epsilon=epsilon,
         seed=seed,
         gamma=gamma,
         confidence=confidence,
@@ -115,7 +119,17 @@ def evaluate(
         retries=retries,
         files=files,
     )
-    return evaluated(as_policy(policy), settings)
+    return evaluated(policy, settings)
+
+
+def _env_for(policy: Policy, env: EnvSource | None) -> EnvSource:
+    if env is not None:
+        return env
+    if policy.env is None:
+        raise ConfigError(
+            f"env: name one, since the files of {policy.name} do not say what it was trained on."
+        )
+    return policy.env
 
 
 def _limited(env: Any, max_episode_steps: int | None) -> Any:

@@ -70,8 +70,8 @@ def evaluate(run: Run, child: Child) -> Online:
         child.record.text(ACTION_SPACE, json.dumps(spaces.to_json(result.dataset.action_space)))
     variants = result.variants.items()
     online = Online(
-        rows_of(result.summary, mode=settings.mode),
-        {name: rows_of(each.summary, mode=settings.mode) for name, each in variants},
+        rows_of(result.summary, mode=settings.stated_mode),
+        {name: rows_of(each.summary, mode=settings.stated_mode) for name, each in variants},
         result.custom
         | {f"{name}/{key}": value for name, each in variants for key, value in each.custom.items()},
     )

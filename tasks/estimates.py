@@ -109,7 +109,7 @@ def play_for_backtest(run: Run, child: Child, horizon: int) -> Row:
     """Play in the mode of the estimates, and measure what they estimate."""
     settings = run.config.estimation()
     playing = run.config.evaluation().model_copy(
-        update={"mode": settings.mode, "keep": ["observations", "infos"]}
+        update={"mode": settings.mode, "epsilon": 0.0, "keep": ["observations", "infos"]}
     )
     with progress.stage(f"backtest {child.checkpoint.name}"):
         row = played_value(play(child.load(), playing), settings, horizon)._asdict() | {"mode": settings.mode}

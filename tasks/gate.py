@@ -150,6 +150,7 @@ def _question(run: Run, child: Child, champion: Version, log: Dataset | None) ->
     settings = [resolved[name] for name in ("gate", "metrics", "gamma", "confidence")]
     if log is None:
         settings += [resolved["evaluate"][name] for name in ("env", "mode", "hooks")]
+        settings += filter(None, [resolved["evaluate"]["epsilon"]])  # Stored questions have none.
     else:
         settings += [resolved["ope"], log.digest]
     return hashlib.sha256(

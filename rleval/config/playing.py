@@ -53,6 +53,8 @@ class Evaluating(Settings):
     """With `timesteps`, whole episodes are played until that many steps are reached."""
     mode: Mode = "greedy"
     """Take the policy's most likely action, or draw from it."""
+    epsilon: Share = 0.0
+    """The share of actions drawn uniformly. With `greedy`, this is how a DQN explores."""
     seeds: Annotated[list[Seed], Field(min_length=1)] | None = None
     """The reset seed of each episode, in place of `duration`."""
     variants: dict[Name, Overrides] = {}
@@ -105,6 +107,15 @@ class Collection(Collecting, Playing):
 
 class Evaluation(Evaluating, Measuring, Playing):
     """Everything that one evaluation needs. A custom evaluation function gets it as `context.config`."""
+
+    @property
+    def stated_mode(self) -> str:
+        """What stands beside each figure."""
+        return stated_mode(self.mode, self.epsilon)
+
+
+def stated_mode(mode: Mode, epsilon: float) -> str:
+    return f"{mode}, epsilon {epsilon:g}" if epsilon else mode
 
 
 def evaluation_problems(evaluation: Evaluation) -> Iterator[str]:

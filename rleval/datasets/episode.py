@@ -58,6 +58,8 @@ class Episode:
     reset_info: Info = field(default_factory=dict)
     seed: int | None = None
     """The seed that the env was reset with."""
+    noise: tuple[int, int] | None = None
+    """Where rleval drew the actions: the seed and the index of the random numbers that it drew them with."""
     id: str | None = None
     """What the log that it came from calls this episode."""
     action_masks: Array | None = None

@@ -1,6 +1,6 @@
 """What is known about a dataset beyond its episodes."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -24,10 +24,15 @@ class Origin(BaseModel):
     format: str = "rleval"
     source: str | None = None
     env: dict[str, Any] | None = None
+    env_made: dict[str, Any] | None = None
+    """The `id` and `kwargs` that the innermost env knows itself by, even where a function made it."""
     max_episode_steps: int | None = None
     """The time limit that the episodes were played under."""
     behaviour: Behaviour | None = None
     seed: int | None = None
+    luck: Literal["seeded", "none", "repeated"] = "seeded"
+    """`repeated` where the env has the same luck whatever the seed, and `none` where all the episodes were
+    the same with no such fault. Under either, equal episodes count as one."""
     final_infos: bool = True
     """False where the info of each episode's last step was not logged, and stands as `{}`."""
     final_observations: bool = True

@@ -43,6 +43,7 @@ _STEP_COLUMNS = {
 # These are set on an episode's first row.
 _EPISODE_COLUMNS = {
     "seed": pa.int64(),
+    "noise": pa.list_(pa.int64()),
     "id": pa.string(),
     "fingerprint": pa.string(),
     "complete": pa.bool_(),
@@ -267,6 +268,7 @@ def _table(
     heads = [
         (
             each.seed,
+            each.noise,
             each.id,
             each.fingerprint,
             number < complete,
@@ -309,7 +311,11 @@ def _episodes(
         observed, final = _tree(table, layouts["obs"]), _tree(table, layouts["obs"], "final_")
     if "infos" not in left_out:
         texts, notes = (table[column].to_numpy().tolist() for column in ("info", "info_types"))
-    heads = table.select(list(_EPISODE_COLUMNS)).take(starts).to_pylist()
+    heads = (
+        table.select([name for name in _EPISODE_COLUMNS if name in table.column_names])
+        .take(starts)
+        .to_pylist()
+    )
     tails = table.select(["terminated", "truncated"]).take(stops - 1).to_pylist()
     fields: list[dict[str, Any]] = [{name: LeftOut(name) for name in left_out} for _ in starts]
     for column, field in _STEP_COLUMNS.items():
@@ -328,6 +334,7 @@ def _episodes(
         episode = Episode(
             reset_info=_info(head["reset_info"], head["reset_info_types"]),
             seed=head["seed"],
+            noise=tuple(head["noise"]) if head.get("noise") else None,
             id=head["id"],
             metrics=json.loads(head["metrics"]),
             **own,

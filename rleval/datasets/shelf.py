@@ -21,7 +21,7 @@ PAGE_BYTES = 2**20
 
 _EPISODE_BYTES = 1200
 _OPEN_PAGES = 2
-_AT_HAND = ("terminated", "truncated", "seed", "id")
+_AT_HAND = ("terminated", "truncated", "seed", "noise", "id")
 _ON_PAGE = tuple(field.name for field in fields(Episode) if field.name not in _AT_HAND)
 
 

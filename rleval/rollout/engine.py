@@ -32,14 +32,16 @@ def play(
             end, step_budget, ahead = sys.maxsize, settings.duration, 1
         case _:
             assert_never(settings.unit)
-    epsilon = settings.epsilon if isinstance(settings, Collection) else 0.0
+    note = getattr(policy.model, "sampling_note", None)
+    if note and settings.mode == "sample" and policy.temperature == 1:
+        notices.warn(note)
     layout = layout_of(settings)
     job = Job(
         policy=policy,
         make_env=EnvMaker(settings.env),
         hooks=hooks or Hooks(()),
         mode=settings.mode,
-        epsilon=epsilon,
+        epsilon=settings.epsilon,
         seed=settings.seed,
         envs=layout.envs,
         step_budget=step_budget,
@@ -74,7 +76,7 @@ def play(
         env=settings.env.model_dump(mode="json"),
         max_episode_steps=facts.time_limit or (DEFAULT_CAP if capped else None),
         behaviour=Behaviour(
-            policy=policy.name, mode=settings.mode, epsilon=epsilon, temperature=policy.temperature
+            policy=policy.name, mode=settings.mode, epsilon=settings.epsilon, temperature=policy.temperature
         ),
         seed=settings.seed,
     )

@@ -59,7 +59,7 @@ def play_match(
 
 def probe(policy: Policy, settings: Evaluation) -> list[float]:
     """The returns on a few episodes that never change, so they move only if the env or the code does."""
-    greedy = settings.model_copy(update={"mode": "greedy"})
+    greedy = settings.model_copy(update={"mode": "greedy", "epsilon": 0.0})
     with progress.stage("probe"):
         return [
             episode.total_reward for episode in _episodes(policy, greedy, 0, range(PROBE_EPISODES), Hooks(()))
