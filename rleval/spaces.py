@@ -94,6 +94,18 @@ def same_layout(one: Space, other: Space) -> bool:
     return bool(to_json(one) == to_json(other))
 
 
+def with_sorted_keys(space: Space) -> Space:
+    """RLlib goes through a Dict in the order of its keys, whatever the order of the space."""
+    if isinstance(space, Dict):
+        return Dict([(key, with_sorted_keys(space[key])) for key in sorted(space)])
+    return Tuple(map(with_sorted_keys, space)) if isinstance(space, Tuple) else space
+
+
+def in_order_of(space: Space, batch: Tree) -> Tree:
+    """The batch with its keys in the order of the space."""
+    return trees.apply(lambda _, part: part, layout(space), batch)
+
+
 def same_actions(one: Space, other: Space) -> bool:
     """For actions the bounds count too, since policies scale and clip by them."""
     if not same_layout(one, other):

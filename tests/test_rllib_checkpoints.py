@@ -58,6 +58,7 @@ def assert_acts_as_rllib_did(source, folder):
     assert np.array(ours) == pytest.approx(np.array(theirs), abs=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.*not inside its algorithm")
 @pytest.mark.parametrize("name", ["ppo_cartpole", "ppo_pendulum"])
 def test_a_modules_folder_reproduces_its_probe(name):
     probe, policy = reference(f"rllib_checkpoint/{name}/probe.json"), rleval.load_policy(SAMPLES / name)
@@ -137,6 +138,13 @@ def test_a_module_that_was_taken_from_its_filter_is_warned_of(made, tmp_path):
         rleval.load_policy(tmp_path / "alone")
 
 
+@pytest.mark.parametrize("part", [MODULE, "learner_group"])
+def test_a_module_that_was_taken_from_its_checkpoint_names_what_is_assumed(made, tmp_path, part):
+    shutil.copytree(made / "ppo_unscaled" / part, tmp_path / "alone")
+    with pytest.warns(rleval.RlevalWarning, match=r"assumed .*normalize_actions=True.*raw observations"):
+        rleval.load_policy(tmp_path / "alone")
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [
@@ -163,6 +171,7 @@ def test_the_old_api_stack_is_refused(tmp_path):
         rleval.load_policy(tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:.*not inside its algorithm")
 def test_other_spaces_are_refused_with_both():
     with pytest.raises(rleval.InputError, match=r"(?s)observations in Box.*\(3,\).* the env has Box.*\(4,\)"):
         rleval.evaluate(SAMPLES / "ppo_pendulum", "CartPole-v1")

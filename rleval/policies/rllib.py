@@ -48,7 +48,7 @@ def _policy(folders: Folders, device: Device | None) -> Policy:
     observed, acted = (as_space(arguments[key]) for key in ("observation_space", "action_space"))
     if not isinstance(acted, Box | Discrete | MultiDiscrete) or np.any(getattr(acted, "start", 0)):
         raise InputError(f"its actions must be a Box, or discrete and counted from 0, but are {acted}.")
-    connectors = rllib_connectors.read(folders, observed)
+    connectors = rllib_connectors.read(folders, observed, acted)
     config = as_dict(arguments["model_config"])
     state = rllib_folders.read(rllib_folders.state_file(folders.module))
     weights = {name: as_array(value) for name, value in state.items()}

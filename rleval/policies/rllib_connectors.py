@@ -45,11 +45,10 @@ class Connectors:
     rescales_actions: bool
 
 
-def read(folders: Folders, module_space: Space) -> Connectors:
-    if folders.root == folders.module:
-        _warn_of_filter(folders.module, module_space)
+def read(folders: Folders, module_space: Space, action_space: Space) -> Connectors:
     arguments = rllib_folders.read(folders.root / ARGUMENTS)["ctor_args_and_kwargs"][0]
     config = as_dict(arguments[0]) if arguments else {}
+    _warn_of_defaults(folders, config, module_space, action_space)
     for name in (TO_MODULE, TO_ENV):
         if config.get(f"_{name}") is not None and folders.connector(name) is None:
             raise InputError(f"its config has an {name}, which the checkpoint does not hold. {WAY_ROUND}")
@@ -69,7 +68,8 @@ def read(folders: Folders, module_space: Space) -> Connectors:
         if dropped := settings.get("keys_to_remove"):
             assert isinstance(space, Dict)
             space = Dict({key: part for key, part in space.items() if key not in dropped})
-        steps.append(_Flatten(_sorted(space)))
+        _check_starts(space)
+        steps.append(_Flatten(spaces.with_sorted_keys(space)))
         space = Box(-np.inf, np.inf, (flatdim(space),))
     return Connectors(env_space, tuple(steps), bool(rescales))
 
@@ -90,23 +90,34 @@ def _pipeline(folder: Path, known: set[str]) -> tuple[Any, list[tuple[str, dict[
     return arguments[0], pieces
 
 
-def _warn_of_filter(folder: Path, space: Space) -> None:
-    if isinstance(space, Box) and (space.low == -_DEFAULT_CLIP).all() and (space.high == _DEFAULT_CLIP).all():
+def _warn_of_defaults(folders: Folders, config: dict[str, Any], observed: Space, acted: Space) -> None:
+    """Of those that the checkpoint does not state, where another choice in training would change the play."""
+    if "normalize_actions" in config:
+        return
+    assumed = []
+    is_scaled = (
+        isinstance(acted, Box) and acted.is_bounded() and ((acted.low != -1) | (acted.high != 1)).any()
+    )
+    if is_scaled and folders.connector(TO_ENV) is None:
+        assumed.append(f"that its actions are scaled from [-1, 1] to {acted} (normalize_actions=True)")
+    if folders.connector(TO_MODULE) is None:
+        if isinstance(observed, Box) and (np.abs([observed.low, observed.high]) == _DEFAULT_CLIP).all():
+            assumed.append(f"that it takes raw observations, though {observed} is what a {FILTER} gives")
+        elif assumed:
+            assumed.append(f"that it takes raw observations, with no {FILTER}")
+    if assumed:
         notices.warn(
-            f"The module {folder.name} takes observations in {space}, as a MeanStdFilter gives them. If it "
-            "was trained with one, name the whole algorithm's checkpoint: only that holds the statistics."
+            f"The module {folders.module.name} is not inside its algorithm's checkpoint, so it is assumed "
+            f"{', and '.join(assumed)}. If it was trained otherwise, name the whole checkpoint."
         )
 
 
-def _sorted(space: Space) -> Space:
-    """RLlib goes through a Dict in the order of its keys, whatever the order of the space."""
-    if isinstance(space, Dict):
-        return Dict([(key, _sorted(space[key])) for key in sorted(space)])
-    if isinstance(space, Tuple):
-        return Tuple([_sorted(part) for part in space])
-    if np.any(getattr(space, "start", 0)):
+def _check_starts(space: Space) -> None:
+    if isinstance(space, Dict | Tuple):
+        for part in space.values() if isinstance(space, Dict) else space:
+            _check_starts(part)
+    elif np.any(getattr(space, "start", 0)):
         raise InputError(f"RLlib counts from 0, but its observations have the part {space}. {WAY_ROUND}")
-    return space
 
 
 @dataclass(frozen=True)
