@@ -33,4 +33,7 @@ def export_minari(
     if env is not None:
         facts = EnvMaker(EnvConfig.parse(env, "env")).facts()
         found = fitted(found, facts.observation_space, facts.action_space)
-    return found.save(path, writer=partial(minari_export.write, data_format=data_format))
+    target = Path(path).expanduser().absolute()
+    found.save(target, writer=partial(minari_export.write, data_format=data_format, target=target))
+    minari_export.announce(target)
+    return target

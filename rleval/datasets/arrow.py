@@ -62,6 +62,22 @@ def _plain(field: Any) -> Any:
     return field
 
 
+def cells(column: Any) -> list[Any]:
+    """As Python's values, with a dict for each map."""
+
+    def plain(value: Any, kind: Any) -> Any:
+        if value is None or "map<" not in str(kind):
+            return value
+        if pa.types.is_map(kind):
+            return {key: plain(part, kind.item_type) for key, part in value}
+        if pa.types.is_struct(kind):
+            return {field.name: plain(value[field.name], field.type) for field in kind}
+        return [plain(part, kind.value_type) for part in value] if hasattr(kind, "value_type") else value
+
+    values: list[Any] = column.to_pylist()
+    return [plain(value, column.type) for value in values] if "map<" in str(column.type) else values
+
+
 def arrays(field: Any, column: Any) -> Any:
     """A column as an array with a row per cell, or a dict of them."""
     if column.null_count:

@@ -20,7 +20,7 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
     """The dataset in these spaces. Spaces that it already has are kept, but categories are matched."""
     dataset = recoding.matched(dataset, observation_space, action_space)
     if dataset.observation_space is not None:
-        observation_space = None
+        dataset, observation_space = _with_keys_in_order(dataset, observation_space), None
     if dataset.action_space is not None:
         action_space = None
     if observation_space is None and action_space is None:
@@ -28,12 +28,15 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
 
     order = _column_order(dataset.origin.observation_columns, observation_space)
 
+    written: Any = observation_space
+    if observation_space is not None and dataset.origin.preprocessed and order is None:
+        written = spaces.with_sorted_keys(observation_space)
+
     def fit(episode: Episode) -> dict[str, Any]:
         changes: dict[str, Any] = {}
         if observation_space is not None:
-            changes["observations"] = _observations(
-                episode.observations if order is None else episode.observations[:, order], observation_space
-            )
+            logged = episode.observations if order is None else episode.observations[:, order]
+            changes["observations"] = spaces.in_order_of(observation_space, _observations(logged, written))
         if action_space is not None:
             changes |= _actions(episode, action_space, dataset.origin.preprocessed)
         return changes
@@ -44,6 +47,21 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
         observation_space=dataset.observation_space if observation_space is None else observation_space,
         action_space=dataset.action_space if action_space is None else action_space,
     )
+
+
+def _with_keys_in_order(dataset: Dataset, space: Space | None) -> Dataset:
+    """A policy may go through a Dict's values in turn, so they come in the order of its space."""
+    own = dataset.observation_space
+    if not isinstance(space, Dict | Tuple) or own is None or not spaces.same_layout(own, space):
+        return dataset
+    if repr(trees.apply(np.shape, spaces.layout(own))) == repr(trees.apply(np.shape, spaces.layout(space))):
+        return dataset
+
+    def changes(episode: Episode) -> dict[str, Any]:
+        kept = episode.has("observations")
+        return {"observations": spaces.in_order_of(space, episode.observations)} if kept else {}
+
+    return recoding.mapped(dataset, changes, observation_space=space)
 
 
 def _column_order(columns: tuple[str, ...], space: Space | None) -> list[int] | None:

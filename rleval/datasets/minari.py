@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict, Tuple
 
 from rleval import spaces, trees
 from rleval.config.dataset import Reading
@@ -60,7 +61,8 @@ def _dataset(data: Path, storage_class: Any) -> Dataset:
             if name not in metadata:  # Minari would make the env, to ask it.
                 raise InputError(f"it has no {name}, and rleval does not run the env that it names")
         storage, own = storage_class.read(data), metadata.get(OWN_KEY)
-        observed, acted = storage.observation_space, storage.action_space
+        observed = _in_written_order(storage.observation_space, json.loads(metadata["observation_space"]))
+        acted = storage.action_space
         spaces.to_json(observed)
         if not isinstance(acted, spaces.ARRAY_SPACES):
             raise InputError(f"actions must be Discrete, MultiDiscrete, MultiBinary or Box, not {acted}")
@@ -85,6 +87,14 @@ def _dataset(data: Path, storage_class: Any) -> Dataset:
     except Exception as error:  # Minari asserts, and passes on whatever HDF5, Arrow and Pillow raise.
         raise InputError(f"{place} cannot be read: {explain(error)}") from error
     return Dataset(episodes, observation_space=observed, action_space=acted, origin=origin)
+
+
+def _in_written_order(space: Space, described: Any) -> Space:
+    """Minari writes a Dict's keys in their order, but sorts them when it reads."""
+    if isinstance(space, Dict):
+        parts = described["subspaces"].items()
+        return Dict([(key, _in_written_order(space[key], part)) for key, part in parts])
+    return Tuple(map(_in_written_order, space, described["subspaces"])) if isinstance(space, Tuple) else space
 
 
 def _episode(

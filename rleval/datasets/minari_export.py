@@ -1,5 +1,6 @@
 """Writing a dataset as Minari's, through Minari."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -29,8 +30,10 @@ Fillers = dict[Keys, Array]
 _LONGEST_ARROW_EPISODE = 2**15 - 1  # Minari reads back only Arrow's first batch of rows.
 
 
-def write(dataset: Dataset, folder: Path, data_format: DataFormat) -> None:
+def write(dataset: Dataset, folder: Path, data_format: DataFormat, target: Path) -> None:
+    """Into `folder`, which is to be renamed to `target`."""
     minari = library("Writing a Minari dataset")
+    name = _dataset_id(target)
     if not len(dataset):
         raise InputError("The dataset has no complete episode to export.")
     if data_format == "arrow" and max(map(len, dataset)) > _LONGEST_ARROW_EPISODE:
@@ -69,7 +72,6 @@ def write(dataset: Dataset, folder: Path, data_format: DataFormat) -> None:
         for number, episode in enumerate(dataset)
     )
     folder.mkdir()
-    name = re.sub(r"[^-\w]", "_", folder.name)
     try:
         storage = minari.dataset.minari_storage.MinariStorage.new(
             folder / "data", observed, acted, _env_spec(dataset), data_format, jpeg_encoding=False
@@ -82,7 +84,7 @@ def write(dataset: Dataset, folder: Path, data_format: DataFormat) -> None:
     stated = (dataset.observation_space, dataset.action_space)
     storage.update_metadata(
         {
-            "dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0",
+            "dataset_id": name,
             "dataset_size": size(),
             "minari_version": minari.__version__,
             OWN_KEY: {
@@ -92,6 +94,34 @@ def write(dataset: Dataset, folder: Path, data_format: DataFormat) -> None:
             },
         }
     )
+
+
+def _below_root(target: Path) -> str | None:
+    """Minari's own function for its root would create that folder."""
+    root = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets").resolve()
+    below = [path for path in (target, target.resolve()) if root in path.parents]
+    return below[-1].relative_to(root).as_posix() if below else None
+
+
+def _dataset_id(target: Path) -> str:
+    """Under Minari's root, it must be the folder's path from there."""
+    if (path := _below_root(target)) is not None:
+        if re.fullmatch(r"([-\w][-\w/]*[-\w]/)?[-\w]+-v(0|[1-9]\d*)", path) and "data" not in path.split("/"):
+            return path
+        notices.warn(
+            f"{target} is under Minari's root, but Minari cannot list a dataset named {path!r}. Name it like "
+            "`team/pole-v0`: letters, digits, `-` and `_`, and a version at the end."
+        )
+    name = re.sub(r"[^-\w]", "_", target.name)
+    return name if re.search(r"-v\d+$", name) else f"{name}-v0"
+
+
+def announce(target: Path) -> None:
+    """Make the folders above an export into namespaces, as Minari does for its own datasets."""
+    depth = (_below_root(target) or "").count("/")
+    for folder in target.parents[:depth]:
+        if not (metadata := folder / "namespace_metadata.json").exists():
+            metadata.write_text("{}", encoding="utf-8")
 
 
 def _with_defaults_stated(dataset: Dataset) -> Dataset:
@@ -113,7 +143,7 @@ def _with_defaults_stated(dataset: Dataset) -> Dataset:
 def _observation_space(dataset: Dataset) -> Space:
     def holding(tree: Tree) -> Space:
         if isinstance(tree, dict):
-            return Dict({key: holding(part) for key, part in tree.items()})
+            return Dict([(key, holding(part)) for key, part in tree.items()])
         if isinstance(tree, tuple):
             return Tuple(map(holding, tree))
         return Box(-np.inf, np.inf, tree.shape[1:], np.float32 if tree.dtype == np.float32 else np.float64)

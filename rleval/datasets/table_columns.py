@@ -155,14 +155,26 @@ class Table:
 
     def _mapping(self, row: int, cell: Any) -> Info:
         """A whole info in one cell. Parquet gives None for a key that only other rows have."""
-        value = value_of(cell)
+        value = _with_maps(value_of(cell))
         if isinstance(value, dict):
             return {key: part for key, part in value.items() if part is not None}
         if isinstance(value, str) and value.startswith("{"):
             raise InputError(
                 f"{self.place(row)}: the info {brief(cell)} is not JSON, or is nested too deeply."
             )
+        if isinstance(value, list | np.ndarray) and len(value):
+            raise InputError(f"{self.place(row)}: the info {brief(cell)} is a list, and must be a mapping.")
         return {}
+
+
+def _with_maps(cell: Any) -> Any:
+    """pandas gives an Arrow map as a list of pairs."""
+    is_map = (
+        isinstance(cell, list)
+        and len(cell) > 0
+        and all(isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], str) for pair in cell)
+    )
+    return {key: _with_maps(part) for key, part in cell} if is_map else cell
 
 
 def spread(frame: pd.DataFrame) -> pd.DataFrame:
@@ -176,12 +188,14 @@ def spread(frame: pd.DataFrame) -> pd.DataFrame:
         if not places:
             return frame
         column = frame.iloc[:, places[0]]
-        parts = pd.DataFrame(list(column), index=frame.index, dtype=object).add_prefix(f"{column.name}_")
+        parts = pd.DataFrame(list(map(_with_maps, column)), index=frame.index, dtype=object).add_prefix(
+            f"{column.name}_"
+        )
         frame = pd.concat([frame.iloc[:, : places[0]], parts, frame.iloc[:, places[0] + 1 :]], axis=1)
 
 
 def _are_mappings(column: "pd.Series[Any]") -> bool:
-    return len(column) > 0 and all(isinstance(cell, dict) for cell in column)
+    return len(column) > 0 and all(isinstance(_with_maps(cell), dict) for cell in column)
 
 
 def _is_finite(cell: Any) -> bool:

@@ -56,8 +56,8 @@ def _parquet(path: Path) -> pd.DataFrame:
             drop=frame.index.names == [None] or bool(set(frame.index.names) & set(frame))
         )
         for field in table.schema:
-            if field.name in frame and (pa.types.is_nested(field.type) and not pa.types.is_map(field.type)):
-                frame[field.name] = pd.Series(table[field.name].to_pylist(), dtype=object)
+            if field.name in frame and pa.types.is_nested(field.type):
+                frame[field.name] = pd.Series(arrow.cells(table[field.name]), dtype=object)
     except (pa.ArrowException, ValueError, LookupError, TypeError, OverflowError) as error:
         raise InputError(f"{path} cannot be read: {explain(error)}") from error
     return frame
