@@ -43,7 +43,7 @@ def main(backend):
                 lambda: rleval.evaluate(policy, "CartPole-v1", mode="sample", **options)
             )
         dataset = result.dataset
-        _, storing = driver_seconds(lambda: (dataset.save(Path(scratch, "dataset")), dataset.digest))
+        _, storing = driver_seconds(lambda: dataset.save(Path(scratch, "dataset")))
         (size,) = workers.map(
             lambda _: os.sysconf("SC_PAGE_SIZE") * int(Path("/proc/self/statm").read_text().split()[1]), [0]
         )

@@ -46,7 +46,6 @@ def timed_command(config, ledger):
     rleval.evaluation.evaluated = timed("playing", rleval.evaluation.evaluated)
     loading.load = timed("loading", loading.load)
     Dataset.save = timed("storing", Dataset.save)
-    Dataset.digest.func = timed("storing", Dataset.digest.func)
     page.render = timed("report", page.render)
     sys.argv[1:] = ["run", config]
     try:

@@ -1,10 +1,8 @@
 """A set of episodes."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
 
@@ -12,6 +10,7 @@ import pandas as pd
 
 from rleval import files, references
 from rleval.datasets import infos
+from rleval.datasets.digests import Digest, Stored, encoded_infos
 from rleval.datasets.episode import Episode, Info
 from rleval.datasets.origin import Origin
 from rleval.datasets.shelf import Shelf
@@ -20,37 +19,15 @@ from rleval.spaces import Space
 
 _MOST_FRAGMENTS = 0.05
 
-EncodedInfos = list[tuple[str, str | None]]
-_NO_INFO = ("{}", None)
-
-
-def encoded_infos(episode: Episode, lost: set[str] | None = None) -> EncodedInfos:
-    """The reset info and then each step's, as they are stored."""
-    steps = episode.infos if episode.has("infos") else ()
-    return [infos.encode(info, lost) if info else _NO_INFO for info in (episode.reset_info, *steps)]
-
-
-class Digest:
-    """A dataset's digest, built up episode by episode, so that a writer encodes each info only once."""
-
-    def __init__(self) -> None:
-        self._hash = hashlib.blake2b(digest_size=16)
-
-    def add(self, episode: Episode, encoded: EncodedInfos) -> None:
-        self._hash.update(repr((episode.fingerprint, episode.terminated, episode.truncated)).encode())
-        for array in (episode.action_logp, episode.action_masks):
-            self._hash.update(b"" if array is None else array.tobytes())
-        self._hash.update(f"[{', '.join([values for values, _ in encoded])}]".encode())
-
-    def text(self) -> str:
-        return self._hash.hexdigest()
-
 
 class Dataset:
     """Complete episodes, by index. Unfinished ones are kept apart, since their returns mean nothing.
 
     Episodes that come from a generator move to a temporary file once they outgrow their share of memory.
     """
+
+    stored: Stored | None = None
+    """What the manifest said, if it was read from one."""
 
     def __init__(
         self,
@@ -130,12 +107,15 @@ class Dataset:
         filled = (info for each in self.with_unfinished if each.has("infos") for info in each.infos if info)
         return sorted({key for info in filled for key in infos.keys(info)})
 
-    @cached_property
+    @property
     def digest(self) -> str:
-        """Identifies the content, infos and probabilities included, however it is stored."""
-        digest = Digest()
-        for episode in self.with_unfinished:
-            digest.add(episode, encoded_infos(episode))
+        """Identifies the content, infos and probabilities included, however it is stored.
+
+        Episodes may be changed in place, so each use goes through all of them.
+        """
+        digest = Digest((self.observation_space, self.action_space), self.stored)
+        for place, episode in enumerate(self.with_unfinished):
+            digest.add(episode, encoded_infos(episode), is_complete=place < len(self))
         return digest.text()
 
     @property
@@ -155,7 +135,9 @@ class Dataset:
             for name in ("unfinished", "observation_space", "action_space", "origin")
         }
         kept["episodes"] = self._complete
-        return Dataset(**kept | changes)
+        made = Dataset(**kept | changes)
+        made.stored = self.stored
+        return made
 
     def map_episodes(self, function: Callable[[Episode], Episode]) -> "Dataset":
         return self.changed(episodes=map(function, self), unfinished=map(function, self.unfinished))

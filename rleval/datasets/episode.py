@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Collection, Iterable, Sized
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -127,13 +127,26 @@ class Episode:
         changes: dict[str, Any] = {name: LeftOut(name) for name in MAY_BE_LEFT_OUT if name not in keep}
         return replace(self, **changes) if changes else self
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
-        """Identifies this episode wherever it is stored, and whatever spaces it is fitted to."""
+        """Identifies this episode wherever it is stored, and whatever spaces it is fitted to.
+
+        One that was assigned holds until the episode is changed.
+        """
+        content = self._content()
+        assigned: str = getattr(self, "_assigned", "")
+        return assigned.removeprefix(content) if assigned.startswith(content) else content
+
+    @fingerprint.setter
+    def fingerprint(self, fingerprint: str) -> None:
+        content = self._content()
+        self._assigned = "" if fingerprint == content else content + fingerprint
+
+    def _content(self) -> str:
         digest = hashlib.blake2b(repr((self.seed, self.id)).encode(), digest_size=8)
         seen = trees.leaves(self.observations) if self.has("observations") else ()
         for array in (*seen, self.actions, self.rewards):
-            digest.update(array.tobytes())
+            digest.update(np.asarray(array).tobytes())
         return digest.hexdigest()
 
 

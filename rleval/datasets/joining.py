@@ -6,7 +6,7 @@ from typing import Any
 
 from rleval import notices, spaces, trees
 from rleval.categorical import Columns, NamedActions
-from rleval.datasets import recoding
+from rleval.datasets import digests, recoding
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
 from rleval.datasets.fitting import fitted
@@ -118,12 +118,13 @@ def _once_each(parts: Parts) -> list[Episode]:
     Within one part all count: the sub-envs of a vector env share a seed, and may play alike by chance.
     """
     kept: list[Episode] = []
-    earlier, seeds, shared = Counter[tuple[str, str]](), set[int | None](), 0
+    earlier, seeds, shared = Counter[str](), set[int | None](), 0
+    parts_with = Counter(seed for _, part in parts for seed in {each.seed for each in part})
     for _, part in parts:
-        own = Counter[tuple[str, str]]()
+        own = Counter[str]()
         for each in part:
-            if each.seed is not None:
-                own[key := (each.fingerprint, str(each.action_logp))] += 1
+            if each.seed is not None and parts_with[each.seed] > 1:
+                own[key := digests.of_episode(each)] += 1
                 if own[key] <= earlier[key]:
                     continue
                 shared += each.seed in seeds

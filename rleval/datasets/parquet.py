@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 
 from rleval import __version__, files, notices, spaces, trees
 from rleval.datasets import infos
-from rleval.datasets.dataset import Dataset, Digest, EncodedInfos, encoded_infos
+from rleval.datasets.dataset import Dataset
+from rleval.datasets.digests import Digest, EncodedInfos, Stored, encoded_infos, extras_of
 from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode, Info, LeftOut
 from rleval.datasets.origin import Origin
 from rleval.datasets.shelf import Shelf, size_of
@@ -68,19 +69,20 @@ def write(dataset: Dataset, folder: Path) -> None:
     layouts = _layouts(episodes)
     folder.mkdir()
     lost: set[str] = set()
-    parts, digest = {}, Digest()
+    parts, digest = {}, Digest((dataset.observation_space, dataset.action_space), dataset.stored)
     for index, numbers in enumerate(_parts(episodes)):
         path = folder / f"part-{index:05d}.parquet"
         part = episodes[numbers.start : numbers.stop]
         encoded = [encoded_infos(episode, lost) for episode in part]
-        for episode, texts in zip(part, encoded, strict=True):
-            digest.add(episode, texts)
-        table = _table(part, encoded, numbers, len(dataset), layouts)
+        fingerprints = [
+            digest.add(episode, texts, is_complete=number < len(dataset))
+            for number, episode, texts in zip(numbers, part, encoded, strict=True)
+        ]
+        table = _table(part, encoded, fingerprints, numbers, len(dataset), layouts)
         # Parquet takes several bytes for each number that it handles, so it gets few at a time.
         rows = max(len(table) * GROUP_BYTES // table.nbytes, 1)
         pq.write_table(table, path, row_group_size=rows, compression="zstd")
         parts[path.name] = files.checksum(path)
-    dataset.digest = digest.text()
     manifest = {
         "format": "rleval-dataset",
         "version": VERSION if left_out or _has_images(layouts.get("obs")) else 1,
@@ -88,7 +90,7 @@ def write(dataset: Dataset, folder: Path) -> None:
         "episodes": len(dataset),
         "fragments": dataset.fragments,
         "steps": dataset.steps,
-        "digest": dataset.digest,
+        "digest": digest.text(),
         "observation_space": None
         if dataset.observation_space is None
         else spaces.to_json(dataset.observation_space),
@@ -140,9 +142,17 @@ def read(folder: Path) -> Dataset:
             raise InputError(
                 f"{folder} holds {len(found[True])} episodes, not its manifest's {manifest['episodes']}."
             )
+        stored = Stored(manifest["digest"], extras_of(found[True], found[False], known.values()))
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{reading} cannot be read: {explain(error)}") from error
-    return Dataset(found[True], unfinished=found[False], origin=origin, **known)
+    dataset = Dataset(found[True], unfinished=found[False], origin=origin, **known)
+    dataset.stored = stored
+    return dataset
+
+
+def saved_digest(dataset: Dataset, path: Path) -> str:
+    """Of a dataset that was just saved there. The manifest spares a second pass over the episodes."""
+    return str(json.loads((path / MANIFEST).read_bytes())["digest"]) if recognises(path) else dataset.digest
 
 
 def _read_part(path: Path) -> Any:
@@ -233,6 +243,7 @@ def _column(rows: Array, layout: Layout, present: Array | None = None) -> Any:
 def _table(
     episodes: Sequence[Episode],
     encoded: list[EncodedInfos],
+    fingerprints: list[str],
     numbers: range,
     complete: int,
     layouts: dict[str, Layout],
@@ -270,12 +281,12 @@ def _table(
             each.seed,
             each.noise,
             each.id,
-            each.fingerprint,
+            fingerprint,
             number < complete,
             json.dumps(each.metrics),
             *pairs[0],
         )
-        for number, each, pairs in zip(numbers, episodes, encoded, strict=True)
+        for number, each, pairs, fingerprint in zip(numbers, episodes, encoded, fingerprints, strict=True)
     ]
     on_first_rows = pa.array(np.cumsum(first) - 1, mask=~first)
     for (column, kind), cells in zip(_EPISODE_COLUMNS.items(), zip(*heads, strict=True), strict=True):

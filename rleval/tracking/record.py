@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from rleval import masking, notices
-from rleval.datasets import Dataset
+from rleval.datasets import Dataset, parquet
 from rleval.errors import InputError
 from rleval.home import home
 from rleval.results import Row, Rows
@@ -132,7 +132,7 @@ class Record:
             source = f"runs:/{self.run_id}/datasets/{path.name}"
         described = entities.Dataset(
             name=path.name,
-            digest=dataset.digest,
+            digest=parquet.saved_digest(dataset, path),
             source_type="local",
             source=json.dumps({"uri": source}),
             profile=json.dumps(

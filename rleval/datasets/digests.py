@@ -1,0 +1,120 @@
+"""A dataset's digest, which any change to an episode changes. Only wall time in infos does not count."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rleval.categorical import Columns, NamedActions
+from rleval.datasets import infos
+from rleval.datasets.episode import Episode
+from rleval.spaces import Space
+
+EncodedInfos = list[tuple[str, str | None]]
+_NO_INFO = ("{}", None)
+
+
+class Stored(NamedTuple):
+    """The digest in a manifest, and `extras_of` the episodes that were read with it."""
+
+    digest: str
+    extras: bytes
+
+
+def encoded_infos(episode: Episode, lost: set[str] | None = None) -> EncodedInfos:
+    """The reset info and then each step's, as they are stored."""
+    return [infos.encode(info, lost) if info else _NO_INFO for info in _infos(episode)]
+
+
+class Digest:
+    """Built up episode by episode, so that a writer encodes each info only once.
+
+    Datasets written by rleval 0.1.0 have a digest that counts wall time, and leaves out the extras. Such a
+    dataset keeps it for as long as it is unchanged.
+    """
+
+    def __init__(self, spaces: Iterable[Space | None] = (), stored: Stored | None = None) -> None:
+        self._hash, self._first_form = hashlib.blake2b(digest_size=16), hashlib.blake2b(digest_size=16)
+        self._extras, self._stored = _Extras(spaces), stored
+
+    def add(self, episode: Episode, encoded: EncodedInfos, *, is_complete: bool) -> str:
+        """Gives the episode's fingerprint, which is costly for images."""
+        fingerprint, texts = episode.fingerprint, [values for values, _ in encoded]
+        steps = repr((fingerprint, episode.terminated, episode.truncated)).encode() + b"".join(
+            array.tobytes() for array in (episode.action_logp, episode.action_masks) if array is not None
+        )
+        listed = f"[{', '.join(texts)}]"
+        if self._stored:
+            self._first_form.update(steps + listed.encode())
+        if '"t": ' in listed:
+            timeless = (
+                infos.encode(_without_wall_time(info))[0] if '"t": ' in text else text
+                for info, text in zip(_infos(episode), texts, strict=True)
+            )
+            listed = f"[{', '.join(timeless)}]"
+        self._hash.update(steps + listed.encode())
+        self._extras.add(episode, is_complete)
+        return fingerprint
+
+    def text(self) -> str:
+        if self._stored == (self._first_form.hexdigest(), extras := self._extras.digest()):
+            return self._first_form.hexdigest()
+        whole = self._hash.copy()
+        whole.update(extras)
+        return whole.hexdigest()
+
+
+def of_episode(episode: Episode) -> str:
+    digest = Digest()
+    digest.add(episode, encoded_infos(episode), is_complete=True)
+    return digest.text()
+
+
+def extras_of(complete: list[Episode], unfinished: list[Episode], spaces: Iterable[Space | None]) -> bytes:
+    extras = _Extras(spaces)
+    for place, episode in enumerate([*complete, *unfinished]):
+        extras.add(episode, place < len(complete))
+    return extras.digest()
+
+
+class _Extras:
+    """What only some datasets have. For the others its digest is empty."""
+
+    def __init__(self, spaces: Iterable[Space | None]) -> None:
+        self._hash, self._count, self._is_empty = hashlib.blake2b(digest_size=16), 0, True
+        for space in spaces:
+            if isinstance(space, Columns | NamedActions):
+                self._note(repr(space.columns if isinstance(space, Columns) else space.names).encode())
+
+    def add(self, episode: Episode, is_complete: bool) -> None:
+        self._count += 1
+        if (wrapped := episode.wrapped_rewards) is not None and not np.array_equal(wrapped, episode.rewards):
+            self._note(b"wrapped" + wrapped.tobytes())
+        if (point_mass := episode.point_mass) is not None:
+            self._note(b"mass" + point_mass.tobytes())
+        if metrics := episode.metrics:
+            self._note(repr(sorted((name, float(value)) for name, value in metrics.items())).encode())
+        if episode.ended and not is_complete:
+            self._note(b"lacks its start")
+
+    def _note(self, content: bytes) -> None:
+        self._hash.update(b"%d:" % self._count + content)
+        self._is_empty = False
+
+    def digest(self) -> bytes:
+        return b"" if self._is_empty else self._hash.digest()
+
+
+def _infos(episode: Episode) -> list[Any]:
+    return [episode.reset_info, *(episode.infos if episode.has("infos") else ())]
+
+
+def _without_wall_time(value: Any) -> Any:
+    """Gymnasium's and Stable-Baselines3's wrappers report an episode as `r`, `l` and `t`, under any key."""
+    if isinstance(value, Mapping):
+        is_report = {"r", "l", "t"} <= value.keys()
+        return {key: _without_wall_time(part) for key, part in value.items() if key != "t" or not is_report}
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
+        return list(map(_without_wall_time, value.flat if isinstance(value, np.ndarray) else value))
+    return value
