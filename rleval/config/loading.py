@@ -2,57 +2,17 @@
 
 import copy
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from rleval.config import yaml_text
 from rleval.config.fields import relative_to
 from rleval.config.pipeline import Config
 from rleval.errors import ConfigError, brief
 
-MAX_BYTES = 5_000_000
-MAX_VALUES = 1_000_000
-MAX_DEPTH = 50
-
 # The sections where a bare value stands for one field, so that `--set env.kwargs.g=9` keeps the id.
 _SHORTHANDS = {"env": "id", "policy": "source", "policies": "source", "dataset": "path", "wrappers": "id"}
-
-
-class _Loader(yaml.SafeLoader):
-    """YAML as people mean it: `1e-3` is a number, a date is text, and a repeated key is a mistake."""
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if (key.tag, key.value) in seen:
-                    raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is set twice", key.start_mark)
-                seen.add((key.tag, key.value))
-        return node
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        pending, values = [(node, 0)], 0
-        while pending:
-            part, depth = pending.pop()
-            values += 1
-            if depth > MAX_DEPTH or values > MAX_VALUES:
-                problem = f"with its aliases expanded it has over {MAX_VALUES:,} values or {MAX_DEPTH} levels"
-                raise yaml.MarkedYAMLError(None, None, problem, part.start_mark)
-            if isinstance(part, yaml.MappingNode):
-                pending += [(each, depth + 1) for pair in part.value for each in pair]
-            elif isinstance(part, yaml.SequenceNode):
-                pending += [(each, depth + 1) for each in part.value]
-        return super().construct_document(node)
-
-
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
-)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def load_config(
@@ -92,30 +52,11 @@ def load_config(
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
-    if len(content) > MAX_BYTES:
-        raise ConfigError(f"{path}: a config may have at most {MAX_BYTES:,} bytes.")
-    data = _parse(content, str(path))
+    data = yaml_text.read(path)
     if not isinstance(data, dict):
         found = "nothing" if data is None else brief(data)
         raise ConfigError(f"{path}: expected settings such as `env: CartPole-v1`, but found {found}.")
     return data
-
-
-def _parse(text: str | bytes, where: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise ConfigError(f"{where}: {line}{error.problem}.") from None
-    except yaml.reader.ReaderError as error:
-        raise ConfigError(f"{where}: is not UTF-8 text: {error.reason} at byte {error.position}.") from None
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{where}: is not valid YAML: {error}.") from None
 
 
 _Change = tuple[list[str], Any]
@@ -129,7 +70,7 @@ def _from_text(override: str) -> _Change:
     keys, where = path.strip().split("."), f"--set {path}"
     if not equals or not all(keys):
         raise ConfigError(f"{where}: expected the form a.b=value.")
-    return keys, _parse(text, where)
+    return keys, yaml_text.parse(text, where)
 
 
 def _leaves(overrides: Mapping[str, Any]) -> Iterator[_Change]:
