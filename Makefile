@@ -11,7 +11,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,minari,onnx,ray,sb3-contrib,video]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[atari,dev,minari,onnx,ray,sb3-contrib,video]"
 	touch $@
 
 demo: $(INSTALLED)

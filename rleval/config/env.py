@@ -3,45 +3,28 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-import gymnasium
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import EnvSpec
 
-from rleval import references
+from rleval import notices, references
 from rleval.config.base import Problem, Settings, written
+from rleval.config.env_ids import find_env, successor_of
 from rleval.config.fields import AS_TEXT, Code, Count, Flag, FreeSettings, check
-from rleval.errors import InputError, brief, nearest
+from rleval.errors import InputError
+
+__all__ = ["EnvConfig", "EnvOverrides", "WrapperConfig", "find_env", "native_problems", "with_successor"]
 
 
-def find_env(name: Any) -> Any:
-    """The registered spec, or the function or class, that an `env.id` stands for."""
-    if isinstance(name, gymnasium.Env):
-        raise InputError(
-            "an env object cannot play several episodes side by side. Pass its id, or a function that "
-            "makes a new one each time."
-        )
-    if callable(name) or isinstance(name, EnvSpec):
-        return name
-    if not isinstance(name, str):
-        raise InputError(f"{brief(name)} is not allowed. Expected a Gymnasium id, such as 'CartPole-v1'.")
-    module, _, env_id = name.rpartition(":")
-    if module and callable(maker := getattr(references.import_module(module), env_id, None)):
-        return maker
-    if spec := gymnasium.registry.get(env_id) or _latest_version(env_id):
-        return spec
-    raise InputError(
-        f"{brief(env_id)} is not a registered env.{nearest(env_id, gymnasium.registry)} "
-        "An env of your own is 'module:Env-v0', where the module registers it, or 'module:Class'."
+def with_successor(settings: dict[str, Any]) -> dict[str, Any]:
+    """An env's settings, with its successor in place of an id that has been retired."""
+    kwargs = settings.get("kwargs") or {}
+    if not (successor := successor_of(settings.get("id"))) or not isinstance(kwargs, Mapping):
+        return settings
+    restoring = f" with {successor.kwargs}" if successor.kwargs else ""
+    notices.warn(
+        f"{settings['id']} has been retired, so its successor {successor.id}{restoring} is played. Returns "
+        "may differ from those of the old version."
     )
-
-
-def _latest_version(env_id: str) -> EnvSpec | None:
-    try:
-        namespace, name, version = parse_env_id(env_id)
-    except gymnasium.error.Error:
-        return None
-    if version is not None:
-        return None
-    return gymnasium.registry.get(get_env_id(namespace, name, find_highest_version(namespace, name)))
+    return settings | {"id": successor.id, "kwargs": {**successor.kwargs, **kwargs}}
 
 
 def _env_id(name: Any) -> Any:
@@ -99,6 +82,10 @@ class EnvOverrides(Settings):
     vectorized: Vectorized | None = None
     """Another way to play side by side."""
 
+    @classmethod
+    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        return with_successor(data)
+
 
 class EnvConfig(Settings):
     """A Gymnasium env. A bare id will do."""
@@ -117,6 +104,10 @@ class EnvConfig(Settings):
     """Obey a mask from `action_masks()`, or under `action_mask` in the info or the observation."""
     vectorized: Vectorized = "lockstep"
     """`native` plays on the env's `vector_entry_point`: much quicker, but an episode cannot be replayed."""
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        return with_successor(data)
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:

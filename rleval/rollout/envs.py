@@ -43,6 +43,9 @@ class EnvMaker:
         if problems := native_problems(dict(config)):  # Merging overrides does not check their sum.
             raise InputError(" ".join(f"env.vectorized: {problem}" for problem in problems))
         self._maker, self._kwargs, self._limit = find_env(config.id), config.kwargs, config.max_episode_steps
+        if isinstance(spec := self._maker, EnvSpec) and not (self._limit or spec.max_episode_steps):
+            # Atari's emulator keeps its own limit, and a good game outlasts our default cap.
+            self._limit = (spec.kwargs | self._kwargs).get("max_num_frames_per_episode")
         self._wrappers = [(references.resolve(wrapper.id), wrapper.kwargs) for wrapper in config.wrappers]
 
     def __call__(self) -> Env:
@@ -105,9 +108,10 @@ def creator_of(entry_point: Any) -> Callable[..., Any]:
 
 
 def _not_made(what: str, error: Exception) -> RlevalError:
-    """A misspelt keyword is bad input, which no retry mends."""
+    """A misspelt keyword or an absent simulator is bad input, which no retry mends."""
     is_misspelt = isinstance(error, TypeError) and "unexpected keyword argument" in str(error)
-    return (InputError if is_misspelt else RlevalError)(
+    is_absent = isinstance(error, gymnasium.error.DependencyNotInstalled)
+    return (InputError if is_misspelt or is_absent else RlevalError)(
         f"{what} cannot be made: {explain(error)}{raised_at(error)}"
     )
 
