@@ -46,7 +46,10 @@ def register(run: Run, checkpoint: Checkpoint) -> Child:
     record = run.record.child(
         checkpoint.name, run.links | ({DIGEST: checkpoint.digest} if checkpoint.digest else {})
     )
-    policy = checkpoint.policy.model_dump(mode="json") | {"source": checkpoint.origin}
+    policy = checkpoint.policy.model_dump(mode="json") | {
+        "source": checkpoint.origin,
+        "loader": checkpoint.loader,
+    }
     record.params({"checkpoint": checkpoint.name, "step": checkpoint.step, "policy": policy})
     for path in checkpoint.bundle.iterdir() if checkpoint.bundle else ():
         record.file(path, "policy")
@@ -75,7 +78,7 @@ def evaluate(run: Run, child: Child) -> Online:
         result.custom
         | {f"{name}/{key}": value for name, each in variants for key, value in each.custom.items()},
     )
-    child.record.params({"evaluate": settings.model_dump(mode="json")})
+    child.record.params({"evaluate": settings.model_dump(mode="json") | {"env": result.dataset.origin.env}})
     child.log(online_figures(online.metrics, online.variants) | custom_figures(online.custom))
     return online
 

@@ -79,7 +79,8 @@ def tracked_run(
     With `resume`, or in a flow run that is retried, they go on from what the unfinished run had done.
     """
     with markers.alive(flow_run.id, flow_run.run_count) as process, ExitStack() as stack:
-        config = load_config(config, overrides)
+        with notices.gather() as of_config:
+            config = load_config(config, overrides)
         references.look_in(map(Path, config.code_paths))
         kept = stack.enter_context(_journal(config, resume))
         links = _prefect_links() | {liveness.PROCESS: process} if FlowRunContext.get() else {}
@@ -88,6 +89,7 @@ def tracked_run(
         record = Record.start(config.name, flow_run.name, tags | history.resuming(kept.earlier))
         folder = home() / "runs" / record.run_id
         with _closing(record, folder), _warnings() as warnings:
+            warnings += of_config
             _begin(kept, config, record)
             record.params(config.resolved())
             record.text("config.yaml", config.to_yaml())

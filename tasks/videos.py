@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from rleval import notices
+from rleval.config.env import WrapperConfig
 from rleval.errors import explain
 from rleval.report.review import ranked
 from rleval.results import CheckpointResult, GateResult
@@ -21,10 +22,14 @@ def videos(run: Run, checkpoints: list[CheckpointResult], verdict: GateResult | 
         return []
     order = ranked(pd.read_parquet(shown.table), run.config.criterion).index
     dataset, made = run.read(shown.dataset), []
+    env = run.config.evaluation().env
+    if not env.wrappers and dataset.origin.env:  # The policy may have brought its own.
+        own = [WrapperConfig.model_construct(**each) for each in dataset.origin.env["wrappers"]]
+        env = env.model_copy(update={"wrappers": own})
     for name, place in (("worst", 0), ("median", len(order) // 2), ("best", -1))[: 3 * bool(len(order))]:
         path = run.folder / "videos" / f"{name}.gif"
         try:
-            played = replay(dataset[int(order[place])], run.config.evaluation().env, path)
+            played = replay(dataset[int(order[place])], env, path)
         except Exception as error:
             notices.warn(f"There are no videos. {explain(error)}")
             break

@@ -52,6 +52,9 @@ def _policy(source: str, settings: dict[str, Any], folder: Path) -> dict[str, An
     # Where they differ, a guess could take probabilities for logits, and nothing would show it.
     stated = {name: [each.get(name) for each in alike] for name in ("output", "temperature")}
     agreed = {name: said[0] for name, said in stated.items() if said and said == said[:1] * len(said)}
+    suffix = Path(source).suffix
+    loaders = {each.get("loader") for each in alike if Path(str(each.get("source"))).suffix == suffix}
+    agreed["loader"] = loaders.pop() if len(loaders) == 1 else None
     return {name: value for name, value in agreed.items() if value is not None} | {"source": source}
 
 

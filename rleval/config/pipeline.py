@@ -1,6 +1,7 @@
 """The config of a whole run: its stages, and what each takes from the others."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, get_args, get_origin
 
@@ -19,7 +20,8 @@ from rleval.config.ope import Estimation, OpeConfig, unknown_quantity
 from rleval.config.playing import CollectConfig, Collection, EvaluateConfig, Evaluation, evaluation_problems
 from rleval.config.policy import PolicySelection
 from rleval.config.training import OnlineAlgorithm, TrainConfig
-from rleval.errors import ConfigError, not_allowed
+from rleval.config.zoo_task import shared_task
+from rleval.errors import ConfigError, InputError, not_allowed
 
 STAGES = ("collect", "train", "evaluate", "ope", "gate", "schedule")
 """The sections that count if they are present, even empty."""
@@ -33,7 +35,7 @@ class Config(Measuring):
     seed: Seed = 0
     """Fixes the episodes, the training and the bootstrap."""
     env: EnvConfig | None = None
-    """The env. A run that only trains offline and estimates needs none."""
+    """The env. By default that of the RL Zoo runs among the policies. Offline stages need none."""
     collect: CollectConfig | None = None
     """Play a behaviour policy and keep its episodes."""
     train: TrainConfig | None = None
@@ -68,17 +70,21 @@ class Config(Measuring):
         if isinstance(folders, list):
             paths = [Path(each).expanduser() for each in folders if isinstance(each, str | Path)]
             references.look_in(base_folder() / path for path in paths)
+        if _playing(data) and data.get("env") is None:
+            with suppress(InputError):  # It is among the conflicts.
+                data["env"] = shared_task(_policies(data))
         return data
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
         yield from super().conflicts(data)
         train, ope = written(data.get("train")), written(data.get("ope"))
-        playing: list[str] = [stage for stage in ("collect", "evaluate") if stage in data]
-        if train.get("algorithm") in get_args(OnlineAlgorithm):
-            playing.append("train")
-        if playing and data.get("env") is None:
-            yield ("env",), f"this setting is required by `{playing[0]}`."
+        if (playing := _playing(data)) and data.get("env") is None:
+            try:
+                shared_task(_policies(data))
+                yield ("env",), f"this setting is required by `{playing[0]}`."
+            except InputError as error:
+                yield ("env",), f"it cannot be taken from the policies. {error}"
         yield from unknown_quantity(ope.get("of"), data.get("metrics"), ("ope", "of"))
         if "gate" in data:
             yield from _gate_problems(data)
@@ -166,6 +172,20 @@ class Config(Measuring):
         if section is None:
             raise ConfigError(f"{name}: the config has no such section.")
         return section
+
+
+def _playing(data: dict[str, Any]) -> list[str]:
+    """The stages that need an env."""
+    trains_online = written(data.get("train")).get("algorithm") in get_args(OnlineAlgorithm)
+    return [stage for stage in ("collect", "evaluate") if stage in data] + ["train"] * trains_online
+
+
+def _policies(data: dict[str, Any]) -> list[Any]:
+    policies = data.get("policies")
+    return [
+        *(policies if isinstance(policies, list | tuple) else []),
+        written(data.get("collect")).get("policy"),
+    ]
 
 
 def _gate_problems(data: dict[str, Any]) -> Iterator[Problem]:

@@ -5,7 +5,9 @@ import inspect
 import itertools
 import os
 import re
+import zipfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, get_args
@@ -16,6 +18,7 @@ from rleval import references
 from rleval.config.base import Problem, Settings
 from rleval.config.fields import (
     AS_TEXT,
+    Code,
     Device,
     Name,
     Output,
@@ -28,12 +31,27 @@ from rleval.config.fields import (
 from rleval.errors import InputError, brief, not_allowed
 
 REGISTERED = re.compile(r"models:/([^/]+?)(?:@([\w-]+)|/(\d+))")
-POLICY_SUFFIXES = (".zip", ".onnx", ".pt2", ".pt", ".policy")
+POLICY_SUFFIXES = (".zip", ".onnx", ".pt2", ".pt", ".d3", ".policy")
+LOADER_ADVICE = (
+    "For weights or any other file, name a function that takes the path and returns the network: "
+    '{source: "runs/*.pth", loader: "my_agent:load", output: logits}.'
+)
 _IN_PLACE_OF = {
-    ".pkl": "For an RLlib checkpoint, name its folder.",
-    ".pth": "Load the weights in a module of your own, and name the network as 'module:name'.",
+    ".pkl": f"For an RLlib checkpoint, name its folder. {LOADER_ADVICE}",
     ".py": "Name the function or network in it as 'module:name', without '.py'.",
 }
+
+
+def is_torchscript(path: Path) -> bool:
+    """By its content, as these files go by many suffixes."""
+    with suppress(Exception), zipfile.ZipFile(path) as archive:
+        return any(name.partition("/")[2] == "constants.pkl" for name in archive.namelist())
+    return False
+
+
+def is_model_file(path: Path) -> bool:
+    """Whether it is of a kind that loads with no `loader`."""
+    return path.suffix.lower() in POLICY_SUFFIXES or is_torchscript(path)
 
 
 class _Watched(str):
@@ -62,12 +80,7 @@ def _source(value: Any) -> Any:
         references.resolve(value)
         return value
     if isinstance(value, str | os.PathLike):
-        path = Path(existing(value))
-        if path.is_file() and path.suffix.lower() not in POLICY_SUFFIXES:
-            if advice := _IN_PLACE_OF.get(path.suffix):
-                raise InputError(f"{path}: this file type is not allowed. {advice}")
-            raise InputError(f"{path}: the file type {not_allowed(path.suffix, POLICY_SUFFIXES)}")
-        return str(path)
+        return existing(value)
     if value is None or isinstance(value, Real | list | tuple | Mapping):
         raise InputError(f"{brief(value)} is not allowed. Expected a file or 'module:name'.")
     return value
@@ -91,6 +104,8 @@ class PolicyConfig(Settings):
 
     source: PolicySource
     """A saved model, `models:/name@champion`, or `module:name` of a function, a class or a network."""
+    loader: Code | None = None
+    """`module:function` that takes the path of any file or folder, and returns a network or a function."""
     output: Output | None = None
     """What a bare function, a network or an exported file returns for a batch of observations."""
     output_name: OutputName | None = None
@@ -105,12 +120,26 @@ class PolicyConfig(Settings):
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
+        path = _path_of(data.get("source"))
+        if data.get("loader") is not None:
+            if path is None and data.get("source") is not None:
+                yield ("loader",), "it is for a file, a folder or a glob, and the source is none of these."
+        elif path and os.path.isfile(path) and not is_model_file(path):  # noqa: PTH113 (It never raises.)
+            problem = f"the file type {not_allowed(path.suffix, POLICY_SUFFIXES)}."
+            yield ("source",), f"{path}: {problem} {_IN_PLACE_OF.get(path.suffix, LOADER_ADVICE)}"
         if data.get("output") is None and _is_bare(data.get("source")):
             yield ("output",), f"say what the policy returns. ({', '.join(get_args(Output))})"
         if data.get("output") in ("actions", "gaussian", "squashed_gaussian") and data.get(
             "temperature"
         ) not in (None, 1):
             yield ("temperature",), f"it has no effect on a policy that returns {data['output']}."
+
+
+def _path_of(source: Any) -> Path | None:
+    if not isinstance(source, str | os.PathLike) or str(source).startswith("models:/"):
+        return None
+    path = base_folder() / Path(source).expanduser()
+    return None if references.is_reference(source) and not path.exists() else path
 
 
 def _is_bare(source: Any) -> bool:

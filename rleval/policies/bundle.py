@@ -2,20 +2,25 @@
 
 import hashlib
 import json
+import pickle
 import shutil
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from rleval import files
-from rleval.config.policy import PolicyConfig
+from rleval.config import zoo
+from rleval.config.policy import PolicyConfig, is_torchscript
 from rleval.errors import InputError
-from rleval.policies import onnx_files, pickled, rllib_folders
+from rleval.policies import onnx_files, pickled, rllib_folders, user_loader
 from rleval.policies.normalization import statistics_of
 
 MANIFEST = "policy.json"
-VERSION = 1
+VERSION = 2
+"""Version 2 adds the settings of an RL Zoo run, and TorchScript. A folder with neither is written as 1."""
 _STATISTICS = "vecnormalize.pkl"
 _RESET = "resets_temperature"
 """Marks a temperature of 1 that was asked for, in place of the one that the file itself holds."""
@@ -31,13 +36,13 @@ def is_bundle(path: Path) -> bool:
 
 def is_exported(path: Path) -> bool:
     """Whether it is a bare graph, which needs the settings to say what it returns."""
-    return path.suffix.lower() in (".onnx", ".pt2") and not path.is_dir()
+    return not path.is_dir() and (path.suffix.lower() in (".onnx", ".pt2") or is_torchscript(path))
 
 
 def read(folder: Path) -> PolicyConfig:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["version"] != VERSION:
+        if manifest["version"] not in (1, VERSION):
             raise InputError(
                 f"{folder} has format version {manifest['version']}, not {VERSION}. Upgrade rleval."
             )
@@ -58,7 +63,7 @@ def read(folder: Path) -> PolicyConfig:
 def optional_packages(folder: Path) -> list[str]:
     """Those of rleval's extras that the policy in this bundle needs."""
     source = Path(read(folder).source)
-    if source.is_dir():
+    if source.is_dir() or is_torchscript(source):
         return []
     if source.suffix.lower() == ".onnx":
         return ["onnxruntime"]
@@ -71,9 +76,12 @@ def optional_packages(folder: Path) -> list[str]:
 def digest(config: PolicyConfig) -> str:
     """Identifies a saved policy by what it does, wherever it lies and whatever it is called."""
     sums = [files.checksum(path) for path in _parts(config).values()]
-    return hashlib.sha256(
-        repr((sums, config.temperature or 1.0, *_reading(config).values())).encode()
-    ).hexdigest()
+    marks = [sums, config.temperature or 1.0, *_reading(config).values()]
+    if config.loader is not None:
+        marks.append(user_loader.fingerprint(config.loader))
+    elif run := _zoo_run(config):
+        marks += run.changes_to_play()
+    return hashlib.sha256(repr(tuple(marks)).encode()).hexdigest()
 
 
 def stamp(config: PolicyConfig) -> list[tuple[int, ...]]:
@@ -95,8 +103,10 @@ def write(config: PolicyConfig, folder: Path) -> PolicyConfig:
                 raise HalfWrittenError(f"{source} is half-written")
         if before != list(map(_stamp, parts.values())):
             raise HalfWrittenError(f"{config.source} is being written")
+        if run := _zoo_run(config):
+            run.write(draft)
         manifest = {
-            "version": VERSION,
+            "version": VERSION if run or is_torchscript(Path(config.source)) else 1,
             "file": next(iter(parts)).parts[0],
             "temperature": config.temperature or 1.0,
             "normalization": _STATISTICS if Path(_STATISTICS) in parts else config.normalization,
@@ -106,16 +116,41 @@ def write(config: PolicyConfig, folder: Path) -> PolicyConfig:
     return read(folder).model_copy(update=kept)
 
 
+@contextmanager
+def read_whole(config: PolicyConfig) -> Iterator[None]:
+    """For a loader, which reads the files where they lie, while another process may be writing them."""
+    before = stamp(config)
+    try:
+        yield
+    except InputError:
+        parts = _parts(config).values()  # In a folder, an empty file may be only a marker.
+        written = [each for each in parts if each == Path(config.source) or each.stat().st_size]
+        if before == stamp(config) and not any(map(_is_cut_zip, written)):
+            raise
+    else:
+        if before == stamp(config):
+            return
+    raise HalfWrittenError(f"{config.source} is being written")
+
+
+def _zoo_run(config: PolicyConfig) -> zoo.ZooRun | None:
+    source = Path(config.source)
+    return None if source.is_dir() or is_torchscript(source) else zoo.run_of(source)
+
+
 def _reading(config: PolicyConfig) -> dict[str, Any]:
     if config.temperature == 1 and Path(config.source).suffix.lower() == pickled.SUFFIX:
         return {_RESET: True}
-    is_needed = is_exported(Path(config.source))
+    is_needed = config.loader is not None or is_exported(Path(config.source))
     return {"output": config.output, "output_name": config.output_name} if is_needed else {}
 
 
 def _parts(config: PolicyConfig) -> dict[Path, Path]:
     """The files of a policy, each under its place in a bundle."""
     source = Path(config.source)
+    if config.loader is not None:
+        named = [Path(config.normalization)] if config.normalization else []
+        return {path: path for path in [*(files.held_in(source) if source.is_dir() else [source]), *named]}
     if source.is_dir():
         folders = rllib_folders.find(source)
         parts = {path.relative_to(folders.root.parent): path for path in folders.files()}
@@ -143,9 +178,15 @@ def _lacks_end(path: Path) -> bool:
     match path.suffix.lower():
         case ".pkl" | ".msgpack":
             return rllib_folders.is_cut_off(path)
+        case ".d3":
+            return not path.read_bytes().endswith(pickle.STOP)
         case ".onnx":
             return onnx_files.is_cut_off(path.read_bytes())
+    return _is_cut_zip(path)
+
+
+def _is_cut_zip(path: Path) -> bool:
+    """An archive's directory comes last. What does not even start as one is damaged, or of another kind."""
     with path.open("rb") as file:
         start = file.read(4)
-    # The others are zip archives, whose directory comes last. What does not even start as one is damaged.
     return b"PK\x03\x04".startswith(start) and not zipfile.is_zipfile(path)

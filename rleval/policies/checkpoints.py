@@ -3,7 +3,7 @@
 import json
 import re
 import zipfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -26,6 +26,8 @@ class Checkpoint:
     digest: str | None = None
     trained_on: Path | None = None
     """The stored dataset that a trainer of the user's own was given."""
+    loader: str | None = None
+    """The name of the function that read the file."""
 
 
 def find(selection: PolicySelection) -> list[Checkpoint]:
@@ -36,20 +38,26 @@ def find(selection: PolicySelection) -> list[Checkpoint]:
     if not loading.is_saved(selection.source):
         origin = references.name_of(selection.source)
         return [Checkpoint(selection.name or origin, None, policy, origin)]
-    paths = loading.policy_files(selection.source)
+    paths = loading.policy_files(selection.source, selection.loader)
     if not paths and selection.select == "all":
         raise loading.no_model_in(selection.source)
     found = []
     for path in sorted(paths, key=_modified) if selection.select == "latest" else paths:
         own = (
             loading.unbundled(policy, path)
-            if bundle.is_bundle(path)
+            if bundle.is_bundle(path) and policy.loader is None
             else policy.model_copy(update={"source": str(path)})
         )
         name = _name_of(path)
         if selection.name is not None:
             name = f"{selection.name}/{name}" if paths[1:] else selection.name
-        found.append(Checkpoint(name, _step_of(Path(own.source)), own, str(path)))
+        loader = None if own.loader is None else references.name_of(own.loader)
+        step = _step_of(Path(own.source))
+        found.append(
+            Checkpoint(
+                name, _last_number(path) if loader and step is None else step, own, str(path), loader=loader
+            )
+        )
     return sorted(found, key=lambda each: -1 if each.step is None else each.step)
 
 
@@ -80,18 +88,35 @@ def _step_of(path: Path) -> int | None:
     return None
 
 
+def _last_number(path: Path) -> int | None:
+    """The user's own files, such as `agent_1000.pt`, do not record their step inside."""
+    found = re.search(
+        r"(?:^|(?<!seed)(?<!run)[-_=])(\d{1,3}(?:_000)+|\d{1,18})$", path.name if path.is_dir() else path.stem
+    )
+    return int(found[1]) if found else None
+
+
 def with_distinct_names(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
     """Tell files of one name apart by their suffixes or their folders and, failing that, by a number."""
-    counts = Counter(each.name for each in checkpoints)
+    namesakes = defaultdict(list)
+    for each in checkpoints:
+        namesakes[each.name].append(each)
     of_kind = Counter((each.name, Path(each.origin).suffix) for each in checkpoints)
+
+    def folders(checkpoint: Checkpoint) -> str:
+        """As few as set it apart: the RL Zoo's runs may differ only in the algorithm's folder."""
+        own = Path(checkpoint.origin).parent.parts
+        others = {Path(each.origin).parent.parts for each in namesakes[checkpoint.name]} - {own}
+        depth = next((n for n in range(1, len(own)) if all(each[-n:] != own[-n:] for each in others)), 1)
+        return "/".join(own[-depth:])
 
     def renamed() -> Iterator[Checkpoint]:
         taken: set[str] = set()
         for each in checkpoints:
             name, path = each.name, Path(each.origin)
-            if counts[name] > 1 and path.is_absolute():
+            if namesakes[name][1:] and path.is_absolute():
                 has_own_suffix = path.suffix in POLICY_SUFFIXES and of_kind[name, path.suffix] == 1
-                name = f"{name}{path.suffix}" if has_own_suffix else f"{path.parent.name}/{name}"
+                name = f"{name}{path.suffix}" if has_own_suffix else f"{folders(each)}/{name}"
             options = (
                 name if number == 1 else f"{name} ({number})" for number in range(1, len(checkpoints) + 1)
             )

@@ -26,8 +26,9 @@ _NAMES: dict[Output, str] = {
     "q_values": "q|q_?values?",
     "actions": "actions?",
 }
-_MEAN, _STD, _LOG_STD, _MASK = "means?|mu|loc", "stds?|sigma|scale", "log_?(stds?|sigma|scale)", "masks?"
-_TRIAL_CALLS = 8
+_MEAN, _STD, LOG_STD, _MASK = "means?|mu|loc", "stds?|sigma|scale", "log_?(stds?|sigma|scale)", "masks?"
+TRIAL_CALLS = 8
+OUTPUTS = ", ".join(get_args(Output))
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,7 @@ class Graph(Protocol):
 def policy_of(graph: Graph, path: Path, config: PolicyConfig) -> Policy:
     if all(len(slot.shape) == 1 and slot.shape[0] and slot.dtype.kind == "f" for slot in graph.inputs):
         graph = _Unbatched(graph)
-    try:
-        output, places = _chosen(graph.outputs, config)
-    except InputError as error:
-        raise InputError(f"{path} has the outputs {_listed(graph.outputs)}. {error}") from None
+    output, places = chosen(graph.outputs, config.output, config.output_name, str(path))
     model = ExportedModel(graph, output, places)
     if not model.is_steady():
         raise InputError(
@@ -80,10 +78,23 @@ def _listed(slots: Sequence[Slot]) -> str:
     return f"({'; '.join(map(str, slots))})"
 
 
-def _chosen(slots: list[Slot], config: PolicyConfig) -> tuple[Output, list[int]]:
+def name_at(path: Any) -> str:
+    """Of an output, from where torch finds it among tuples and dicts."""
+    return "".join(map(str, path)).strip("[].'").replace("']['", ".") or "0"
+
+
+def chosen(slots: list[Slot], kind: Output | None, name: Any, file: str) -> tuple[Output, list[int]]:
+    """What the policy returns, and the places of those outputs."""
+    try:
+        return _chosen(slots, kind, name)
+    except InputError as error:
+        raise InputError(f"{file} has the outputs {_listed(slots)}. {error}") from None
+
+
+def _chosen(slots: list[Slot], kind: Output | None, name: Any) -> tuple[Output, list[int]]:
     """By the settings, else by the outputs' names, else the only one that could be meant."""
     names = [slot.name for slot in slots]
-    given = config.output_name if isinstance(config.output_name, list) else [config.output_name]
+    given = name if isinstance(name, list) else [name]
     if unknown := [each for each in given if each not in (None, *names, *range(len(names)))]:
         raise InputError(f"output_name: {unknown[0]!r} is none of their names or positions.")
     picked = [names.index(each) if isinstance(each, str) else each for each in given if each is not None]
@@ -92,12 +103,12 @@ def _chosen(slots: list[Slot], config: PolicyConfig) -> tuple[Output, list[int]]
     def named(pattern: str) -> list[int]:
         return [place for place in places if slots[place].is_named(pattern)]
 
-    stated = [config.output] if config.output else [kind for kind, name in _NAMES.items() if named(name)]
+    stated = [kind] if kind else [each for each, pattern in _NAMES.items() if named(pattern)]
     if len(stated) != 1:
-        raise InputError(f"output: say what the policy returns. ({', '.join(get_args(Output))})")
+        raise InputError(f"output: say what the policy returns. ({OUTPUTS})")
     output = stated[0]
     if "gaussian" in output:
-        means, spreads = named(_MEAN), named(f"{_STD}|{_LOG_STD}")
+        means, spreads = named(_MEAN), named(f"{_STD}|{LOG_STD}")
         pair = means + spreads if len(means) == len(spreads) == 1 else places
         if len(pair) != 2:
             raise InputError("A Gaussian needs two, the means and the standard deviations, as `output_name`.")
@@ -139,7 +150,7 @@ class _Unbatched:
 class ExportedModel:
     def __init__(self, graph: Graph, output: Output, places: list[int]) -> None:
         self._graph, self._output, self._places = graph, output, places
-        self._has_log_std = len(places) == 2 and graph.outputs[places[1]].is_named(_LOG_STD)
+        self._has_log_std = len(places) == 2 and graph.outputs[places[1]].is_named(LOG_STD)
 
     def __call__(self, observations: Tree, masks: Array | None = None) -> Any:
         paths, leaves = zip(*_by_path(observations), strict=True)
@@ -178,7 +189,7 @@ class ExportedModel:
         """Whether a made-up observation always gives the same result, whatever else is in its batch."""
         generator, results = np.random.default_rng(0), []
         with suppress(Exception):  # A graph may refuse made-up inputs. Real ones will show any fault.
-            for _ in range(_TRIAL_CALLS):
+            for _ in range(TRIAL_CALLS):
                 inputs = []
                 for slot in self._graph.inputs:
                     shape: Any = (2, *slot.shape[1:])

@@ -4,17 +4,18 @@ import importlib
 import inspect
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
 from rleval import files, notices, references
+from rleval.config import zoo
 from rleval.config.base import checked_options
 from rleval.config.fields import Device, Output
-from rleval.config.policy import POLICY_SUFFIXES, PolicyConfig
+from rleval.config.policy import LOADER_ADVICE, POLICY_SUFFIXES, PolicyConfig, is_model_file, is_torchscript
 from rleval.errors import InputError, RlevalError, brief, explain, not_allowed
-from rleval.policies import bundle, pickled, rllib_folders
+from rleval.policies import bundle, pickled, rllib_folders, user_loader
 from rleval.policies.policy import Policy
 
 _LOADERS = {
@@ -22,16 +23,20 @@ _LOADERS = {
     ".onnx": "onnx_graph",
     ".pt2": "torch_program",
     ".pt": "q_network",
+    ".d3": "d3rlpy_model",
     pickled.SUFFIX: "pickled",
+    "torchscript": "torchscript",
     "folder": "rllib",
 }
 """The module with `load(path, config)` for each kind of saved model. Only the one needed is imported."""
+_NO_NAMED_OUTPUTS = "output_name: this is for .onnx and .pt2 files, and for TorchScript."
 
 
 @checked_options
 def load_policy(
     source: Any,
     *,
+    loader: str | Callable[[Path], Any] | None = None,
     output: Output | None = None,
     output_name: str | int | Sequence[str | int] | None = None,
     temperature: float | None = None,
@@ -40,13 +45,16 @@ def load_policy(
 ) -> Policy:
     """A policy from a file, `models:/name@champion`, `module:name`, a torch module or a batched function.
 
-    `output` says what a bare function, a network or an exported file returns, and `output_name` which of
-    such a file's outputs that is. `normalization` names a file of VecNormalize statistics; by default the
-    one beside the model is used. `temperature` is 1, unless the policy was saved with another.
+    An RL Zoo folder gives its final model, with the env that it was trained with as `policy.env`. `loader`
+    takes the path of any other file, and returns a network or a function. `output` says what a bare
+    function, a network or an exported file returns, and `output_name` which of such a file's outputs that
+    is. `normalization` names a file of VecNormalize statistics; by default the one beside the model is used.
+    `temperature` is 1, unless the policy was saved with another.
     """
     return load(
         PolicyConfig(
             source=source,
+            loader=loader,
             output=output,
             output_name=output_name,
             temperature=temperature,
@@ -61,8 +69,13 @@ def as_policy(source: Any) -> Policy:
     return source if isinstance(source, Policy) else load(PolicyConfig.parse(source, "policy"))
 
 
-def policy_files(source: str) -> list[Path]:
-    """The saved models, files or folders, that a path, a folder of them or a glob stands for."""
+def policy_files(source: str, loader: Any = None) -> list[Path]:
+    """The saved models, files or folders, that a path, a folder of them or a glob stands for.
+
+    With a loader, each match is one.
+    """
+    if loader is not None:
+        return files.matching(source)
     if Path(source).is_file():
         return [Path(source)]
     found = [
@@ -75,7 +88,7 @@ def policy_files(source: str) -> list[Path]:
 
 def _is_model(path: Path) -> bool:
     if path.is_file():
-        return path.suffix.lower() in POLICY_SUFFIXES
+        return is_model_file(path)
     return bundle.is_bundle(path) or rllib_folders.is_checkpoint(path)
 
 
@@ -105,21 +118,23 @@ def unbundled(config: PolicyConfig, folder: Path) -> PolicyConfig:
 
 
 def no_model_in(source: str) -> InputError:
-    return InputError(f"{source} holds no saved model ({', '.join(POLICY_SUFFIXES)}) or RLlib checkpoint.")
+    kinds = f"saved model ({', '.join(POLICY_SUFFIXES)}) or RLlib checkpoint"
+    return InputError(f"{source} holds no {kinds}. {LOADER_ADVICE}")
 
 
 def load(config: PolicyConfig) -> Policy:
     if is_registered(config.source):
         with tempfile.TemporaryDirectory() as scratch:
             return replace(load(fetched(config, Path(scratch))), name=config.source)
-    path = _only_model(config.source) if is_saved(config.source) else None
-    if path and bundle.is_bundle(path):
+    path = _only_model(config) if is_saved(config.source) else None
+    if config.loader is not None and path:
+        policy = _from_code(user_loader.call(config.loader, path), path.stem, config)
+    elif path is None:
+        policy = _from_code(references.resolve(config.source), references.name_of(config.source), config)
+    elif bundle.is_bundle(path):
         return load(unbundled(config, path))
-    if config.output_name is not None and not (path and bundle.is_exported(path)):
-        raise InputError("output_name: this is for .onnx and .pt2 files.")
-    if path and path.suffix.lower() == pickled.SUFFIX:
-        _warn_of_device(config, path.name)
-    policy = _from_file(path, config) if path else _from_code(config)
+    else:
+        policy = _from_file(path, config)
     if config.output not in (None, policy.output):
         raise InputError(
             f"output: {policy.name} returns {policy.output}, not {config.output}. Leave `output` out."
@@ -133,8 +148,12 @@ def load(config: PolicyConfig) -> Policy:
     return replace(policy, temperature=config.temperature)
 
 
-def _only_model(source: str) -> Path:
-    if not (found := policy_files(source)):
+def _only_model(config: PolicyConfig) -> Path:
+    source = config.source
+    found = policy_files(source, config.loader)
+    if found[1:] and len(named := files.matching(source)) == 1 and (final := zoo.final_model(named[0])):
+        return final
+    if not found:
         raise no_model_in(source)
     path, *others = found
     if others:
@@ -143,8 +162,13 @@ def _only_model(source: str) -> Path:
 
 
 def _from_file(path: Path, config: PolicyConfig) -> Policy:
-    if (kind := "folder" if path.is_dir() else path.suffix.lower()) not in _LOADERS:
-        raise InputError(f"{path}: the file type {not_allowed(kind, POLICY_SUFFIXES)}")
+    kind = "folder" if path.is_dir() else "torchscript" if is_torchscript(path) else path.suffix.lower()
+    if kind not in _LOADERS:
+        raise InputError(f"{path}: the file type {not_allowed(kind, POLICY_SUFFIXES)}. {LOADER_ADVICE}")
+    if config.output_name is not None and not bundle.is_exported(path):
+        raise InputError(_NO_NAMED_OUTPUTS)
+    if kind == pickled.SUFFIX:
+        _warn_of_device(config, path.name)
     try:
         return cast(Policy, importlib.import_module(f"rleval.policies.{_LOADERS[kind]}").load(path, config))
     except RlevalError:
@@ -153,10 +177,17 @@ def _from_file(path: Path, config: PolicyConfig) -> Policy:
         raise InputError(f"{path} cannot be loaded: {explain(error)}") from error
 
 
-def _from_code(config: PolicyConfig) -> Policy:
-    name, source = references.name_of(config.source), references.resolve(config.source)
+def _from_code(source: Any, name: str, config: PolicyConfig) -> Policy:
     if inspect.isclass(source):
         source = source()
+    torch = sys.modules.get("torch")
+    if torch and isinstance(source, torch.jit.ScriptModule):
+        from rleval.policies import torchscript
+
+        stated = config.output or getattr(source, "output", None)
+        return torchscript.from_module(source, config.model_copy(update={"output": stated}), name)
+    if config.output_name is not None:
+        raise InputError(_NO_NAMED_OUTPUTS)
     if isinstance(source, Policy):
         _warn_of_device(config, name)
         return source
@@ -171,9 +202,14 @@ def _from_code(config: PolicyConfig) -> Policy:
     output = config.output or getattr(source, "output", None)
     if not isinstance(output, str) or output not in get_args(Output):
         raise InputError(f"output: say what {name} returns. ({', '.join(get_args(Output))})")
-    if "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module):
+    if torch and isinstance(source, torch.nn.Module):
         from rleval.policies import networks
 
+        if getattr(source.forward, "__func__", None) is torch.nn.Module.forward:
+            raise InputError(
+                f"{name}: {type(source).__name__} has no `forward`. Give the part that acts, such as "
+                "`agent.actor`, or a module whose `forward` calls it."
+            )
         source = networks.as_model(networks.on_device(source, config.device))
     else:
         _warn_of_device(config, name)

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from rleval.config import zoo
 from rleval.errors import InputError
 from rleval.trees import Array, Tree
 
@@ -45,6 +46,24 @@ def statistics_of(model: Path, normalization: Normalization) -> Path | None:
         return Path(normalization) if normalization else None
     if model.suffix.lower() != ".zip":
         return None
+    if (run := zoo.run_of(model)) is None:
+        return _beside(model)
+    if not run.normalizes:
+        return None
+    if (found := _beside(model) or _beside(model.resolve())) is None:
+        raise InputError(
+            f"{run.folder / zoo.CONFIG} says that observations were normalised, but the statistics, "
+            "vecnormalize.pkl, are not beside it. Name the file as `normalization`."
+        )
+    return found
+
+
+def left_unused(model: Path, run: zoo.ZooRun) -> Path | None:
+    """Statistics in a run whose config does not ask for any."""
+    return next(filter(_holds_statistics, [*run.folder.glob("*.pkl"), *model.parent.glob("*.pkl")]), None)
+
+
+def _beside(model: Path) -> Path | None:
     nearby = [*model.parent.glob("*.pkl"), *(model.parent / model.stem).glob("*.pkl")]
     found = sorted(filter(_holds_statistics, nearby))
 

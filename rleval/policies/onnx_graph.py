@@ -28,7 +28,10 @@ def load(path: Path, config: PolicyConfig) -> Policy:
     if lacking := [name for name in names if not (path.parent / name).is_file()]:
         raise InputError(f"{path} keeps its weights in {lacking[0]}, which must lie beside it.")
     weights = {name: (path.parent / name).read_bytes() for name in names}
-    return exported.policy_of(OnnxGraph(content, weights, config.device), path, config)
+    graph = OnnxGraph(content, weights, config.device)
+    if config.output is None and graph.is_from_d3rlpy():
+        config = config.model_copy(update={"output": "actions"})
+    return exported.policy_of(graph, path, config)
 
 
 class OnnxGraph:
@@ -51,6 +54,12 @@ class OnnxGraph:
         self.outputs = [_slot(each) for each in self._session.get_outputs()]
         fixed = next((slot.shape[0] for slot in self.inputs if slot.shape and slot.shape[0]), None)
         self.rows = range(fixed, fixed + 1) if fixed else range(1, sys.maxsize)
+
+    def is_from_d3rlpy(self) -> bool:
+        """By the names that its `save_policy` gives."""
+        names = [slot.name for slot in (*self.inputs, *self.outputs)]
+        is_named = names == [*(f"input_{place}" for place in range(len(self.inputs))), "output_0"]
+        return is_named and bool(self._session.get_modelmeta().producer_name == "pytorch")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OnnxGraph, self._arguments

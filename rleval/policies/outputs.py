@@ -132,6 +132,8 @@ class ActionReader:
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise InputError("a Gaussian policy must return a pair: means and standard deviations")
         width, std = self.space.low.size, as_array(returned[1])
+        if std.shape == (width,):  # The actions may be a matrix.
+            std = std.reshape(self.shape)
         if std.shape in ((), (1,), self.shape, (1, *self.shape)):
             std = np.full((rows, *self.shape), std)
         mean = self._numbers(returned[0], rows, width, "means").reshape(rows, *self.shape)

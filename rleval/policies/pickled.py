@@ -13,12 +13,14 @@ import cloudpickle
 
 from rleval import files, own_code, spaces
 from rleval.categorical import NamedBox
+from rleval.config.env import EnvConfig, WrapperConfig
 from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
 from rleval.policies.policy import Policy
 
 SUFFIX = ".policy"
 HEADER = b"rleval-policy 1\n"
+_HEADER_WITH_ENV = b"rleval-policy 2\n"
 
 
 def save(policy: Policy, path: Path) -> None:
@@ -28,11 +30,14 @@ def save(policy: Policy, path: Path) -> None:
     }
     if isinstance(policy.observation_space, NamedBox):
         fields["columns"] = policy.observation_space.names
+    del fields["env"]  # A policy with none keeps the bytes that it had, and so is known again.
+    if env := policy.env:
+        fields["env"] = env.model_dump()
     with files.atomically(path) as draft:
-        draft.write_bytes(HEADER + _with_own_code(fields))
+        draft.write_bytes((_HEADER_WITH_ENV if env else HEADER) + with_own_code(fields))
 
 
-def _with_own_code(content: Any) -> bytes:
+def with_own_code(content: Any) -> bytes:
     """Installed packages are pickled by name. The user's modules go in whole, as they may change or go."""
     by_value = cloudpickle.list_registry_pickle_by_value()
     modules = {name: sys.modules.get(name) for name in own_code.loaded() if name not in by_value}
@@ -73,11 +78,16 @@ def fails_elsewhere(folder: Path) -> str | None:
 
 def load(path: Path, config: PolicyConfig | None = None) -> Policy:
     with path.open("rb") as file:
-        if (header := file.readline(100)) != HEADER:
-            raise InputError(f"{path} starts with {header[:20]!r}, but this rleval reads {HEADER!r}.")
+        if (header := file.readline(100)) not in (HEADER, _HEADER_WITH_ENV):
+            raise InputError(
+                f"{path} starts with {header[:20]!r}, but this rleval reads up to {_HEADER_WITH_ENV!r}."
+            )
         fields: dict[str, Any] = pickle.load(file)
     for name in ("observation_space", "action_space"):
         fields[name] = fields[name] and spaces.from_json(fields[name])
     if columns := fields.pop("columns", None):
         fields["observation_space"] = NamedBox(fields["observation_space"], columns)
+    if env := fields.get("env"):  # Unchecked: its simulator and its wrappers are needed only to play.
+        wrappers = [WrapperConfig.model_construct(**each) for each in env["wrappers"]]
+        fields["env"] = EnvConfig.model_construct(**env | {"wrappers": wrappers})
     return Policy(**fields)

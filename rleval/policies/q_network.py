@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete, flatdim
 
 from rleval import files, spaces
 from rleval.categorical import NamedBox
-from rleval.config.policy import PolicyConfig
+from rleval.config.policy import LOADER_ADVICE, PolicyConfig
 from rleval.devices import torch_device
 from rleval.errors import InputError
 from rleval.policies.policy import Policy
@@ -68,18 +68,13 @@ def save(network: QNetwork, path: Path, trained_on: Iterable[str], columns: Sequ
 
 
 def load(path: Path, config: PolicyConfig | None = None) -> Policy:
-    advice = (
-        "For a network of your own, build it in a module and name it as 'module:name', or "
-        "save it with torch.export as a .pt2 file."
-    )
+    known = "neither TorchScript nor a checkpoint of rleval's offline DQN"
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:
-        raise InputError(
-            f"{path} is damaged, or is not a checkpoint of rleval's offline DQN. {advice}"
-        ) from error
+        raise InputError(f"{path} is damaged, or is {known}. {LOADER_ADVICE}") from error
     if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise InputError(f"{path} is not a checkpoint of rleval's offline DQN. {advice}")
+        raise InputError(f"{path} holds weights, such as a state_dict, but no network. {LOADER_ADVICE}")
     if content["version"] != VERSION:
         raise InputError(f"{path} has format version {content['version']}, not {VERSION}. Upgrade rleval.")
     observed, acted = (

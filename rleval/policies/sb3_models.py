@@ -39,6 +39,7 @@ def has_images(space: Space) -> bool:
 class TorchModel:
     is_live = True
     """Whether its owner may put the network into training mode between calls."""
+    sampling_note: str | None = None
 
     def __init__(self, network: Any, statistics: Statistics | None, *, is_live: bool) -> None:
         self.network, self.statistics, self.is_live = network, statistics, is_live

@@ -44,12 +44,13 @@ class Unscaled:
         return np.asarray(low + 0.5 * (scaled.reshape(-1, *low.shape) + 1.0) * (high - low))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class PlainModel:
     space: Space
     body: Perceptron
     head: _FixedSpread | _LearntSpread | Unscaled | None
     statistics: Statistics | None
+    sampling_note: str | None = None
 
     def __call__(self, observations: Tree) -> Any:
         if self.statistics is not None:

@@ -3,7 +3,7 @@
 import itertools
 import shutil
 from collections.abc import Container, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import assert_never
@@ -41,8 +41,11 @@ class Selector:
                 yield checkpoint
                 continue
             # Hashing first saves copying a whole folder each night to find what is new in it.
-            stamp, digest = _identified(config) if only_new else (None, None)
-            if digest is not None and digest in self._seen:
+            has_loader = (
+                config.loader is not None
+            )  # Its digest is that of its files, not of what is made of them.
+            stamp, digest = _identified(config) if only_new or has_loader else (None, None)
+            if only_new and digest is not None and digest in self._seen:
                 continue
             folder = next(self._folders)
             try:
@@ -57,7 +60,8 @@ class Selector:
             if digest is None or not _is_unchanged(config, stamp):
                 digest = bundle.digest(frozen)
             if not (only_new and digest in self._seen):
-                played = config if loading.is_code(config.source) else frozen
+                is_moved = has_loader and config.device not in (None, "cpu")  # A pickled copy cannot be.
+                played = config if loading.is_code(config.source) or is_moved else frozen
                 yield replace(checkpoint, policy=played, bundle=folder, digest=digest)
 
 
@@ -76,14 +80,16 @@ def _is_unchanged(config: PolicyConfig, stamp: object) -> bool:
 
 
 def freeze(config: PolicyConfig, folder: Path) -> PolicyConfig:
-    if loading.is_saved(config.source):
+    if loading.is_saved(config.source) and config.loader is None:
         return bundle.write(config, folder)
     scratch = folder.with_suffix(".draft")
     try:
         if loading.is_registered(config.source):
             return bundle.write(loading.fetched(config, scratch), folder)
         unmoved = config.model_copy(update={"device": None})  # The copy must open on any machine.
-        pickled.save(loading.load(unmoved), path := scratch / f"policy{pickled.SUFFIX}")
+        with nullcontext() if config.loader is None else bundle.read_whole(config):
+            policy = loading.load(unmoved)
+        pickled.save(policy, path := scratch / f"policy{pickled.SUFFIX}")
         return bundle.write(PolicyConfig(source=path), folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

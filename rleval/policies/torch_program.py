@@ -61,7 +61,7 @@ class Program:
         places = pytree.tree_unflatten(list(range(len(signature.user_outputs))), program.call_spec.out_spec)
         self.outputs = [
             _slot(
-                pytree.keystr(path).strip("[].'").replace("']['", ".") or "0",
+                exported.name_at(path),
                 examples.get(signature.user_outputs[at]),
             )
             for path, at in pytree.tree_leaves_with_path(places)

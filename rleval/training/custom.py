@@ -44,7 +44,7 @@ def _kept(source: Any, context: TrainingContext, step: int) -> Path:
     if isinstance(source, str | Path) and loading.is_saved(str(source)):
         original = loading.policy_files(PolicyConfig(source=source).source)[0]
         is_one_file = original.suffix.lower() in (".zip", ".pt", pickled.SUFFIX)
-        if is_one_file and getattr(policy.model, "statistics", None) is None:
+        if is_one_file and policy.env is None and getattr(policy.model, "statistics", None) is None:
             with files.atomically(path := context.path_at(step, original.suffix)) as draft:
                 shutil.copyfile(original, draft)
             return path

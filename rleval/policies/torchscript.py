@@ -1,0 +1,166 @@
+"""TorchScript files, traced or scripted. Loading one can run code."""
+
+import io
+import warnings
+import zipfile
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from rleval import trees
+from rleval.config.fields import Device
+from rleval.config.policy import PolicyConfig
+from rleval.devices import torch_device
+from rleval.errors import InputError
+from rleval.policies import exported
+from rleval.policies.exported import Slot
+from rleval.policies.outputs import as_array
+from rleval.policies.policy import Policy
+from rleval.randomness import global_state_kept
+from rleval.trees import Array, Tree
+
+_ROWS_COMPARED = 4
+
+
+def load(path: Path, config: PolicyConfig) -> Policy:
+    with zipfile.ZipFile(path) as archive:
+        if damaged := archive.testzip():
+            raise InputError(f"{path} is damaged: the checksum of {damaged} is wrong.")
+        traces = b"".join(archive.read(name) for name in archive.namelist() if name.endswith(".debug_pkl"))
+    if config.output is None and b"d3rlpy" in traces and b"save_policy" in traces:
+        config = config.model_copy(update={"output": "actions"})
+    return _policy(path.read_bytes(), config, path.stem)
+
+
+def from_module(module: torch.jit.ScriptModule, config: PolicyConfig, name: str) -> Policy:
+    """Only TorchScript's own format can take one to a worker or into the registry."""
+    torch.jit.save(module, content := io.BytesIO())
+    return _policy(content.getvalue(), config, name)
+
+
+def _policy(content: bytes, config: PolicyConfig, name: str) -> Policy:
+    if config.output is None:
+        raise InputError(f"output: say what {name} returns. ({exported.OUTPUTS})")
+    kind = RecurrentScript if hasattr(_module(content, config.device), "initial_state") else Script
+    return Policy(kind(content, config), config.output, name)
+
+
+@lru_cache(maxsize=2)  # A worker gets the same policy again with every block.
+def _module(content: bytes, device: Device | None) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return torch.jit.load(io.BytesIO(content), torch_device(device or "cpu")).eval()  # type: ignore[no-untyped-call]
+
+
+class Script:
+    """A file names neither its shapes nor its outputs, so they are learnt from the first batches."""
+
+    def __init__(self, content: bytes, config: PolicyConfig) -> None:
+        self._content, self._device = content, config.device
+        self._output, self._output_name = config.output, config.output_name
+        layers = _module(content, config.device).modules()
+        self._embeds = any(layer.original_name == "Embedding" for layer in layers)
+        self._is_steady = False
+        self._takes_batches: bool | None = None
+
+    def __call__(self, observations: Tree, masks: Array | None = None) -> Any:
+        return self._batch((observations,), masks)[0]
+
+    def _batch(self, inputs: tuple[Tree, ...], masks: Array | None) -> tuple[Tree, ...]:
+        rows = trees.count(inputs)
+
+        def singly(count: int) -> Any:
+            ones = [slice(row, row + 1) for row in range(count)]
+            parts = [
+                self._run(trees.take(inputs, one), None if masks is None else masks[one]) for one in ones
+            ]
+            return trees.concatenate(parts)
+
+        if not self._is_steady:
+            with global_state_kept():
+                before = torch.get_rng_state()
+                first, *others = (singly(min(rows, _ROWS_COMPARED)) for _ in range(exported.TRIAL_CALLS))
+                draws = not torch.equal(before, torch.get_rng_state())
+            # Of several outputs, the draws may be for one that is not used.
+            returns = _module(self._content, self._device).forward.schema.returns
+            if (draws and str(returns[0].type) == "Tensor") or not all(
+                _alike(first, each) for each in others
+            ):
+                raise InputError(
+                    "the TorchScript file draws random numbers or keeps a state, so its episodes would not "
+                    "repeat. Save it in eval mode, with the distribution or its mode as the output, and any "
+                    "memory as an argument that starts at `initial_state()`"
+                )
+            self._is_steady = True
+        if self._takes_batches is None and rows > 1:  # A trace may hold on to the batch size of its example.
+            count = min(rows, _ROWS_COMPARED)
+            try:
+                self._takes_batches = _alike(
+                    singly(count), trees.take(self._run(inputs, masks), slice(count))
+                )
+            except (RuntimeError, ValueError, InputError):
+                self._takes_batches = False
+        return self._run(inputs, masks) if self._takes_batches else singly(rows)
+
+    def _run(self, inputs: tuple[Tree, ...], masks: Array | None) -> tuple[Tree, ...]:
+        """The policy's outputs and, if it was given a state, the next one."""
+        module, rows = _module(self._content, self._device), trees.count(inputs)
+        like = next((each for each in module.parameters() if each.is_floating_point()), torch.empty(0))
+        device = torch_device(self._device or "cpu")
+
+        def tensor(array: Array) -> torch.Tensor:
+            is_index = array.dtype.kind in "iu" and (array.ndim == 1 or self._embeds)
+            return torch.tensor(array, dtype=torch.long if is_index else like.dtype, device=device)
+
+        seen, *state = trees.apply(tensor, inputs)
+        names = [each.name for each in module.forward.schema.arguments[1:]]
+        extra = (
+            {"masks": None if masks is None else torch.tensor(masks, device=device)}
+            if "masks" in names
+            else {}
+        )
+        is_spread = isinstance(seen, tuple) and len(names) - len(extra) - len(state) == len(seen)
+        # Optimising would change the rounding after the first few calls.
+        with torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            returned = module(*(seen if is_spread else [seen]), *state, **extra)
+        if not state:
+            return (self._chosen(returned, rows),)
+        return self._chosen(returned[0], rows), trees.apply(as_array, returned[1])
+
+    def _chosen(self, returned: Any, rows: int) -> Tree:
+        if isinstance(returned, torch.Tensor) and self._output_name is None:
+            values, spreads = as_array(returned), []
+        else:
+            named = [
+                (exported.name_at(path), as_array(part))
+                for path, part in pytree.tree_leaves_with_path(returned)
+            ]
+            slots = [Slot(name, part.shape, part.dtype) for name, part in named]
+            first, *others = exported.chosen(slots, self._output, self._output_name, "The file")[1]
+            values = named[first][1]
+            spreads = [
+                np.exp(named[at][1]) if slots[at].is_named(exported.LOG_STD) else named[at][1]
+                for at in others
+            ]
+        if rows == 1 and values.shape[:1] != (1,):  # It squeezes a batch of one.
+            values = values[None]
+        if values.shape[:1] != (rows,):
+            raise InputError(f"for {rows} observations the policy returned shape {values.shape}")
+        return (values, np.broadcast_to(spreads[0], values.shape)) if spreads else values
+
+
+class RecurrentScript(Script):
+    def initial_state(self) -> Tree:
+        return trees.apply(as_array, _module(self._content, self._device).initial_state())
+
+    def __call__(self, observations: Tree, state: Tree, masks: Array | None = None) -> Any:  # type: ignore[override]
+        return self._batch((observations, state), masks)
+
+
+def _alike(one: Tree, other: Tree) -> bool:
+    first, second = (trees.flatten(each).astype(float) for each in (one, other))
+    return first.shape == second.shape and np.allclose(first, second, rtol=1e-3, atol=1e-5, equal_nan=True)

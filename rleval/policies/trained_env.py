@@ -1,0 +1,50 @@
+"""Where a policy that knows its env meets one that the user names.
+
+The id and the kwargs are the task, so they are the user's, and the same for every policy. The wrappers are
+how a policy sees the task and acts in it, so they come along. Whatever of its own is left out is warned of.
+"""
+
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+
+from rleval import notices, references
+from rleval.config.env import EnvConfig, WrapperConfig, find_env
+from rleval.errors import InputError
+from rleval.policies.policy import Policy
+
+
+def env_for(policy: Policy, env: EnvConfig) -> EnvConfig:
+    """The env that this policy plays, when `env` is asked for."""
+    if (own := policy.env) is None:
+        return env
+    if unset := {key: value for key, value in own.kwargs.items() if key not in env.kwargs}:
+        notices.warn(
+            f"{policy.name} was trained with the env kwargs {unset}, and is played without them, as the env "
+            "that is named says. To keep them, set them under `kwargs`, or name no env."
+        )
+    if not env.wrappers and isinstance(find_env(env.id), EnvSpec):
+        env = env.model_copy(update={"wrappers": own.wrappers})
+    listed = list(map(_described, env.wrappers))
+    if lacking := [each for each in own.wrappers if _described(each) not in listed]:
+        who = "the wrappers that are listed" if env.wrappers else "the env as its own code makes it"
+        notices.warn(
+            f"{policy.name} was trained within {', '.join(map(_spelt_out, lacking))}, but is played with "
+            f"only {who}. Unless that does the same, its figures are not those of the trained policy. An "
+            "env that is named by its id, with no `wrappers`, gets the policy's own."
+        )
+    for wrapper in (each for each in own.wrappers if each in env.wrappers):
+        try:
+            references.resolve(wrapper.id)
+        except InputError as error:
+            raise InputError(f"{policy.name} needs the wrapper {wrapper.id}: {error}") from error
+    return env
+
+
+def _described(wrapper: WrapperConfig) -> tuple[str, Any]:
+    """A class of the same name in another module, such as the Zoo's own, counts as the same."""
+    return references.name_of(wrapper.id).rpartition(":")[2], repr(sorted(wrapper.kwargs.items()))
+
+
+def _spelt_out(wrapper: WrapperConfig) -> str:
+    return f"{references.name_of(wrapper.id)}{f' {wrapper.kwargs}' if wrapper.kwargs else ''}"
