@@ -168,6 +168,12 @@ def _match(run: Run, settings: GateConfig, candidate: Policy, champion: Policy, 
     match = play_match(candidate, champion, run.config.evaluation(), settings, seed)
     keep_evaluation(run, run.record, "gate-candidate", match.candidate)
     keep_evaluation(run, run.record, "gate-champion", match.champion)
+    mine, theirs = ((each.dataset.origin.env or {})["wrappers"] for each in (match.candidate, match.champion))
+    if mine != theirs:
+        notices.warn(
+            f"{name} and the champion were played each within its own wrappers: {mine} against {theirs}. The "
+            "verdict holds only if those leave the task as it is, which a time limit or noise does not."
+        )
     decision = match.decision
     verdicts = list(map(asdict, decision.verdicts))
     return GateResult(

@@ -28,6 +28,7 @@ from rleval.ope.target import implied_action_space
 from rleval.policies.loading import as_policy
 from rleval.policies.naming import by_name
 from rleval.policies.policy import Policy
+from rleval.policies.trained_env import env_for
 from rleval.rollout.envs import EnvMaker
 from rleval.threads import one_thread
 
@@ -91,6 +92,8 @@ def estimate(
 
 @contextmanager
 def studying(policy: Policy, dataset: Dataset, settings: Estimation) -> Iterator[Study]:
+    if settings.env:
+        settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
     facts = EnvMaker(settings.env).facts() if settings.env else None
     if facts:
         dataset = fitted(dataset, facts.observation_space, facts.action_space)

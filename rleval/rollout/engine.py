@@ -12,6 +12,7 @@ from rleval.datasets.amounts import amount_of
 from rleval.datasets.episode import MAY_BE_LEFT_OUT
 from rleval.datasets.shelf import Shelf
 from rleval.policies.policy import Policy
+from rleval.policies.trained_env import env_for
 from rleval.rollout.block import Block, Job
 from rleval.rollout.envs import DEFAULT_CAP, EnvMaker
 from rleval.rollout.finished import FinishedBlocks
@@ -32,6 +33,7 @@ def play(
             end, step_budget, ahead = sys.maxsize, settings.duration, 1
         case _:
             assert_never(settings.unit)
+    settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
     note = getattr(policy.model, "sampling_note", None)
     if note and settings.mode == "sample" and policy.temperature == 1:
         notices.warn(note)
