@@ -5,18 +5,29 @@ import re
 MASK = "***"
 
 _SECRET_KEY = re.compile(
-    r"passw(or)?d|secret|token$|credentials?$|(api|access|private)[-_]?key|authorization$|cookie$",
+    r"passw(or)?d|secret(?!ar|ion)|credentials?$|(api|access|private)[-_]?key|authorization$|cookie$"
+    r"|(^|auth|access|api|bearer|refresh|session|bot|hf)[-_]?token$",
     re.IGNORECASE,
 )
+_VOCABULARY = re.compile(
+    r"(^|[-_])(bos|eos|pad|padding|unk|unknown|sep|cls|mask|start|stop|end|special)[-_]?token$", re.IGNORECASE
+)
+_LIKE_A_CREDENTIAL = re.compile(r"\S{16,}|(?=.*[^a-z])[\w.~+/=:-]{6,}", re.IGNORECASE)
 _URI_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/\s]+@")
-_SHORTEST_SOUGHT = 6
+_FOREIGN_WORDS = re.compile(r"\w*(Error|Exception)\b.*", re.DOTALL)
+_SHORTEST_SOUGHT, _LONGEST_WORD = 6, 15
 
 _met: set[str] = set()
 """The secret settings of this process, which an env's error message may well repeat."""
 
 
 def is_secret(key: object, value: object) -> bool:
-    if not isinstance(value, str) or _SECRET_KEY.search(str(key)) is None:
+    """A token may as well be a piece of text or of a game, so there the value counts too."""
+    if not isinstance(value, str):
+        return False
+    name = str(key)
+    is_token = name.lower().endswith("token") and not _VOCABULARY.search(name)
+    if not (_SECRET_KEY.search(name) or (is_token and _LIKE_A_CREDENTIAL.fullmatch(value))):
         return False
     if len(value) >= _SHORTEST_SOUGHT:
         _met.add(value)
@@ -29,8 +40,17 @@ def without_passwords(text: str) -> str:
 
 def masked(message: str) -> str:
     for secret in sorted(_met, key=len, reverse=True):
-        message = message.replace(secret, MASK)
+        is_word = secret.isalpha() and len(secret) <= _LONGEST_WORD
+        message = _without_word(message, secret) if is_word else message.replace(secret, MASK)
     return without_passwords(message)
+
+
+def _without_word(message: str, word: str) -> str:
+    """A secret that is a plain word stands as one only in quotes, after `=`, or in another's error."""
+    foreign = _FOREIGN_WORDS.search(message)
+    start = foreign.start() if foreign else len(message)
+    own = re.sub(rf"""(?<=['"=]){word}\b""", MASK, message[:start])
+    return own + re.sub(rf"\b{word}\b", MASK, message[start:])
 
 
 def without_login(url: str) -> str:

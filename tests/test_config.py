@@ -11,6 +11,7 @@ import rleval
 from rleval.config import EnvConfig
 from rleval.config.form import form_overrides
 from rleval.config.schema import json_schema
+from rleval.masking import masked
 
 BASE = {"env": "CartPole-v1", "policies": [{"source": "toys:coin", "output": "probs"}], "evaluate": {}}
 SHIPPED = [
@@ -214,6 +215,23 @@ def test_secrets_are_masked_in_the_record_but_reach_the_env():
         "db": "postgresql://me:***@db/x",
         "max_tokens": 5,
     }
+
+
+def test_only_secrets_are_masked_and_only_where_they_stand():
+    public = {
+        "eos_token": "Episode",
+        "stop_token": "<|endoftext|>",
+        "goal_token": "treasure",
+        "secretary": "Policy",
+    }
+    secret = {"token": "abc", "hf_token": "letters", "wandb_token": "9f8e7d6c", "password": "Observations"}
+    config = rleval.load_config(BASE | {"env": {"id": "CartPole-v1", "kwargs": public | secret}})
+    assert config.resolved()["env"]["kwargs"] == public | dict.fromkeys(secret, "***")
+    ours = "Episode 3 of Policy: Observations hold NaN near the treasure."
+    assert masked(ours) == ours
+    assert masked("Sent password='Observations' and 9f8e7d6c. OSError: Observations was refused") == (
+        "Sent password='***' and ***. OSError: *** was refused"
+    )
 
 
 def test_the_published_schema_is_current_and_describes_every_field():
