@@ -11,6 +11,7 @@ from rleval.config.env import EnvConfig, EnvOverrides
 from rleval.config.execution import Backend
 from rleval.config.fields import Mode, Unit
 from rleval.config.playing import Collection, Evaluation, Kept, evaluation_problems
+from rleval.config.scenarios import playing_again
 from rleval.datasets import Dataset
 from rleval.errors import ConfigError, RlevalError
 from rleval.metrics.result import EvaluationResult, Metrics, measured
@@ -79,6 +80,7 @@ def evaluate(
     metrics: Metrics = (),
     hooks: Sequence[Any] = (),
     seeds: Sequence[int] | None = None,
+    scenarios: Any = None,
     variants: Mapping[str, Any] | None = None,
     function: "str | Callable[[EvaluationContext], Any] | None" = None,
     keep: Sequence[Kept] = ("observations", "infos"),
@@ -92,9 +94,14 @@ def evaluate(
     retries: int = 2,
     files: Sequence[str | Path] = (),
 ) -> EvaluationResult:
-    """Play a policy and measure its episodes. The result is the same for any number of workers."""
+    """Play a policy and measure its episodes. The result is the same for any number of workers.
+
+    With no `env` it plays the one that the policy was trained on, where its files say so. `scenarios` are
+    episodes to play again, with their action noise: rows of `result.episodes`, a dataset, or episodes.
+    """
     policy = as_policy(policy)
-    is_unstated = seeds is not None and duration == Evaluation.model_fields["duration"].default
+    chosen = playing_again(scenarios, seeds)
+    is_unstated = chosen["seeds"] is not None and duration == Evaluation.model_fields["duration"].default
     settings = Evaluation.of_options(
         env=_limited(_env_for(policy, env), max_episode_steps),
         **({} if is_unstated else {"duration": duration}),
@@ -106,7 +113,7 @@ def evaluate(
         confidence=confidence,
         metrics=metrics,
         hooks=hooks,
-        seeds=seeds,
+        **chosen,
         variants=variants or {},
         function=function,
         keep=keep,
@@ -159,10 +166,12 @@ class EvaluationContext:
         )
         settings = dict(self.config) | {"env": self.config.env.merged(EnvOverrides.parse(changes, "env"))}
         settings |= {"variants": {}, "function": None}
+        if overrides.keys() & {"seeds", "scenarios"}:
+            overrides |= playing_again(overrides.get("scenarios"), overrides.get("seeds"))
         if overrides.get("seeds") is not None:
             del settings["duration"], settings["unit"]
         elif "duration" in overrides or "unit" in overrides:
-            settings["seeds"] = None
+            settings["seeds"] = settings["scenarios"] = None
         result = evaluated(
             self.policy if policy is None else as_policy(policy), Evaluation.parse(settings | overrides)
         )

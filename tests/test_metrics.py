@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from toys import DATA, BySeed, Line, ProcessId, Scripted, fixed
+from toys import DATA, BySeed, Line, PaysAction, ProcessId, Scripted, fixed
 
 import rleval
 from rleval.metrics.summary import summarise
@@ -175,7 +175,9 @@ def test_one_episode_has_no_spread():
 def test_a_float32_value_reaches_its_own_threshold():
     metrics = [{"name": "hit", "of": "reward", "at_least": 0.7, "at_most": 0.7}]
     assert (
-        rleval.evaluate(COIN, lambda: Scripted([np.float32(0.7)]), metrics=metrics).summary.loc["hit", "mean"]
+        rleval.evaluate(COIN, lambda: Scripted([np.float32(0.7)]), metrics=metrics, duration=1).summary.loc[
+            "hit", "mean"
+        ]
         == 1
     )
 
@@ -183,7 +185,8 @@ def test_a_float32_value_reaches_its_own_threshold():
 def test_a_nan_in_an_info_is_not_passed_over():
     env = {"id": Scripted, "kwargs": {"infos": [{"c": 1}, {"c": np.nan}, {"c": 1}]}}
     with pytest.warns(rleval.RlevalWarning, match="no value in any episode"):
-        assert rleval.evaluate(COIN, env, metrics=[{"name": "c", "of": "info.c"}]).summary.loc["c", "n"] == 0
+        result = rleval.evaluate(COIN, env, metrics=[{"name": "c", "of": "info.c"}], duration=2)
+    assert result.summary.loc["c", "n"] == 0
 
 
 def test_a_hook_cannot_change_what_is_stored_and_is_told_when_its_state_is_lost():
@@ -197,7 +200,9 @@ def test_a_hook_cannot_change_what_is_stored_and_is_told_when_its_state_is_lost(
         def on_result(self, result): ...
 
     with pytest.warns(rleval.RlevalWarning, match="changed its own attributes"):
-        result = rleval.evaluate(COIN, lambda: Scripted([1], [{"c": 1}]), hooks=[Meddler], workers=2)
+        result = rleval.evaluate(
+            COIN, lambda: Scripted([1], [{"c": 1}]), hooks=[Meddler], workers=2, duration=2
+        )
     assert (result.dataset[0].infos, result.dataset[0].observations.tolist()) == ([{"c": 1}], [[0], [1]])
 
 
@@ -205,3 +210,22 @@ def test_a_nan_reward_in_an_episode_of_your_own_is_not_passed_over():
     episode = rleval.Episode(observations=np.zeros(3), actions=[0, 0], rewards=[1, np.nan], terminated=True)
     result = rleval.measure(rleval.Dataset([episode]), metrics=[{"name": "total", "of": "reward"}])
     assert result.summary.loc["total", ["n", "missing"]].tolist() == [0, 1]
+
+
+def test_success_is_reported_unasked_and_gives_way_to_a_metric_of_that_name():
+    def env():
+        finals = [{"is_success": True}, {"is_success": np.False_}, {"is_success": np.float32(1)}, {}]
+        return BySeed([[0, 0]] * 4, [[{"is_success": True}, final] for final in finals])
+
+    row = rleval.evaluate(COIN, env, seeds=range(4)).summary.loc["success"]
+    assert row[["mean", "n", "missing"]].tolist() == [2 / 3, 3, 1]
+    own = rleval.evaluate(COIN, env, seeds=range(4), metrics=[{"name": "success", "of": "reward"}])
+    assert own.summary.loc["success", "mean"] == 0
+    worded = rleval.evaluate(COIN, lambda: Scripted([0], [{"is_success": "maybe"}]), duration=1)
+    assert "success" not in worded.summary.index
+
+
+def test_epsilon_explores_as_a_dqn_does_and_the_figure_says_so():
+    result = rleval.evaluate(fixed([0, 0.02], "q_values"), lambda: PaysAction([0] * 40), epsilon=0.05)
+    assert result.summary.loc["return", "mean"] / 40 == pytest.approx(0.95 + 0.05 / 2, abs=0.008)
+    assert "mode greedy, epsilon 0.05" in repr(result)

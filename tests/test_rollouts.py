@@ -398,7 +398,7 @@ def test_an_episode_is_not_charged_for_those_beside_it():
             time.sleep(0.05)
             return super().step(action)
 
-    assert len(rleval.evaluate(COIN, Slow, duration=16, episode_timeout=2).episodes) == 16
+    assert len(rleval.collect(COIN, Slow, duration=16, episode_timeout=2)) == 16
 
 
 def test_an_episode_draws_the_same_actions_wherever_it_starts_in_a_block():

@@ -24,6 +24,7 @@ SCRATCH = tempfile.TemporaryDirectory()
 SCRATCH_PATH = SCRATCH.name
 ready = False
 MODEL = None
+GAIN = WAGE = None
 gravity = wind = 0
 me = sys.modules[__name__]
 
@@ -65,6 +66,18 @@ def act_lazily(observations):
     if MODEL is None:
         load_once(0)
     return np.repeat(MODEL.weights, len(observations))
+
+def act_by_the_gain(observations):
+    global GAIN
+    if GAIN is None:
+        GAIN = 0
+    return np.repeat(GAIN, len(observations))
+
+class Job(PaysAction):
+    def reward(self, action):
+        global WAGE
+        WAGE = WAGE or int("5")
+        return WAGE
 
 class Configured(PaysAction):
     cost = 0
@@ -190,6 +203,18 @@ def test_default_arguments_are_sent_and_sentinels_are_still_known(agent):
 def test_a_model_that_the_policy_would_load_by_itself_is_the_one_loaded_here(agent):
     agent.load_once(1)
     assert {*played(agent.act_lazily, PaysAction).episodes["return"]} == {3}
+
+
+def test_a_setting_that_the_code_would_fill_in_by_itself_is_equal_or_refused(agent):
+    for workers in (2, 1, 2):
+        assert {*played(agent.act_by_the_gain, agent.Job, workers).episodes["return"]} == {3 * 5}
+    agent.GAIN, agent.WAGE = 1, 7
+    with pytest.raises(rleval.InputError, match=r"Your code assigns \w+\.GAIN itself"):
+        played(agent.act_by_the_gain, PaysAction)
+    with pytest.raises(rleval.InputError, match=r"Your code assigns \w+\.WAGE itself"):
+        played(agent.act, agent.Job)
+    with shared_workers(2) as workers, pytest.raises(rleval.InputError, match="GAIN itself"):
+        list(workers.map(agent.act_by_the_gain, [[0], [0, 0]]))
 
 
 def test_variables_that_share_an_object_still_do(agent):

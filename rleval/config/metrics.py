@@ -12,6 +12,8 @@ from rleval.errors import nearest
 
 BUILT_IN_METRICS = ("return", "discounted_return", "wrapped_return", "length")
 BUILT_IN_COLUMNS = (*BUILT_IN_METRICS, "terminated", "truncated", "seed")
+SUCCESS = "success"
+"""Reported unasked where final infos hold `is_success`, unless the user has a metric of this name."""
 
 
 def is_per_step(of: str) -> bool:

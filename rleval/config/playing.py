@@ -12,6 +12,7 @@ from rleval.config.execution import ExecutionConfig
 from rleval.config.fields import Code, Count, Flag, Hook, Mode, Name, Seed, Share, Unit
 from rleval.config.metrics import Measuring
 from rleval.config.policy import PolicyConfig
+from rleval.config.scenarios import Scenario
 
 
 class Collecting(Settings):
@@ -108,6 +109,9 @@ class Collection(Collecting, Playing):
 class Evaluation(Evaluating, Measuring, Playing):
     """Everything that one evaluation needs. A custom evaluation function gets it as `context.config`."""
 
+    scenarios: list[Scenario] | None = None
+    """The episodes that `seeds` stands for, where they are to be played again exactly."""
+
     @property
     def stated_mode(self) -> str:
         """What stands beside each figure."""
@@ -125,4 +129,5 @@ def evaluation_problems(evaluation: Evaluation) -> Iterator[str]:
             yield f"evaluate.keep: the metric {metric.name!r} needs `infos`."
     envs = [evaluation.env, *map(evaluation.env.merged, evaluation.variants.values())]
     if evaluation.seeds is not None and any(env.vectorized == "native" for env in envs):
-        yield "evaluate.seeds: under `vectorized: native` no episode has a seed of its own. Use `duration`."
+        name = "scenarios" if evaluation.scenarios else "evaluate.seeds"
+        yield f"{name}: under `vectorized: native` no episode has a seed of its own. Use `duration`."

@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict
 
 from rleval.config.fields import Mode
 
+Luck = Literal["seeded", "none", "repeated"]
+
 
 class Behaviour(BaseModel):
     """The policy that played the episodes, and how it played."""
@@ -30,7 +32,7 @@ class Origin(BaseModel):
     """The time limit that the episodes were played under."""
     behaviour: Behaviour | None = None
     seed: int | None = None
-    luck: Literal["seeded", "none", "repeated"] = "seeded"
+    luck: Luck = "seeded"
     """`repeated` where the env has the same luck whatever the seed, and `none` where all the episodes were
     the same with no such fault. Under either, equal episodes count as one."""
     final_infos: bool = True

@@ -1,7 +1,8 @@
 """The metrics of a set of episodes, one by one and pooled."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,13 +12,17 @@ import pandas as pd
 from rleval import notices
 from rleval.config.base import checked_options
 from rleval.config.fields import Mode
-from rleval.config.metrics import BUILT_IN_COLUMNS, BUILT_IN_METRICS, Measuring, MetricConfig
+from rleval.config.metrics import BUILT_IN_COLUMNS, BUILT_IN_METRICS, SUCCESS, Measuring, MetricConfig
+from rleval.config.playing import stated_mode
+from rleval.config.scenarios import NOISE_COLUMNS
 from rleval.datasets import Dataset
+from rleval.datasets.copies import content_of
 from rleval.datasets.reading import DatasetSource, as_dataset
 from rleval.errors import RlevalError, explain, nearest
 from rleval.metrics.summary import Summary, summarise
-from rleval.metrics.values import value_of
+from rleval.metrics.values import as_number, value_of
 from rleval.own_code import raised_at
+from rleval.trees import Array
 
 Metrics = Sequence[Mapping[str, Any] | MetricConfig]
 
@@ -36,6 +41,10 @@ class EvaluationResult:
     variants: dict[str, "EvaluationResult"] = field(default_factory=dict)
     extra: list["EvaluationResult"] = field(default_factory=list)
     """The evaluations that the custom evaluation function asked for."""
+    measuring: Measuring | None = None
+    """The discount and the definitions that the metrics were computed with."""
+    counted: Array | None = None
+    """Where equal episodes count as one: by episode, whether it is the first of its kind."""
 
     @property
     def mode(self) -> Mode | None:
@@ -43,7 +52,9 @@ class EvaluationResult:
         return self.dataset.origin.behaviour.mode if self.dataset.origin.behaviour else None
 
     def __repr__(self) -> str:
-        return f"{len(self.dataset)} episodes, mode {self.mode or 'unknown'}\n{self.summary}"
+        played = self.dataset.origin.behaviour
+        mode = stated_mode(played.mode, played.epsilon) if played else "unknown"
+        return f"{len(self.dataset)} episodes, mode {mode}\n{self.summary}"
 
 
 @checked_options
@@ -64,19 +75,70 @@ def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
         if name in columns or name in BUILT_IN_COLUMNS:
             raise RlevalError(f"A hook reports {name!r}, which is already the name of a metric.")
         columns[name] = [episode.metrics.get(name, math.nan) for episode in dataset]
+    if SUCCESS not in columns and (successes := _successes(dataset)):
+        columns[SUCCESS] = successes
     table = dataset.episodes
     table = pd.concat([table, pd.DataFrame(columns, index=table.index, dtype=float)], axis=1)
     built_in = [name for name in BUILT_IN_METRICS if name in table]
     names = [*built_in, *(name for name in columns if name not in built_in)]
+    counted = _counted(dataset, table[names])
     rows = [
-        summarise(table[name].to_numpy(float), settings.confidence, may_be_share=name != "length")
+        summarise(
+            table[name].to_numpy(float), settings.confidence, may_be_share=name != "length", counted=counted
+        )
         for name in names
     ]
     for name in names:
         if infinite := int(np.isinf(table[name]).sum()):
             notices.warn(f"The metric {name!r} is infinite in {infinite} episodes, so it has no finite mean.")
     summary = pd.DataFrame(rows, index=pd.Index(names, name="metric"), columns=list(Summary._fields))
-    return EvaluationResult(table, summary, dataset)
+    return EvaluationResult(
+        _with_noise(table, dataset), summary, dataset, measuring=settings, counted=counted
+    )
+
+
+def column_for(metric: str, there: Container[str]) -> str:
+    """Where no wrapper changed a reward, the wrapped return is the return."""
+    return "return" if metric == "wrapped_return" and metric not in there else metric
+
+
+def _successes(dataset: Dataset) -> list[float] | None:
+    """What Stable-Baselines3 reports as the success rate."""
+    flags = [each.infos[-1].get("is_success") if each.has("infos") else None for each in dataset]
+    with suppress(RlevalError):  # Nobody asked for it, so an `is_success` that is no number is no error.
+        if any(flag is not None for flag in flags):
+            return [as_number(flag, "is_success") for flag in flags]
+    return None
+
+
+def _counted(dataset: Dataset, metrics: pd.DataFrame) -> Array | None:
+    if dataset.origin.luck == "seeded":
+        return None
+    counted = ~metrics.assign(seed=list(map(content_of, dataset))).duplicated().to_numpy()
+    if dataset.origin.luck == "repeated":
+        return counted
+    if len(counted) < 2 or counted[1:].any():
+        return None
+    notices.warn(
+        "All the episodes are the same, so they count as one: the seed makes no difference to this env under "
+        "this policy. If it has no luck, one episode is exact. If it should have, pass the `seed` of `reset` "
+        "on, and draw from self.np_random."
+    )
+    return counted
+
+
+def _with_noise(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
+    """With all that `scenarios` needs to know of an episode."""
+    keys = [each.noise for each in dataset]
+    if any(keys):
+        for place, name in enumerate(NOISE_COLUMNS):
+            if name not in table:
+                table[name] = pd.array(
+                    [key and key[place] for key in keys], "int64" if all(keys) else "Int64"
+                )
+    if (dataset.origin.env or {}).get("vectorized") == "native":
+        table.attrs["vectorized"] = "native"
+    return table
 
 
 def _values(metric: MetricConfig, dataset: Dataset) -> list[float]:

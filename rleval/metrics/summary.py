@@ -20,12 +20,18 @@ class Summary(NamedTuple):
     missing: int = 0
 
 
-def summarise(values: Array, confidence: float, *, may_be_share: bool = True) -> Summary:
-    """NaN counts as missing. The interval is Student's or, for a share, Wilson's."""
+def summarise(
+    values: Array, confidence: float, *, may_be_share: bool = True, counted: Array | None = None
+) -> Summary:
+    """NaN counts as missing. The interval is Student's or, for a share, Wilson's.
+
+    Where some episodes are copies of others, `counted` marks the one that stands for them in `n`.
+    """
     known = values[~np.isnan(values)]
     n, missing = known.size, values.size - known.size
     if not n:
         return Summary(missing=missing)
+    n = n if counted is None else int(np.count_nonzero(counted & ~np.isnan(values)))
     with np.errstate(invalid="ignore", over="ignore"):
         mean, std = float(known.mean()), float(known.std(ddof=1)) if n > 1 else math.nan
     quantile = (1 + confidence) / 2

@@ -8,7 +8,7 @@ from rleval import spaces, trees
 from rleval.config.env import EnvConfig
 from rleval.config.fields import Mode, Output, keywords_of
 from rleval.errors import InputError
-from rleval.policies.distributions import Certain, Distribution, Mixture
+from rleval.policies.distributions import Categorical, Certain, Distribution, Gaussian, Mixture
 from rleval.policies.outputs import ActionReader, as_array
 from rleval.spaces import Space
 from rleval.trees import Array, Tree
@@ -90,10 +90,10 @@ class Actor:
     def initial_states(self, count: int) -> Tree | None:
         return trees.stack([self.initial_state() for _ in range(count)]) if self._is_recurrent else None
 
-    def __call__(
+    def read(
         self, observations: Tree, state: Tree | None, masks: Array | None
-    ) -> tuple[Distribution, Tree]:
-        """The choices for a batch, and the batch of next states."""
+    ) -> tuple[Categorical | Gaussian | Certain, Tree]:
+        """What the model says of a batch, whatever the mode, and the batch of next states."""
         rows = trees.count(observations)
         extra = {"masks": masks} if self._takes_masks else {}
         if self._is_recurrent:
@@ -105,7 +105,13 @@ class Actor:
                 )
         else:
             returned = self._model(observations, **extra)
-        read = self._reader.read(returned, rows, masks)
+        return self._reader.read(returned, rows, masks), state
+
+    def __call__(
+        self, observations: Tree, state: Tree | None, masks: Array | None
+    ) -> tuple[Distribution, Tree]:
+        """The choices for a batch, and the batch of next states."""
+        read, state = self.read(observations, state, masks)
         choices: Distribution
         match self._mode:
             case "greedy":
@@ -115,7 +121,7 @@ class Actor:
             case _:
                 assert_never(self._mode)
         if self._epsilon:
-            choices = Mixture(choices, self._reader.uniform(rows, masks), self._epsilon)
+            choices = Mixture(choices, self._reader.uniform(trees.count(observations), masks), self._epsilon)
         return choices, state
 
 

@@ -1,29 +1,27 @@
 """Playing one block: consecutive episodes side by side, with one policy call per step."""
 
-from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-import numpy as np
-
-from rleval import trees
 from rleval.config.fields import Mode
 from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode
 from rleval.datasets.shelf import Shelf
 from rleval.errors import InputError, RlevalError
-from rleval.policies.distributions import Distribution
 from rleval.policies.policy import Actor, Policy
-from rleval.rollout.envs import DEFAULT_CAP, Env, EnvFacts, EnvMaker, facts_of
+from rleval.rollout.env_checks import EnvChecks
+from rleval.rollout.envs import DEFAULT_CAP, EnvFacts, EnvMaker, facts_of
 from rleval.rollout.failures import charging, charging_anew, failure
+from rleval.rollout.findings import Cause, Finding
+from rleval.rollout.layers import Env, measured_limit
 from rleval.rollout.lockstep import LockStep
 from rleval.rollout.native import Round
+from rleval.rollout.policy_checks import Witness
 from rleval.rollout.recording import Hooks
-from rleval.rollout.replay import repeats
-from rleval.rollout.seeds import NO_NOISE
+from rleval.rollout.seeds import NoiseKey
 from rleval.rollout.watchdog import Watchdog
 from rleval.threads import one_thread
-from rleval.trees import Array
-
-_STEPS_ASKED_AGAIN = 16
 
 
 @dataclass(frozen=True)
@@ -37,19 +35,32 @@ class Job:
     epsilon: float
     seed: int
     envs: int
+    episodes: range
+    """The numbers of all its episodes. The block with the first of them checks the policy and the env."""
     step_budget: int | None
     """No episode is started once the block has taken this many steps."""
     timeout: float | None
     """The seconds that an episode may take."""
     keep: tuple[str, ...] = MAY_BE_LEFT_OUT
+    noise: Sequence[NoiseKey] = ()
+    """For episodes that the user chose, the action noise of each."""
+
+    def noise_of(self, index: int) -> NoiseKey:
+        return self.noise[index] if self.noise else (self.seed, index)
+
+    def actor(self, facts: EnvFacts, first: int) -> Actor:
+        self.policy.check_fit(facts.observation_space, facts.action_space, "env")
+        kind = Witness if first == self.episodes.start else Actor
+        return kind(self.policy, facts.action_space, self.mode, self.epsilon)
 
 
 @dataclass(frozen=True)
 class Block:
     episodes: list[Episode]
     facts: EnvFacts
-    ignores_seed: bool
-    policy_varies: bool = False
+    start: bytes | None
+    """The first observation, where all the episodes have the same."""
+    findings: list[Finding] = field(default_factory=list)
     hooks_changed: bool = False
     """Whether a worker's copies of the hooks gathered state that `on_result` will not see."""
 
@@ -62,77 +73,85 @@ def play_block(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None
 
 def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
     with ExitStack() as stack:
-        envs: list[Env] = []
-        for index, seed in enumerate(seeds[: job.envs], start=first):
-            with charging(watchdog, index, seed, 0):
-                try:
-                    envs.append(stack.enter_context(job.make_env()))
-                except InputError:
-                    raise
-                except RlevalError as error:  # With its episode named, it is retried as a failed step is.
-                    raise failure(index, seed, "before the reset", error) from error
-        if len({id(env.unwrapped) for env in envs}) < len(envs):
-            raise InputError(f"{job.make_env.name} returns the same env each time. It must make a new one.")
+        envs = _new_envs(job, first, seeds[: job.envs], stack, watchdog)
         facts = facts_of(envs[0])
-        job.policy.check_fit(facts.observation_space, facts.action_space, "env")
-        actor = Actor(job.policy, facts.action_space, job.mode, job.epsilon)
+        actor = job.actor(facts, first)
         player = LockStep(job, actor, envs, None if facts.time_limit else DEFAULT_CAP, watchdog)
-        shelf, numbers, opening = Shelf(), [], None
+        shelf, numbers, opening = Shelf(), [], []
         for index, episode in player.play(enumerate(seeds, start=first)):
-            opening = episode if index == 0 else opening
+            opening += [episode] if index == job.episodes.start else []
             shelf.append(episode.keeping(job.keep))
             numbers.append(index)
-        with charging_anew(watchdog, first, seeds[0]):
-            ignores_seed = opening is not None and not repeats(envs[-1], opening)
-        varies = opening is not None and _varies(job, facts, opening, len(envs), watchdog)
-    by_number = dict(zip(numbers, shelf.episodes(), strict=True))
-    return Block([by_number[index] for index in sorted(by_number)], facts, ignores_seed, varies)
+        by_number = dict(zip(numbers, shelf.episodes(), strict=True))
+        episodes = [by_number[index] for index in sorted(by_number)]
+        block = Block(episodes, facts, player.start)
+        if not isinstance(actor, Witness):
+            return block
+        timer = partial(charging_anew, watchdog, first, seeds[0])
+        checks = EnvChecks(job.make_env, [*opening, *episodes[1:]], timer)
+        steps = job.step_budget or len(job.episodes) * sum(map(len, episodes)) / len(episodes)
+        findings = checks.of_wrappers(envs[0])
+        unrepeated = None if findings else checks.first_unrepeated(envs[-1], steps)
+        if not findings and unrepeated is None and block.start is not None:
+            findings = checks.of_fixed_starts(envs[-1])
+        with timer():
+            facts = replace(facts, time_limit=measured_limit(envs[-1]))
+    if unrepeated is not None:
+        findings = checks.cause_of(unrepeated, side_by_side=len(envs) > 1, has_hooks=job.hooks.watch_episodes)
+    return replace(block, facts=facts, findings=[*findings, *actor.findings(timer)])
+
+
+def _new_envs(
+    job: Job, first: int, seeds: list[int], stack: ExitStack, watchdog: Watchdog | None
+) -> list[Env]:
+    envs: list[Env] = []
+    for index, seed in enumerate(seeds, start=first):
+        with charging(watchdog, index, seed, 0):
+            try:
+                envs.append(stack.enter_context(job.make_env()))
+            except InputError:
+                raise
+            except RlevalError as error:  # With its episode named, it is retried as a failed step is.
+                raise failure(index, seed, "before the reset", error) from error
+    if len({id(env.unwrapped) for env in envs}) < len(envs):
+        raise InputError(f"{job.make_env.name} returns the same env each time. It must make a new one.")
+    return envs
 
 
 def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
     """Round after round, each with the seed of its first episode."""
-    shelf, steps, ignores_seed, varies = Shelf(), 0, False, False
+    shelf, steps, starts = Shelf(), 0, set[bytes | None]()
+    findings: list[Finding] = []
     for start in range(0, len(seeds), job.envs):
         index, seed = first + start, seeds[start]
         with charging(watchdog, index, seed, 0):
             env, facts = job.make_env.vector(min(job.envs, len(seeds) - start))
         with closing(env):
-            job.policy.check_fit(facts.observation_space, facts.action_space, "env")
-            playing = Round(job, env, facts, index, seed)
-            for row, episode in enumerate(playing.play(watchdog)):
-                if index + row == 0:
-                    varies = _varies(job, facts, episode, env.num_envs, watchdog)
+            actor = job.actor(facts, index)
+            playing = Round(job, actor, env, facts, index, seed)
+            for episode in playing.play(watchdog):
                 shelf.append(episode.keeping(job.keep))
                 steps += len(episode)
-            if index == 0:
-                with charging_anew(watchdog, index, seed):
-                    ignores_seed = not playing.repeats()
-                    if playing.shares_luck():
-                        raise InputError(
-                            f"The vector env of {job.make_env.name} gives all its sub-envs the same luck, so "
-                            "their episodes are not independent and every interval would be too narrow. "
-                            "Each must draw its own random numbers from the seed."
-                        )
+            starts.add(playing.start)
+            if isinstance(actor, Witness):
+                timer = partial(charging_anew, watchdog, index, seed)
+                with timer():
+                    findings = _of_vector_env(job.make_env, playing, env.num_envs)
+                findings += actor.findings(timer)
         if job.step_budget and steps >= job.step_budget:
             break
-    return Block(shelf.episodes(), facts, ignores_seed, varies)
+    return Block(shelf.episodes(), facts, starts.pop() if len(starts) == 1 else None, findings)
 
 
-def _varies(job: Job, facts: EnvFacts, episode: Episode, envs: int, watchdog: Watchdog | None) -> bool:
-    """Whether a policy that gives only actions gives others when it is asked again about the same steps."""
-    if job.policy.output != "actions" or not episode.has("observations"):
-        return False
-    actor = Actor(job.policy, facts.action_space, "greedy")
-
-    def asked(steps: Array) -> Distribution:
-        masks = None if episode.action_masks is None else episode.action_masks[steps]
-        with charging_anew(watchdog, 0, episode.seed or 0):
-            return actor(trees.take(episode.observations, steps), actor.initial_states(len(steps)), masks)[0]
-
-    with suppress(Exception):  # It did not fail in play.
-        for start in range(0, _STEPS_ASKED_AGAIN, envs):
-            steps = np.arange(start, start + envs) % len(episode)
-            actions = asked(steps).sample(NO_NOISE).copy()
-            if asked(steps).likelihood(actions).logp.any():
-                return True
-    return False
+def _of_vector_env(make_env: EnvMaker, played: Round, count: int) -> list[Finding]:
+    repeats = played.repeats()
+    if played.shares_luck():
+        raise InputError(
+            f"The vector env of {make_env.name} gives all its sub-envs the same luck, so their episodes are "
+            "not independent and every interval would be too narrow. Each must draw its own random numbers "
+            "from the seed."
+        )
+    if repeats:
+        return []
+    with closing(make_env.vector(count)[0]) as new:
+        return [Finding(Cause.CARRIES_OVER if played.repeats(new) else Cause.IGNORES_SEED, make_env.name)]

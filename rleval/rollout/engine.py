@@ -1,31 +1,69 @@
 """From a duration to blocks, and from the blocks to a dataset."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import assert_never
 
 from rleval import notices, progress
 from rleval.config.playing import Collection, Evaluation
-from rleval.datasets import Behaviour, Dataset, Origin
+from rleval.datasets import Behaviour, Dataset, Episode, Origin
 from rleval.datasets.amounts import amount_of
+from rleval.datasets.copies import are_copies
 from rleval.datasets.episode import MAY_BE_LEFT_OUT
+from rleval.datasets.origin import Luck
 from rleval.datasets.shelf import Shelf
+from rleval.errors import InputError, RlevalError
 from rleval.policies.policy import Policy
 from rleval.policies.trained_env import env_for
 from rleval.rollout.block import Block, Job
 from rleval.rollout.envs import DEFAULT_CAP, EnvMaker
+from rleval.rollout.findings import Finding
 from rleval.rollout.finished import FinishedBlocks
 from rleval.rollout.layout import layout_of
 from rleval.rollout.recording import Hooks
-from rleval.rollout.seeds import reset_seeds
-from rleval.rollout.workers import BlockPlan, shared_workers
+from rleval.rollout.seeds import NoiseKey, noise_keys, reset_seeds
+from rleval.rollout.workers import BlockPlan, hook_state, shared_workers
+
+_TOO_MANY_FOR_CHANCE = 10
 
 
 def play(
     policy: Policy, settings: Collection | Evaluation, hooks: Hooks | None = None, first: int = 0
 ) -> Dataset:
-    """Play episodes `first`, `first + 1`, ... until the duration is reached."""
+    """Play episodes `first`, `first + 1`, ... until the duration is reached.
+
+    Where the first block shows that episodes affect each other, they are all played again one at a time.
+    """
+    settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
+    note = getattr(policy.model, "sampling_note", None)
+    if note and settings.mode == "sample" and policy.temperature == 1:
+        notices.warn(note)
+    hooks = hooks or Hooks(())
+    tally = hook_state(hooks)
+    with shared_workers(settings):
+        played = _played(policy, settings, hooks, first)
+        if isinstance(played, Dataset):
+            return played
+        if hook_state(hooks) != tally:
+            raise InputError(
+                f"{played[0]} Set `envs_per_worker: 1`. rleval cannot start again by itself, since a hook "
+                "that keeps a tally of its own would count episodes twice."
+            )
+        for finding in played:
+            notices.warn(f"{finding} Episodes are played one at a time, as with `envs_per_worker: 1`.")
+        try:
+            alone = _played(policy, settings.model_copy(update={"envs_per_worker": 1}), hooks, first, played)
+        except RlevalError as error:
+            raise type(error)(f"{played[0]} One episode at a time failed too. {error}") from error
+    assert isinstance(alone, Dataset)
+    return alone
+
+
+def _played(
+    policy: Policy, settings: Collection | Evaluation, hooks: Hooks, first: int, told: Sequence[Finding] = ()
+) -> Dataset | list[Finding]:
+    """The episodes, or why they cannot be played side by side."""
     match settings.unit:
         case "episodes":
             end, step_budget, ahead = first + settings.duration, None, 2
@@ -33,33 +71,36 @@ def play(
             end, step_budget, ahead = sys.maxsize, settings.duration, 1
         case _:
             assert_never(settings.unit)
-    settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
-    note = getattr(policy.model, "sampling_note", None)
-    if note and settings.mode == "sample" and policy.temperature == 1:
-        notices.warn(note)
-    layout = layout_of(settings)
+    layout, (given, noise) = layout_of(settings), _chosen(settings)
     job = Job(
         policy=policy,
         make_env=EnvMaker(settings.env),
-        hooks=hooks or Hooks(()),
+        hooks=hooks,
         mode=settings.mode,
         epsilon=settings.epsilon,
         seed=settings.seed,
         envs=layout.envs,
+        episodes=range(first, end),
         step_budget=step_budget,
         timeout=settings.episode_timeout,
         keep=tuple(settings.keep) if isinstance(settings, Evaluation) else MAY_BE_LEFT_OUT,
+        noise=noise,
     )
-    shelf = Shelf()
-    done = 0
+    shelf, done, starts = Shelf(), 0, set[bytes | None]()
+    checked: Block | None = None
     progress.report(done, settings.duration, settings.unit)
-    plans, finished = _plans(settings, first, end, layout.block_size), FinishedBlocks.of(policy, settings)
+    plans, finished = _plans(job, given, layout.block_size), FinishedBlocks.of(policy, settings)
     with (
         shared_workers(settings) as workers,
         closing(workers.play(job, plans, ahead, settings.retries, finished)) as blocks,
     ):
         for block in blocks:
-            _warn_of(block, job)
+            mixing = [each for each in block.findings if each.mixes_episodes]
+            if mixing and min(job.envs, len(block.episodes)) > 1:
+                return mixing
+            _warn_of(block, told)
+            checked = checked or Block([], block.facts, None, block.findings)
+            starts.add(block.start)
             for episode in block.episodes:
                 if done < settings.duration:
                     shelf.append(episode)
@@ -67,40 +108,27 @@ def play(
             progress.report(min(done, settings.duration), settings.duration, settings.unit)
             if done >= settings.duration:
                 break
-    episodes, facts = shelf.episodes(), block.facts
-    capped = sum(len(episode) == DEFAULT_CAP and not episode.terminated for episode in episodes)
-    if capped and facts.time_limit is None:
-        notices.warn(
-            f"{capped} of {len(episodes)} episodes were cut at the default cap of {DEFAULT_CAP} steps, since "
-            f"{job.make_env.name} has no time limit. Set `max_episode_steps`."
-        )
+    assert checked is not None
+    episodes, facts = shelf.episodes(), checked.facts
     origin = Origin(
         env=settings.env.model_dump(mode="json"),
-        max_episode_steps=facts.time_limit or (DEFAULT_CAP if capped else None),
+        env_made=facts.made,
+        max_episode_steps=_time_limit(episodes, facts.time_limit, job.make_env.name),
         behaviour=Behaviour(
             policy=policy.name, mode=settings.mode, epsilon=settings.epsilon, temperature=policy.temperature
         ),
         seed=settings.seed,
+        luck=_luck(episodes, checked.findings, start_alike=len(starts) == 1 and None not in starts),
     )
     return Dataset(
         episodes, observation_space=facts.observation_space, action_space=facts.action_space, origin=origin
     )
 
 
-def _warn_of(block: Block, job: Job) -> None:
-    if block.ignores_seed:
-        notices.warn(
-            f"The env {job.make_env.name} ignores its seed: the same seed and actions gave another "
-            "episode. Results will not repeat, and policies do not meet the same episodes. Call "
-            "super().reset(seed=seed), draw from self.np_random, and keep no state between episodes."
-        )
-    if block.policy_varies:
-        notices.warn(
-            f"The policy {job.policy.name} gave other actions for the same observations. Results will not "
-            "repeat, and the logged probabilities are wrong. Each block on a worker gets a new copy of it, "
-            "which may draw the same numbers again and make the intervals too narrow. To be random, give "
-            "probabilities; to remember, use `initial_state`."
-        )
+def _warn_of(block: Block, told: Sequence[Finding]) -> None:
+    for finding in block.findings:
+        if finding not in told:
+            notices.warn(str(finding))
     if block.hooks_changed:
         notices.warn(
             "A hook changed its own attributes or a global on a worker, where `on_result` cannot see them. "
@@ -108,12 +136,43 @@ def _warn_of(block: Block, job: Job) -> None:
         )
 
 
-def _plans(settings: Collection | Evaluation, start: int, end: int, size: int) -> Iterator[BlockPlan]:
-    given = settings.seeds if isinstance(settings, Evaluation) else None
-    if given and settings.mode == "greedy" and len(set(given)) < len(given):
+def _time_limit(episodes: list[Episode], measured: int | None, env: str) -> int | None:
+    if measured is not None:
+        return measured if max(map(len, episodes)) <= measured else None
+    capped = sum(len(each) == DEFAULT_CAP and not each.terminated for each in episodes)
+    if capped:
         notices.warn(
-            "`seeds` repeats a seed. Greedy episodes then repeat too, and the intervals are too narrow."
+            f"{capped} of {len(episodes)} episodes were cut at the default cap of {DEFAULT_CAP} steps, since "
+            f"{env} has no time limit. Set `max_episode_steps`."
         )
-    for first in range(start, end, size):
-        stop = min(first + size, end)
-        yield first, given[first:stop] if given else reset_seeds(settings.seed, range(first, stop))
+    return DEFAULT_CAP if capped else None
+
+
+def _luck(episodes: list[Episode], findings: list[Finding], *, start_alike: bool) -> Luck:
+    if any(each.repeats_luck for each in findings):
+        return "repeated"
+    all_alike = start_alike and len(episodes) >= _TOO_MANY_FOR_CHANCE and are_copies(episodes)
+    return "none" if all_alike else "seeded"
+
+
+def _chosen(settings: Collection | Evaluation) -> tuple[list[int], list[NoiseKey]]:
+    """The reset seeds and the action noise of the episodes that the user named, if any."""
+    if not isinstance(settings, Evaluation) or not settings.seeds:
+        return [], []
+    keys = noise_keys(settings.seed, settings.seeds)
+    if settings.scenarios:
+        keys = [each.noise or key for each, key in zip(settings.scenarios, keys, strict=True)]
+    is_random = settings.mode == "sample" or settings.epsilon > 0
+    if len(set(zip(settings.seeds, keys, strict=True) if is_random else settings.seeds)) < len(keys):
+        notices.warn(
+            f"`{'scenarios' if settings.scenarios else 'seeds'}` repeats a seed. "
+            f"{'Those' if is_random else 'Greedy'} episodes then repeat too, and the intervals are too "
+            "narrow."
+        )
+    return settings.seeds, keys
+
+
+def _plans(job: Job, given: list[int], size: int) -> Iterator[BlockPlan]:
+    for first in job.episodes[::size]:
+        stop = min(first + size, job.episodes.stop)
+        yield first, given[first:stop] if given else reset_seeds(job.seed, range(first, stop))

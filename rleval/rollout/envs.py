@@ -1,26 +1,28 @@
 """Making envs, and seeing through their wrappers: the own reward, the time limit, the action mask."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.spaces import Dict
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from rleval import references
 from rleval.config.env import EnvConfig, find_env, native_problems
-from rleval.config.fields import keywords_of
-from rleval.errors import InputError, RlevalError, brief, explain
+from rleval.config.fields import keywords_of, plain
+from rleval.errors import InputError, RlevalError, explain
 from rleval.own_code import raised_at
+from rleval.rollout.interface import require_env
+from rleval.rollout.layers import Env, is_plain, layers_of, measured_limit, stated_limit
+from rleval.rollout.lives import as_whole_games
 from rleval.spaces import Space
 from rleval.trees import Array
 
-Env = gymnasium.Env[Any, Any]
 VectorEnv = gymnasium.vector.VectorEnv[Any, Any, Any]
 
 DEFAULT_CAP = 10_000
@@ -32,32 +34,34 @@ class EnvFacts:
     observation_space: Space
     action_space: Space
     time_limit: int | None
+    made: dict[str, Any] | None = None
 
 
 class EnvMaker:
     """Makes the env of a config. Names are looked up at once, so a worker needs no registry of its own."""
 
-    def __init__(self, config: EnvConfig) -> None:
+    def __init__(self, config: EnvConfig, *, whole_games: bool = True) -> None:
+        self._whole_games = whole_games
         self.name = references.name_of(config.id)
         self.obeys_masks, self.is_native = config.action_masks, config.vectorized == "native"
         if problems := native_problems(dict(config)):  # Merging overrides does not check their sum.
             raise InputError(" ".join(f"env.vectorized: {problem}" for problem in problems))
         self._maker, self._kwargs, self._limit = find_env(config.id), config.kwargs, config.max_episode_steps
-        if isinstance(spec := self._maker, EnvSpec) and not (self._limit or spec.max_episode_steps):
-            # Atari's emulator keeps its own limit, and a good game outlasts our default cap.
-            self._limit = (spec.kwargs | self._kwargs).get("max_num_frames_per_episode")
         self._wrappers = [(references.resolve(wrapper.id), wrapper.kwargs) for wrapper in config.wrappers]
 
     def __call__(self) -> Env:
         try:
             env = self._unwrapped()
             for wrapper, kwargs in self._wrappers:
-                env = _checked(wrapper(env, **copy.deepcopy(kwargs)), references.name_of(wrapper))
+                env = require_env(wrapper(env, **copy.deepcopy(kwargs)), references.name_of(wrapper))
         except RlevalError:
             raise
         except Exception as error:
             raise _not_made(f"The env {self.name}", error) from error
-        return env
+        return self._as_played(env)
+
+    def _as_played(self, env: Env) -> Env:
+        return as_whole_games(env) if self._whole_games else env
 
     def _unwrapped(self) -> Env:
         kwargs = copy.deepcopy(self._kwargs)
@@ -66,13 +70,13 @@ class EnvMaker:
             if self._limit:
                 kwargs["max_episode_steps"] = self._limit
             return gymnasium.make(self._maker, **kwargs)
-        env = _checked(self._maker(**kwargs), self.name)
+        env = require_env(self._maker(**kwargs), self.name)
         if self._limit is None:
             return env
-        limits = [layer for layer in _layers(env) if isinstance(layer, TimeLimit)]
+        limits = [layer for layer in layers_of(env) if isinstance(layer, TimeLimit)]
         for layer in limits:
             layer._max_episode_steps = self._limit
-        return env if limits else TimeLimit(env, self._limit)
+        return env if limits else TimeLimit(self._as_played(env), self._limit)
 
     def vector(self, count: int) -> tuple[VectorEnv, EnvFacts]:
         """The env's own vector implementation. Its player must cut episodes at the time limit itself."""
@@ -90,15 +94,18 @@ class EnvMaker:
             raise InputError(
                 f"The vector env of {self.name} has {env.num_envs} envs, not the {count} asked for."
             )
-        return env, EnvFacts(env.single_observation_space, env.single_action_space, limit)
+        return env, EnvFacts(
+            env.single_observation_space, env.single_action_space, limit, _named(spec, self._kwargs)
+        )
 
-    def facts(self) -> EnvFacts:
+    def facts(self, *, may_step: bool = True) -> EnvFacts:
+        """Only a few steps can tell the time limit of an env whose wrappers may skip frames."""
         if self.is_native:
             vector, facts = self.vector(1)
             vector.close()
             return facts
         with closing(self()) as env:
-            return facts_of(env)
+            return replace(facts_of(env), time_limit=measured_limit(env)) if may_step else facts_of(env)
 
 
 def creator_of(entry_point: Any) -> Callable[..., Any]:
@@ -116,22 +123,17 @@ def _not_made(what: str, error: Exception) -> RlevalError:
     )
 
 
-def _checked(env: Any, maker: str) -> Env:
-    if not isinstance(env, gymnasium.Env):
-        raise InputError(f"{maker} returned {brief(env)}, not a gymnasium.Env.")
-    return env
-
-
-def _layers(env: Env) -> Iterator[Env]:
-    """The wrappers, outermost first."""
-    while isinstance(env, gymnasium.Wrapper):
-        yield env
-        env = env.env
-
-
 def facts_of(env: Env) -> EnvFacts:
-    limits = [layer._max_episode_steps for layer in _layers(env) if isinstance(layer, TimeLimit)]
-    return EnvFacts(env.observation_space, env.action_space, min(limits, default=None))
+    return EnvFacts(env.observation_space, env.action_space, stated_limit(env), _identity(env.unwrapped))
+
+
+def _identity(env: Env) -> dict[str, Any]:
+    """What the innermost env is, however it was named."""
+    return _named(env.spec, {}) if env.spec else {"id": type(env).__qualname__, "kwargs": {}}
+
+
+def _named(spec: EnvSpec, kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {"id": spec.id, "kwargs": plain(spec.kwargs | kwargs)}
 
 
 def beneath_bookkeeping(env: Env) -> tuple[Env, int | None]:
@@ -139,11 +141,11 @@ def beneath_bookkeeping(env: Env) -> tuple[Env, int | None]:
 
     Those are the two that `gymnasium.make` adds, and they take a tenth of a cheap env's time.
     """
-    layers: list[Any] = list(_layers(env))
+    layers = list(layers_of(env))
     if layers and all(
         type(each) in (TimeLimit, OrderEnforcing) and "step" not in vars(each) for each in layers
     ):
-        return layers[-1].env, facts_of(env).time_limit
+        return layers[-1].env, stated_limit(env)
     return env, None
 
 
@@ -157,16 +159,19 @@ class RewardTap:
     def __init__(self, env: Env) -> None:
         self._step = env.unwrapped.step
         self._total: float | None = 0.0
+        self.latest: Any = ()
+        """What the last step returned."""
         env.unwrapped.step = self  # type: ignore[method-assign]
 
     @classmethod
     def if_needed(cls, env: Env) -> "RewardTap | None":
-        harmless = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
-        return None if all(type(layer) in harmless for layer in _layers(env)) else cls(env)
+        present = env.unwrapped.step
+        return None if is_plain(env) else present if isinstance(present, cls) else cls(env)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         before = self._total  # If the env calls its own `step`, only the outer reward counts.
         result: Any = self._step(*arguments, **keywords)
+        self.latest = result
         self._total = None if before is None or np.size(result[1]) != 1 else before + as_reward(result[1])
         return result
 

@@ -9,6 +9,8 @@ from rleval import trees
 from rleval.errors import InputError, RlevalError, explain
 from rleval.own_code import raised_at
 from rleval.policies.policy import Actor
+from rleval.rollout.findings import Cause
+from rleval.rollout.policy_checks import Witness
 from rleval.rollout.watchdog import Watchdog
 from rleval.trees import Tree
 
@@ -36,6 +38,10 @@ def blame_policy(
 
     `inputs` are the call's observations, state and masks. `episodes` has each row's number, seed and step.
     """
+    # A memory with a row for each env fails as soon as the batch shrinks.
+    for finding in actor.findings() if isinstance(actor, Witness) else ():
+        if finding.cause is Cause.MEMORY:
+            return RlevalError(f"{explain(error)}{raised_at(error)}. {finding}")
     for row, (index, seed, step) in enumerate(episodes):
         try:
             actor(*(None if each is None else trees.take(each, slice(row, row + 1)) for each in inputs))

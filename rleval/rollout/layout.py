@@ -51,7 +51,7 @@ def _most_that_travel(settings: Collection | Evaluation) -> int | None:
     if settings.episode_timeout:  # Making the env might hang, and nobody watches this process.
         return None
     try:
-        facts = EnvMaker(settings.env).facts()
+        facts = EnvMaker(settings.env).facts(may_step=False)
         step = spaces.bytes_of(facts.observation_space) or 1
     except RlevalError:  # The first block will say why, or is played where the env can be made.
         return None

@@ -11,8 +11,9 @@ from rleval.datasets.episode import Episode
 from rleval.errors import RlevalError
 from rleval.policies.distributions import Distribution
 from rleval.policies.policy import Actor
-from rleval.rollout.envs import Env, MaskReader
+from rleval.rollout.envs import MaskReader
 from rleval.rollout.failures import blame_policy, charging, failure
+from rleval.rollout.layers import Env
 from rleval.rollout.recording import Recorder
 from rleval.rollout.seeds import NO_NOISE, Noise, noise_width
 from rleval.rollout.watchdog import Watchdog
@@ -54,7 +55,7 @@ class LockStep:
         self._is_continuous = isinstance(envs[0].action_space, Box)
         reads_masks = job.make_env.obeys_masks and not self._is_continuous
         self._is_random = job.mode == "sample" or job.epsilon > 0
-        self._noise = Noise(job.seed, len(envs), noise_width(envs[0].action_space))
+        self._noise = Noise(len(envs), noise_width(envs[0].action_space))
         self._lanes = [
             _Lane(
                 place,
@@ -67,6 +68,12 @@ class LockStep:
             lane.read_mask and lane.read_mask.looks_beyond_info for lane in self._lanes
         )
         self._met_a_mask = False
+        self._starts: set[bytes] = set()
+
+    @property
+    def start(self) -> bytes | None:
+        """The first observation, where all episodes so far had the same."""
+        return next(iter(self._starts)) if len(self._starts) == 1 else None
 
     def play(self, waiting: Iterator[tuple[int, int]]) -> Iterator[tuple[int, Episode]]:
         """From the number and seed of each episode: its number and the episode, in the order of ending."""
@@ -93,17 +100,18 @@ class LockStep:
     def _start(self, lane: _Lane, index: int, seed: int) -> None:
         lane.index, lane.seed, lane.logp, lane.point_mass, lane.masks = index, seed, [], [], {}
         if self._is_random:
-            self._noise.start(lane.place, index)
+            self._noise.start(lane.place, self._job.noise_of(index))
         with charging(self._watchdog, index, seed, 0):
             try:
                 lane.state = self._actor.initial_state()
                 # The first episode's observations show whether the env obeys its seed.
-                lane.recorder.reset(
-                    index, seed, keep_observations="observations" in self._job.keep or not index
-                )
+                is_kept = "observations" in self._job.keep or index == self._job.episodes.start
+                lane.recorder.reset(index, seed, keep_observations=is_kept)
                 self._look_for_mask(lane)
             except Exception as error:
                 raise lane.failure(error, "the reset") from error
+        if len(self._starts) < 2:
+            self._starts.add(lane.recorder.seen)
 
     def _choose(self, lanes: list[_Lane], places: Array, state: Tree | None) -> tuple[Array, Tree | None]:
         batch = self._codec.decode(bytearray().join([lane.recorder.seen for lane in lanes]))
@@ -169,6 +177,7 @@ class LockStep:
         with charging(self._watchdog, lane.index, lane.seed, steps - 1):
             try:
                 return lane.recorder.finish(
+                    noise=self._job.noise_of(lane.index) if self._is_random else None,
                     action_logp=np.array(lane.logp) if self._is_random else np.zeros(steps),
                     point_mass=np.array(lane.point_mass or [True] * steps) if self._is_continuous else None,
                     action_masks=_stacked(list(map(lane.masks.get, range(steps)))) if lane.masks else None,

@@ -37,10 +37,12 @@ _TOO_MANY_FOR_CHANCE = 8
 class Round:
     """Episodes `first`, `first + 1`, ..., one on each sub-env."""
 
-    def __init__(self, job: "Job", env: VectorEnv, facts: EnvFacts, first: int, seed: int) -> None:
+    def __init__(
+        self, job: "Job", actor: Actor, env: VectorEnv, facts: EnvFacts, first: int, seed: int
+    ) -> None:
         self._job, self._first, self._seed, self._space = job, first, seed, facts.action_space
         self._vector = Vector(env, job.make_env.obeys_masks)
-        self._actor = Actor(job.policy, facts.action_space, job.mode, job.epsilon)
+        self._actor = actor
         self._limit, self._count = facts.time_limit or DEFAULT_CAP, env.num_envs
         self._is_random = job.mode == "sample" or job.epsilon > 0
         self._noise = noise_generator(job.seed, first)
@@ -81,11 +83,18 @@ class Round:
                     _show(episode, self._first + row, self._seed, self._job.hooks)
             yield episode
 
-    def repeats(self) -> bool:
-        """Whether the seed and the actions give the round's first steps again."""
+    @property
+    def start(self) -> bytes | None:
+        """The first observation, where all the episodes have the same."""
+        rows = trees.flatten(self._start)
+        return rows[0].tobytes() if (rows == rows[0]).all() else None
+
+    def repeats(self, on: VectorEnv | None = None) -> bool:
+        """Whether the seed and the actions give the round's first steps again, here or on another env."""
+        vector = self._vector if on is None else Vector(on, self._job.make_env.obeys_masks)
         try:
-            return trees.equal(self._vector.reset(self._seed)[0], self._start) and all(
-                trees.equal(self._vector.step(actions, rows)[:3], outcome[:3])
+            return trees.equal(vector.reset(self._seed)[0], self._start) and all(
+                trees.equal(vector.step(actions, rows)[:3], outcome[:3])
                 for rows, actions, outcome in self._opening
             )
         except Exception:  # It did not fail the first time.
@@ -162,7 +171,7 @@ class Round:
             self._tapes["infos"].append(
                 rows, np.fromiter(outcome.infos or ({} for _ in rows), object, len(rows))
             )
-        if step < _STEPS_REPLAYED and not self._first:
+        if step < _STEPS_REPLAYED and self._first == self._job.episodes.start:
             self._opening.append((rows, actions.copy(), outcome))
         return outcome
 

@@ -16,8 +16,11 @@ from rleval.datasets.episode import Episode, Info, LeftOut
 from rleval.datasets.spool import Spooled
 from rleval.errors import RlevalError, brief
 from rleval.metrics.values import as_number
-from rleval.rollout.envs import Env, RewardTap, as_reward, beneath_bookkeeping
-from rleval.trees import Array, Tree
+from rleval.rollout import interface
+from rleval.rollout.envs import RewardTap, as_reward, beneath_bookkeeping
+from rleval.rollout.interface import FLAGS
+from rleval.rollout.layers import Env
+from rleval.trees import Tree
 
 PIECE_BYTES = 2**20
 """A running episode's observations go to disk in pieces of this size."""
@@ -98,9 +101,7 @@ class Recorder:
         self._copies_actions = not isinstance(env.action_space, Discrete)
 
     def reset(self, index: int, seed: int | None, *, keep_observations: bool = True) -> None:
-        returned = self.env.reset(seed=seed)
-        if not isinstance(returned, tuple) or len(returned) != 2:
-            raise RlevalError(f"reset returned {brief(returned)}, not Gymnasium's (observation, info)")
+        returned = interface.reset(self.env, seed)
         if self._tap:
             self._tap.take(0.0)
         self.seen, self.info = self._encode(returned[0]), copy_info(returned[1])
@@ -116,9 +117,17 @@ class Recorder:
 
     def step(self, action: Any) -> float:
         """Take the action, and return the reward as the wrappers left it."""
-        observation, wrapped, terminated, truncated, info = self._stepped.step(
-            action.copy() if self._copies_actions else action
-        )
+        try:
+            observation, wrapped, terminated, truncated, info = self._stepped.step(
+                action.copy() if self._copies_actions else action
+            )
+        except Exception as error:
+            interface.require_five_values(error)
+            if self._tap and len(self._tap.latest) == 5:  # A wrapper may have tripped over their order.
+                interface.require_flags(*self._tap.latest[1:4])
+            raise
+        if type(terminated) not in FLAGS or type(truncated) not in FLAGS:
+            interface.require_flags(wrapped, terminated, truncated)
         if type(wrapped) is not float:
             wrapped = as_reward(wrapped)
         reward = wrapped
@@ -167,7 +176,7 @@ class Recorder:
         for hook in hooks:
             hook(running)
 
-    def finish(self, **behaviour: Array | None) -> Episode:
+    def finish(self, **behaviour: Any) -> Episode:
         """The episode that has just ended, with what the policy knows of its own choices."""
         running = self.running
         if self._hooks.end:
@@ -183,7 +192,7 @@ class Recorder:
             seed=running.seed,
             wrapped_rewards=None if self._wrapped in ([], self._rewards) else np.array(self._wrapped),
             metrics=running.reported(),
-            **behaviour,  # type: ignore[arg-type]
+            **behaviour,
         )
 
     def _all_observations(self) -> Tree:

@@ -1,26 +1,27 @@
 """Playing a stored episode again, from its seed and its actions."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from inspect import signature
-from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from PIL import Image
 
-from rleval import files, notices, trees
+from rleval import files, notices, spaces, trees
 from rleval.config.env import EnvConfig, find_env
 from rleval.config.fields import keywords_of
 from rleval.datasets import Episode
 from rleval.errors import InputError, RlevalError, explain
-from rleval.rollout.envs import Env, EnvMaker, creator_of
+from rleval.rollout.envs import EnvMaker, creator_of
+from rleval.rollout.layers import Env
 from rleval.rollout.recording import Hooks, Recorder
+from rleval.trees import Array, Tree
 
-_STEPS_CHECKED = 100
 _MOST_FRAMES = 300
 _WIDEST = 480
 
@@ -32,32 +33,38 @@ class Replay:
     """The first step that differs from the stored episode, if one does."""
 
 
-def repeats(env: Env, episode: Episode) -> bool:
-    """Whether the episode's seed and actions give its first steps again."""
-    try:
-        return all(same for _, same in islice(_played_again(env, episode), _STEPS_CHECKED + 1))
-    except Exception:  # It did not fail the first time.
-        return False
+class Step(NamedTuple):
+    observation: bytes
+    reward: float
+    terminated: bool
 
 
-def _played_again(env: Env, episode: Episode) -> Iterator[tuple[float, bool]]:
-    """For the reset and then each step: the reward, and whether it all went as stored."""
+def steps_of(env: Env, seed: int | None, actions: Array) -> Iterator[Step]:
+    """The reset and then each step, until the episode or the actions end."""
     recorder = Recorder(env, Hooks(()))
-
-    def looks_alike(step: int) -> bool:
-        return not episode.has("observations") or trees.equal(
-            trees.take(episode.observations, step), recorder.observation
-        )
-
-    recorder.reset(0, episode.seed, keep_observations=False)
-    yield 0.0, looks_alike(0)
-    for step, action in enumerate(episode.actions):
+    recorder.reset(0, seed, keep_observations=False)
+    yield Step(recorder.seen, 0.0, False)
+    for action in actions:
         recorder.step(action)
-        running, ends = recorder.running, episode.terminated and step + 1 == len(episode)
-        same = running.reward == episode.rewards[step] and running.terminated == ends
-        yield running.reward, bool(same and looks_alike(step + 1))
+        yield Step(recorder.seen, recorder.running.reward, recorder.running.terminated)
         if recorder.ended:
             return
+
+
+def played_again(env: Env, episode: Episode) -> Iterator[tuple[float, bool]]:
+    """For the reset and then each step: the reward, and whether it all went as stored."""
+    encode, rewards = spaces.Codec(env.observation_space).encode, [0.0, *episode.rewards.tolist()]
+    seen = episode.observations if episode.has("observations") else None
+    for place, step in enumerate(steps_of(env, episode.seed, episode.actions)):
+        same = step[1:] == (rewards[place], episode.terminated and place + 1 == len(rewards))
+        yield step.reward, same and (seen is None or _is_encoded(trees.take(seen, place), step, encode))
+
+
+def _is_encoded(observation: Tree, step: Step, encode: Callable[[Tree], bytes]) -> bool:
+    try:
+        return encode(observation) == step.observation
+    except (RlevalError, LookupError, ValueError):  # The env has another space by now.
+        return False
 
 
 def replay(episode: Episode, config: EnvConfig, video: Path | None = None) -> Replay:
@@ -75,7 +82,7 @@ def replay(episode: Episode, config: EnvConfig, video: Path | None = None) -> Re
     every = -(-len(episode) // _MOST_FRAMES)
     rewards, frames, departs_at = [], [], None
     with closing(EnvMaker(_rendering(config) if video else config)()) as env:
-        for steps, (reward, same) in enumerate(_played_again(env, episode)):
+        for steps, (reward, same) in enumerate(played_again(env, episode)):
             rewards += [reward] if steps else []
             if not same and departs_at is None:
                 departs_at = max(steps - 1, 0)

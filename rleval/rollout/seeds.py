@@ -10,14 +10,36 @@ from rleval.trees import Array
 NO_NOISE = np.empty((0, 0))
 """All that a greedy policy needs."""
 
+NoiseKey = tuple[int, int]
+"""The seed and the index that an episode's action noise comes from."""
+
 _RESET_SEEDS = 2**31
+_EPISODES_KNOWN = 2**20
 _STEPS_PER_DRAW = 64
 
 
 def reset_seeds(seed: int, episodes: range) -> list[int]:
+    first, stride = _series(seed)
+    return [(first + stride * episode) % _RESET_SEEDS for episode in episodes]
+
+
+def _series(seed: int) -> tuple[int, int]:
     """An odd stride visits each 31-bit number once, so no two episodes of a seed share a reset seed."""
     first, stride = np.random.SeedSequence(seed).generate_state(2).tolist()
-    return [(first + (stride | 1) * episode) % _RESET_SEEDS for episode in episodes]
+    return first, stride | 1
+
+
+def noise_keys(seed: int, given: list[int]) -> list[NoiseKey]:
+    """Reset seeds of `seed`'s own episodes get those episodes' noise. Others go by their place."""
+    first, stride = _series(seed)
+    back = pow(stride, -1, _RESET_SEEDS)
+    numbers = [(each - first) * back % _RESET_SEEDS for each in given]
+    if max(numbers) >= _EPISODES_KNOWN or max(given) >= _RESET_SEEDS:
+        return [(seed, place) for place in range(len(given))]
+    keys: dict[NoiseKey, None] = {}
+    for place, number in enumerate(numbers):  # A seed that is given again gets new noise.
+        keys[seed, _EPISODES_KNOWN + place if (seed, number) in keys else number] = None
+    return list(keys)
 
 
 def noise_generator(seed: int, episode: int) -> np.random.Generator:
@@ -35,13 +57,13 @@ class Noise:
     An episode gets a row from its own generator at each step, whatever the policy or its neighbours do.
     """
 
-    def __init__(self, seed: int, lanes: int, width: int) -> None:
-        self._seed, self._used = seed, 0
+    def __init__(self, lanes: int, width: int) -> None:
+        self._used = 0
         self._generators: dict[int, np.random.Generator] = {}
         self._table = np.empty((lanes, _STEPS_PER_DRAW, width))
 
-    def start(self, lane: int, episode: int) -> None:
-        self._generators[lane] = noise_generator(self._seed, episode)
+    def start(self, lane: int, key: NoiseKey) -> None:
+        self._generators[lane] = noise_generator(*key)
         self._generators[lane].random(out=self._table[lane, self._used :])
 
     def next(self, lanes: Array) -> Array:

@@ -12,9 +12,10 @@ import struct
 import tempfile
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -43,7 +44,13 @@ def packed(value: object, pickler: Callable[[object], bytes] = cloudpickle.dumps
         raise InputError(f"The policy, env or hooks cannot be sent to a worker: {explain(error)}") from error
 
 
-def packed_with_variables(function: Callable[..., Any]) -> bytes:
+class Packed(NamedTuple):
+    function: bytes
+    withheld: list[str]
+    """The variables that have a value here, but that the code assigns itself, so a worker has its own."""
+
+
+def packed_with_variables(function: Callable[..., Any]) -> Packed:
     reach = Reach()
     alone = packed(function, reach.pickled)
     surveys = {variable: found for variable in reach.variables if (found := _survey_if_sent(variable, reach))}
@@ -55,7 +62,21 @@ def packed_with_variables(function: Callable[..., Any]) -> bytes:
             packed(held, values.dumps),
         )
     code = {name: own_code.as_imported(name) for name in sorted(reach.modules)}
-    return pickle.dumps(_Consignment(alone, code, groups))
+    withheld = [
+        str(variable)
+        for variable, value in reach.variables.items()
+        if value is not None and variable not in surveys and reach.is_assigned(variable)
+    ]
+    return Packed(pickle.dumps(_Consignment(alone, code, groups)), sorted(withheld))
+
+
+def state_of(thing: object) -> dict[str, str | None]:
+    """Digests of an object, under "", and of each variable that its code may read. Generators aside."""
+    reach = Reach()
+    with suppress(Exception):
+        reach.pickled(thing)
+    held = {"": thing} | {str(variable): value for variable, value in reach.variables.items()}
+    return {name: values.digest_if_any(value, MOST_BYTES) for name, value in held.items()}
 
 
 def read_by(functions: Iterable[Callable[..., Any]]) -> dict[Variable, str | None]:

@@ -121,7 +121,7 @@ def _library_name(value: object) -> tuple[str, str] | None:
     return None
 
 
-def _global_generators() -> list[object]:
+def global_generators() -> list[object]:
     draws: list[Any] = [random.random, np.random.rand]
     return [draw.__self__ for draw in draws]
 
@@ -143,7 +143,7 @@ class _Marker(cloudpickle.Pickler):  # type: ignore[misc]
                 self._names[id(value)] = _library_name(value)
             return (_named, *name) if (name := self._names[id(value)]) else None
         if is_generator(value):
-            places = [place for place, each in enumerate(_global_generators()) if each is value]
+            places = [place for place, each in enumerate(global_generators()) if each is value]
             return _generator, type(value), id(value), *places
         is_path = isinstance(value, Path)
         if not (is_path or type(value) is str) or not (text := str(value)).startswith(os.sep):
@@ -170,7 +170,7 @@ def _named(module: str, name: str) -> object:
 
 def _generator(kind: type, _identity: int, place: int | None = None) -> object:
     if place is not None:
-        return _global_generators()[place]
+        return global_generators()[place]
     if kind is np.random.Generator:
         return np.random.default_rng()
     (made := kind()).seed()

@@ -7,18 +7,20 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import accumulate, chain, islice
 from typing import Any, TypeVar
 
 from rleval import notices
 from rleval.config.execution import ExecutionConfig
+from rleval.datasets.copies import content_of
 from rleval.errors import InputError, RlevalError, explain
-from rleval.rollout import cluster
+from rleval.rollout import cluster, values
 from rleval.rollout.attempts import Attempts
 from rleval.rollout.block import Block, Job, play_block
 from rleval.rollout.finished import FinishedBlocks
 from rleval.rollout.pool import Piece, Pool
 from rleval.rollout.process import LocalWorker, WorkerDiedError
+from rleval.rollout.recording import Hooks
 from rleval.rollout.sending import packed, packed_with_variables, read_by
 from rleval.rollout.watchdog import Watchdog
 
@@ -27,6 +29,8 @@ R = TypeVar("R")
 
 BlockPlan = tuple[int, list[int]]
 """The number of a block's first episode, and the reset seed of each."""
+
+_STEPS_COMPARED = 100
 
 
 class Workers:
@@ -48,12 +52,19 @@ class Workers:
         if self._is_here:
             yield from (function(item) for item in items)
             return
-        shared = self._share(packed_with_variables(lambda item, _: function(item)))
+        sent = packed_with_variables(lambda item, _: function(item))
+        shared, items = self._share(sent.function), iter(items)
+        opening = list(islice(items, 1))
         pieces = (
             Piece(shared, packed(item), None, Attempts(f"Shard {number}", self._retries, WorkerDiedError))
-            for number, item in enumerate(items)
+            for number, item in enumerate(chain(opening, items))
         )
-        yield from self._in_order(pieces, ahead)
+        with closing(self._in_order(pieces, ahead)) as results:
+            for result in islice(results, 1):
+                if sent.withheld:
+                    _require_alike(result, partial(function, opening[0]), sent.withheld)
+                yield result
+            yield from results
 
     def play(
         self,
@@ -72,7 +83,8 @@ class Workers:
         if self._is_here and job.timeout is None:
             yield from (_play_here(job, plan, attempts(plan), finished) for plan in plans)
             return
-        shared = self._share(packed_with_variables(partial(_play_elsewhere, job)))
+        sent = packed_with_variables(partial(_play_elsewhere, job))
+        shared = self._share(sent.function)
 
         def piece(plan: BlockPlan) -> Piece:
             made = Piece(shared, packed(plan), job.timeout, attempts(plan))
@@ -82,7 +94,26 @@ class Workers:
                 made.on_done = partial(finished.put, plan)
             return made
 
-        yield from self._in_order(map(piece, plans), ahead)
+        with closing(self._in_order(map(piece, plans), ahead)) as blocks:
+            for block in islice(blocks, 1):
+                if sent.withheld and not block.findings:
+                    self._require_same_play(job, block, sent.withheld)
+                yield block
+            yield from blocks
+
+    def _require_same_play(self, job: Job, block: Block, withheld: list[str]) -> None:
+        """Play the block's first few steps again, in whole episodes, both on a worker and here."""
+        ends = accumulate(map(len, block.episodes))
+        seeds = [each.seed or 0 for each in block.episodes[: 1 + sum(end < _STEPS_COMPARED for end in ends)]]
+        bare = replace(job, hooks=Hooks(()), episodes=range(-1, 0))
+        sample = partial(_contents, bare, job.episodes.start, seeds)
+        function = self._share(packed_with_variables(lambda _, watchdog: sample(watchdog)).function)
+        piece = Piece(function, packed(None), job.timeout, Attempts("A sample", 0, WorkerDiedError))
+        try:
+            [theirs] = self._in_order(iter([piece]), 1)
+        except Exception:  # An env that fails now and then must not fail the evaluation here.
+            return
+        _require_alike(theirs, sample, withheld)
 
     def _in_order(self, pieces: Iterator[Piece], ahead: int) -> Generator[Any]:
         pending: deque[Piece] = deque()
@@ -140,16 +171,40 @@ def _warn(messages: Iterable[str]) -> None:
         notices.warn(message)
 
 
-def _hook_state(job: Job) -> str:
+def _contents(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None = None) -> list[bytes]:
+    return list(map(content_of, play_block(job, first, seeds, watchdog).episodes))
+
+
+def _require_alike(theirs: object, compute: Callable[[], object], withheld: list[str]) -> None:
+    """A worker's result must be this process's. Work that does not repeat or run here tells nothing."""
+
+    def digest(result: object) -> str | None:
+        return values.digest_if_any(pickle.loads(packed(result)))
+
+    try:
+        with notices.gather():
+            here = digest(compute())
+            is_alike = here == digest(theirs) or here != digest(compute())
+    except Exception:
+        return
+    if not is_alike:
+        raise InputError(
+            f"A worker gives other results than this process. Your code assigns {', '.join(withheld)} "
+            "itself, so a value that was set here does not reach the workers. Pass it as an argument, or "
+            "stay in this process: one worker, and no `episode_timeout`."
+        )
+
+
+def hook_state(hooks: Hooks) -> str:
     """What `on_result` may read of its own hook and of the user's modules."""
-    own = [getattr(getattr(each, "__self__", None), "__dict__", None) for each in job.hooks.result]
-    return repr([own, sorted(read_by(job.hooks.result).items())] if own else own)
+    own = [getattr(getattr(each, "__self__", None), "__dict__", None) for each in hooks.result]
+    return repr([own, sorted(read_by(hooks.result).items())] if own else own)
 
 
 def _play_elsewhere(job: Job, plan: BlockPlan, watchdog: Watchdog | None) -> Block:
-    before = _hook_state(job)
+    before = hook_state(job.hooks)
     block = play_block(job, *plan, watchdog)
-    return replace(block, hooks_changed=_hook_state(job) != before)
+    return replace(block, hooks_changed=hook_state(job.hooks) != before)
 
 
 def _play_here(job: Job, plan: BlockPlan, attempts: Attempts, finished: FinishedBlocks | None) -> Block:
@@ -158,7 +213,7 @@ def _play_here(job: Job, plan: BlockPlan, attempts: Attempts, finished: Finished
         block: Block = _unpacked(kept)
         if not block.hooks_changed:
             return block
-    before = _hook_state(job)
+    before = hook_state(job.hooks)
     while True:
         try:
             with notices.gather() as warnings:
@@ -166,13 +221,13 @@ def _play_here(job: Job, plan: BlockPlan, attempts: Attempts, finished: Finished
             break
         except Exception as error:
             attempts.failed(error)
-            if _hook_state(job) != before:
+            if hook_state(job.hooks) != before:
                 raise RlevalError(
                     f"{explain(error)} It is not retried, since a hook that keeps a tally of its own would "
                     "count episodes twice. Put the numbers into `episode.metrics`."
                 ) from error
     _warn(warnings := [*attempts.warnings, *warnings])
-    if finished and _hook_state(job) == before:
+    if finished and hook_state(job.hooks) == before:
         with suppress(InputError):  # An info may hold anything.
             finished.put(plan, packed((block, warnings)))
     return block

@@ -7,7 +7,8 @@ from rleval.config import EnvConfig, PolicyConfig, TrainConfig
 from rleval.datasets import Dataset
 from rleval.errors import ConfigError
 from rleval.policies.checkpoints import Checkpoint
-from rleval.rollout.envs import Env, EnvMaker
+from rleval.rollout.envs import EnvMaker
+from rleval.rollout.layers import Env
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class TrainingContext:
     def make_env(self) -> Env:
         if self.env is None:
             raise ConfigError("env: this setting is required to train on an env.")
-        return EnvMaker(self.env)()
+        return EnvMaker(self.env, whole_games=False)()
 
     @property
     def checkpoint_steps(self) -> list[int]:

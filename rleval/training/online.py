@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Any
 
 import gymnasium
@@ -24,7 +25,9 @@ from rleval.errors import InputError, RlevalError, explain
 from rleval.metrics.result import EvaluationResult, measured
 from rleval.policies.checkpoints import Checkpoint
 from rleval.policies.sb3 import refuse_offset_actions
-from rleval.rollout.envs import DEFAULT_CAP, Env, facts_of
+from rleval.randomness import global_state_kept
+from rleval.rollout.envs import DEFAULT_CAP
+from rleval.rollout.layers import Env, stated_limit
 from rleval.rollout.recording import Hooks, Recorder
 from rleval.threads import one_thread
 from rleval.training.context import TrainingContext
@@ -37,9 +40,7 @@ class _Recorded(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env, hooks: Hooks, numbers: Iterator[int], finished: list[Episode]) -> None:
         super().__init__(env)
-        self._recorder = Recorder(
-            env, hooks, cap=None if facts_of(env).time_limit else DEFAULT_CAP, training=True
-        )
+        self._recorder = Recorder(env, hooks, cap=None if stated_limit(env) else DEFAULT_CAP, training=True)
         self._numbers, self._finished = numbers, finished
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -120,6 +121,13 @@ def train(
             "steps per update."
         )
     return keeper.checkpoints
+
+
+def rehearse(context: TrainingContext) -> None:
+    """Build the model, and let it take one step."""
+    made = DummyVecEnv([lambda: _Recorded(context.make_env(), Hooks(()), itertools.count(), [])])
+    with closing(made) as envs, global_state_kept():
+        envs.step(_model(context, envs).predict(envs.reset())[0])
 
 
 def _model(context: TrainingContext, envs: VecEnv) -> Any:

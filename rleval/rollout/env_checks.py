@@ -1,0 +1,180 @@
+"""Whether an env's episode is a function of its seed and its actions and, if it is not, of what else.
+
+A clean env pays only for a replay of a fiftieth of its steps. The search for a cause starts where that fails.
+"""
+
+import pickle
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import chain, cycle, islice
+from typing import Any
+
+import numpy as np
+
+from rleval.datasets import Episode
+from rleval.rollout.envs import EnvMaker
+from rleval.rollout.findings import Cause, Finding
+from rleval.rollout.layers import Env, is_plain, layers_of
+from rleval.rollout.policy_checks import Timer
+from rleval.rollout.replay import played_again, steps_of
+from rleval.rollout.sending import state_of
+from rleval.rollout.values import global_generators
+
+_SHARE_REPLAYED = 0.02
+_FIRST_STEPS, _FEWEST_STEPS, _MOST_STEPS = 100, 10, 2000
+_FEWEST_TURNS, _MOST_TURNS = 2, 16
+
+_Trace = tuple[object, ...]
+"""What an env gave, step by step."""
+
+
+@dataclass(frozen=True)
+class EnvChecks:
+    make_env: EnvMaker
+    episodes: Sequence[Episode]
+    """Those of the first block."""
+    timer: Timer
+
+    def of_wrappers(self, env: Env) -> list[Finding]:
+        """Gymnasium's `NormalizeObservation`, and any wrapper with its attributes."""
+        return [
+            self._found(Cause.LEARNING_WRAPPER, type(layer).__name__)
+            for layer in layers_of(env)
+            if "obs_rms" in vars(layer) and getattr(layer, "update_running_mean", False)
+        ]
+
+    def first_unrepeated(self, used: Env, steps_in_all: float) -> Episode | None:
+        """Replay episodes alone, on an instance that has played others."""
+        least = np.clip(len(self.episodes[0]), _FEWEST_STEPS, _FIRST_STEPS)
+        left = int(np.clip(_SHARE_REPLAYED * steps_in_all, least, _MOST_STEPS))
+        for episode in self.episodes:
+            try:
+                if not all(same for _, same in self._timed(islice(played_again(used, episode), left + 1))):
+                    return episode
+            except Exception:  # It did not fail the first time.
+                return episode
+            if (left := left - len(episode)) <= 0:
+                break
+        return None
+
+    def of_fixed_starts(self, env: Env) -> list[Finding]:
+        """Where all episodes start alike, the env may have no luck there, or the same luck each time."""
+        episode, other = self.episodes[0], self._other_than(self.episodes[0])
+        if other.seed == episode.seed:
+            return []
+        with self.timer(), suppress(Exception):
+            env.reset(seed=episode.seed)
+            first = _generator_states(env)
+            saved = random.getstate(), np.random.get_state()  # noqa: NPY002
+            for generator in _generators(env).values():
+                generator.random()
+            try:
+                env.reset(seed=other.seed)
+                pinned = [name for name, _ in first.items() & _generator_states(env).items()]
+            finally:
+                random.setstate(saved[0])
+                np.random.set_state(saved[1])  # noqa: NPY002
+            if pinned and self._trace(env, episode) == self._trace(env, episode, other.seed):
+                return [self._found(Cause.OVERRIDES_SEED, min(pinned))]
+        return []
+
+    def cause_of(self, episode: Episode, *, side_by_side: bool, has_hooks: bool) -> list[Finding]:
+        """Play the episode on new instances, on a used one, and beside another. No other may be open."""
+        other = self._other_than(episode)
+        turns = range(np.clip(_MOST_STEPS // len(episode), _FEWEST_TURNS, _MOST_TURNS))
+        new = [self._on_new_instance(episode, episode.seed) for _ in turns]
+        with closing(self._made()) as env:
+            outside, used = [state_of(self.make_env)], []
+            for _ in turns:
+                used.append((self._trace(env, episode), _generator_states(env)))
+                outside += [state_of(self.make_env)] if len(used) == 1 else []
+                self._trace(env, other)
+            self._trace(env, episode, steps=0)
+            outside.append(state_of(self.make_env))
+            wrappers = "" if is_plain(env) else ", or one of its wrappers does"
+        changed = sorted({name for each in outside for name in each if each[name] != outside[0].get(name)})
+        trace, generators = new[0]
+        if any(each != trace for each, _ in new):
+            if all(each == used[0][0] for each, _ in used):
+                return [self._found(Cause.RANDOM_INSTANCES)]
+            is_unseeded = not changed or any(states != generators for _, states in new)
+            where = f" ({', '.join(filter(None, changed))})" if any(changed) else ""
+            findings = [self._found(Cause.IGNORES_SEED)] if is_unseeded else []
+            return findings + ([self._found(Cause.OUTSIDE_STATE, where)] if changed else [])
+        findings = []
+        if side_by_side and self._beside_another(episode, other) != trace:
+            findings.append(self._found(Cause.SHARED_SIMULATOR))
+        elif any(each != trace for each, _ in used):
+            reseeded, states = self._on_new_instance(episode, other.seed)
+            moving = {name for name, state in used[0][1].items() if state != used[1][1].get(name)}
+            if reseeded != trace or other.seed == episode.seed:
+                findings.append(self._found(Cause.CARRIES_OVER, wrappers))
+            elif own := moving & {name for name, _ in states.items() & generators.items()}:
+                findings.append(self._found(Cause.OWN_SEED, min(own)))
+            else:
+                findings.append(self._found(Cause.SAME_SERIES, wrappers))
+        elif not has_hooks:  # A hook may change the env, and a replay has none.
+            findings.append(self._found(Cause.UNEXPLAINED))
+        return findings
+
+    def _found(self, cause: Cause, detail: str = "") -> Finding:
+        return Finding(cause, self.make_env.name, detail)
+
+    def _other_than(self, episode: Episode) -> Episode:
+        return next((each for each in self.episodes if each.seed != episode.seed), episode)
+
+    def _made(self) -> Env:
+        with self.timer():
+            return self.make_env()
+
+    def _timed(self, steps: Iterator[Any]) -> Iterator[Any]:
+        while True:
+            with self.timer():
+                step = next(steps, None)
+            if step is None:
+                return
+            yield step
+
+    def _steps(self, env: Env, seed: int | None, actions: Any) -> Iterator[object]:
+        try:
+            yield from map(hash, self._timed(steps_of(env, seed, actions[:_MOST_STEPS])))
+        except Exception as error:
+            yield type(error)
+
+    def _trace(self, env: Env, episode: Episode, seed: int | None = None, steps: int | None = None) -> _Trace:
+        return tuple(self._steps(env, episode.seed if seed is None else seed, episode.actions[:steps]))
+
+    def _on_new_instance(self, episode: Episode, seed: int | None) -> tuple[_Trace, dict[str, bytes]]:
+        with closing(self._made()) as env:
+            return self._trace(env, episode, seed), _generator_states(env)
+
+    def _beside_another(self, episode: Episode, other: Episode) -> _Trace:
+        with closing(self._made()) as env, closing(self._made()) as neighbour:
+            beside = chain.from_iterable(
+                self._steps(neighbour, each.seed, each.actions) for each in cycle([other, *self.episodes])
+            )
+            return tuple(
+                step for step, _ in zip(self._steps(env, episode.seed, episode.actions), beside, strict=False)
+            )
+
+
+def _generators(env: Env) -> dict[str, Any]:
+    """The global ones, and those that the env and its wrappers hold."""
+    kinds = (random.Random, np.random.Generator, np.random.RandomState)
+    return dict(zip(("random", "numpy.random"), global_generators(), strict=True)) | {
+        f"{type(layer).__name__}.{name.lstrip('_')}": value
+        for layer in (*layers_of(env), env.unwrapped)
+        for name, value in vars(layer).items()
+        if type(value) in kinds
+    }
+
+
+def _generator_states(env: Env) -> dict[str, bytes]:
+    def state(generator: Any) -> object:
+        if isinstance(generator, np.random.Generator):
+            return generator.bit_generator.state
+        return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+    return {name: pickle.dumps(state(each)) for name, each in _generators(env).items()}

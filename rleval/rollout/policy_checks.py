@@ -1,0 +1,107 @@
+"""Whether a policy's answer is a function of one observation, and of the state that it declares."""
+
+import copy
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple, assert_never
+
+import numpy as np
+
+from rleval import trees
+from rleval.config.fields import Mode
+from rleval.policies.distributions import Categorical, Certain, Gaussian
+from rleval.policies.policy import Actor, Policy
+from rleval.rollout.findings import Cause, Finding
+from rleval.rollout.sending import state_of
+from rleval.spaces import Space
+from rleval.trees import Array, Tree
+
+Timer = Callable[[], AbstractContextManager[None]]
+"""Gives what is done inside it the time limit of an episode."""
+
+_CALLS_KEPT = frozenset({1, 2, 7, 40, 250})
+_ROUNDING = 1e-3
+
+
+class _Exchange(NamedTuple):
+    question: tuple[Tree, Tree | None, Array | None]
+    answer: Array
+    """A row of numbers for each observation."""
+
+
+class Witness(Actor):
+    """An actor that keeps a few of its calls, to put them to the policy again later and in another order.
+
+    Each batch keeps its shape, so that a network rounds as it did.
+    """
+
+    def __init__(self, policy: Policy, action_space: Space, mode: Mode, epsilon: float = 0.0) -> None:
+        super().__init__(policy, action_space, mode, epsilon)
+        self._policy, self._calls = policy, 0
+        self._kept: list[_Exchange] = []
+
+    def read(
+        self, observations: Tree, state: Tree | None, masks: Array | None
+    ) -> tuple[Categorical | Gaussian | Certain, Tree]:
+        self._calls += 1
+        if self._calls not in _CALLS_KEPT:
+            return super().read(observations, state, masks)
+        question = copy.deepcopy((observations, state, masks))
+        output, state = super().read(observations, state, masks)
+        self._kept.append(_Exchange(question, _numbers(output)))
+        return output, state
+
+    def findings(self, timer: Timer = nullcontext) -> list[Finding]:
+        cause = None
+        if not all(self._holds(each, timer) for each in reversed(self._kept) for _ in range(2)):
+            cause = Cause.MEMORY if self._changes_state(timer) else Cause.OWN_DRAWS
+        elif self._kept and not self._holds(_spliced(self._kept), timer):
+            cause = Cause.MIXES_ROWS
+        return [Finding(cause, self._policy.name)] if cause else []
+
+    def _holds(self, exchange: _Exchange, timer: Timer) -> bool:
+        with timer():
+            try:
+                again = _numbers(super().read(*copy.deepcopy(exchange.question))[0])
+            except Exception:  # It did not fail the first time.
+                return False
+        slack = _ROUNDING * (1 + np.abs(again)) if again.dtype.kind == "f" else 0
+        return bool((np.abs(again.astype(float) - exchange.answer) <= slack).all())
+
+    def _changes_state(self, timer: Timer) -> bool:
+        """Random generators do not count as state. What cannot be looked into does."""
+        before = state_of(self._policy.model)
+        for exchange in self._kept * 2:
+            self._holds(exchange, timer)
+            if None in before.values() or state_of(self._policy.model) != before:
+                return True
+        return False
+
+
+def _spliced(kept: list[_Exchange]) -> _Exchange:
+    """The first call, with half of its rows taken from a call that got another answer."""
+    first = kept[0]
+    alike = [each for each in kept if (each.question[2] is None) == (first.question[2] is None)]
+    other = next((each for each in alike if not np.allclose(each.answer[0], first.answer[0])), alike[-1])
+    count = len(first.answer)
+    theirs, own = np.arange(count // 2) % len(other.answer), np.arange(count // 2, count)[::-1]
+
+    def joined(of_other: Tree, of_first: Tree) -> Tree:
+        if of_first is None:
+            return None
+        return trees.concatenate([trees.take(of_other, theirs), trees.take(of_first, own)])
+
+    observations, state, masks = map(joined, other.question, first.question)
+    return _Exchange((observations, state, masks), joined(other.answer, first.answer))
+
+
+def _numbers(output: Categorical | Gaussian | Certain) -> Array:
+    match output:
+        case Categorical():
+            return trees.flatten(np.exp(output.scores - output.scores.max(axis=2, keepdims=True)))
+        case Gaussian():
+            return trees.flatten((output.mean, output.std))
+        case Certain():
+            return trees.flatten(output.actions)
+        case _:
+            assert_never(output)
