@@ -69,14 +69,17 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to 
 
 
 @app.command()
-def check(config: ConfigFile, overrides: Overrides = None) -> None:
-    """Validate a config and print it resolved. Starts no server."""
-    from rleval.cli.terminal import output_reserved
-    from rleval.config import load_config
+def check(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Only validate: make no env, and load nothing.")
+    ] = False,
+) -> None:
+    """Validate a config, try its env, policies and logs, and print it resolved. Starts no server."""
+    from rleval.cli.check import check_config
 
-    with output_reserved():
-        text = load_config(config, overrides or ()).to_yaml()
-    print(text, end="")
+    check_config(config, overrides or [], quick)
 
 
 @app.command()
@@ -134,6 +137,9 @@ def compare(
     direction: Annotated[str, typer.Option(help="max or min.")] = "max",
     margin: Annotated[str, typer.Option(help="A number, or a percentage such as 5%.")] = "0",
     confidence: Annotated[float, typer.Option(help="The level of the interval.")] = 0.95,
+    allow_different: Annotated[
+        list[str] | None, typer.Option(metavar="WHAT", help="env, mode or limit. May repeat.")
+    ] = None,
     columns: LogColumns = None,
     policy_id: PolicyId = None,
     as_json: AsJson = False,
@@ -147,6 +153,7 @@ def compare(
         "direction": direction,
         "margin": margin,
         "confidence": confidence,
+        "allow_different": allow_different or [],
     }
     with suppress(ValueError):
         options["margin"] = float(margin)

@@ -13,6 +13,7 @@ from rleval.config.policy import POLICY_SUFFIXES
 from rleval.datasets import monitor
 from rleval.errors import InputError, not_allowed
 from rleval.metrics import measure
+from rleval.metrics.result import column_for
 from rleval.report.tables import verdicts_table
 from rleval.results import jsonable
 from rleval.verdict import compare
@@ -50,12 +51,12 @@ def _scores(path: str, metric: str, measuring: Measuring, columns: list[str], po
         )
     if monitors := monitor.files_at(path):
         table = monitor.read(monitors)
-        if metric not in table:
+        if column_for(metric, table) not in table:
             raise InputError(f"{path}: the metric {not_allowed(metric, table.columns)}")
-        return table[metric]
+        return table
     wanted = [each for each in measuring.metrics if each.name == metric]
     result = measure(read_log([path], "auto", columns, policy_id), metrics=wanted, gamma=measuring.gamma)
-    if metric not in result.summary.index:
+    if column_for(metric, result.summary.index) not in result.summary.index:
         known = [*result.summary.index, *(each.name for each in measuring.metrics)]
         advice = "" if measuring.metrics else " For one of a config's `metrics`, add --config."
         raise InputError(f"--metric: {not_allowed(metric, known)}{advice}")

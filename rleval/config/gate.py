@@ -7,13 +7,22 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, Field, PlainValidator, Strict, TypeAdapter, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    Strict,
+    TypeAdapter,
+    WithJsonSchema,
+)
 
 from rleval.config.base import Problem, Settings
 from rleval.config.fields import Count, Flag, Name, NonNegative, ProperShare, Seed
 from rleval.errors import brief, nearest
 
 Direction = Literal["max", "min"]
+Term = Literal["env", "mode", "limit", "gamma", "metric"]
 
 _PERCENTAGE = r"^\s*(\d+\.?\d*|\.\d+)\s*%\s*$"
 _FIRST_LOOK = 100
@@ -59,6 +68,10 @@ class Comparison(Criterion):
     """The level of the two-sided interval."""
     paired: Flag = True
     """Whether both met the same episodes."""
+    allow_different: Annotated[
+        list[Term], BeforeValidator(lambda each: [each] if type(each) is str else each)
+    ] = []
+    """In what the two may differ, beside the policy."""
 
 
 class GuardConfig(Criterion):

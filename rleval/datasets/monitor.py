@@ -14,6 +14,7 @@ from rleval.errors import InputError
 
 # The comment above the header may not have survived a spreadsheet.
 _START = re.compile(rb"#.*t_start|^\W*r\W+l\W+t\b", re.IGNORECASE | re.MULTILINE)
+_ENV = re.compile(rb'env_id"+:\s*"+([\w./:-]+)"')
 
 
 def recognises(path: Path) -> bool:
@@ -41,7 +42,11 @@ def read(paths: Sequence[Path]) -> pd.DataFrame:
     ]
     if not parts:
         raise InputError(f"{paths[0]} has no episodes.")
-    return pd.concat(parts, ignore_index=True)
+    table = pd.concat(parts, ignore_index=True)
+    with paths[0].open("rb") as file:
+        named = _ENV.search(file.read(1000))
+    table.attrs["env"] = named[1].decode() if named and named[1] != b"None" else None
+    return table
 
 
 def _episodes(table: Table) -> pd.DataFrame:

@@ -90,7 +90,8 @@ def verdicts_table(title: str, verdicts: list[Row], other: str) -> Table:
     ]
     unseen = f"A failure rarer than {verdicts[0]['unseen_rate']:.2%} of episodes could have gone unseen."
     header = ["metric", "outcome", "candidate", other, "gain", "margin", "P(improvement)", "n"]
-    return Table(title, header, body, [unseen])
+    reasons = dict.fromkeys(filter(None, (row.get("reason") for row in verdicts)))
+    return Table(title, header, body, [" ".join([unseen, *reasons])])
 
 
 def gate_table(result: RunResult) -> Table | None:

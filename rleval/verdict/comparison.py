@@ -1,19 +1,20 @@
 """One look at two sets of scores."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, assert_never
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from rleval.config.base import checked_options
-from rleval.config.gate import Comparison, Criterion, Direction
+from rleval.config.gate import Comparison, Criterion, Direction, Term
+from rleval.config.metrics import Measuring
 from rleval.datasets import Dataset
-from rleval.errors import InputError, brief, not_allowed
-from rleval.metrics import EvaluationResult, measure
+from rleval.metrics.result import EvaluationResult, measured
 from rleval.trees import Array
+from rleval.verdict.comparable import Side, pairs_of, require_comparable
 
 Outcome = Literal["better", "regressed", "no_worse", "inconclusive"]
 
@@ -36,6 +37,8 @@ class Verdict:
     margin: float
     metric: str
     direction: Direction
+    reason: str = ""
+    """What the interval does not show, such as that there were too few episodes."""
 
 
 @checked_options
@@ -48,55 +51,60 @@ def compare(
     margin: float | str = 0.0,
     confidence: float = 0.95,
     paired: bool = True,
+    allow_different: Sequence[Term] = (),
 ) -> Verdict:
-    """Compare evaluation results or datasets, paired by seed, or arrays of scores, paired by position.
+    """Compare results, datasets or rows of `episodes`, paired by seed, or arrays, paired by position.
 
     The outcome is the first that holds: `better` if low > 0, `regressed` if high < -margin, `no_worse`
-    if low >= -margin, or else `inconclusive`. A margin such as "5%" is of the baseline's absolute mean.
+    if low >= -margin, or else `inconclusive`, as it is with too few episodes. A margin such as "5%" is of
+    the baseline's absolute mean. Two that differ in their `env`, `mode`, `limit`, `gamma` or the definition
+    of the `metric` are refused, unless `allow_different` names that.
     """
     settings = Comparison.of_options(
-        metric=metric, direction=direction, margin=margin, confidence=confidence, paired=paired
+        metric=metric,
+        direction=direction,
+        margin=margin,
+        confidence=confidence,
+        paired=paired,
+        allow_different=allow_different,
     )
-    mine, my_seeds = _scores(candidate, metric, "candidate")
-    theirs, their_seeds = _scores(baseline, metric, "baseline")
+    mine = Side.of(_measured_like(candidate, baseline), metric, "candidate")
+    theirs = Side.of(_measured_like(baseline, candidate), metric, "baseline")
+    require_comparable(mine, theirs, metric, settings.allow_different)
     if settings.paired:
-        if len(mine) != len(theirs):
-            raise InputError(
-                f"{len(mine)} scores cannot be paired with {len(theirs)}. Compare them unpaired."
-            )
-        if my_seeds is not None and their_seeds is not None:
-            if my_seeds.hasnans or their_seeds.hasnans or sorted(my_seeds) != sorted(their_seeds):
-                raise InputError(
-                    "The two do not have the same seeds, so their episodes cannot be paired. Evaluate both "
-                    "with one seed, or compare them unpaired."
-                )
-            mine = mine[np.argsort(my_seeds.to_numpy(), kind="stable")]
-            theirs = theirs[np.argsort(their_seeds.to_numpy(), kind="stable")]
-    return look(mine, theirs, settings, settings.confidence, paired=settings.paired)
-
-
-def _scores(source: Any, metric: str, who: str) -> tuple[Array, "pd.Series[Any] | None"]:
-    if isinstance(source, Dataset):
-        source = measure(source)
-    seeds = None
-    if isinstance(source, EvaluationResult):
-        if metric not in source.summary.index:
-            raise InputError(f"metric: {not_allowed(metric, source.summary.index)}")
-        source, seeds = source.episodes[metric], source.episodes["seed"]
-    try:
-        scores = np.asarray(source, dtype=float)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"The {who} is {brief(source)}, not an evaluation result or an array of scores."
-        ) from None
-    if scores.ndim != 1 or not scores.size:
-        raise InputError(f"The {who} needs one score per episode, but has an array of shape {scores.shape}.")
-    if undefined := int((~np.isfinite(scores)).sum()):
-        raise InputError(
-            f"The {who} has no finite {metric} in {undefined} of {scores.size} episodes, and leaving those "
-            "out could flatter it. Give the metric a `default`."
+        my_places, their_places = pairs_of(mine, theirs)
+        counts = independent(mine.result, my_places) | independent(theirs.result, their_places)
+        my_places, their_places = my_places[counts], their_places[counts]
+    else:
+        my_places, their_places = (
+            np.flatnonzero(independent(side.result, np.arange(len(side.scores)))) for side in (mine, theirs)
         )
-    return scores, seeds
+    scores = mine.scores[my_places], theirs.scores[their_places]
+    verdict = look(*scores, settings, settings.confidence, paired=settings.paired)
+    if all(np.isin(each, (0, 1)).all() for each in scores) and verdict.low == verdict.high != 0:
+        verdict = _if_enough(verdict, min(map(len, scores)), _fewest(settings.confidence, 1 / 2))
+    return with_copies_as_one(verdict, mine.result, theirs.result)
+
+
+def _measured_like(source: Any, other: Any) -> Any:
+    """A dataset is measured as the result that it is compared with was."""
+    if not isinstance(source, Dataset):
+        return source
+    return measured(source, (other.measuring if isinstance(other, EvaluationResult) else None) or Measuring())
+
+
+def independent(result: EvaluationResult | None, places: Array) -> Array:
+    """Which of these episodes are draws of their own. Under an env that repeats its luck, copies are not."""
+    if result is None or result.counted is None or result.dataset.origin.luck != "repeated":
+        return np.ones(len(places), bool)
+    return np.asarray(result.counted[places])
+
+
+def with_copies_as_one(verdict: Verdict, *results: EvaluationResult | None) -> Verdict:
+    """An env with no luck gives an exact verdict, but from one episode."""
+    if all(each and each.counted is not None and each.dataset.origin.luck == "none" for each in results):
+        return replace(verdict, n=1, reason="All the episodes are the same, so they count as one.")
+    return verdict
 
 
 def sign_of(direction: Direction) -> int:
@@ -145,7 +153,7 @@ def look(
     if for_skew and half > 0:
         further = _skew_allowance(mine - theirs, confidence)
         low, high = low + min(further, 0), high + max(further, 0)
-    return Verdict(
+    verdict = Verdict(
         outcome=outcome_of(low, high, margin),
         difference=difference + 0.0,
         low=low + 0.0,
@@ -159,6 +167,29 @@ def look(
         metric=criterion.metric,
         direction=criterion.direction,
     )
+    if paired and np.array_equal(mine, theirs):
+        return verdict
+    return _if_enough(verdict, min(len(mine), len(theirs)), _fewest(confidence, 1 / 4))
+
+
+def _fewest(confidence: float, chance: float) -> int:
+    """The episodes at which one of two equal policies seldom wins them all, with `chance` of winning each.
+
+    Policies that succeed half the time have a chance of 1/4. If all results are 0 on one side and 1 on the
+    other, there is no spread to go by, and only the sign test's 1/2 is safe.
+    """
+    return max(math.ceil(math.log((1 - confidence) / 2, chance)), 2)
+
+
+def _if_enough(verdict: Verdict, episodes: int, fewest: int) -> Verdict:
+    if episodes >= fewest:
+        return verdict
+    reason = (
+        f"Too few pairs or episodes: a verdict needs {fewest} that are independent, and there are {episodes}."
+    )
+    if verdict.low == verdict.high:
+        verdict = replace(verdict, low=math.nan, high=math.nan)
+    return replace(verdict, outcome="inconclusive", reason=reason)
 
 
 def _skew_allowance(gains: Array, confidence: float) -> float:

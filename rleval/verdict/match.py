@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from rleval import progress
 from rleval.config import Evaluation
@@ -14,7 +15,7 @@ from rleval.metrics.result import EvaluationResult, measured
 from rleval.policies import Policy
 from rleval.rollout import play
 from rleval.rollout.recording import Hooks
-from rleval.verdict.comparison import sign_of
+from rleval.verdict.comparison import independent, sign_of, with_copies_as_one
 from rleval.verdict.sequential import Decision, Scores, decide
 
 PROBE_EPISODES = 10
@@ -38,23 +39,28 @@ def play_match(
 ) -> Match:
     results: dict[str, EvaluationResult] = {}
 
-    def extended(who: str, policy: Policy, size: int) -> Scores:
+    def extend(who: str, policy: Policy, size: int) -> None:
         so_far = list(results[who].dataset) if who in results else []
         with progress.stage(f"{who} to {size}"):
             more = _episodes(policy, settings, seed, range(len(so_far), size), Hooks(settings.hooks))
         results[who] = measured(more.changed(episodes=[*so_far, *more]), settings)
-        table = results[who].episodes
+
+    def scores(table: pd.DataFrame) -> Scores:
         return {
-            each.metric: np.asarray(table.get(each.metric, np.full(size, np.nan)), float)
+            each.metric: np.asarray(table.get(each.metric, np.full(len(table), np.nan)), float)
             for each in (gate, *gate.guards)
         }
 
-    decision = decide(
-        gate,
-        gate.confidence or settings.confidence,
-        lambda size: (extended("candidate", candidate, size), extended("champion", champion, size)),
-    )
-    return Match(decision, results["candidate"], results["champion"])
+    def played_to(size: int) -> tuple[Scores, Scores]:
+        extend("candidate", candidate, size)
+        extend("champion", champion, size)
+        mine, theirs = results.values()
+        counts = independent(mine, np.arange(size)) | independent(theirs, np.arange(size))
+        return scores(mine.episodes[counts]), scores(theirs.episodes[counts])
+
+    decision = decide(gate, gate.confidence or settings.confidence, played_to)
+    verdicts = [with_copies_as_one(each, *results.values()) for each in decision.verdicts]
+    return Match(replace(decision, verdicts=verdicts), results["candidate"], results["champion"])
 
 
 def probe(policy: Policy, settings: Evaluation) -> list[float]:
@@ -67,5 +73,5 @@ def probe(policy: Policy, settings: Evaluation) -> list[float]:
 
 
 def _episodes(policy: Policy, settings: Evaluation, seed: int, numbers: range, hooks: Hooks) -> Dataset:
-    changes = {"seed": seed, "seeds": None, "duration": len(numbers), "unit": "episodes"}
+    changes = {"seed": seed, "seeds": None, "scenarios": None, "duration": len(numbers), "unit": "episodes"}
     return play(policy, settings.model_copy(update=changes), hooks, first=numbers.start)

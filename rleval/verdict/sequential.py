@@ -112,4 +112,4 @@ def combined(verdicts: list[Verdict], looks: int) -> Decision:
             f"The guard on {', '.join(unproven)} is not shown to hold. Give it a margin, or more episodes."
         )
         return Decision("inconclusive", verdicts, looks, reason)
-    return Decision(main.outcome, verdicts, looks)
+    return Decision(main.outcome, verdicts, looks, main.reason)
