@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rleval.exporting import export_minari as export_minari
     from rleval.metrics import EvaluationResult as EvaluationResult
     from rleval.metrics import measure as measure
+    from rleval.ope import audit as audit
     from rleval.ope import estimate as estimate
     from rleval.policies import Policy as Policy
     from rleval.policies import load_policy as load_policy
@@ -45,6 +46,7 @@ _HOMES = {
     "export_minari": "exporting",
     "EvaluationResult": "metrics",
     "measure": "metrics",
+    "audit": "ope",
     "estimate": "ope",
     "Policy": "policies",
     "load_policy": "policies",

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
+from rleval import notices
 from rleval.config.base import checked_options
 from rleval.config.env import EnvConfig
 from rleval.datasets import Dataset, minari_export
@@ -33,6 +34,9 @@ def export_minari(
     if env is not None:
         facts = EnvMaker(EnvConfig.parse(env, "env")).facts()
         found = fitted(found, facts.observation_space, facts.action_space)
+        for failure in found.origin.failures:
+            if failure.check == "action_units":
+                notices.warn(failure.detail)
     target = Path(path).expanduser().absolute()
     found.save(target, writer=partial(minari_export.write, data_format=data_format, target=target))
     minari_export.announce(target)

@@ -146,7 +146,7 @@ def test_a_bare_done_counts_as_termination_unless_a_time_limit_is_given():
 
 
 def test_a_target_that_takes_no_logged_action_has_no_estimate_at_all():
-    found = rleval.estimate(ONE, table(action=[0] * 50, reward=1, action_prob=0.5))
+    found = rleval.estimate(ONE, table(action=[0] * 50, reward=1, action_prob=1.0))
     assert found["value"].isna().all()
     assert found["reason"].str.contains("no overlap").all()
 
@@ -250,10 +250,12 @@ def test_actions_of_several_parts():
 def test_clipped_actions_in_a_foreign_log_need_a_fitted_behaviour():
     draws = np.random.default_rng(0).normal(0, 1, 3000)
     actions, target = draws.clip(-1, 1), fixed(([0.5], [1.0]), "gaussian")
-    log = table(action=actions, reward=actions, action_prob=stats.norm.pdf(draws))
+    with pytest.warns(rleval.RlevalWarning, match="lie on a bound"):
+        log = table(action=actions, reward=actions, action_prob=stats.norm.pdf(draws))
     env = partial(PaysAction, [0], action_space=Box(-1, 1, (1,)))
     truth = stats.norm.expect(lambda x: np.clip(x, -1, 1), loc=0.5)
-    logged = rleval.estimate(target, log, env=env)
+    with pytest.warns(rleval.RlevalWarning, match="lie on a bound"):
+        logged = rleval.estimate(target, log, env=env)
     assert "lie on a bound" in logged.loc["wis", "reason"]
     assert holds(logged.loc["fqe"], truth)
     assert holds(rleval.estimate(target, log, env=env, behaviour="fit").loc["wis"], truth)

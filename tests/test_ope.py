@@ -261,7 +261,7 @@ def test_a_short_episode_keeps_its_say_beside_a_weight_beyond_a_float():
 def test_episodes_that_a_time_limit_ended_without_a_flag_are_not_lost():
     """Half end after one step, and half reach the limit of two with no flag."""
     rows = {"episode": np.repeat(range(80), [1, 2] * 40), "terminated": [1, 0, 0] * 40}
-    log = table(**rows, action=0, reward=1, action_prob=0.5)
+    log = table(**rows, action=[0, 1] * 60, reward=1, action_prob=0.5)
     assert weighted(COIN, log)["reason"].str.contains("40 of 80 episodes are unfinished").all()
     found = weighted(COIN, log, gamma=1, env={"id": Endless, "max_episode_steps": 2})
     assert found.loc["wis", ["value", "trusted"]].tolist() == [1.5, True]

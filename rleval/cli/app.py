@@ -43,6 +43,9 @@ LogColumns = Annotated[
     typer.Option("--column", metavar="ROLE=NAME", help="A table's column, as in reward=click. May repeat."),
 ]
 PolicyId = Annotated[str | None, typer.Option(help="Whose episodes to read from a multi-agent log.")]
+NormalizeActions = Annotated[
+    bool | None, typer.Option(help="Whether the log's continuous actions are in units of [-1, 1].")
+]
 
 
 def _show_version(wanted: bool) -> None:
@@ -198,12 +201,24 @@ def inspect(
     format: LogFormat = "auto",
     columns: LogColumns = None,
     policy_id: PolicyId = None,
+    normalize_actions: NormalizeActions = None,
+    policy: Annotated[str | None, typer.Option(help="A saved policy to check the log against.")] = None,
+    env: Annotated[str | None, typer.Option(help="An env's id, to check the log against its spaces.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say what a dataset holds."""
+    """Say what a dataset holds, and which checks it passes."""
     from rleval.cli.inspect import show_dataset
 
-    show_dataset(datasets, format, columns or [], policy_id, as_json)
+    show_dataset(
+        datasets,
+        format,
+        columns or [],
+        policy_id,
+        as_json,
+        policy=policy,
+        env=env,
+        normalize_actions=normalize_actions,
+    )
 
 
 @app.command()
@@ -215,12 +230,15 @@ def export(
     format: LogFormat = "auto",
     columns: LogColumns = None,
     policy_id: PolicyId = None,
+    normalize_actions: NormalizeActions = None,
 ) -> None:
     """Write a dataset as Minari's."""
     from rleval.cli.export import export_dataset
     from rleval.cli.logs import read_log
 
-    export_dataset(read_log(datasets, format, columns or [], policy_id), target, data_format, env)
+    export_dataset(
+        read_log(datasets, format, columns or [], policy_id, normalize_actions), target, data_format, env
+    )
 
 
 @app.command()

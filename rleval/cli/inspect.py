@@ -1,25 +1,41 @@
 """`rleval inspect`"""
 
 import json
+import shutil
+import sys
+import textwrap
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from rleval import trees
+from rleval import notices, references, trees
 from rleval.categorical import Columns, NamedActions
 from rleval.cli import terminal
 from rleval.cli.logs import read_log
 from rleval.datasets import Dataset, monitor
+from rleval.datasets.checks.failures import CheckError
+from rleval.datasets.checks.listing import NOT_CHECKED, table_of_refusal
 from rleval.errors import brief
 from rleval.metrics import measure
 from rleval.metrics.summary import summarise
+from rleval.ope import audit
 from rleval.report.tables import summary_table
 from rleval.results import jsonable, rows_of
 
 
 def show_dataset(
-    paths: list[str], format: str, columns: list[str], policy_id: str | None, as_json: bool
+    paths: list[str],
+    format: str,
+    columns: list[str],
+    policy_id: str | None,
+    as_json: bool,
+    *,
+    policy: str | None = None,
+    env: str | None = None,
+    normalize_actions: bool | None = None,
 ) -> None:
+    checks = None
     monitors = [monitor.files_at(path) for path in paths]
     if format == "auto" and all(monitors):
         table = monitor.read([file for found in monitors for file in found]).drop(
@@ -29,10 +45,23 @@ def show_dataset(
         rows = [summarise(table[name].to_numpy(float), 0.95, may_be_share=name != "length") for name in table]
         metrics = rows_of(pd.DataFrame(rows, index=table.columns))
     else:
-        dataset = read_log(paths, format, columns, policy_id)
-        facts, metrics = _facts(dataset), rows_of(measure(dataset).summary.drop("discounted_return"))
+        with notices.gather() as said:
+            try:
+                dataset = read_log(paths, format, columns, policy_id, normalize_actions)
+            except CheckError as error:
+                _show_refusal(error, as_json)
+                raise
+            if policy or env:
+                references.look_in([Path.cwd()])
+            with terminal.output_reserved():
+                checks = audit(dataset, policy=policy, env=env)
+            facts = _facts(dataset)
+            metrics = rows_of(measure(dataset).summary.drop("discounted_return")) if len(dataset) else {}
+        for message in said:
+            if not checks["detail"].str.contains(message, regex=False).any():
+                notices.warn(message)
     if as_json:
-        print(json.dumps(jsonable(facts | {"metrics": metrics}), indent=1))
+        print(json.dumps(jsonable(facts | {"metrics": metrics} | _listed(checks)), indent=1))
         return
     for name, value in facts.items():
         if isinstance(value, dict):
@@ -46,7 +75,39 @@ def show_dataset(
         )
         print(f"{name.replace('_', ' '):<21}{text}")
     print()
-    terminal.show(summary_table("Complete episodes, with 95% intervals", metrics))
+    if metrics:
+        terminal.show(summary_table("Complete episodes, with 95% intervals", metrics))
+    if checks is not None:
+        _show_checks(checks)
+
+
+def _listed(checks: pd.DataFrame | None) -> dict[str, Any]:
+    return {} if checks is None else {"checks": checks.to_dict("records")}
+
+
+def _show_refusal(error: CheckError, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(_listed(table_of_refusal(error)), indent=1))
+    else:
+        _show_checks(table_of_refusal(error))
+
+
+def _show_checks(checks: pd.DataFrame) -> None:
+    failed = int((~checks["passed"]).sum())
+    print(f"Checks: {failed or 'none'} failed")
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
+    for check, passed, detail in checks.itertuples(index=False):
+        head = f"{'FAILED' if not passed else '-' if detail.startswith(NOT_CHECKED) else 'ok':<8}{check:<29}"
+        print(
+            textwrap.fill(
+                detail,
+                max(width, 70),
+                initial_indent=head,
+                subsequent_indent=" " * len(head),
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        )
 
 
 def _facts(dataset: Dataset) -> dict[str, Any]:

@@ -9,11 +9,23 @@ from rleval.datasets import Dataset, read_dataset
 from rleval.errors import InputError
 
 
-def read_log(paths: list[str], format: str, columns: list[str], policy_id: str | None) -> Dataset:
+def read_log(
+    paths: list[str],
+    format: str,
+    columns: list[str],
+    policy_id: str | None,
+    normalize_actions: bool | None = None,
+) -> Dataset:
     if references.is_reference(format):
         references.look_in([Path.cwd()])
     with terminal.output_reserved():
-        return read_dataset(paths, format=format, columns=_roles(columns) or None, policy_id=policy_id)
+        return read_dataset(
+            paths,
+            format=format,
+            columns=_roles(columns) or None,
+            policy_id=policy_id,
+            normalize_actions=normalize_actions,
+        )
 
 
 def _roles(columns: list[str]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, WithJsonSchema
 
 from rleval import references
 from rleval.config.base import Problem, Settings
-from rleval.config.fields import AS_TEXT, Code, Name, callable_code, check, existing
+from rleval.config.fields import AS_TEXT, Code, Flag, Name, callable_code, check, existing
 from rleval.errors import InputError, brief, not_allowed
 
 Format = Literal["auto", "rleval", "minari", "rllib_json", "rllib_parquet", "table"]
@@ -31,6 +31,7 @@ DatasetFormat = Annotated[
 Role = Literal[
     "episode",
     "step",
+    "time",
     "obs",
     "action",
     "reward",
@@ -95,6 +96,10 @@ class Reading(Settings):
     """For a table: all the values of `action` or of an observation column, in the order that numbers them."""
     policy_id: Name | None = None
     """For a multi-agent log: whose episodes to read."""
+    normalize_actions: Flag | None = None
+    """Whether continuous actions are in units of [-1, 1]. By default, only in RLlib's formats."""
+    normalized_observations: Flag | None = None
+    """Whether observations have been through the policy's statistics. By default the log is tested."""
 
 
 class DatasetConfig(Reading):

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from rleval import files, spaces, trees
 from rleval.datasets import recoding
+from rleval.datasets.checks import ranges
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
 from rleval.datasets.table_columns import comparable
@@ -28,6 +29,8 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
 
     order = _column_order(dataset.origin.observation_columns, observation_space)
 
+    if isinstance(action_space, Box) and dataset.with_unfinished:
+        dataset = dataset.changed(origin=dataset.origin.failing(ranges.of_actions(dataset, action_space)))
     written: Any = observation_space
     if observation_space is not None and dataset.origin.preprocessed and order is None:
         written = spaces.with_sorted_keys(observation_space)
@@ -38,7 +41,7 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
             logged = episode.observations if order is None else episode.observations[:, order]
             changes["observations"] = spaces.in_order_of(observation_space, _observations(logged, written))
         if action_space is not None:
-            changes |= _actions(episode, action_space, dataset.origin.preprocessed)
+            changes |= _actions(episode, action_space, dataset.origin.rescales_actions)
         return changes
 
     return recoding.mapped(

@@ -32,13 +32,14 @@ def _read_own(paths: Sequence[Path], reading: Reading) -> Dataset:
     return joining.joined([(str(path), parquet.read(path)) for path in paths])
 
 
+_OF_RLLIB = ("policy_id", "normalize_actions")
 # The first that recognises a path has it.
 READERS: dict[Format, Reader] = {
     "rleval": Reader(parquet.recognises, _read_own),
     "minari": Reader(minari.recognises, minari.read),
-    "rllib_json": Reader(rllib_json.recognises, rllib_json.read, ("policy_id",)),
-    "rllib_parquet": Reader(rllib_parquet.recognises, rllib_parquet.read, ("policy_id",)),
-    "table": Reader(table_parts.recognises, table_parts.read, ("columns", "categories")),
+    "rllib_json": Reader(rllib_json.recognises, rllib_json.read, _OF_RLLIB),
+    "rllib_parquet": Reader(rllib_parquet.recognises, rllib_parquet.read, _OF_RLLIB),
+    "table": Reader(table_parts.recognises, table_parts.read, ("columns", "categories", "normalize_actions")),
 }
 
 Found = dict[Format, list[Path]]

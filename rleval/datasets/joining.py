@@ -7,6 +7,7 @@ from typing import Any
 from rleval import notices, spaces, trees
 from rleval.categorical import Columns, NamedActions
 from rleval.datasets import digests, recoding
+from rleval.datasets.checks.failures import Failure, of_probabilities
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
 from rleval.datasets.fitting import fitted
@@ -99,7 +100,7 @@ def _shapes(part: Dataset, field: str) -> Any:
 def _units(part: Dataset) -> str | None:
     if not any((episode.actions.astype(float) % 1).any() for episode in part.with_unfinished):
         return None
-    return "RLlib's units of [-1, 1]" if part.origin.preprocessed else "the env's units"
+    return "RLlib's units of [-1, 1]" if part.origin.rescales_actions else "the env's units"
 
 
 def _require_same(parts: Parts, what: str, fact: Callable[[Dataset], Any]) -> None:
@@ -154,9 +155,10 @@ def _origin(parts: Parts, same_codes: bool) -> Origin:
         notices.warn(
             f"The joined logs have different time limits, {limits}, so their returns differ in kind."
         )
-    doubts = [doubt for origin in origins for doubt in origin.doubts]
+    failures = [failure for origin in origins for failure in origin.failures]
     if any(env.get(key) != envs[0].get(key) for env in envs for key in ("id", "kwargs", "wrappers")):
-        doubts.append("The joined logs come from envs with different settings.")
+        detail = "The joined logs come from envs with different settings."
+        failures.append(Failure(check="one_env", affects="all", detail=detail))
     episodes = [(name, each) for name, part in parts for each in part.with_unfinished]
     lacking = [name for name, each in episodes if each.action_logp is None]
     if 0 < len(lacking) < len(episodes):
@@ -166,7 +168,14 @@ def _origin(parts: Parts, same_codes: bool) -> Origin:
     elif any(each.point_mass is None for _, each in episodes) and any(
         each.point_mass is not None and each.point_mass.any() for _, each in episodes
     ):
-        doubts.append("Only some of the joined logs tell a continuous action's probability from its density.")
+        detail = "Only some of the joined logs tell a continuous action's probability from its density."
+        failures.append(of_probabilities(detail))
+    if len({bool(origin.normalized_observations) for origin in origins}) > 1:
+        detail = "Only some of the joined logs have normalized observations."
+        failures.append(Failure(check="normalized_once", affects="all", detail=detail))
+    continuous = [part.origin for _, part in parts if _units(part)]
+    preprocessed = any(each.preprocessed for each in continuous) or all(each.preprocessed for each in origins)
+    rescales = continuous[0].rescales_actions if continuous else preprocessed
     return Origin(
         format="+".join(dict.fromkeys(origin.format for origin in origins)),
         env=envs[0] if envs else None,
@@ -176,11 +185,12 @@ def _origin(parts: Parts, same_codes: bool) -> Origin:
         final_infos=all(origin.final_infos for origin in origins),
         final_observations=all(origin.final_observations for origin in origins),
         bare_done=any(origin.bare_done for origin in origins),
-        preprocessed=any(part.origin.preprocessed and _units(part) is not None for _, part in parts)
-        or all(origin.preprocessed for origin in origins),
+        preprocessed=preprocessed,
+        normalize_actions=common("normalize_actions") if rescales == preprocessed else rescales,
+        normalized_observations=common("normalized_observations"),
         observation_columns=next(
             (each.observation_columns for each in origins if each.observation_columns), ()
         ),
         stated_categories=(same_codes and common("stated_categories")) or (),
-        doubts=tuple(dict.fromkeys(doubts)),
+        failures=tuple(dict.fromkeys(failures)),
     )

@@ -12,6 +12,7 @@ from gymnasium.spaces import Dict, Tuple
 from rleval import spaces, trees
 from rleval.config.dataset import Reading
 from rleval.datasets import infos, joining
+from rleval.datasets.checks.failures import CheckError
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import OPTIONAL_STEP_ARRAYS, Episode, Info
 from rleval.datasets.origin import Origin
@@ -84,6 +85,8 @@ def _dataset(data: Path, storage_class: Any) -> Dataset:
             for episode, fingerprint in zip(episodes, own["fingerprints"], strict=False):
                 episode.fingerprint = fingerprint
             observed, acted = (each and spaces.from_json(each) for each in own["spaces"])
+    except CheckError as error:
+        raise CheckError(f"{place} cannot be read: {error}.", error.check) from error
     except Exception as error:  # Minari asserts, and passes on whatever HDF5, Arrow and Pillow raise.
         raise InputError(f"{place} cannot be read: {explain(error)}") from error
     return Dataset(episodes, observation_space=observed, action_space=acted, origin=origin)
@@ -106,7 +109,7 @@ def _episode(
     if not np.isfinite(logged["rewards"]).all():
         raise InputError(f"the reward of step {np.argmin(np.isfinite(logged['rewards']))} is NaN or infinite")
     if (early := np.flatnonzero(np.logical_or(logged["terminations"], logged["truncations"])[:-1])).size:
-        raise InputError(f"it ends at step {early[0]}, but has later steps")
+        raise CheckError(f"it ends at step {early[0]}, but has later steps", "ends_match_flags")
     found: list[Info] = list(_rows(logged["infos"])) if logged["infos"] else []
     found = [{} for _ in range(steps + 1)] if not found else [{}, *found] if len(found) == steps else found
     arrays = {"actions": _members(logged["actions"], acted), "action_masks": infos.masks(found[:-1])}

@@ -163,7 +163,7 @@ def _action_space(dataset: Dataset) -> Space:
     actions = np.concatenate([episode.actions for episode in dataset])
     if actions.ndim == 1 and actions.dtype.kind in "biu" and actions.min() >= 0:
         return Discrete(int(actions.max()) + 1)
-    if dataset.origin.preprocessed:
+    if dataset.origin.rescales_actions:
         raise InputError(
             "RLlib logs actions before it rescales them, and this log has no bounds. Give `env`."
         )

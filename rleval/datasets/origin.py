@@ -1,10 +1,12 @@
 """What is known about a dataset beyond its episodes."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from rleval.config.fields import Mode
+from rleval.datasets.checks.failures import Affects, Failure, of_probabilities
 
 Luck = Literal["seeded", "none", "repeated"]
 
@@ -42,11 +44,43 @@ class Origin(BaseModel):
     bare_done: bool = False
     """True where the log does not tell termination from a time limit, and every end stands as the first."""
     preprocessed: bool = False
-    """True where observations are flat or one-hot, and continuous actions are draws in units of
-    [-1, 1] from before clipping, as RLlib logs them."""
+    """True where observations are flat or one-hot with keys in sorted order, and continuous actions are by
+    default draws in units of [-1, 1] from before clipping, as RLlib logs them."""
     observation_columns: tuple[str, ...] = ()
     """For a table: the names of the columns that were joined into each observation."""
     stated_categories: tuple[str, ...] = ()
     """The columns, and `action`, whose categories the user listed. Other codes are arbitrary."""
-    doubts: tuple[str, ...] = ()
-    """Reasons to doubt the logged probabilities."""
+    normalize_actions: bool | None = None
+    """Whether continuous actions are in units of [-1, 1], where the user or RLlib's own columns say so."""
+    normalized_observations: bool | None = None
+    """Whether observations have been through a policy's statistics, where the user says so."""
+    failures: tuple[Failure, ...] = ()
+    """The checks that the log has failed. They hold for its parts, and for any log that it is part of."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _doubts_as_failures(cls, data: Any) -> Any:
+        """Datasets of versions 1 and 2 have `doubts`, which are all about probabilities."""
+        if isinstance(data, dict) and data.get("doubts"):
+            return data | {"failures": [*data.get("failures", ()), *map(of_probabilities, data["doubts"])]}
+        return data
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """Reasons to doubt the logged probabilities."""
+        return self.affecting("weights")
+
+    def affecting(self, *what: Affects) -> tuple[str, ...]:
+        return tuple(each.detail for each in self.failures if each.affects in what)
+
+    def failing(self, failures: Iterable[Failure]) -> "Origin":
+        return self.model_copy(update={"failures": tuple(dict.fromkeys([*self.failures, *failures]))})
+
+    @property
+    def rescales_actions(self) -> bool:
+        """Whether continuous actions go from [-1, 1] to the bounds, once those are known."""
+        return self.preprocessed if self.normalize_actions is None else self.normalize_actions
+
+    @property
+    def was_played_by_rleval(self) -> bool:
+        return self.env is not None and "+" not in self.format

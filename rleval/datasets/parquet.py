@@ -23,8 +23,9 @@ from rleval.datasets.shelf import Shelf, size_of
 from rleval.errors import InputError, explain
 from rleval.trees import Array, Tree
 
-VERSION = 2
-"""Version 2 may leave observations or infos out, and has images as bytes. Others are still written as 1."""
+VERSION = 3
+"""Version 2 may leave observations or infos out, and has images as bytes. Version 3 has failed checks or
+stated units, which an older reader would pass over. A dataset gets the lowest version that holds it."""
 MANIFEST = "_manifest.json"
 PART_BYTES = 64 * 2**20
 PART_STEPS = 200_000
@@ -85,7 +86,7 @@ def write(dataset: Dataset, folder: Path) -> None:
         parts[path.name] = files.checksum(path)
     manifest = {
         "format": "rleval-dataset",
-        "version": VERSION if left_out or _has_images(layouts.get("obs")) else 1,
+        "version": _version(dataset, bool(left_out) or _has_images(layouts.get("obs"))),
         "written_by": f"rleval {__version__}",
         "episodes": len(dataset),
         "fragments": dataset.fragments,
@@ -106,6 +107,13 @@ def write(dataset: Dataset, folder: Path) -> None:
             f"Infos hold objects that cannot be stored, under {', '.join(map(repr, sorted(lost)))}. Only the "
             "names of their types were saved. A writer of your own can keep them."
         )
+
+
+def _version(dataset: Dataset, needs_second: bool) -> int:
+    origin = dataset.origin
+    if origin.failures or origin.normalized_observations or origin.rescales_actions != origin.preprocessed:
+        return 3
+    return 2 if needs_second else 1
 
 
 def read(folder: Path) -> Dataset:

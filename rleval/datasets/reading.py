@@ -10,7 +10,8 @@ import pandas as pd
 from rleval import files, notices, references
 from rleval.config.base import checked_options
 from rleval.config.dataset import DatasetConfig, Format, Reading, is_of_run
-from rleval.datasets import formats, joining, probabilities, table
+from rleval.datasets import formats, joining, table
+from rleval.datasets.checks import listing
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
 from rleval.datasets.origin import Origin
@@ -29,21 +30,31 @@ def read_dataset(
     columns: Mapping[str, Any] | None = None,
     categories: Mapping[str, Any] | None = None,
     policy_id: str | None = None,
+    normalize_actions: bool | None = None,
+    normalized_observations: bool | None = None,
 ) -> Dataset:
     """Read a file, a folder, a glob, `runs:/<id>/datasets/<name>`, a list of these, or a DataFrame.
 
     No code in the data is ever run. `format` is auto, rleval, minari, rllib_json, rllib_parquet or table, or
     a reader of your own: a function, or its `module:name`, that takes a path and returns a dataset or its
-    episodes.
+    episodes. `normalize_actions` says whether continuous actions are in units of [-1, 1], and
+    `normalized_observations` whether observations have been through the policy's statistics.
     """
-    options = {"format": format, "columns": columns, "categories": categories, "policy_id": policy_id}
+    options: dict[str, Any] = {
+        "format": format,
+        "columns": columns,
+        "categories": categories,
+        "policy_id": policy_id,
+    }
+    options |= {"normalize_actions": normalize_actions, "normalized_observations": normalized_observations}
     if not isinstance(path, pd.DataFrame):
         return read(DatasetConfig.parse({"path": path} | options))
     reading = Reading.parse(options)
     _check_options(reading, {"table": []}, "a DataFrame")
     is_indexed = any(name is not None and name not in path.columns for name in path.index.names)
     frame = path.reset_index() if is_indexed and not set(path.index.names) & set(path.columns) else path
-    return _checked(table.read(Table(spread(frame), reading.columns, "The table"), reading), "DataFrame")
+    dataset = _checked(table.read(Table(spread(frame), reading.columns, "The table"), reading), "DataFrame")
+    return _as_stated(dataset, reading)
 
 
 def as_dataset(source: Dataset | DatasetSource) -> Dataset:
@@ -51,6 +62,15 @@ def as_dataset(source: Dataset | DatasetSource) -> Dataset:
 
 
 def read(config: DatasetConfig) -> Dataset:
+    return _as_stated(_read(config), config)
+
+
+def _as_stated(dataset: Dataset, reading: Reading) -> Dataset:
+    stated = reading.model_dump(include={"normalize_actions", "normalized_observations"}, exclude_none=True)
+    return _with_origin(dataset, **stated) if stated else dataset
+
+
+def _read(config: DatasetConfig) -> Dataset:
     sources = config.path if isinstance(config.path, list) else [config.path]
     name = ", ".join(sources)
     try:
@@ -84,7 +104,7 @@ def _local(source: str) -> Path:
 
 
 def _check_options(reading: Reading, found: formats.Found, name: str) -> None:
-    for option in ("columns", "categories", "policy_id"):
+    for option in ("columns", "categories", "policy_id", "normalize_actions"):
         takers = [kind for kind, reader in formats.READERS.items() if option in reader.options]
         if getattr(reading, option) is not None and not set(takers) & set(found):
             raise InputError(
@@ -106,11 +126,11 @@ def _read_with(reader: Any, path: Path) -> Dataset:
 
 
 def _checked(dataset: Dataset, source: str) -> Dataset:
-    """Note where a foreign log came from, and warn about its probabilities."""
-    doubts = tuple(dict.fromkeys(dataset.origin.doubts + probabilities.impossible_certainty(dataset)))
-    for doubt in doubts:
-        notices.warn(doubt)
-    return _with_origin(dataset, source=source, doubts=doubts)
+    """Note where a foreign log came from, and warn of each check that it fails."""
+    dataset = listing.checked(dataset)
+    for failure in dataset.origin.failures:
+        notices.warn(failure.detail)
+    return _with_origin(dataset, source=source)
 
 
 def _with_origin(dataset: Dataset, **facts: Any) -> Dataset:

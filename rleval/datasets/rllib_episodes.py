@@ -32,7 +32,7 @@ def episode_id(episode: object, agent: object) -> str:
 def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     stated: Stated = {}
     batches = rllib_steps.of_policy(_batches(paths, stated), reading.policy_id, paths[0])
-    dataset = rllib_steps.dataset(batches, "rllib_parquet")
+    dataset = rllib_steps.dataset(batches, "rllib_parquet", reading)
     place, described = stated[batches[0].policy]
     with rllib_steps.blamed_on(place):
         observation_space, action_space = map(_space, described)

@@ -29,7 +29,9 @@ def recognises(path: Path) -> bool:
 
 def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     batches = (batch for path in paths for batch in _batches(path))
-    return rllib_steps.dataset(rllib_steps.of_policy(batches, reading.policy_id, paths[0]), "rllib_json")
+    return rllib_steps.dataset(
+        rllib_steps.of_policy(batches, reading.policy_id, paths[0]), "rllib_json", reading
+    )
 
 
 def _batches(path: Path) -> Iterator[Batch]:

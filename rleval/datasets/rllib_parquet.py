@@ -15,6 +15,7 @@ import numpy as np
 from rleval import files, notices, trees
 from rleval.config.dataset import Reading
 from rleval.datasets import arrow, joining, packed, rllib_episodes, rllib_steps
+from rleval.datasets.checks.failures import CheckError
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.grouping import grouped
 from rleval.datasets.rllib_steps import FLAGS, PROBABILITIES, REQUIRED, Batch, Columns, differing, ended
@@ -53,7 +54,7 @@ def _read_steps(paths: Sequence[Path], reading: Reading) -> Dataset:
         block = _BLOCK.fullmatch(batch.path.stem)
         writes.setdefault((batch.path.parent, block["write"] if block else batch.path.stem), []).append(batch)
     batches = [batch for write in _without_repeats(list(writes.values())) for batch in write]
-    return rllib_steps.dataset(list(_numbered(batches, _after_gaps(paths))), "rllib_parquet")
+    return rllib_steps.dataset(list(_numbered(batches, _after_gaps(paths))), "rllib_parquet", reading)
 
 
 def _batches(path: Path) -> Iterator[Batch]:
@@ -168,7 +169,9 @@ def _numbered(batches: list[Batch], after_gaps: set[Path]) -> Iterator[Batch]:
                     before, number = latest[name]
                     start += number + (1 if _continues(before, steps) else 2)
                 if ended(steps)[:-1].any() or (name in latest and ended(latest[name][0])[0]):
-                    raise InputError(f"episode {name} has steps after its end")
+                    raise CheckError(
+                        f"episode {name} has steps after its end, so the rows do not follow each other"
+                    )
             jumps = differing(
                 trees.take(steps["new_obs"], slice(-1)), trees.take(steps["obs"], slice(1, None))
             )

@@ -11,7 +11,10 @@ from typing import Any
 import numpy as np
 
 from rleval import trees
+from rleval.config.dataset import Reading
 from rleval.datasets import infos, joining, probabilities
+from rleval.datasets.checks.failures import CheckError, Failure, of_probabilities
+from rleval.datasets.checks.links import MOST_BROKEN, Links, Run
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode, Info
 from rleval.datasets.grouping import grouped
@@ -41,6 +44,8 @@ def blamed_on(place: str) -> Iterator[None]:
     """Whatever data of the wrong form raises inside becomes an error that names the place."""
     try:
         yield
+    except CheckError as error:
+        raise CheckError(f"{place}: {error}.", error.check) from error
     except (
         InputError,
         ValueError,
@@ -81,7 +86,7 @@ def checked(columns: Columns) -> Columns:
             _check_numbers(name, column)
     if "new_obs" in columns and trees.row_shapes(columns["new_obs"]) != trees.row_shapes(columns["obs"]):
         raise InputError("'new_obs' differs in shape from 'obs'")
-    return columns | {"outranked": _outranked(columns["actions"], scores)}
+    return columns if scores is None else columns | {"outranked": _outranked(columns["actions"], scores)}
 
 
 def _check_numbers(name: str, column: Tree) -> None:
@@ -120,16 +125,16 @@ def of_policy(batches: Iterable[Batch], policy_id: str | None, source: Path) -> 
     return kept
 
 
-def dataset(batches: list[Batch], format: str) -> Dataset:
+def dataset(batches: list[Batch], format: str, reading: Reading) -> Dataset:
     """Files with the same columns are one log, whose episodes may run from one file into another."""
     logs: dict[frozenset[str], list[Batch]] = defaultdict(list)
     names_by_file: dict[Path, frozenset[str]] = {}
     for batch in batches:
         logs[names_by_file.setdefault(batch.path, frozenset(batch.columns))].append(batch)
-    return joining.joined([(str(log[0].path), _log(log, format)) for log in logs.values()])
+    return joining.joined([(str(log[0].path), _log(log, format, reading)) for log in logs.values()])
 
 
-def _log(batches: list[Batch], format: str) -> Dataset:
+def _log(batches: list[Batch], format: str, reading: Reading) -> Dataset:
     for before, batch in pairwise(batches):
         if trees.row_shapes(batch.columns) != trees.row_shapes(before.columns):
             raise InputError(
@@ -140,7 +145,7 @@ def _log(batches: list[Batch], format: str) -> Dataset:
         np.array([batch.place for batch in batches], object),
         [len(batch.columns["rewards"]) for batch in batches],
     )
-    logp, doubts = probabilities.log_probabilities(
+    logp, failures = probabilities.log_probabilities(
         columns.get("action_prob"),
         columns.get("action_logp"),
         columns["actions"],
@@ -148,47 +153,69 @@ def _log(batches: list[Batch], format: str) -> Dataset:
     )
     if logp is not None:
         columns["action_logp"] = logp
-        doubts += _false_certainty(logp, columns["outranked"], places)
+        failures += _false_certainty(logp, columns.get("outranked", np.False_), places)
     complete: list[Episode] = []
     unfinished: list[Episode] = []
-    for rows in _runs(columns, places):
-        with blamed_on(places[rows[0]]):
-            episode = _episode(trees.take(columns, rows))
-        has_start = "t" not in columns or columns["t"][rows[0]] == 0
-        (complete if has_start and episode.ended else unfinished).append(episode)
+    runs, of_order = _runs(columns, places)
+    for run in runs:
+        with blamed_on(places[run.rows[0]]):
+            episode = _episode(trees.take(columns, run.rows))
+        episode.truncated |= run.timed_out
+        (complete if run.has_start and episode.ended else unfinished).append(episode)
+    normalize_actions = reading.normalize_actions
+    if (
+        normalize_actions is None and "outranked" in columns
+    ):  # RLlib itself wrote it, most likely by its default.
+        normalize_actions = True
     origin = Origin(
         format=format,
         final_infos="new_infos" in columns or not _has_reset_infos(columns),
         final_observations="new_obs" in columns,
         bare_done="terminateds" not in columns,
         preprocessed=True,
-        doubts=doubts,
+        normalize_actions=normalize_actions,
+        failures=(*of_order, *failures),
     )
     return Dataset(complete, unfinished=unfinished, origin=origin)
 
 
-def _false_certainty(logp: Array, outranked: Array, places: Array) -> tuple[str, ...]:
+def _false_certainty(logp: Array, outranked: Array, places: Array) -> tuple[Failure, ...]:
     wrong = np.flatnonzero(outranked & (np.abs(logp) < 1e-9))
     if not wrong.size:
         return ()
     return (
-        f"The logged probabilities cannot be right: {wrong.size} of {len(logp)} actions have probability 1, "
-        f"though the policy ranked another higher (first at {places[wrong[0]]}). RLlib's DQN logs its random "
-        "actions so.",
+        of_probabilities(
+            f"The logged probabilities cannot be right: {wrong.size} of {len(logp)} actions have "
+            f"probability 1, though the policy ranked another higher (first at {places[wrong[0]]}). RLlib's "
+            "DQN logs its random actions so."
+        ),
     )
 
 
-def _runs(columns: Columns, places: Array) -> Iterator[Array]:
-    """The rows of each unbroken run of steps, in order of first appearance. Repeated rows count once."""
-    ends = ended(columns)
+def _runs(columns: Columns, places: Array) -> tuple[list[Run], list[Failure]]:
+    """The unbroken runs of steps, in order of first appearance. Repeated rows count once."""
+    ends, time = ended(columns), columns.get("t")
+    links = Links(columns["obs"], columns.get("new_obs"), ends, places.__getitem__, "eps_id" in columns, time)
     owners = (columns.get(name, np.zeros(len(places))).tolist() for name in ("eps_id", "agent_index"))
-    for rows in grouped(zip(*owners, strict=True)).values():
-        if "t" in columns and "eps_id" in columns:
-            rows = _once_each(rows[np.argsort(columns["t"][rows], kind="stable")], columns, places)
-        breaks = ends[rows[:-1]]
-        if "t" in columns:
-            breaks = breaks | (np.diff(columns["t"][rows]) != 1)
-        yield from np.split(rows, np.flatnonzero(breaks) + 1)
+    groups = [Run("", rows) for rows in grouped(zip(*owners, strict=True)).values()]
+    runs, with_gaps = [], 0
+    for group in links.in_order(groups):
+        rows = group.rows
+        if time is not None and links.has_ids:
+            rows = _once_each(rows[np.argsort(time[rows], kind="stable")], columns, places)
+        gaps = (
+            np.zeros(len(rows) - 1, bool) if time is None else (np.diff(time[rows]) != 1) & ~ends[rows[:-1]]
+        )
+        with_gaps += int(gaps.any() if links.has_ids else gaps.sum())
+        pieces = np.split(rows, np.flatnonzero(ends[rows[:-1]] | gaps) + 1)
+        runs += [Run("", piece, has_start=time is None or time[piece[0]] == 0) for piece in pieces]
+    if with_gaps > max(2, MOST_BROKEN * len(runs)):
+        detail = (
+            f"The rows do not follow each other: steps are missing or out of order in {with_gaps} episodes, "
+            "which count as unfinished. Read the whole log, in the order that it was written."
+        )
+        links.failures.append(Failure(check="rows_follow", affects="episodes", detail=detail))
+    return links.unbroken(runs), links.failures
 
 
 def ended(columns: Columns) -> Array:
@@ -209,7 +236,7 @@ def _once_each(rows: Array, columns: Columns, places: Array) -> Array:
     wrong = repeats[differing(trees.take(compared, rows[repeats - 1]), trees.take(compared, rows[repeats]))]
     if wrong.size:
         first, again = rows[wrong[0] - 1], rows[wrong[0]]
-        raise InputError(
+        raise CheckError(
             f"{places[again]}: step {columns['t'][again]} of episode {columns['eps_id'][again]} is "
             f"also in {places[first]}, with other values. Read logs that reuse ids one at a time."
         )

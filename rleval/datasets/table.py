@@ -19,7 +19,7 @@ def read(table: Table, reading: Reading) -> Dataset:
     assert rewards is not None
     stated = table_categories.stated(table, reading.categories or {})
     actions, action_space = table_categories.actions(table, stated)
-    logp, doubts = probabilities.log_probabilities(
+    logp, conflicts = probabilities.log_probabilities(
         table.per_step("action_prob"), table.per_step("action_logp"), actions, table.place
     )
     observations, following, observation_space = table_categories.observations(table, stated)
@@ -46,34 +46,38 @@ def read(table: Table, reading: Reading) -> Dataset:
     complete: list[Episode] = []
     unfinished: list[Episode] = []
     has_ids, so_far = bool(table.find("episode")), hashlib.blake2b(digest_size=8)
-    for name, rows, has_start in table_episodes.episodes(
-        table, terminated | truncated if has_flags else None
-    ):
+    runs, failures = table_episodes.episodes(
+        table, terminated | truncated if has_flags else None, observations, following
+    )
+    for run in runs:
+        rows = run.rows
+        is_whole = not (has_flags or run.is_cut or run.timed_out or table.lacks_row[rows].any())
         episode = Episode(
             observations=np.concatenate(
                 [observations[rows], (observations if following is None else following)[rows[-1:]]]
             ),
             actions=actions[rows],
             rewards=rewards[rows],
-            terminated=terminated[rows[-1]] if has_flags else not table.lacks_row[rows].any(),
-            truncated=truncated[rows[-1]],
+            terminated=terminated[rows[-1]] or is_whole,
+            truncated=truncated[rows[-1]] or run.timed_out,
             action_logp=None if logp is None else logp[rows],
             action_masks=None if masks is None else masks[rows],
             point_mass=None if point_mass is None else point_mass[rows],
             infos=[infos[row] for row in rows],
-            id=name,
+            id=run.name,
         )
         if not has_ids:  # A row's number and a few categories would be the same in many an unrelated log.
             so_far.update(episode.fingerprint.encode())
             episode.fingerprint = so_far.hexdigest()
-        (complete if has_start and episode.ended else unfinished).append(episode)
+        (complete if run.has_start and episode.ended else unfinished).append(episode)
     origin = Origin(
         format="table",
         bare_done=done is not None and not table.find("terminated") and not table.find("truncated"),
         final_observations=following is not None,
         observation_columns=_observation_columns(table),
         stated_categories=tuple(stated),
-        doubts=doubts,
+        normalize_actions=reading.normalize_actions,
+        failures=(*failures, *conflicts),
     )
     return Dataset(
         complete,

@@ -1,12 +1,16 @@
 """Which rows of a table make up each episode."""
 
 import re
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rleval import notices
+from rleval.datasets import table_times
+from rleval.datasets.checks import unlinked
+from rleval.datasets.checks.failures import CheckError, Failure
+from rleval.datasets.checks.links import Links, Run
 from rleval.datasets.grouping import grouped
 from rleval.datasets.table_columns import Table
 from rleval.errors import InputError
@@ -15,14 +19,20 @@ from rleval.trees import Array
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
 
-def episodes(table: Table, ended: Array | None) -> Iterator[tuple[str, Array, bool]]:
-    """Each episode's name, its rows in order, and whether its first step is among them."""
-    ids = _ids(table)
+def episodes(
+    table: Table, ended: Array | None, observations: Array, following: Array | None
+) -> tuple[list[Run], list[Failure]]:
+    """Each episode's rows in order, and what was found wrong with the table's."""
+    ids, count = _ids(table), len(table.frame)
     steps = table.per_step("step") if ids or "step" in table.names or "step" in table.columns else None
+    flags = np.zeros(count, bool) if ended is None else ended
+    links = Links(observations, following, flags, table.place, has_ids=bool(ids))
     if ids:
         groups = _by_id(table, ids, steps, ended)
+        if steps is not None:
+            groups = {name: rows[np.argsort(steps[rows], kind="stable")] for name, rows in groups.items()}
     elif ended is not None:
-        groups = _by_flags(table, steps, ended)
+        groups = _by_files(table, steps, ended)
     elif steps is not None and 1 < len(np.unique(steps)) < len(steps):
         raise InputError(
             f"{table.source}: `step` starts again, but no column names the episode. Name it in `columns`."
@@ -32,24 +42,52 @@ def episodes(table: Table, ended: Array | None) -> Iterator[tuple[str, Array, bo
             f"{table.source}: only {starts[0]!r} tells the episodes apart. Add a column `episode` or `done`."
         )
     else:
-        yield from ((str(row), np.array([row]), True) for row in range(len(table.frame)))
-        return
-    if steps is not None:
-        groups = {name: rows[np.argsort(steps[rows], kind="stable")] for name, rows in groups.items()}
+        return links.one_step_each(), links.failures
     # Steps count from 0 or 1 in each episode, or else run on through the table and say nothing of a start.
-    restarts = steps is not None and (len(groups) == 1 or len(np.unique(steps)) < len(steps))
-    first = steps.min() if steps is not None and restarts else None
-    for name, rows in groups.items():
-        if steps is not None:
-            gaps = np.diff(steps[rows])
-            if (wrong := np.flatnonzero(gaps != 1 if restarts else gaps == 0)).size:
-                before, row = rows[wrong[0]], rows[wrong[0] + 1]
-                raise InputError(
-                    f"{table.place(row)}: in episode {name}, step {steps[row]} follows {steps[before]}."
+    is_single = len(groups) == 1 and (bool(ids) or not flags[:-1].any())
+    restarts = steps is not None and (is_single or len(np.unique(steps)) < len(steps))
+    links.steps = steps if restarts or ids else None
+    links.times = table_times.of(table)
+    if links.times is None and links.steps is None:
+        links.times = steps
+    runs = links.split_at_ends(links.in_order([Run(name, rows) for name, rows in groups.items()]))
+    for run in runs:
+        _refuse_disorder(table, run, steps, flags, restarts)
+    if steps is not None and restarts:
+        first = steps.min()
+        runs = [replace(run, has_start=bool(steps[run.rows[0]] == first)) for run in runs]
+    runs = links.unbroken(runs)
+    if following is None and steps is None and links.times is None:
+        links.failures += table_times.counting_down(table, runs)
+        links.failures += () if ids else unlinked.failures(observations, flags)
+    return runs, links.failures
+
+
+def _refuse_disorder(table: Table, run: Run, steps: Array | None, ended: Array, restarts: bool) -> None:
+    rows = run.rows
+    if steps is not None:
+        gaps = np.diff(steps[rows])
+        if (wrong := np.flatnonzero(gaps != 1 if restarts else gaps == 0)).size:
+            before, row, gap = rows[wrong[0]], rows[wrong[0] + 1], gaps[wrong[0]]
+            found = f"{table.place(row)}: in episode {run.name}, step {steps[row]} follows {steps[before]}."
+            if gap < 0:
+                raise CheckError(
+                    f"{found} The rows do not follow each other, or an episode ends there without its flag. "
+                    "Add a column `episode`.",
+                    "time_runs_forward",
                 )
-        if ended is not None and (early := np.flatnonzero(ended[rows[:-1]])).size:
-            raise InputError(f"{table.place(rows[early[0]])}: episode {name} ends here, but has later steps.")
-        yield name, rows, steps is None or first is None or steps[rows[0]] == first
+            cause = "Rows are missing" if gap else "A row is repeated, or several episodes share the id"
+            raise CheckError(f"{found} {cause}.")
+    if (early := np.flatnonzero(ended[rows[:-1]])).size:
+        cause = (
+            "Are the flags a row late, or the rows in order from the newest to the oldest?"
+            if early[0] == 0
+            else "Is the flag early, or do several episodes share the id?"
+        )
+        raise CheckError(
+            f"{table.place(rows[early[0]])}: episode {run.name} ends here, but has later steps. {cause}",
+            "ends_match_flags",
+        )
 
 
 def _ids(table: Table) -> list[str]:
@@ -102,16 +140,16 @@ def _starts_again(files: Array, rows: Array, steps: Array | None, ended: Array |
     return ended is not None and bool((ended[rows] & (files != files[-1])).any())
 
 
-def _by_flags(table: Table, steps: Array | None, ended: Array) -> dict[str, Array]:
-    breaks = ended[:-1].copy()
+def _by_files(table: Table, steps: Array | None, ended: Array) -> dict[str, Array]:
+    """Stretches of rows, for the flags to divide. `step` may show that a file starts anew."""
+    breaks = []
     if table.files is not None:
-        for row in np.flatnonzero((table.files[:-1] != table.files[1:]) & ~breaks).tolist():
-            if steps is not None:
-                breaks[row] = steps[row + 1] != steps[row] + 1
-            else:
+        for row in np.flatnonzero((table.files[:-1] != table.files[1:]) & ~ended[:-1]).tolist():
+            if steps is None:
                 notices.warn(
                     f"{table.place(row)}: this unfinished episode is taken to go on in the next file. If it "
                     "does not, add a column `episode` or `step`."
                 )
-    pieces = np.split(np.arange(len(ended)), np.flatnonzero(breaks) + 1)
-    return {str(number): rows for number, rows in enumerate(pieces)}
+            elif steps[row + 1] != steps[row] + 1:
+                breaks.append(row + 1)
+    return {str(number): rows for number, rows in enumerate(np.split(np.arange(len(ended)), breaks))}

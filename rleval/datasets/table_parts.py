@@ -50,7 +50,11 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
             notices.warn(
                 f"{other} and {path} hold the same rows, and both count. If one is a copy, leave it out."
             )
-        roles = tuple(frozenset(comparable(each.name) for each in part.find(role)) for role in get_args(Role))
+        roles = tuple(
+            frozenset(comparable(each.name) for each in part.find(role))
+            for role in get_args(Role)
+            if role != "time"
+        )
         logs.setdefault(roles, {})[path] = part
     if not logs:
         raise InputError(f"{paths[0]} has no rows.")

@@ -14,12 +14,13 @@ from rleval.config.execution import Backend
 from rleval.config.fields import Device, Estimator, Mode, Unit
 from rleval.config.metrics import MetricConfig
 from rleval.config.ope import BehaviourSource, Estimation, QModel
-from rleval.datasets import Dataset
+from rleval.datasets import Dataset, Origin
 from rleval.datasets.fitting import fitted
 from rleval.datasets.reading import DatasetSource, as_dataset
 from rleval.errors import InputError, RlevalError, explain
 from rleval.metrics.result import Metrics
 from rleval.ope import trust
+from rleval.ope.auditing import prepared
 from rleval.ope.diagnostics import WeightFigures
 from rleval.ope.findings import recommended
 from rleval.ope.selection import Selection, select
@@ -95,18 +96,21 @@ def studying(policy: Policy, dataset: Dataset, settings: Estimation) -> Iterator
     if settings.env:
         settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
     facts = EnvMaker(settings.env).facts() if settings.env else None
-    if facts:
-        dataset = fitted(dataset, facts.observation_space, facts.action_space)
-    dataset = fitted(dataset, policy.observation_space, policy.action_space)
-    policy.check_fit(dataset.observation_space, dataset.action_space, "log")
-    policy = by_name(policy, dataset)
+    read_with = dataset.origin
     with one_thread():
         try:
+            policy, dataset = prepared(policy, dataset, facts)
+            policy, origin = by_name(policy, dataset), dataset.origin
             if dataset.action_space is None and dataset.with_unfinished:
                 dataset = fitted(dataset, None, implied_action_space(policy, dataset))
             selection = select(dataset, settings, facts.time_limit if facts else None)
-            doubts = list(_provenance_doubts(policy, selection, settings))
-            for doubt in (*(dataset.origin.doubts if settings.behaviour == "logged" else ()), *doubts):
+            doubts = [
+                *(() if settings.bandit else origin.affecting("episodes")),
+                *origin.affecting("all"),
+                *_provenance_doubts(policy, selection, settings),
+            ]
+            _warn_of(dataset.origin, read_with, settings)
+            for doubt in doubts:
                 notices.warn(doubt)
             study = Study(policy, selection, settings, doubts)
         except (RlevalError, Warning):
@@ -114,6 +118,15 @@ def studying(policy: Policy, dataset: Dataset, settings: Estimation) -> Iterator
         except Exception as error:
             raise InputError(f"The policy {policy.name} fails on the log: {explain(error)}") from error
         yield study
+
+
+def _warn_of(origin: Origin, read_with: Origin, settings: Estimation) -> None:
+    """Of new corrections, which no `reason` shows, and again of the probabilities that reading doubted."""
+    for failure in origin.failures:
+        if failure.affects == "nothing" and failure not in read_with.failures:
+            notices.warn(failure.detail)
+    for doubt in read_with.doubts if settings.behaviour == "logged" else ():
+        notices.warn(doubt)
 
 
 def _provenance_doubts(policy: Policy, selection: Selection, settings: Estimation) -> Iterator[str]:

@@ -79,7 +79,10 @@ def select(dataset: Dataset, settings: Estimation, env_limit: int | None) -> Sel
     # As a bandit, a step of an unfinished episode is as good as any other.
     episodes = dataset.with_unfinished if settings.bandit else list(dataset)
     if not episodes:
-        raise InputError(f"The dataset has no complete episode, only {dataset.fragments} unfinished ones.")
+        causes = "".join(f" {cause}" for cause in dataset.origin.affecting("episodes"))
+        raise InputError(
+            f"The dataset has no complete episode, only {dataset.fragments} unfinished ones.{causes}"
+        )
     doubts = [dataset.fragment_doubt] if dataset.fragment_doubt and not settings.bandit else []
     ends_early: list[str] = []
     horizon = 1 if settings.bandit else _horizon(dataset, settings.horizon, env_limit, ends_early)

@@ -42,7 +42,7 @@ class Study:
         """`doubts` are those that hold for every estimator."""
         self._policy, self._selection, self._settings = policy, selection, settings
         self._doubts, self.log = [*selection.doubts, *doubts], selection.log
-        self._of_probabilities = [*selection.dataset.origin.doubts, *trust.clipping_doubts(self.log)]
+        self._of_probabilities = list(selection.dataset.origin.doubts)
         if settings.behaviour == "fit":
             from rleval.ope.behaviour import with_fitted_behaviour
 

@@ -95,21 +95,22 @@ def _ask(
     uniform = np.random.default_rng(shard.seed).random((count, shard.actions[0].size + 1))
     with one_thread():
         for rows, choices in (_in_step if policy.is_recurrent else _in_rows)(actor, shard, batch_size):
-            logp[rows] = _log_probabilities(choices, shard, rows, isinstance(space, Box))
+            point_mass = None if shard.point_mass is None else shard.point_mass[rows]
+            logp[rows] = log_probabilities(choices, shard.actions[rows], point_mass, isinstance(space, Box))
             if code:
                 found.codes[rows] = code.mean(choices)
                 found.drawn[rows] = choices.sample(uniform[rows]).reshape(found.drawn[rows].shape)
     return logp, found
 
 
-def _log_probabilities(choices: Distribution, shard: _Shard, rows: Array, is_continuous: bool) -> Array:
+def log_probabilities(
+    choices: Distribution, actions: Array, logged_mass: Array | None, is_continuous: bool
+) -> Array:
     """A density over a probability, or the reverse, counts as no overlap."""
-    actions = shard.actions[rows]
-    if shard.point_mass is None and isinstance(choices, Gaussian):
+    if logged_mass is None and isinstance(choices, Gaussian):
         return choices.log_density(actions)
     logp, point_mass = choices.likelihood(actions)
-    logged_mass = not is_continuous if shard.point_mass is None else shard.point_mass[rows]
-    return np.where(point_mass == logged_mass, logp, -np.inf)
+    return np.where(point_mass == (not is_continuous if logged_mass is None else logged_mass), logp, -np.inf)
 
 
 def _masks(shard: _Shard, rows: Array) -> Array | None:
@@ -142,7 +143,7 @@ def implied_action_space(policy: Policy, dataset: Dataset) -> Space:
     episodes = dataset.with_unfinished
     actions = np.concatenate([episode.actions for episode in episodes])
     if "gaussian" in policy.output or (policy.output == "actions" and (actions.astype(float) % 1).any()):
-        bound = 1.0 if policy.output == "squashed_gaussian" and dataset.origin.preprocessed else np.inf
+        bound = 1.0 if policy.output == "squashed_gaussian" and dataset.origin.rescales_actions else np.inf
         return Box(-bound, bound, actions.shape[1:], np.float64)
     if policy.output == "actions":
         return MultiDiscrete(

@@ -4,9 +4,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from gymnasium.spaces import Box
 
-from rleval import trees
 from rleval.ope.bootstrap import Uncertain
 from rleval.ope.diagnostics import WeightFigures
 from rleval.ope.estimators import WeightedSteps
@@ -68,19 +66,6 @@ def unnormalised_doubts(figures: WeightFigures) -> Iterator[str]:
     """Whatever the cause, chance included, a plain mean of weighted values is off by about that factor."""
     if abs(figures.mean_weight - 1) > 2 * MEAN_WEIGHT_TOLERANCE:
         yield f"The weights average {figures.mean_weight:.2f}, which scales this estimate. Use `wis`."
-
-
-def clipping_doubts(log: Log) -> Iterator[str]:
-    space = log.action_space
-    if isinstance(space, Box) and log.point_mass is None:
-        actions = log.actions.astype(space.dtype)
-        clipped = trees.flatten((actions == space.low) | (actions == space.high)).any(axis=1)
-        if clipped.sum() > max(1, 0.01 * log.episodes):
-            yield (
-                f"{clipped.mean():.1%} of the logged actions lie on a bound, so they were clipped, and their "
-                "density is not that of the logged action. Log the draw from before clipping, or set "
-                "`behaviour: fit`."
-            )
 
 
 def support_doubts(fit: Fit) -> Iterator[str]:

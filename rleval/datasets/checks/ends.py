@@ -1,0 +1,123 @@
+"""Whether episodes end where their flags say, by how each one's end meets the start of the next."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rleval import trees
+from rleval.datasets.checks.failures import Affects, Failure
+from rleval.datasets.checks.motion import Motion
+from rleval.datasets.checks.sample import Sample, described, stacked
+from rleval.datasets.dataset import Dataset
+from rleval.datasets.episode import Episode
+from rleval.trees import Array
+
+AUTO_RESET = (
+    "Each episode's last observation is the first of another, as where an env resets itself. What the last "
+    "steps led to is taken as unknown. Log the final observation in its place."
+)
+
+_LEAST_ENDS, _MOST_ENDS = 5, 150
+
+
+def failures(dataset: Dataset, sample: Sample, motion: Motion) -> Iterator[Failure]:
+    if sample.lengths.max() < 2 or not sample.states.any():
+        return
+    chosen = [
+        number
+        for number in np.flatnonzero(sample.places < len(dataset) - 1)[:_MOST_ENDS].tolist()
+        if sample.lengths[number] == len(sample.episodes[number])
+    ]
+    if len(chosen) < _LEAST_ENDS:
+        return
+    episodes = [sample.episodes[number] for number in chosen]
+    later = [dataset[int(place) + 1] for place in sample.places[chosen]]
+    lasts = (sample.starts + sample.lengths - 1)[chosen]
+    features, firsts = _observed(later, 0)
+    finals = _observed(episodes, -1)[1] if dataset.origin.final_observations else None
+    has_idle_start = not any(each.rewards[0] for each in later)
+
+    if motion.is_smooth:
+        goes_on, by_chance = (~motion.jumps(lasts, np.roll(features, shift, axis=0)) for shift in (0, 2))
+        if _is_beyond_chance(goes_on, by_chance):
+            yield from _of_continued(
+                sample, motion, goes_on.mean() - by_chance.mean(), goes_on, has_idle_start
+            )
+            return
+    if finals is None:
+        return
+    if has_idle_start and (finals == firsts).all():
+        start, seconds = sample.states[0], _observed(later, 1)[1]
+        if start not in firsts and start in seconds:
+            yield _reset_row()
+            return
+    moved = finals != sample.states[sample.starts[chosen]]
+    same, by_chance = (finals == firsts)[moved], (finals == np.roll(firsts, 2))[moved]
+    all_firsts = sample.states[sample.starts]
+    are_distinct = len(np.unique(sample.states)) > 0.95 * len(sample)
+    restarts = are_distinct and np.isin(finals[moved], all_firsts).sum() >= max(
+        0.8 * len(finals), _LEAST_ENDS
+    )
+    if restarts or (_is_beyond_chance(same, by_chance) and same.mean() > 0.9):
+        if dataset.origin.bare_done or not all(each.terminated for each in dataset):
+            yield _failure("nothing", AUTO_RESET)
+    elif _is_beyond_chance(same, by_chance):
+        yield _in_the_middle(same.mean() - by_chance.mean())
+
+
+def _observed(episodes: list[Episode], step: int) -> tuple[Array, Array]:
+    return described(
+        stacked([trees.take(each.observations, slice(step, step + 1 or None)) for each in episodes])
+    )
+
+
+def _is_beyond_chance(found: Array, by_chance: Array) -> bool:
+    """McNemar's test, at 3.7 standard deviations or for ten ends with no exception."""
+    gain, differing = int(found.sum()) - int(by_chance.sum()), int((found != by_chance).sum())
+    return gain > 3.7 * np.sqrt(differing) or (gain == len(found) >= 10)
+
+
+def _of_continued(
+    sample: Sample, motion: Motion, share: float, goes_on: Array, has_idle_start: bool
+) -> Iterator[Failure]:
+    """A task that never resets, cut into days, goes on at every end and has no jumps. That is no fault."""
+    before, jumps = motion.inner_jumps
+    is_first, is_last = sample.time[before] == 0, np.append(sample.time, 0)[before + 2] == 0
+    if jumps[is_first].mean() > 0.6 + jumps.mean() / 3:
+        yield (
+            _reset_row()
+            if has_idle_start
+            else _failure(
+                "episodes",
+                "Observations go on across each flag and jump a row later. The flags come a row early.",
+            )
+        )
+    elif is_last.any() and jumps[is_last].mean() > 0.6 + jumps.mean() / 3:
+        yield _failure(
+            "episodes",
+            "Observations jump a row before each flag, and go on across it. The flags come a row late, on "
+            "the first row of the next episode, or the rows run from the newest to the oldest.",
+        )
+    elif goes_on.mean() < 0.9:
+        yield _in_the_middle(share)
+
+
+def _reset_row() -> Failure:
+    return _failure(
+        "all",
+        "Episodes start with a row that holds the last observation of the one before, and no reward. "
+        "Gymnasium's vector envs reset in the step after an end, and ignore its action. Drop those rows.",
+    )
+
+
+def _in_the_middle(share: float) -> Failure:
+    return _failure(
+        "episodes",
+        f"After about {share:.0%} of the ends, the next episode goes on from where the last one stopped. "
+        "Flags stand in the middle of episodes, as at a lost life or the end of a batch. Flag only the "
+        "real ends.",
+    )
+
+
+def _failure(affects: Affects, detail: str) -> Failure:
+    return Failure(check="ends_match_flags", affects=affects, detail=detail)

@@ -1,0 +1,300 @@
+"""From rows to episodes, held against what the rows say of their order: next observations, steps and times.
+
+Only a reader can check this, since an episode keeps each observation once.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from rleval import trees
+from rleval.datasets.checks.failures import Affects, Check, Failure
+from rleval.trees import Array, Tree
+
+MOST_BROKEN = 0.05
+"""The share of episodes that may be left out, as with unfinished ones."""
+_MOST_ENVS, _ROWS_TRIED = 256, 3000
+_CELLS_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True)
+class Run:
+    """Rows that are taken to follow each other."""
+
+    name: str
+    rows: Array
+    has_start: bool = True
+    is_cut: bool = False
+    """It is a piece of an episode, even in a log with no flags."""
+    timed_out: bool = False
+    """It ends at a time limit that has no flag."""
+
+
+@dataclass
+class Links:
+    """Arrays have a row for each of the log's."""
+
+    observations: Tree
+    following: Tree | None
+    ended: Array
+    place: Callable[[int], str]
+    has_ids: bool
+    steps: Array | None = None
+    """Where they count within each episode."""
+    times: Array | None = None
+    failures: list[Failure] = field(default_factory=list)
+
+    def in_order(self, runs: list[Run]) -> list[Run]:
+        """The rows as they stand, unless they follow each other far better in another order.
+
+        With no ids, a run is a stretch of the log, and holds many episodes.
+        """
+        if (self.has_ids and self.steps is not None) or not (wrong := self._wrong(runs)):
+            return runs
+        if self._time_limit(self.split_at_ends(runs)) and not self._wrong(runs, by_observations=False):
+            return runs
+        tried = [
+            (self._wrong(other), other, check, detail) for other, check, detail in self._other_orders(runs)
+        ]
+        fewest, best, check, detail = min(tried, key=lambda each: each[0])
+        if fewest > wrong / 4:
+            return runs
+        self._fail(check, "nothing", detail)
+        return best
+
+    def _other_orders(self, runs: list[Run]) -> Iterator[tuple[list[Run], Check, str]]:
+        backward = [replace(run, rows=run.rows[::-1]) for run in runs]
+        yield (
+            backward,
+            "time_runs_forward",
+            "The rows run from the newest to the oldest, so they were turned round.",
+        )
+        if self.times is not None:
+            by_time = [
+                replace(run, rows=run.rows[np.argsort(self.times[run.rows], kind="stable")]) for run in runs
+            ]
+            if self.following is not None or not any(
+                (np.diff(self.times[run.rows]) == 0).any() for run in by_time
+            ):
+                yield (
+                    by_time,
+                    "time_runs_forward",
+                    "The rows are not in the order of their times, so they were sorted.",
+                )
+        if not self.has_ids and (self.following is not None or self.steps is not None):
+            head = runs[0].rows[:_ROWS_TRIED]
+            counts = range(2, min(_MOST_ENVS, len(head) // 3) + 1)
+            shares = [self._is_wrong(head[:-count], head[count:]).mean() for count in counts]
+            if shares:
+                envs = counts[int(np.argmax(np.array(shares) <= min(shares) * 1.2))]
+                yield (
+                    [
+                        replace(run, rows=run.rows[env::envs])
+                        for run in runs
+                        for env in range(min(envs, len(run.rows)))
+                    ],
+                    "rows_follow",
+                    f"The rows do not follow each other: {envs} envs take turns in them, as in a replay "
+                    "buffer. They were taken apart.",
+                )
+
+    def _wrong(self, runs: list[Run], *, by_observations: bool = True) -> int:
+        return int(self._is_wrong(*_pairs(runs), by_observations=by_observations).sum())
+
+    def _is_wrong(self, before: Array, after: Array, *, by_observations: bool = True) -> Array:
+        wrong = self.jumps(before, after) if by_observations else np.zeros(len(before), bool)
+        if self.steps is not None:
+            wrong |= self.steps[after] != self.steps[before] + 1
+        if self.times is not None:
+            wrong |= self.times[after] < self.times[before]
+        return np.asarray(wrong if self.has_ids else wrong & ~self.ended[before])
+
+    def jumps(self, before: Array, after: Array) -> Array:
+        """Where the next observation of one row is not the observation of the other, even up to rounding."""
+        found = np.zeros(len(before), bool)
+        for seen, following, tolerance in self._leaves:
+            size = max(_CELLS_AT_ONCE // max(seen.shape[1], 1), 1)
+            for start in range(0, len(before), size):
+                one, other = following[before[start : start + size]], seen[after[start : start + size]]
+                differs = one != other
+                if tolerance is not None and differs.any():
+                    with np.errstate(invalid="ignore"):
+                        differs &= ~(np.abs(one - other) <= tolerance + 1e-7 * np.abs(other).clip(max=1e30))
+                found[start : start + size] |= differs.any(axis=1)
+        return found
+
+    @cached_property
+    def _leaves(self) -> list[tuple[Array, Array, Array | None]]:
+        found = []
+
+        def add(seen: Array, following: Array) -> None:
+            seen, following = trees.flatten(seen), trees.flatten(following)
+            head, tolerance = seen[: max(_CELLS_AT_ONCE // max(seen.shape[1], 1), 2)], None
+            if "f" in (seen.dtype.kind, following.dtype.kind):
+                head = np.where(np.abs(head) < 1e30, head, 0).astype(float)
+                tolerance = 1e-3 * head.std(axis=0) * (head % 1).any(axis=0)
+            found.append((seen, following, tolerance))
+
+        if self.following is not None:
+            trees.apply(add, self.observations, self.following)
+        return found
+
+    def split_at_ends(self, runs: list[Run]) -> list[Run]:
+        if self.has_ids:
+            return runs
+        pieces = (
+            replace(run, rows=rows, has_start=run.has_start or place > 0)
+            for run in runs
+            for place, rows in enumerate(np.split(run.rows, np.flatnonzero(self.ended[run.rows[:-1]]) + 1))
+        )
+        return [replace(piece, name=str(number)) for number, piece in enumerate(pieces)]
+
+    def unbroken(self, runs: list[Run]) -> list[Run]:
+        """The episodes, cut wherever a row does not follow from the one before."""
+        before, after = _pairs(runs)
+        jumps = self.jumps(before, after)
+        if self.times is not None:
+            self._check_times(
+                before, after, is_vouched_for=self.following is not None or self.steps is not None
+            )
+        if not jumps.any():
+            return runs
+        if limit := self._time_limit(runs):
+            return self._split_every(limit, runs)
+        breaks = np.zeros(len(self.ended), bool)
+        breaks[before[jumps]] = True
+        broken = sum(bool(breaks[run.rows].any()) for run in runs)
+        check, cause = self._cause(runs, before[jumps], after[jumps], jumps.mean())
+        found = (
+            f"The rows do not follow each other: in {jumps.sum()} of {len(jumps)} places the next "
+            "observation is not that of the following row, first at "
+            f"{self.place(int(before[jumps].min()))}. {cause}"
+        )
+        is_rare = broken <= MOST_BROKEN * len(runs)
+        if self.has_ids and self.steps is not None and not is_rare:
+            self._fail(check, "episodes", f"{found} If only the next observations are wrong, leave them out.")
+            return runs
+        is_lost = not self.has_ids and (jumps.mean() > 0.2 or check == "ends_match_flags") and not is_rare
+        outcome = "No episode can be told from them" if is_lost else f"{broken} episodes count as unfinished"
+        self._fail(check, "nothing" if is_rare else "episodes", f"{found} {outcome}.")
+        pieces = []
+        for run in runs:
+            parts = np.split(run.rows, np.flatnonzero(breaks[run.rows]) + 1)
+            pieces += [
+                Run(run.name, rows, run.has_start and not place and not is_lost, run.is_cut or len(parts) > 1)
+                for place, rows in enumerate(parts)
+            ]
+        return pieces
+
+    def one_step_each(self) -> list[Run]:
+        """For a log with neither ids nor flags, unless its next observations show longer episodes."""
+        whole = Run("0", rows := np.arange(len(self.ended)))
+        if len(rows) >= 10 and self.following is not None and self.jumps(rows, rows).mean() > 0.5:
+            if limit := self._time_limit([whole]):
+                return self._split_every(limit, [whole])
+            if self._chains(rows):
+                self._fail(
+                    "ends_match_flags",
+                    "episodes",
+                    "Most rows follow from the one before, but no column says where episodes end, so each "
+                    "row counts as one. Add `episode` or `terminated`, or set `bandit: true`.",
+                )
+        return [Run(str(row), rows[row : row + 1]) for row in range(len(rows))]
+
+    def _chains(self, rows: Array) -> bool:
+        """Far more often than rows drawn at random would."""
+        shuffled = np.random.default_rng(0).permutation(rows)
+        by_chance = min(self.jumps(shuffled[:-1], shuffled[1:]).mean(), 0.6)
+        return bool(self.jumps(rows[:-1], rows[1:]).mean() < by_chance * (0.6 if len(rows) > 200 else 0.2))
+
+    def _time_limit(self, runs: list[Run]) -> int | None:
+        """The number of steps after which, and only after which, observations jump."""
+        before, after = _pairs(runs)
+        jumps = self.jumps(before, after)
+        time = np.concatenate([np.arange(1, len(run.rows)) for run in runs])
+        if jumps.sum() < 2 or (limit := int(np.gcd.reduce(time[jumps]))) < 2:
+            return None
+        # A reset may happen to show what the last step led to, but only if episodes do start like that.
+        unseen = after[(time % limit == 0) & ~jumps]
+        starts = trees.flatten(trees.take(self.observations, after[jumps]))
+        known = {row.tobytes() for row in starts}
+        if unseen.size > 2 * jumps.sum() or (
+            unseen.size
+            and np.mean(
+                [row.tobytes() in known for row in trees.flatten(trees.take(self.observations, unseen))]
+            )
+            < 0.9
+        ):
+            return None
+        return limit
+
+    def _split_every(self, limit: int, runs: list[Run]) -> list[Run]:
+        self._fail(
+            "ends_match_flags",
+            "nothing",
+            f"Observations jump after every {limit} steps, where no flag ends the episode. That was taken "
+            "for a time limit, and the episodes were split there. Log it as `truncated`.",
+        )
+        pieces = []
+        for run in runs:
+            for start, stop in pairwise([*range(0, len(run.rows), limit), len(run.rows)]):
+                rows = run.rows[start:stop]
+                is_open = not self.ended[rows[-1]]
+                pieces.append(
+                    Run(
+                        f"{run.name}/{start // limit}" if len(run.rows) > limit else run.name,
+                        rows,
+                        has_start=run.has_start or start > 0,
+                        is_cut=is_open and len(rows) < limit and (start > 0 or run.is_cut),
+                        timed_out=is_open and len(rows) == limit,
+                    )
+                )
+        return pieces
+
+    def _cause(self, runs: list[Run], before: Array, after: Array, share: float) -> tuple[Check, str]:
+        one, other = (
+            trees.flatten(trees.take((self.observations, self.following), rows[:_ROWS_TRIED]))
+            for rows in (before, after)
+        )
+        if (one == other).all(axis=1).mean() > 0.8:
+            return "rows_follow", "Rows are repeated: drop the copies."
+        if len(before) >= max(3, len(runs) / 2) and not self.has_ids:
+            seconds = [run.rows[0] for run in runs[1:]]
+            if self.ended[after].mean() > 0.9:
+                return "ends_match_flags", "The flags come a row late, on the first row of the next episode."
+            if np.isin(before, seconds).mean() > 0.9:
+                return "ends_match_flags", "The flags come a row early."
+        if self.jumps(after, before).mean() < 0.1:
+            return "time_runs_forward", "They run from the newest to the oldest."
+        if share > 0.2:
+            return "rows_follow", (
+                "Were they shuffled, as in a replay buffer? Log `episode` and `step`, or for the reward of "
+                "single steps set `bandit: true`."
+            )
+        return "rows_follow", "Rows are missing, or episodes end there without a flag."
+
+    def _check_times(self, before: Array, after: Array, *, is_vouched_for: bool) -> None:
+        """Clocks are sometimes set back, which does no harm where something else shows the order."""
+        assert self.times is not None
+        backward = self.times[after] < self.times[before]
+        if backward.sum() > is_vouched_for * MOST_BROKEN * len(backward):
+            self._fail(
+                "time_runs_forward",
+                "episodes",
+                f"Time runs backward within episodes in {backward.sum()} of {len(backward)} places, first at "
+                f"{self.place(int(after[backward].min()))}. Log `episode` and `step` in the order of time.",
+            )
+
+    def _fail(self, check: Check, affects: Affects, detail: str) -> None:
+        self.failures.append(Failure(check=check, affects=affects, detail=detail))
+
+
+def _pairs(runs: list[Run]) -> tuple[Array, Array]:
+    """Each row that has a successor in its run, and that successor."""
+    rows = np.concatenate([run.rows for run in runs])
+    has_next = np.ones(len(rows), bool)
+    has_next[np.cumsum([len(run.rows) for run in runs]) - 1] = False
+    return rows[has_next], rows[1:][has_next[:-1]]

@@ -1,0 +1,189 @@
+"""A random part of a log as flat arrays, so that the checks take little time and memory at any size."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rleval import trees
+from rleval.datasets.dataset import Dataset
+from rleval.datasets.episode import Episode
+from rleval.trees import Array, Tree
+
+MOST_STEPS, MOST_EPISODES = 10_000, 4000
+_MOST_BYTES = 2**25
+_MOST_FEATURES, _WIDEST = 24, 512
+_WAVES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Arrays have a row per step."""
+
+    places: Array
+    """Of the episodes in `with_unfinished`, rising. The first is always among them."""
+    episodes: list[Episode]
+    lengths: Array
+    """The last one drawn may be cut short."""
+    actions: Array
+    """A matrix."""
+    rewards: Array
+    logp: Array | None
+    point_mass: Array | None
+    masks: Array | None
+    features: Array
+    """Some of the observation's numbers."""
+    states: Array
+    """Equal for equal observations."""
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Sample":
+        everything = dataset.with_unfinished
+        has_observations = all(each.has("observations") for each in everything[:: len(everything) // 64 + 1])
+        row_bytes = (
+            sum(leaf[0].nbytes for leaf in trees.leaves(everything[0].observations))
+            if has_observations
+            else 0
+        )
+        places, lengths = _drawn(everything, min(MOST_STEPS, _MOST_BYTES // max(row_bytes, 1) + 1))
+        episodes = [everything[place] for place in places.tolist()]
+        counts = lengths.tolist()
+        is_cut = sum(map(len, episodes)) > sum(counts)
+
+        def joined(name: str) -> Array | None:
+            parts = [getattr(each, name) for each in episodes]
+            if any(part is None for part in parts):
+                return None
+            return np.concatenate(
+                [part[:count] for part, count in zip(parts, counts, strict=True)] if is_cut else parts
+            )
+
+        actions, rewards, masks = joined("actions"), joined("rewards"), joined("action_masks")
+        assert actions is not None
+        assert rewards is not None
+        seen: Tree = np.zeros((len(rewards), 0))
+        if has_observations and all(each.has("observations") for each in episodes):
+            seen = stacked(
+                [
+                    trees.take(each.observations, slice(count))
+                    for each, count in zip(episodes, counts, strict=True)
+                ]
+            )
+        return cls(
+            places,
+            episodes,
+            lengths,
+            trees.flatten(actions).astype(float),
+            rewards,
+            joined("action_logp"),
+            joined("point_mass"),
+            None if masks is None else trees.flatten(masks),
+            *described(seen),
+        )
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    @cached_property
+    def starts(self) -> Array:
+        return np.asarray(np.cumsum(self.lengths) - self.lengths)
+
+    @cached_property
+    def time(self) -> Array:
+        return np.asarray(np.arange(len(self)) - np.repeat(self.starts, self.lengths))
+
+    @cached_property
+    def state_numbers(self) -> Array:
+        """From 0. A mask is part of the state."""
+        return numbered(self.states if self.masks is None else self.states + keys_of(self.masks) * 3)
+
+    @property
+    def states_recur(self) -> bool:
+        return bool(self.state_numbers.max() < len(self) / 4)
+
+    @cached_property
+    def is_second_half(self) -> Array:
+        """Whole episodes at random, or if those are few, every other run of steps."""
+        if len(self.lengths) < 8:
+            return np.asarray(np.arange(len(self)) // 8 % 2 == 1)
+        return np.repeat(np.random.default_rng(0).permutation(len(self.lengths)) % 2 == 1, self.lengths)
+
+    def predicted(self, values: Array) -> Array:
+        """Columns of values from what was known before each action, by a fit to the other half."""
+        found = np.empty(values.shape)
+        for rows, _, own in self._halves:
+            others, solver, _ = self._halves[int(rows is self._halves[0][0])]
+            found[rows] = own @ (solver @ values[others].astype(np.float32))
+        return found
+
+    @cached_property
+    def _halves(self) -> list[tuple[Array, Array, Array]]:
+        """For each: its rows, the ridge regression that they give, and their predictors."""
+        before = np.roll(self.actions[:, :8], 1, axis=0) * (self.time > 0)[:, None]
+        inputs = standardised(np.hstack([self.features, before])).clip(-5, 5)
+        generator = np.random.default_rng(0)
+        directions = generator.standard_normal(
+            (inputs.shape[1], _WAVES if len(self) > 1000 else 0), np.float32
+        )
+        waves = np.cos(
+            inputs @ directions * np.float32(1.5 / np.sqrt(inputs.shape[1]))
+            + generator.random(directions.shape[1], np.float32) * 6
+        )
+        design, halves = np.hstack([np.ones((len(self), 1), np.float32), inputs, waves]), []
+        for rows in (np.flatnonzero(~self.is_second_half), np.flatnonzero(self.is_second_half)):
+            own = design[rows]
+            gram = (own.T @ own).astype(float)
+            ridge = np.diag(
+                np.r_[1e-3, np.full(inputs.shape[1], 1e-4 * len(own) + 0.1), np.full(waves.shape[1], 3)]
+            )
+            halves.append((rows, np.linalg.inv(gram + ridge).astype(np.float32) @ own.T, own))
+        return halves
+
+
+def _drawn(episodes: list[Episode], most_steps: int) -> tuple[Array, Array]:
+    count = len(episodes)
+    others = 1 + np.random.default_rng(0).choice(count - 1, min(count, MOST_EPISODES) - 1, replace=False)
+    places = np.append(0, others).astype(int)
+    reached = np.cumsum([len(episodes[place]) for place in places.tolist()])
+    reached = np.minimum(reached[: np.searchsorted(reached, most_steps) + 1], most_steps)
+    order = np.argsort(places[: len(reached)])
+    return places[order], np.diff(reached, prepend=0)[order]
+
+
+def stacked(batches: list[Tree]) -> Tree:
+    return np.concatenate(batches) if type(batches[0]) is np.ndarray else trees.concatenate(batches)
+
+
+def described(observations: Tree) -> tuple[Array, Array]:
+    """The `features` and the `states` of a batch. Images and text have no features."""
+    flat = trees.flatten(observations)
+    if flat.shape[1] > _WIDEST or flat.dtype.kind not in "biuf":
+        content = (row.tobytes() if flat.dtype != object else repr(row) for row in flat)
+        return np.zeros((len(flat), 0)), np.fromiter(map(hash, content), np.int64).view(np.uint64)
+    columns = np.unique(
+        np.linspace(0, flat.shape[1] - 1, min(flat.shape[1], _MOST_FEATURES)).round().astype(int)
+    )
+    features = flat[:, columns].astype(float)
+    return np.where(np.abs(features) < 1e30, features, 0.0), keys_of(flat)
+
+
+def keys_of(matrix: Array) -> Array:
+    """A hash of each row."""
+    keys = np.zeros(len(matrix), np.uint64)
+    for column in matrix.T:
+        keys += (column.astype(float) + 0.0).view(np.uint64)
+        keys ^= keys >> np.uint64(31)
+        keys *= np.uint64(0x9E3779B97F4A7C15)
+        keys ^= keys >> np.uint64(29)
+    return keys
+
+
+def numbered(keys: Array) -> Array:
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def standardised(matrix: Array) -> Array:
+    columns = np.ascontiguousarray(matrix.T)  # numpy is slow along a short last axis.
+    columns = columns - columns.mean(axis=1, keepdims=True)
+    spread = np.sqrt((columns**2).mean(axis=1, keepdims=True))
+    return np.asarray((columns / np.maximum(spread, 1e-12)).T, np.float32)

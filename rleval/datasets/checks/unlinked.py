@@ -1,0 +1,54 @@
+"""What can be told of a table with no ids, steps, times or next observations to tie its rows together."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rleval.datasets.checks.failures import Failure
+from rleval.datasets.checks.motion import interleaved
+from rleval.datasets.checks.sample import MOST_STEPS, described, standardised
+from rleval.trees import Array
+
+_ADVICE = "Log `episode` and `step`, or `next_obs`."
+
+
+def failures(observations: Array, ended: Array) -> Iterator[Failure]:
+    observations, ended = observations[:MOST_STEPS], ended[:MOST_STEPS]
+    features = described(observations)[0]
+    if failure := interleaved(features):
+        yield failure
+        return
+    if envs := _envs_in_lockstep(ended):
+        cause = f"flags always come {envs} at a time, as where {envs} envs take turns"
+    elif _is_shuffled(features, ended):
+        cause = (
+            "the observation decides where episodes end, but has nothing to do with the one before, as in a "
+            "shuffled replay buffer"
+        )
+    else:
+        return
+    yield Failure(
+        check="rows_follow",
+        affects="episodes",
+        detail=f"The rows do not follow each other: {cause}. {_ADVICE}",
+    )
+
+
+def _envs_in_lockstep(ended: Array) -> int | None:
+    edges = np.flatnonzero(np.diff(ended, prepend=False, append=False))
+    starts, sizes = edges[::2], (edges[1::2] - edges[::2])[:-1]
+    if len(sizes) < 4 or sizes[0] < 2 or (sizes != sizes[0]).any() or (starts % sizes[0]).any():
+        return None
+    return int(sizes[0]) if len(sizes) >= 8 or not np.diff(starts, 2).any() else None
+
+
+def _is_shuffled(features: Array, ended: Array) -> bool:
+    if min(ended.sum(), (~ended).sum()) < 20 or not features.shape[1]:
+        return False
+    values = standardised(features).astype(float)
+    values = standardised(np.hstack([values, values**2, ended[:, None]])).astype(float)
+    root = np.sqrt(len(values))
+    if np.abs(values[1:].T @ values[:-1]).max() > 5 * root:
+        return False
+    related = np.abs(values[:, -1] @ values[:, :-1]).max()
+    return bool(related > max(6 * root, 0.3 * len(values)))

@@ -1,0 +1,66 @@
+"""A log's checks, by itself or against the policy and the env that it is to serve."""
+
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from rleval import notices
+from rleval.config.base import checked_options
+from rleval.config.env import EnvConfig
+from rleval.datasets import Dataset
+from rleval.datasets.checks import listing, ranges
+from rleval.datasets.checks.failures import CheckError
+from rleval.datasets.fitting import fitted
+from rleval.datasets.reading import DatasetSource, as_dataset
+from rleval.errors import InputError
+from rleval.ope.normalizing import normalized_once
+from rleval.policies.loading import as_policy
+from rleval.policies.policy import Policy
+from rleval.rollout.envs import EnvFacts, EnvMaker
+
+Target = TypeVar("Target", Policy, Policy | None)
+
+
+@checked_options
+def audit(log: Dataset | DatasetSource, *, policy: Any = None, env: Any = None) -> pd.DataFrame:
+    """Test what rleval assumes of a log. Gives a row per check, with `check`, `passed` and `detail`.
+
+    `log` is a dataset, or what `read_dataset` takes. The checks of keys, units and normalization need the
+    `policy` to be estimated, or an `env`, which is never played. A check that does not apply counts as
+    passed, and its detail starts with "Not checked". A log that a check refuses gives only that row.
+    """
+    target = None if policy is None else as_policy(policy)
+    facts = None if env is None else EnvMaker(EnvConfig.parse(env, "env")).facts()
+    try:
+        with notices.gather() as said:
+            dataset = prepared(target, as_dataset(log), facts)[1]
+    except CheckError as error:
+        return listing.table_of_refusal(error)
+    for message in said:
+        if not any(message == each.detail for each in dataset.origin.failures):
+            notices.warn(message)
+    has_spaces = facts is not None or (target is not None and target.action_space is not None)
+    return listing.table_of(dataset, has_spaces=has_spaces, has_policy=target is not None)
+
+
+def prepared(policy: Target, dataset: Dataset, env: EnvFacts | None) -> tuple[Target, Dataset]:
+    """The dataset in the spaces of the env and the policy, with every failed check in its origin.
+
+    If the log is normalized, the policy comes back without its statistics.
+    """
+    bare, failures = (None, []) if policy is None else normalized_once(policy, dataset)
+    policy, names_space = bare or policy, dataset.observation_space is not None
+    try:
+        if env:
+            dataset = fitted(dataset, None if bare else env.observation_space, env.action_space)
+        if policy:
+            dataset = fitted(dataset, policy.observation_space, policy.action_space)
+            policy.check_fit(dataset.observation_space, dataset.action_space, "log")
+    except InputError as error:
+        raise CheckError(str(error), "spaces_match") from error
+    is_raw = not bare and dataset.origin.normalized_observations is None
+    if is_raw and not names_space and dataset.observation_space is not None and dataset.with_unfinished:
+        failures += ranges.of_observations(dataset)
+    if failures:
+        dataset = dataset.changed(origin=dataset.origin.failing(failures))
+    return policy, listing.checked(dataset)
