@@ -251,7 +251,7 @@ def test_clipped_actions_in_a_foreign_log_need_a_fitted_behaviour():
     draws = np.random.default_rng(0).normal(0, 1, 3000)
     actions, target = draws.clip(-1, 1), fixed(([0.5], [1.0]), "gaussian")
     with pytest.warns(rleval.RlevalWarning, match="lie on a bound"):
-        log = table(action=actions, reward=actions, action_prob=stats.norm.pdf(draws))
+        log = rleval.read_dataset(table(action=actions, reward=actions, action_prob=stats.norm.pdf(draws)))
     env = partial(PaysAction, [0], action_space=Box(-1, 1, (1,)))
     truth = stats.norm.expect(lambda x: np.clip(x, -1, 1), loc=0.5)
     with pytest.warns(rleval.RlevalWarning, match="lie on a bound"):

@@ -182,6 +182,8 @@ def _origin(parts: Parts, same_codes: bool) -> Origin:
         max_episode_steps=min(limits, default=None),
         behaviour=common("behaviour") if len(limits) < 2 else None,
         seed=common("seed"),
+        env_made=common("env_made"),
+        luck="repeated" if any(each.luck == "repeated" for each in origins) else common("luck") or "seeded",
         final_infos=all(origin.final_infos for origin in origins),
         final_observations=all(origin.final_observations for origin in origins),
         bare_done=any(origin.bare_done for origin in origins),

@@ -81,7 +81,7 @@ def _parts(policy: Policy) -> _Parts | None:
     if statistics is None or getattr(statistics, "scales", None) is None:
         return None
     without = copy.copy(model)
-    object.__setattr__(without, "statistics", None)  # Some models are frozen.
+    without.statistics = None
     return _Parts(replace(policy, model=without), statistics.scales, statistics.normalize_obs)
 
 

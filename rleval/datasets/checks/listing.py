@@ -64,6 +64,9 @@ def _failures(dataset: Dataset, sample: Sample, known: set[Check]) -> Iterator[F
     if not is_ours and not known & {"rows_follow", "time_runs_forward", "ends_match_flags"}:
         motion = Motion(sample)
         yield from list(motion.failures()) or ends.failures(dataset, sample, motion)
+    if dataset.origin.luck == "repeated":
+        detail = "The env had the same luck whatever its seed, so the episodes are not independent draws."
+        yield Failure(check="no_copies", affects="all", detail=detail)
     if sample.logp is None or not np.isfinite(sample.logp).all() or not np.isfinite(sample.actions).all():
         return
     is_discrete = _is_discrete(sample, space)
