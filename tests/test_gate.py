@@ -40,6 +40,12 @@ def night(pipeline, request):
     return run
 
 
+def test_the_gate_judges_the_success_that_is_reported_unasked(night):
+    env = {"id": "toys:PaysAmount", "kwargs": {"infos": [{"is_success": True}]}}
+    result = night(1, env=env, gate={"metric": "success"})
+    assert (result.outcome, result.best_row["mean"]) == ("first", 1)
+
+
 def test_only_first_and_better_move_the_champion_and_promote_moves_it_back(night, request):
     name = request.node.name
     assert (night(1, 2).outcome, night.champion()) == ("first", 2)

@@ -419,6 +419,15 @@ def test_clean_envs_are_quiet(name, seed, duration, is_wrapped):
     assert result.summary.loc["return", "n"] == duration
 
 
+def test_a_walker_plays_the_episode_of_its_seed_on_a_used_instance_too():
+    policy = fixed(([0.0] * 4, [1.0] * 4), "gaussian")
+    log = rleval.collect(policy, "BipedalWalker-v3", duration=8, max_episode_steps=60, envs_per_worker=1)
+    for episode in log:
+        new = gymnasium.make("BipedalWalker-v3")
+        new.reset(seed=episode.seed)
+        assert [new.step(action)[1] for action in episode.actions] == episode.rewards.tolist()
+
+
 def returning(reorder):
     class Malformed(Scripted):
         def step(self, action):

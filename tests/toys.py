@@ -52,8 +52,8 @@ class PaysAction(Scripted):
 
 
 class PaysAmount(PaysAction):
-    def __init__(self, rewards=(0,)):
-        super().__init__(rewards, action_space=Box(0, 10, (1,)))
+    def __init__(self, rewards=(0,), infos=None):
+        super().__init__(rewards, infos, action_space=Box(0, 10, (1,)))
 
 
 class BySeed(Scripted):

@@ -15,7 +15,7 @@ from rleval.config.env import EnvConfig
 from rleval.config.execution import ExecutionConfig
 from rleval.config.fields import ExistingPath, Name, Seed, base_folder
 from rleval.config.gate import Criterion, GateConfig, ScheduleConfig
-from rleval.config.metrics import BUILT_IN_METRICS, Measuring
+from rleval.config.metrics import BUILT_IN_METRICS, SUCCESS, Measuring
 from rleval.config.ope import Estimation, OpeConfig, unknown_quantity
 from rleval.config.playing import CollectConfig, Collection, EvaluateConfig, Evaluation, evaluation_problems
 from rleval.config.policy import PolicySelection
@@ -195,7 +195,7 @@ def _gate_problems(data: dict[str, Any]) -> Iterator[Problem]:
         yield ("name",), "with a gate this names a registered model, which cannot hold any of / : @"
     if written(data.get("evaluate")).get("hooks"):
         return  # A hook may report any metric.
-    built_in: tuple[str, ...] = BUILT_IN_METRICS
+    built_in: tuple[str, ...] = (*BUILT_IN_METRICS, SUCCESS)
     if "evaluate" not in data and "ope" in data:
         built_in = (
             ("return", "discounted_return") if written(data["ope"]).get("of", "reward") == "reward" else ()

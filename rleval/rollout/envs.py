@@ -17,6 +17,7 @@ from rleval.config.env import EnvConfig, find_env, native_problems
 from rleval.config.fields import keywords_of, plain
 from rleval.errors import InputError, RlevalError, explain
 from rleval.own_code import raised_at
+from rleval.rollout.box2d import renew_world_at_resets
 from rleval.rollout.interface import require_env
 from rleval.rollout.layers import Env, is_plain, layers_of, measured_limit, stated_limit
 from rleval.rollout.lives import as_whole_games
@@ -51,7 +52,7 @@ class EnvMaker:
 
     def __call__(self) -> Env:
         try:
-            env = self._unwrapped()
+            renew_world_at_resets(env := self._unwrapped())
             for wrapper, kwargs in self._wrappers:
                 env = require_env(wrapper(env, **copy.deepcopy(kwargs)), references.name_of(wrapper))
         except RlevalError:
