@@ -89,7 +89,7 @@ def cost():
         return call
 
     for owner, name in (
-        *((EnvChecks, name) for name in ("of_wrappers", "first_unrepeated", "of_fixed_starts")),
+        *((EnvChecks, name) for name in ("of_wrappers", "repeats", "of_fixed_starts")),
         (Witness, "findings"),
         (block, "measured_limit"),
         (engine, "are_copies"),

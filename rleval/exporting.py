@@ -26,7 +26,7 @@ def export_minari(
 ) -> Path:
     """Write the complete episodes to a new folder, such as `~/.minari/datasets/cartpole-v0`.
 
-    `env` is never played: it gives the spaces of a log that names none.
+    `env` gives only the spaces of a log that names none.
     """
     if data_format not in get_args(DataFormat):
         raise InputError(f"data_format: {not_allowed(data_format, get_args(DataFormat))}")

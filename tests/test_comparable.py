@@ -162,6 +162,7 @@ def test_scenarios_come_in_any_form_and_outlive_a_file(tmp_path):
         as_csv,
         rows.to_dict("records"),
         stored[2:5],
+        stored.episodes[2:5],
         list(stored[2:5]),
         again(rows),
         again(rows).episodes,

@@ -137,6 +137,22 @@ def test_a_policy_that_answers_all_rows_from_the_first_gets_one_at_a_time():
     assert result.dataset.digest == right.dataset.digest
 
 
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (plans_ahead, "hidden memory"),
+        (repeats_its_action, "hidden memory"),
+        (lambda: lambda batch: np.repeat(lean(batch[:1]), len(batch)), "the others in its batch"),
+    ],
+)
+def test_no_estimate_is_trusted_for_such_a_policy(make, words):
+    act, log = make(), rleval.collect(COIN, "CartPole-v1", duration=50)
+    policy = rleval.load_policy(lambda batch: 0.45 + 0.1 * np.eye(2)[act(batch)], output="probs")
+    with pytest.warns(rleval.RlevalWarning, match=words):
+        table = rleval.estimate(policy, log, estimators=["wis", "wpdis"])
+    assert (table["trusted"].any(), table["reason"].str.contains(words).all()) == (False, True)
+
+
 def test_a_cache_a_counter_and_a_shift_of_all_logits_are_no_fault():
     cache, calls = {}, []
 
@@ -195,6 +211,21 @@ def test_a_goal_on_the_class_shows_only_at_the_end_of_a_long_episode():
 
     episodes = told(COIN, Seeker, duration=60)[0].episodes
     assert list(episodes["return"]) == list(episodes["seed"])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_shared_bit_of_context_is_noticed_in_episodes_of_one_step(seed):
+    class Bandit(Scripted):
+        def reset(self, *, seed=None, options=None):
+            Bandit.context, self.rewards = seed // 7 % 2, [0]
+            return super().reset(seed=seed)
+
+        def reward(self, action):
+            return Bandit.context
+
+    result, message = told(COIN, Bandit, seed=seed)
+    assert "share state" in message
+    assert list(result.episodes["return"]) == list(result.episodes["seed"] // 7 % 2)
 
 
 def test_an_env_that_seeds_the_global_generator_gets_the_episodes_of_its_seeds():

@@ -9,6 +9,7 @@ from typing import Any, overload
 import pandas as pd
 
 from rleval import files, references
+from rleval.config.scenarios import NOISE_COLUMNS
 from rleval.datasets import infos
 from rleval.datasets.digests import Digest, Stored, encoded_infos
 from rleval.datasets.episode import Episode, Info
@@ -83,7 +84,7 @@ class Dataset:
 
     @property
     def episodes(self) -> pd.DataFrame:
-        """A row per complete episode."""
+        """A row per complete episode, with all that `scenarios` needs to play it again."""
         table = pd.DataFrame(
             {
                 "return": pd.Series([episode.total_reward for episode in self], dtype=float),
@@ -99,6 +100,13 @@ class Dataset:
                 episode.total_reward if episode.wrapped_rewards is None else episode.wrapped_rewards.sum()
                 for episode in self
             ]
+        if any(keys := [episode.noise for episode in self]):
+            for place, name in enumerate(NOISE_COLUMNS):
+                table[name] = pd.array(
+                    [key and key[place] for key in keys], "int64" if all(keys) else "Int64"
+                )
+        if (self.origin.env or {}).get("vectorized") == "native":
+            table.attrs["vectorized"] = "native"
         return table.rename_axis("episode")
 
     @property

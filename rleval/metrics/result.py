@@ -14,7 +14,6 @@ from rleval.config.base import checked_options
 from rleval.config.fields import Mode
 from rleval.config.metrics import BUILT_IN_COLUMNS, BUILT_IN_METRICS, SUCCESS, Measuring, MetricConfig
 from rleval.config.playing import stated_mode
-from rleval.config.scenarios import NOISE_COLUMNS
 from rleval.datasets import Dataset
 from rleval.datasets.copies import content_of
 from rleval.datasets.reading import DatasetSource, as_dataset
@@ -78,7 +77,7 @@ def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
     if SUCCESS not in columns and (successes := _successes(dataset)):
         columns[SUCCESS] = successes
     table = dataset.episodes
-    table = pd.concat([table, pd.DataFrame(columns, index=table.index, dtype=float)], axis=1)
+    table = table.assign(**{name: np.array(values, float) for name, values in columns.items()})
     built_in = [name for name in BUILT_IN_METRICS if name in table]
     names = [*built_in, *(name for name in columns if name not in built_in)]
     counted = _counted(dataset, table[names])
@@ -92,9 +91,7 @@ def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
         if infinite := int(np.isinf(table[name]).sum()):
             notices.warn(f"The metric {name!r} is infinite in {infinite} episodes, so it has no finite mean.")
     summary = pd.DataFrame(rows, index=pd.Index(names, name="metric"), columns=list(Summary._fields))
-    return EvaluationResult(
-        _with_noise(table, dataset), summary, dataset, measuring=settings, counted=counted
-    )
+    return EvaluationResult(table, summary, dataset, measuring=settings, counted=counted)
 
 
 def column_for(metric: str, there: Container[str]) -> str:
@@ -125,20 +122,6 @@ def _counted(dataset: Dataset, metrics: pd.DataFrame) -> Array | None:
         "on, and draw from self.np_random."
     )
     return counted
-
-
-def _with_noise(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
-    """With all that `scenarios` needs to know of an episode."""
-    keys = [each.noise for each in dataset]
-    if any(keys):
-        for place, name in enumerate(NOISE_COLUMNS):
-            if name not in table:
-                table[name] = pd.array(
-                    [key and key[place] for key in keys], "int64" if all(keys) else "Int64"
-                )
-    if (dataset.origin.env or {}).get("vectorized") == "native":
-        table.attrs["vectorized"] = "native"
-    return table
 
 
 def _values(metric: MetricConfig, dataset: Dataset) -> list[float]:

@@ -26,7 +26,7 @@ def audit(log: Dataset | DatasetSource, *, policy: Any = None, env: Any = None) 
     """Test what rleval assumes of a log. Gives a row per check, with `check`, `passed` and `detail`.
 
     `log` is a dataset, or what `read_dataset` takes. The checks of keys, units and normalization need the
-    `policy` to be estimated, or an `env`, which is never played. A check that does not apply counts as
+    `policy` to be estimated, or an `env`. A check that does not apply counts as
     passed, and its detail starts with "Not checked". A log that a check refuses gives only that row.
     """
     target = None if policy is None else as_policy(policy)

@@ -31,6 +31,7 @@ from rleval.policies.naming import by_name
 from rleval.policies.policy import Policy
 from rleval.policies.trained_env import env_for
 from rleval.rollout.envs import EnvMaker
+from rleval.rollout.policy_checks import findings_on_log
 from rleval.threads import one_thread
 
 
@@ -63,7 +64,7 @@ def estimate(
 
     `of` puts an info key in the reward's place, or is a metric of whole episodes, or the name of one in
     `metrics`. `episodes` and `steps` say how much data was used. An undefined value is NaN, with a
-    `reason`. `env` is never played: it gives the time limit, and the spaces of a log that names none.
+    `reason`. `env` gives only the time limit, and the spaces of a log that names none.
     """
     if isinstance(of, Mapping | MetricConfig):
         metric = MetricConfig.parse({"name": "metric", **of} if isinstance(of, Mapping) else of)
@@ -134,6 +135,9 @@ def _provenance_doubts(policy: Policy, selection: Selection, settings: Estimatio
         seen := sum(each.fingerprint in policy.trained_on for each in selection.episodes)
     ):
         yield f"{policy.name} was trained on {seen} of these episodes, which flatters it. Use held-out ones."
+    if (space := selection.dataset.action_space) is not None:
+        findings = findings_on_log(policy, selection.episodes, space, settings.batch_size)
+        yield from (str(each) for each in findings if each.mixes_episodes)
     if policy.is_recurrent and settings.bandit and max(map(len, selection.episodes)) > 1:
         yield f"As a bandit, {policy.name} starts every step with an empty memory, which it would not online."
     if settings.env and (changed := settings.env.differences(selection.dataset.origin.env)):

@@ -91,13 +91,13 @@ def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
         checks = EnvChecks(job.make_env, [*opening, *episodes[1:]], timer)
         steps = job.step_budget or len(job.episodes) * sum(map(len, episodes)) / len(episodes)
         findings = checks.of_wrappers(envs[0])
-        unrepeated = None if findings else checks.first_unrepeated(envs[-1], steps)
-        if not findings and unrepeated is None and block.start is not None:
+        departs = not findings and not checks.repeats(envs, steps)
+        if not (findings or departs) and block.start is not None:
             findings = checks.of_fixed_starts(envs[-1])
         with timer():
             facts = replace(facts, time_limit=measured_limit(envs[-1]))
-    if unrepeated is not None:
-        findings = checks.cause_of(unrepeated, side_by_side=len(envs) > 1, has_hooks=job.hooks.watch_episodes)
+    if departs:
+        findings = checks.cause(side_by_side=len(envs) > 1, has_hooks=job.hooks.watch_episodes)
     return replace(block, facts=facts, findings=[*findings, *actor.findings(timer)])
 
 

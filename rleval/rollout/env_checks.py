@@ -24,6 +24,7 @@ from rleval.rollout.values import global_generators
 
 _SHARE_REPLAYED = 0.02
 _FIRST_STEPS, _FEWEST_STEPS, _MOST_STEPS = 100, 10, 2000
+_A_PRIME = 1_000_003
 _FEWEST_TURNS, _MOST_TURNS = 2, 16
 
 _Trace = tuple[object, ...]
@@ -45,24 +46,32 @@ class EnvChecks:
             if "obs_rms" in vars(layer) and getattr(layer, "update_running_mean", False)
         ]
 
-    def first_unrepeated(self, used: Env, steps_in_all: float) -> Episode | None:
-        """Replay episodes alone, on an instance that has played others."""
-        least = np.clip(len(self.episodes[0]), _FEWEST_STEPS, _FIRST_STEPS)
-        left = int(np.clip(_SHARE_REPLAYED * steps_in_all, least, _MOST_STEPS))
-        for episode in self.episodes:
+    def repeats(self, used: Sequence[Env], steps_in_all: float) -> bool:
+        """Replay the first episode on an instance that has played others.
+
+        Luck of one bit may repeat by chance. So further turns follow while there are steps to spare, in
+        which another instance is reset meanwhile.
+        """
+        episode = self.episodes[0]
+        budget = int(min(_SHARE_REPLAYED * steps_in_all, _MOST_STEPS))
+        turns = np.clip(budget // len(episode), -(-_FEWEST_STEPS // len(episode)), _MOST_TURNS)
+        for turn in range(turns):
+            replayed = self._timed(islice(played_again(used[-1], episode), max(budget, _FIRST_STEPS) + 1))
             try:
-                if not all(same for _, same in self._timed(islice(played_again(used, episode), left + 1))):
-                    return episode
+                for place, (_, same) in enumerate(replayed):
+                    if not same:
+                        return False
+                    if turn and not place and used[1:]:
+                        with self.timer(), suppress(Exception):
+                            used[0].reset(seed=self._other_seed(turn))
             except Exception:  # It did not fail the first time.
-                return episode
-            if (left := left - len(episode)) <= 0:
-                break
-        return None
+                return False
+        return True
 
     def of_fixed_starts(self, env: Env) -> list[Finding]:
         """Where all episodes start alike, the env may have no luck there, or the same luck each time."""
-        episode, other = self.episodes[0], self._other_than(self.episodes[0])
-        if other.seed == episode.seed:
+        episode = self.episodes[0]
+        if all(each.seed == episode.seed for each in self.episodes):
             return []
         with self.timer(), suppress(Exception):
             env.reset(seed=episode.seed)
@@ -71,18 +80,18 @@ class EnvChecks:
             for generator in _generators(env).values():
                 generator.random()
             try:
-                env.reset(seed=other.seed)
+                env.reset(seed=self._other_seed())
                 pinned = [name for name, _ in first.items() & _generator_states(env).items()]
             finally:
                 random.setstate(saved[0])
                 np.random.set_state(saved[1])  # noqa: NPY002
-            if pinned and self._trace(env, episode) == self._trace(env, episode, other.seed):
+            if pinned and self._trace(env, episode) == self._trace(env, episode, self._other_seed()):
                 return [self._found(Cause.OVERRIDES_SEED, min(pinned))]
         return []
 
-    def cause_of(self, episode: Episode, *, side_by_side: bool, has_hooks: bool) -> list[Finding]:
-        """Play the episode on new instances, on a used one, and beside another. No other may be open."""
-        other = self._other_than(episode)
+    def cause(self, *, side_by_side: bool, has_hooks: bool) -> list[Finding]:
+        """Play the first episode on new instances, a used one, and beside another. Close others first."""
+        episode, *others = self.episodes
         turns = range(np.clip(_MOST_STEPS // len(episode), _FEWEST_TURNS, _MOST_TURNS))
         new = [self._on_new_instance(episode, episode.seed) for _ in turns]
         with closing(self._made()) as env:
@@ -90,7 +99,7 @@ class EnvChecks:
             for _ in turns:
                 used.append((self._trace(env, episode), _generator_states(env)))
                 outside += [state_of(self.make_env)] if len(used) == 1 else []
-                self._trace(env, other)
+                self._trace(env, self.episodes[-1])
             self._trace(env, episode, steps=0)
             outside.append(state_of(self.make_env))
             wrappers = "" if is_plain(env) else ", or one of its wrappers does"
@@ -104,12 +113,12 @@ class EnvChecks:
             findings = [self._found(Cause.IGNORES_SEED)] if is_unseeded else []
             return findings + ([self._found(Cause.OUTSIDE_STATE, where)] if changed else [])
         findings = []
-        if side_by_side and self._beside_another(episode, other) != trace:
+        if side_by_side and any(self._beside(episode, other) != trace for other in others[: len(turns)]):
             findings.append(self._found(Cause.SHARED_SIMULATOR))
         elif any(each != trace for each, _ in used):
-            reseeded, states = self._on_new_instance(episode, other.seed)
+            reseeded, states = self._on_new_instance(episode, self._other_seed())
             moving = {name for name, state in used[0][1].items() if state != used[1][1].get(name)}
-            if reseeded != trace or other.seed == episode.seed:
+            if reseeded != trace:
                 findings.append(self._found(Cause.CARRIES_OVER, wrappers))
             elif own := moving & {name for name, _ in states.items() & generators.items()}:
                 findings.append(self._found(Cause.OWN_SEED, min(own)))
@@ -122,8 +131,8 @@ class EnvChecks:
     def _found(self, cause: Cause, detail: str = "") -> Finding:
         return Finding(cause, self.make_env.name, detail)
 
-    def _other_than(self, episode: Episode) -> Episode:
-        return next((each for each in self.episodes if each.seed != episode.seed), episode)
+    def _other_seed(self, turn: int = 1) -> int:
+        return ((self.episodes[0].seed or 0) + turn * _A_PRIME) % 2**31
 
     def _made(self) -> Env:
         with self.timer():
@@ -150,7 +159,7 @@ class EnvChecks:
         with closing(self._made()) as env:
             return self._trace(env, episode, seed), _generator_states(env)
 
-    def _beside_another(self, episode: Episode, other: Episode) -> _Trace:
+    def _beside(self, episode: Episode, other: Episode) -> _Trace:
         with closing(self._made()) as env, closing(self._made()) as neighbour:
             beside = chain.from_iterable(
                 self._steps(neighbour, each.seed, each.actions) for each in cycle([other, *self.episodes])

@@ -1,7 +1,7 @@
 """Whether a policy's answer is a function of one observation, and of the state that it declares."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, assert_never
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from rleval import trees
 from rleval.config.fields import Mode
+from rleval.datasets.episode import Episode, mask_filler
 from rleval.policies.distributions import Categorical, Certain, Gaussian
 from rleval.policies.policy import Actor, Policy
 from rleval.rollout.findings import Cause, Finding
@@ -20,6 +21,7 @@ Timer = Callable[[], AbstractContextManager[None]]
 """Gives what is done inside it the time limit of an episode."""
 
 _CALLS_KEPT = frozenset({1, 2, 7, 40, 250})
+_EPISODES_ASKED, _STEPS_ASKED, _ROWS_ASKED = 16, 7, 8
 _ROUNDING = 1e-3
 
 
@@ -76,6 +78,22 @@ class Witness(Actor):
             if None in before.values() or state_of(self._policy.model) != before:
                 return True
         return False
+
+
+def findings_on_log(
+    policy: Policy, episodes: Sequence[Episode], space: Space, most_rows: int
+) -> list[Finding]:
+    """The same checks, on a few small batches of logged steps."""
+    witness, chosen = Witness(policy, space, "sample"), episodes[:_EPISODES_ASKED]
+    masks_of = mask_filler(chosen)
+    steps = [(each, step) for each in chosen for step in range(min(len(each), _STEPS_ASKED))]
+    rows = min(most_rows, _ROWS_ASKED)
+    for places in np.random.default_rng(0).integers(len(steps), size=(_STEPS_ASKED, rows)):
+        asked = [steps[place] for place in places]
+        masks = [found[step] for each, step in asked if (found := masks_of(each)) is not None]
+        observations = trees.stack([trees.take(each.observations, step) for each, step in asked])
+        witness.read(observations, witness.initial_states(rows), np.array(masks) if masks else None)
+    return witness.findings()
 
 
 def _spliced(kept: list[_Exchange]) -> _Exchange:
