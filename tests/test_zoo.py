@@ -7,11 +7,14 @@ import warnings
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.wrappers import TransformAction, TransformObservation
 from sb3_contrib import RecurrentPPO
 from sb3_contrib.common.wrappers import TimeFeatureWrapper
+from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from test_sb3 import Noise
 from zoos import agent, library_returns, vector_env, write_run
@@ -232,6 +235,30 @@ def test_an_edited_clone_of_the_zoo_and_the_packages_of_a_run_are_imported(tmp_p
     finally:
         for name in ("rl_zoo3", "rl_zoo3.wrappers"):
             sys.modules.pop(name, None)
+
+
+class Coarse(BaseFeaturesExtractor):
+    """Small, and sensitive to the order of the frames and to where the ball is."""
+
+    def __init__(self, space):
+        super().__init__(space, 8)
+        self.layer = torch.nn.Linear(4 * 21 * 21, 8)
+
+    def forward(self, frames):
+        return (300 * self.layer(torch.nn.functional.avg_pool2d(frames, 4).flatten(1))).sin()
+
+
+def test_an_atari_agent_plays_whole_games_unclipped(tmp_path):
+    import ale_py  # noqa: F401
+
+    game, name = "SpaceInvadersNoFrameskip-v4", "stable_baselines3.common.atari_wrappers.AtariWrapper"
+    env = VecFrameStack(vector_env(game, AtariWrapper), 4)
+    model = agent(env, "CnnPolicy", features_extractor_class=Coarse)
+    folder = write_run(tmp_path, game, model, {"env_wrapper": [name], "frame_stack": 4})
+    result = rleval.evaluate(folder, seeds=[3], keep=[])
+    assert list(result.episodes["return"]) == list(library_returns(model, env, [3]))
+    assert result.episodes["return"][0] > result.episodes["wrapped_return"][0] > 0
+    assert result.dataset.origin.max_episode_steps > 10_000  # The emulator's own limit, not the default cap.
 
 
 def test_a_named_env_gets_the_folders_wrappers_and_what_is_left_out_is_named(skipping):
