@@ -383,8 +383,16 @@ def test_a_log_is_read_through_the_policys_wrappers(tmp_path):
     model = agent(vector_env("CartPole-v1", TimeFeatureWrapper))
     folder = write_run(tmp_path, "CartPole-v1", model, {"env_wrapper": "rl_zoo3.wrappers.TimeFeatureWrapper"})
     log = rleval.collect(folder, duration=30)
+    assert rleval.audit(log, policy=folder, env="CartPole-v1")["passed"].all()
     table = rleval.estimate(folder, log, env="CartPole-v1", estimators=["is"], gamma=1)
     assert table["value"].iloc[0] == pytest.approx(log.episodes["return"].mean(), rel=1e-4)
+
+
+def test_a_log_that_lacks_the_policys_frame_skip_is_doubted(tmp_path):
+    model = agent(vector_env("CartPole-v1"))
+    log = rleval.collect(model, "CartPole-v1", duration=30)
+    with pytest.warns(rleval.RlevalWarning, match="differs in `wrappers`"):
+        rleval.estimate(write_run(tmp_path, "CartPole-v1", model, SKIP), log, estimators=["is"])
 
 
 def test_a_broken_folder_exits_with_2(skipping, write_config, cli):

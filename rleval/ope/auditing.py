@@ -16,6 +16,7 @@ from rleval.errors import InputError
 from rleval.ope.normalizing import normalized_once
 from rleval.policies.loading import as_policy
 from rleval.policies.policy import Policy
+from rleval.policies.trained_env import env_for
 from rleval.rollout.envs import EnvFacts, EnvMaker
 
 Target = TypeVar("Target", Policy, Policy | None)
@@ -30,7 +31,8 @@ def audit(log: Dataset | DatasetSource, *, policy: Any = None, env: Any = None) 
     passed, and its detail starts with "Not checked". A log that a check refuses gives only that row.
     """
     target = None if policy is None else as_policy(policy)
-    facts = None if env is None else EnvMaker(EnvConfig.parse(env, "env")).facts()
+    named = None if env is None else EnvConfig.parse(env, "env")
+    facts = None if named is None else EnvMaker(env_for(target, named) if target else named).facts()
     try:
         with notices.gather() as said:
             dataset = prepared(target, as_dataset(log), facts)[1]

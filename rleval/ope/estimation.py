@@ -140,7 +140,7 @@ def _provenance_doubts(policy: Policy, selection: Selection, settings: Estimatio
         yield from (str(each) for each in findings if each.mixes_episodes)
     if policy.is_recurrent and settings.bandit and max(map(len, selection.episodes)) > 1:
         yield f"As a bandit, {policy.name} starts every step with an empty memory, which it would not online."
-    if settings.env and (changed := settings.env.differences(selection.dataset.origin.env)):
+    if (env := settings.env or policy.env) and (changed := env.differences(selection.dataset.origin.env)):
         yield f"The log comes from an env that differs in {changed[0]}, and the estimate is for that one."
 
 
