@@ -58,15 +58,20 @@ def by_the_library(folder: Path, algorithm: str, policy: rleval.Policy, seeds: l
     """Only the env's id and kwargs, and the reading of gym's pickles, are rleval's."""
     import sb3_contrib
     import stable_baselines3
+    from sb3_contrib.common.wrappers import TimeFeatureWrapper
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.monitor import Monitor
     from stable_baselines3.common.vec_env import DummyVecEnv
 
     from rleval.policies import sb3_pickles
 
-    assert not policy.env.wrappers
     name = folder.name.rpartition("_")[0]
-    env = DummyVecEnv([lambda: Monitor(gymnasium.make(policy.env.id, **policy.env.kwargs))])
+    single = Monitor(gymnasium.make(policy.env.id, **policy.env.kwargs))
+    if "TimeFeatureWrapper" in (folder / name / "config.yml").read_text(
+        "utf-8"
+    ):  # The only one in these groups.
+        single = TimeFeatureWrapper(single)
+    env = DummyVecEnv([lambda: single])
     if (file := folder / name / "vecnormalize.pkl").exists():
         statistics = sb3_pickles.load(file.read_bytes())
         statistics.set_venv(env)

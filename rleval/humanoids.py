@@ -1,6 +1,6 @@
 """The successors of Humanoid and HumanoidStandup v2 and v3, whose contact forces were always 0.
 
-A policy that was trained on those zeros falls over when it is shown real forces.
+A policy that was trained on those zeros has never seen real forces, and its statistics blow them up.
 """
 
 from typing import Any

@@ -139,6 +139,16 @@ def test_a_missing_or_wrong_loader_is_explained(tmp_path, monkeypatch, source, s
         rleval.load_policy(source, **settings)
 
 
+def test_a_loader_of_sb3_models_does_not_pass_over_their_statistics():
+    folder, loader = DATA / "sb3/ppo_cartpole_vecnormalize", "stable_baselines3:PPO.load"
+    with pytest.raises(rleval.InputError, match="without the statistics"):
+        rleval.load_policy(folder / "model.zip", loader=loader)
+    policy = rleval.load_policy(
+        folder / "model.zip", loader=loader, normalization=folder / "vecnormalize.pkl"
+    )
+    assert policy.model.statistics is not None
+
+
 def test_a_champion_outlives_its_file_and_its_loader(tmp_path, pipeline, store):
     save_weights(tmp_path / "runs/agent_1.pt", 1)
     policy = {

@@ -16,6 +16,7 @@ from rleval.config.fields import Device, Output
 from rleval.config.policy import LOADER_ADVICE, POLICY_SUFFIXES, PolicyConfig, is_model_file, is_torchscript
 from rleval.errors import InputError, RlevalError, brief, explain, not_allowed
 from rleval.policies import bundle, pickled, rllib_folders, user_loader
+from rleval.policies.normalization import statistics_of
 from rleval.policies.policy import Policy
 
 _LOADERS = {
@@ -129,6 +130,7 @@ def load(config: PolicyConfig) -> Policy:
     path = _only_model(config) if is_saved(config.source) else None
     if config.loader is not None and path:
         policy = _from_code(user_loader.call(config.loader, path), path.stem, config)
+        _refuse_to_pass_over(path, policy, config)
     elif path is None:
         policy = _from_code(references.resolve(config.source), references.name_of(config.source), config)
     elif bundle.is_bundle(path):
@@ -146,6 +148,21 @@ def load(config: PolicyConfig) -> Policy:
     if policy.output not in ("probs", "logits", "q_values"):
         raise InputError(f"temperature: it has no effect on a policy that returns {policy.output}.")
     return replace(policy, temperature=config.temperature)
+
+
+def _refuse_to_pass_over(path: Path, policy: Policy, config: PolicyConfig) -> None:
+    """A loader that gives a bare Stable-Baselines3 model cannot have used what lies beside its zip."""
+    if getattr(policy.model, "statistics", True) is not None or policy.env or path.is_dir():
+        return
+    if (run := zoo.run_of(path)) and run.changes_to_play():
+        raise InputError(
+            f"loader: {path} would be played without the settings in {run.folder}. Leave it out."
+        )
+    if config.normalization is None and (file := statistics_of(path, None)):
+        raise InputError(
+            f"loader: {path} would be played without the statistics in {file}. Name that file as "
+            "`normalization`, or set that to false."
+        )
 
 
 def _only_model(config: PolicyConfig) -> Path:
