@@ -193,6 +193,27 @@ def test_instances_that_share_a_simulator_give_what_one_env_does(options):
     assert list(result.episodes["return"]) == [1 + 2 + 3] * 30
 
 
+def test_a_shared_simulator_that_fails_side_by_side_names_the_setting():
+    class Strict(SharesASimulator):
+        def reward(self, action):
+            return [0, 1, 2, 3][int(super().reward(action))]
+
+    class OnlyOne(Scripted):
+        is_open = False
+
+        def __init__(self):
+            assert not OnlyOne.is_open
+            super().__init__()
+            OnlyOne.is_open = True
+
+        def close(self):
+            OnlyOne.is_open = False
+
+    for env in (Strict, OnlyOne):
+        with pytest.raises(rleval.RlevalError, match="share a simulator, set `envs_per_worker: 1`"):
+            rleval.evaluate(COIN, env)
+
+
 def test_one_env_at_a_time_shares_nothing():
     assert {*rleval.evaluate(COIN, SharesASimulator, envs_per_worker=1).episodes["return"]} == {6}
 
@@ -473,6 +494,7 @@ def returning(reorder):
     [
         (lambda o, r, d, t, i: (o, r, d, {"cost": 1}, False), "in the place of `truncated`"),
         (lambda o, r, d, t, i: (o, d, 0.5, t, i), "in the place of `terminated`"),
+        (lambda o, r, d, t, i: (r, np.zeros(2), d, t, i), "must be one number"),
         (lambda o, r, d, t, i: (o, r, d, i), "step returned 4 values.*old interface"),
         (lambda o, r, d, t, i: (o, r, 0.0, d, t, i), "step returned over 5 values"),
     ],
@@ -481,6 +503,11 @@ def test_a_malformed_step_names_the_order(reorder, words, wrap):
     with pytest.raises(rleval.InputError, match=words) as caught:
         rleval.evaluate(COIN, lambda: wrap(returning(reorder)()), duration=2)
     assert "(observation, reward, terminated, truncated, info)" in str(caught.value)
+
+
+def test_a_step_that_returns_nothing():
+    with pytest.raises(rleval.InputError, match="step returned None"):
+        rleval.evaluate(COIN, returning(lambda *_: None))
 
 
 def test_flags_may_be_numbers():

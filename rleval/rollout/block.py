@@ -12,7 +12,7 @@ from rleval.errors import InputError, RlevalError
 from rleval.policies.policy import Actor, Policy
 from rleval.rollout.env_checks import EnvChecks
 from rleval.rollout.envs import DEFAULT_CAP, EnvFacts, EnvMaker, facts_of
-from rleval.rollout.failures import charging, charging_anew, failure
+from rleval.rollout.failures import IF_SHARED, charging, charging_anew, failure
 from rleval.rollout.findings import Cause, Finding
 from rleval.rollout.layers import Env, measured_limit
 from rleval.rollout.lockstep import LockStep
@@ -88,7 +88,8 @@ def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
         if not isinstance(actor, Witness):
             return block
         timer = partial(charging_anew, watchdog, first, seeds[0])
-        checks = EnvChecks(job.make_env, [*opening, *episodes[1:]], timer)
+        name = type(envs[0].unwrapped).__name__ if "<" in job.make_env.name else job.make_env.name
+        checks = EnvChecks(job.make_env, name, [*opening, *episodes[1:]], timer)
         steps = job.step_budget or len(job.episodes) * sum(map(len, episodes)) / len(episodes)
         findings = checks.of_wrappers(envs[0])
         departs = not findings and not checks.repeats(envs, steps)
@@ -112,7 +113,7 @@ def _new_envs(
             except InputError:
                 raise
             except RlevalError as error:  # With its episode named, it is retried as a failed step is.
-                raise failure(index, seed, "before the reset", error) from error
+                raise failure(index, seed, "before the reset", error, IF_SHARED * bool(envs)) from error
     if len({id(env.unwrapped) for env in envs}) < len(envs):
         raise InputError(f"{job.make_env.name} returns the same env each time. It must make a new one.")
     return envs

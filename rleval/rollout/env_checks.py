@@ -16,7 +16,7 @@ import numpy as np
 from rleval.datasets import Episode
 from rleval.rollout.envs import EnvMaker
 from rleval.rollout.findings import Cause, Finding
-from rleval.rollout.layers import Env, is_plain, layers_of
+from rleval.rollout.layers import Env, added_wrappers, layers_of
 from rleval.rollout.policy_checks import Timer
 from rleval.rollout.replay import played_again, steps_of
 from rleval.rollout.sending import state_of
@@ -34,6 +34,7 @@ _Trace = tuple[object, ...]
 @dataclass(frozen=True)
 class EnvChecks:
     make_env: EnvMaker
+    name: str
     episodes: Sequence[Episode]
     """Those of the first block."""
     timer: Timer
@@ -102,7 +103,7 @@ class EnvChecks:
                 self._trace(env, self.episodes[-1])
             self._trace(env, episode, steps=0)
             outside.append(state_of(self.make_env))
-            wrappers = "" if is_plain(env) else ", or one of its wrappers does"
+            wrappers = _blaming(added_wrappers(env))
         changed = sorted({name for each in outside for name in each if each[name] != outside[0].get(name)})
         trace, generators = new[0]
         if any(each != trace for each, _ in new):
@@ -129,7 +130,7 @@ class EnvChecks:
         return findings
 
     def _found(self, cause: Cause, detail: str = "") -> Finding:
-        return Finding(cause, self.make_env.name, detail)
+        return Finding(cause, self.name, detail)
 
     def _other_seed(self, turn: int = 1) -> int:
         return ((self.episodes[0].seed or 0) + turn * _A_PRIME) % 2**31
@@ -167,6 +168,11 @@ class EnvChecks:
             return tuple(
                 step for step, _ in zip(self._steps(env, episode.seed, episode.actions), beside, strict=False)
             )
+
+
+def _blaming(wrappers: list[str]) -> str:
+    learner = ", as one that learns statistics does"
+    return f", itself or in a wrapper ({', '.join(wrappers)}){learner}" if wrappers else ""
 
 
 def _generators(env: Env) -> dict[str, Any]:

@@ -18,8 +18,8 @@ from rleval.config.fields import keywords_of, plain
 from rleval.errors import InputError, RlevalError, explain
 from rleval.own_code import raised_at
 from rleval.rollout.box2d import renew_world_at_resets
-from rleval.rollout.interface import require_env
-from rleval.rollout.layers import Env, is_plain, layers_of, measured_limit, stated_limit
+from rleval.rollout.interface import ORDER, require_env
+from rleval.rollout.layers import Env, added_wrappers, layers_of, measured_limit, stated_limit
 from rleval.rollout.lives import as_whole_games
 from rleval.spaces import Space
 from rleval.trees import Array
@@ -166,8 +166,9 @@ class RewardTap:
 
     @classmethod
     def if_needed(cls, env: Env) -> "RewardTap | None":
-        present = env.unwrapped.step
-        return None if is_plain(env) else present if isinstance(present, cls) else cls(env)
+        if isinstance(present := env.unwrapped.step, cls):
+            return present
+        return cls(env) if added_wrappers(env) else None
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         before = self._total  # If the env calls its own `step`, only the outer reward counts.
@@ -186,7 +187,9 @@ def as_reward(reward: Any) -> float:
     if not isinstance(reward, np.ndarray):
         return float(reward)
     if reward.size != 1:
-        raise RlevalError(f"the reward has shape {reward.shape}, but must be one number")
+        raise InputError(
+            f"the reward has shape {reward.shape}, but must be one number. The order is {ORDER}."
+        )
     return float(reward.item())
 
 

@@ -14,6 +14,7 @@ from rleval.rollout.policy_checks import Witness
 from rleval.rollout.watchdog import Watchdog
 from rleval.trees import Tree
 
+IF_SHARED = ". If the env's instances share a simulator, set `envs_per_worker: 1`."
 _UNTIMED = nullcontext()
 
 

@@ -16,7 +16,7 @@ from rleval.rollout.layers import Env
 FLAGS = frozenset({bool, np.bool_})
 
 _KEYWORDS = ("seed", "options")
-_ORDER = "(observation, reward, terminated, truncated, info)"
+ORDER = "(observation, reward, terminated, truncated, info)"
 _FROM_GYM = "That is Gym's old interface, which shimmy's GymV21CompatibilityV0 converts."
 
 
@@ -55,11 +55,12 @@ def _require_one_observation(env: Env, observation: Any) -> None:
 
 def require_five_values(error: Exception) -> None:
     """It may be one of Gymnasium's wrappers that meets the mistake, so only the error can tell of it."""
+    if str(error) == "cannot unpack non-iterable NoneType object" and not raised_at(error):
+        raise InputError(f"step returned None, not Gymnasium's {ORDER}.") from error
     if count := re.search(r"values to unpack \(expected 5(?:, got (\d+))?", str(error)):
         advice = f" {_FROM_GYM}" if count[1] == "4" else ""
         raise InputError(
-            f"step returned {count[1] or 'over 5'} values, not Gymnasium's "
-            f"{_ORDER}.{advice}{raised_at(error)}"
+            f"step returned {count[1] or 'over 5'} values, not Gymnasium's {ORDER}.{advice}{raised_at(error)}"
         ) from error
 
 
@@ -71,7 +72,7 @@ def require_flags(reward: Any, terminated: Any, truncated: Any) -> None:
             raise _batched(f"step returned `{name}` for {shape[0]} envs at once, in {_kind(flag)}")
         is_reward = isinstance(flag, float | np.floating) and (type(reward) in FLAGS or flag not in (0, 1))
         if is_info or is_reward or prod(shape) > 1:
-            raise InputError(f"step returned {brief(flag)} in the place of `{name}`. The order is {_ORDER}.")
+            raise InputError(f"step returned {brief(flag)} in the place of `{name}`. The order is {ORDER}.")
 
 
 def _kind(array: Any) -> str:

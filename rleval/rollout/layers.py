@@ -22,9 +22,10 @@ def layers_of(env: Env) -> Iterator[Any]:
         env = env.env
 
 
-def is_plain(env: Env) -> bool:
-    """Whether it has no wrappers but those of `gymnasium.make`, which pass every step on as it is."""
-    return all(type(layer) in (TimeLimit, OrderEnforcing, PassiveEnvChecker) for layer in layers_of(env))
+def added_wrappers(env: Env) -> list[str]:
+    """The names of all but those of `gymnasium.make`, which pass every step on as it is."""
+    usual = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
+    return [type(layer).__name__ for layer in layers_of(env) if type(layer) not in usual]
 
 
 class _Clock(NamedTuple):
@@ -53,7 +54,7 @@ def stated_limit(env: Env) -> int | None:
 def measured_limit(env: Env) -> int | None:
     """The limit in the agent's steps, from how far a few of them move each clock. None if that varies."""
     clocks = _clocks(env)
-    if not clocks or (is_plain(env) and not hasattr(env.unwrapped, "ale")):
+    if not clocks or not (added_wrappers(env) or hasattr(env.unwrapped, "ale")):
         return stated_limit(env)
     readings, actions = [], copy.deepcopy(env.action_space)
     actions.seed(0)

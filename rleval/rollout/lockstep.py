@@ -12,7 +12,7 @@ from rleval.errors import RlevalError
 from rleval.policies.distributions import Distribution
 from rleval.policies.policy import Actor
 from rleval.rollout.envs import MaskReader
-from rleval.rollout.failures import blame_policy, charging, failure
+from rleval.rollout.failures import IF_SHARED, blame_policy, charging, failure
 from rleval.rollout.layers import Env
 from rleval.rollout.recording import Recorder
 from rleval.rollout.seeds import NO_NOISE, Noise, noise_width
@@ -39,8 +39,8 @@ class _Lane:
     def steps(self) -> int:
         return self.recorder.running.length
 
-    def failure(self, error: Exception, when: str) -> RlevalError:
-        return failure(self.index, self.seed, when, error)
+    def failure(self, error: Exception, when: str, hint: str = "") -> RlevalError:
+        return failure(self.index, self.seed, when, error, hint)
 
     def failure_after_step(self, error: Exception) -> RlevalError:
         return self.failure(error, f"step {self.steps - 1}" if self.steps else "the reset")
@@ -161,7 +161,8 @@ class LockStep:
                 elif masks_outside_infos or "action_mask" in recorder.info:
                     self._look_for_mask(lane)
             except Exception as error:
-                raise lane.failure(error, f"step {step}") from error
+                may_be_shared = len(self._lanes) > 1 and not isinstance(error, RlevalError)
+                raise lane.failure(error, f"step {step}", IF_SHARED * may_be_shared) from error
         return ended
 
     def _look_for_mask(self, lane: _Lane) -> None:
