@@ -113,7 +113,8 @@ def test_a_failed_checkpoint_exits_1_and_the_rest_is_shown(cli, write_config):
         write_config(env="toys:Scripted", policies=[COIN, COIN | {"source": "toys:broken"}], evaluate={}),
     )
     assert done.returncode == 1
-    assert "3.00 [3.00, 3.00]" in done.stdout
+    assert "3.00 [no interval]" in done.stdout
+    assert "they count as one" in done.stderr
     assert "workflowType=machine_learning" in done.stdout
     assert "toys:broken failed in evaluate" in done.stderr
     assert "Traceback" not in done.stderr

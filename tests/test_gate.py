@@ -123,7 +123,7 @@ def test_a_champion_made_of_code_outlives_that_code(pipeline, write_config, tmp_
             name="of code",
             env="toys:PaysAmount",
             policies=[{"source": "tuned:act", "output": "actions"}],
-            evaluate={},
+            evaluate={"duration": 2},
             gate={},
         )
     )
@@ -145,7 +145,11 @@ def test_a_champion_that_still_needs_the_users_code_is_warned_of(pipeline, write
     )
     policies = [{"source": "cached:act", "output": "actions"}]
     with pytest.warns(rleval.RlevalWarning, match="loads only beside your code.*'cached'"):
-        pipeline(write_config(name="cached", env="toys:PaysAmount", policies=policies, evaluate={}, gate={}))
+        pipeline(
+            write_config(
+                name="cached", env="toys:PaysAmount", policies=policies, evaluate={"duration": 2}, gate={}
+            )
+        )
 
 
 def test_an_old_run_with_no_artifacts_or_a_huge_figure_does_not_cost_the_verdict(night, store):
@@ -218,7 +222,7 @@ def test_regressed_exits_3_and_the_flow_run_is_not_green(pipeline, cli, write_co
             name="exits",
             env="toys:PaysAction",
             policies=[{"source": f"toys:always_{action}", "output": "actions"}],
-            evaluate={},
+            evaluate={"duration": 2},
             gate={},
         )
 
