@@ -70,6 +70,79 @@ def test_each_planted_fault_is_named(fault):
     assert set(checks) & set(failed(table))
 
 
+STEPS = np.arange(2000)
+NOISE, DRAWS = np.random.default_rng(0).normal(size=(2, 2000))
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"action": STEPS * 7 // 3 % 4, "action_prob": 0.5}, "4 actions are taken, whatever the observation"),
+        ({"action": (DRAWS > 0) * 1, "action_prob": 1.0}, "2 actions are taken, whatever the observation"),
+        ({"action": (DRAWS < NOISE) * 1, "action_prob": 0.5}, "the observation tells which"),
+        ({"action": STEPS // 3 % 2, "action_prob": 0.5, "episode": STEPS // 50}, "repeats the one before"),
+        ({"action": DRAWS, "action_prob": 1.5}, "all the same, and too large"),
+        ({"action": DRAWS, "action_logp": DRAWS**2 / 2 + np.log(2 * np.pi) / 2}, "sign wrong"),
+        ({"action": np.tanh(NOISE), "action_prob": 1.0}, "`point_mass`"),
+        ({"action": STEPS % 2 * 1.0, "action_logp": 0.5}, "not a logarithm"),
+    ],
+)
+def test_more_probabilities_that_cannot_be_right(columns, message):
+    assert message in failed(pd.DataFrame({"obs_0": NOISE, "reward": 0} | columns))[CHANCES]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"action": np.sort(STEPS % 3), "action_prob": 1 / 3},
+        {"action": (NOISE > 0) * 1, "action_prob": 1.0},
+        {"action": 2 * (NOISE > 0) + (DRAWS > 0), "action_prob": 0.5},
+        {"action": np.tanh(NOISE), "action_prob": 1.0, "point_mass": True},
+        {"action": 0, "obs_0": NOISE.cumsum(), "episode": STEPS // 24},
+        {"action": 0, "next_obs_0": np.roll(NOISE, -1), "truncated": STEPS % 20 == 19},
+    ],
+    ids=["sorted", "greedy", "a mask in the state", "deterministic", "days", "days with next_obs"],
+)
+def test_odd_logs_that_are_right(columns):
+    assert not failed(pd.DataFrame({"obs_0": NOISE, "reward": 0} | columns))
+
+
+@settings(max_examples=80)
+@given(
+    st.lists(
+        st.sampled_from(["noise", "walk", "zero", "bits", "huge", "nan", "spike"]), min_size=3, max_size=3
+    ),
+    st.sampled_from([1, 2, 7, 200]),
+    st.integers(0, 99),
+)
+def test_any_numbers_give_a_list(kinds, length, seed):
+    rng = np.random.default_rng(seed)
+
+    def column(kind, rows):
+        noise = rng.normal(size=rows)
+        spike = np.where(noise > 2, np.inf if seed % 2 else 1e20, 0)
+        options = {
+            "walk": noise.cumsum(),
+            "zero": 0 * noise,
+            "bits": (noise > 0) * 1.0,
+            "huge": noise * 1e200,
+        }
+        return (options | {"nan": np.where(noise > 1, np.nan, noise), "spike": spike}).get(kind, noise)
+
+    log = rleval.Dataset(
+        rleval.Episode(
+            observations=column(kinds[0], length + 1),
+            actions=column(kinds[1], length),
+            rewards=np.zeros(length),
+            action_logp=column(kinds[2], length),
+            truncated=True,
+        )
+        for _ in range(200 // length)
+    )
+    with warnings.catch_warnings(action="error"):
+        assert len(rleval.audit(log)) == 11
+
+
 def hand_built(table):
     return [
         rleval.Episode(
@@ -251,6 +324,13 @@ def test_times_that_contradict_the_steps_or_cannot_be_read():
     )
     with pytest.raises(rleval.InputError, match="row 0: at is '01/02/2026'"):
         rleval.read_dataset(table.assign(at="01/02/2026"), columns={"time": "at"})
+
+
+def test_flags_that_mark_the_starts():
+    assert (
+        "mark the starts"
+        in failed(made_logs.shifted(chain(30).drop(columns="next_obs"), 1, "terminated"))[ENDS]
+    )
 
 
 def test_steps_are_not_sorted_across_flags_that_are_out_of_place():

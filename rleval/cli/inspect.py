@@ -15,7 +15,7 @@ from rleval.cli import terminal
 from rleval.cli.logs import read_log
 from rleval.datasets import Dataset, monitor
 from rleval.datasets.checks.failures import CheckError
-from rleval.datasets.checks.listing import NOT_CHECKED, table_of_refusal
+from rleval.datasets.checks.listing import CORRECTED, NOT_CHECKED, table_of_refusal
 from rleval.errors import brief
 from rleval.metrics import measure
 from rleval.metrics.summary import summarise
@@ -92,12 +92,19 @@ def _show_refusal(error: CheckError, as_json: bool) -> None:
         _show_checks(table_of_refusal(error))
 
 
+def _mark(passed: bool, detail: str) -> str:
+    if passed:
+        return "-" if detail.startswith(NOT_CHECKED) else "ok"
+    return "fixed" if detail.endswith(CORRECTED) else "FAILED"
+
+
 def _show_checks(checks: pd.DataFrame) -> None:
-    failed = int((~checks["passed"]).sum())
-    print(f"Checks: {failed or 'none'} failed")
+    marks = [_mark(passed, detail) for passed, detail in zip(checks["passed"], checks["detail"], strict=True)]
+    fixed = f", {marks.count('fixed')} corrected" if "fixed" in marks else ""
+    print(f"Checks: {marks.count('FAILED') or 'none'} failed{fixed}")
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
-    for check, passed, detail in checks.itertuples(index=False):
-        head = f"{'FAILED' if not passed else '-' if detail.startswith(NOT_CHECKED) else 'ok':<8}{check:<29}"
+    for mark, check, detail in zip(marks, checks["check"], checks["detail"], strict=True):
+        head = f"{mark:<8}{check:<29}"
         print(
             textwrap.fill(
                 detail,

@@ -127,7 +127,7 @@ def _read_with(reader: Any, path: Path) -> Dataset:
 
 def _checked(dataset: Dataset, source: str) -> Dataset:
     """Note where a foreign log came from, and warn of each check that it fails."""
-    dataset = listing.checked(dataset)
+    dataset = listing.checked(dataset, needs_arrays=False)
     for failure in dataset.origin.failures:
         notices.warn(failure.detail)
     return _with_origin(dataset, source=source)

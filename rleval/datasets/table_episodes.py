@@ -76,7 +76,7 @@ def _refuse_disorder(table: Table, run: Run, steps: Array | None, ended: Array, 
                     "Add a column `episode`.",
                     "time_runs_forward",
                 )
-            cause = "Rows are missing" if gap else "A row is repeated, or several episodes share the id"
+            cause = "Rows are missing" if gap else "Rows are repeated, or of several episodes"
             raise CheckError(f"{found} {cause}.")
     if (early := np.flatnonzero(ended[rows[:-1]])).size:
         cause = (

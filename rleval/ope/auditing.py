@@ -65,4 +65,4 @@ def prepared(policy: Target, dataset: Dataset, env: EnvFacts | None) -> tuple[Ta
         failures += ranges.of_observations(dataset)
     if failures:
         dataset = dataset.changed(origin=dataset.origin.failing(failures))
-    return policy, listing.checked(dataset)
+    return policy, listing.checked(dataset, needs_arrays=True)

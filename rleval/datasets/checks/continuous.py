@@ -13,7 +13,7 @@ from scipy import special
 
 from rleval.datasets.checks import betting
 from rleval.datasets.checks.betting import SLACK
-from rleval.datasets.checks.sample import Sample
+from rleval.datasets.checks.sample import Predictor, Sample
 from rleval.spaces import Space
 from rleval.trees import Array
 
@@ -60,11 +60,14 @@ def contradictions(sample: Sample) -> Iterator[str]:
         return
     low, high = actions.min(axis=0), actions.max(axis=0)
     actions, logp = (actions - low) / (high - low), sample.logp + np.log(high - low).sum()
-    mean = sample.predicted(actions).clip(0, 1)
+    predicted = Predictor(sample, with_last_action=True)
+    mean = predicted(actions).clip(0, 1)
     errors = np.abs(actions - mean)
     typical = errors.mean(axis=0) + 1e-9
-    std = np.maximum(sample.predicted(errors), 0.3 * typical) if len(sample) > 500 else typical
+    std = np.maximum(predicted(errors), 0.3 * typical) if len(sample) > 500 else typical
     std = np.broadcast_to(std * np.sqrt(np.pi / 2), mean.shape)
+    is_blind = sample.shows_all and sample.state_numbers.max() not in range(2, len(sample) // 4)
+    is_blind &= bool((errors.mean(axis=0) > 0.98 * np.abs(actions - actions.mean(axis=0)).mean(axis=0)).all())
     counts = ((actions > 0) & (actions < 1)).all(axis=1)
     if sample.point_mass is not None:
         counts &= ~sample.point_mass
@@ -76,12 +79,22 @@ def contradictions(sample: Sample) -> Iterator[str]:
     ratios = [np.exp(np.minimum(each - logp, 30)) * counts for each in fitted]
     for each in ratios:
         if betting.wins(each / SLACK - 1, len(_WIDTHS)):
+            if not sample.logp.any():
+                yield (
+                    "each is 1, as for a deterministic policy, but a continuous action needs a density. Mark "
+                    "such steps in a column `point_mass`."
+                )
             yield f"they are too small for how close together the actions lie. {ADVICE}"
     if _too_small_in_a_slab(actions, mean, std, ratios[0]):
         yield f"in a part of the range, they are too small for how many actions lie there. {ADVICE}"
     if counts.mean() > 0.8:
         if factor := _too_large(logp, fitted[0], ratios[0], len(actions)):
             yield f"they are about {factor:.2g} times too large for how far apart the actions lie. {ADVICE}"
+        if ratios[0].mean() + 4 * ratios[0].std() / np.sqrt(len(logp)) < 0.75:
+            if logp.std() < 1e-6 and is_blind:
+                yield f"they are all the same, and too large for how far apart the actions lie. {ADVICE}"
+            if logp.std() > 1e-6 and np.corrcoef(logp, fitted[0])[0, 1] < -0.7:
+                yield f"they are smallest where most actions lie. Is their sign wrong? {ADVICE}"
         if (part := _ignored_part((actions - mean) / std, logp)) is not None:
             yield f"they do not depend on part {part} of the action, though it varies at random. {ADVICE}"
 
@@ -113,7 +126,7 @@ def _too_large(logp: Array, fitted: Array, ratios: Array, parts: int) -> float |
     if logp.std() < 1e-6 or (related := np.corrcoef(logp, fitted)[0, 1]) < 0.5:
         return None
     gaps, root = logp - fitted, np.sqrt(len(logp))
-    unexplained = gaps.mean() - 4 * gaps.std() / root - max(-parts / 2 * np.log(related), gaps.var() / 2)
+    unexplained = gaps.mean() - 4 * gaps.std() / root - max(-parts / 2 * np.log(related), 0.8 * gaps.var())
     if unexplained > 0.1 and ratios.mean() + 4 * ratios.std() / root < 0.8:
         return float(np.exp(np.median(gaps)))
     return None

@@ -13,7 +13,7 @@ from rleval import spaces
 from rleval.categorical import NamedActions
 from rleval.datasets.checks import betting
 from rleval.datasets.checks.betting import SLACK, STAKES
-from rleval.datasets.checks.sample import Sample, keys_of, numbered
+from rleval.datasets.checks.sample import Predictor, Sample, keys_of, numbered
 from rleval.spaces import Space
 from rleval.trees import Array
 
@@ -35,6 +35,8 @@ def contradictions(sample: Sample, space: Space | None, *, is_ours: bool) -> Ite
             "two different actions each have probability 1 in the same state. Log the probability under "
             "exploration, not the greedy one."
         )
+    if not is_ours and (found := _constant(sample, actions, chances)):
+        yield f"{found} {ADVICE}"
     if len(sample) < 10 or chances.min() > _CERTAIN:
         return
     for test in (
@@ -44,6 +46,7 @@ def contradictions(sample: Sample, space: Space | None, *, is_ours: bool) -> Ite
         _over_one,
         _floored,
         _too_often_somewhere,
+        _sticky,
         _never_small,
     ):
         if found := test(sample, actions, chances, space):
@@ -170,13 +173,7 @@ def _too_often_somewhere(sample: Sample, actions: Array, chances: Array, space: 
         return None
     weights = 1 / (chances * SLACK)
     excess = (actions[:, None] == common) * np.minimum(weights, 4 * len(counts))[:, None] - 1
-    if sample.states_recur:
-        cells = 2 * sample.state_numbers + sample.is_second_half
-        size = 2 * sample.state_numbers.max() + 2
-        sums = np.column_stack([np.bincount(cells, column, size) for column in excess.T])
-        predicted = (sums / (np.bincount(cells, minlength=size)[:, None] + 2))[cells ^ 1]
-    else:
-        predicted = sample.predicted(excess)
+    predicted = _predicted(sample, excess)
     best = predicted.argmax(axis=1)
     hope, ratios = predicted[np.arange(len(sample)), best], (actions == common[best]) * weights
     for least in (0, 0.3):
@@ -186,6 +183,43 @@ def _too_often_somewhere(sample: Sample, actions: Array, chances: Array, space: 
                 f"{ratios[hope > least].mean() * SLACK:.3g} times as often as they allow."
             )
     return None
+
+
+def _predicted(sample: Sample, values: Array) -> Array:
+    if not sample.states_recur:
+        return Predictor(sample, with_last_action=False)(values)
+    cells, size = 2 * sample.state_numbers + sample.is_second_half, 2 * sample.state_numbers.max() + 2
+    sums = np.column_stack([np.bincount(cells, column, size) for column in values.T])
+    return np.asarray((sums / (np.bincount(cells, minlength=size)[:, None] + 2))[cells ^ 1])
+
+
+def _sticky(sample: Sample, actions: Array, chances: Array, space: Space | None) -> str | None:
+    ratios = ((actions == np.roll(actions, 1)) / chances)[sample.time > 0]
+    if not betting.wins(ratios / SLACK - 1):
+        return None
+    return f"an action repeats the one before {ratios.mean():.3g} times as often as they allow."
+
+
+def _constant(sample: Sample, actions: Array, chances: Array) -> str | None:
+    """One p on every row allows 1 / p actions in a state. If more are taken, the state must tell which."""
+    counts = np.bincount(actions)
+    is_open = (
+        np.ptp(chances) > 1e-6 or sample.masks is not None or sample.states_recur or not sample.shows_all
+    )
+    if (
+        is_open
+        or len(counts) > _MOST_PREDICTED
+        or counts.min() < 100
+        or counts.max() > 0.75 * chances[0] * len(sample)
+    ):
+        return None
+    guesses = _predicted(sample, (actions[:, None] == np.arange(len(counts))) * 1.0).argmax(axis=1)
+    if (guesses == actions).sum() > counts.max() + 2 * np.sqrt(counts.max()):
+        return None
+    return (
+        f"each is {chances[0]:.3g}, but {len(counts)} actions are taken, whatever the observation. If only "
+        "some were allowed at each step, log `action_mask`."
+    )
 
 
 def _never_small(sample: Sample, actions: Array, chances: Array, space: Space | None) -> str | None:

@@ -59,7 +59,17 @@ def failures(dataset: Dataset, sample: Sample, motion: Motion) -> Iterator[Failu
         0.8 * len(finals), _LEAST_ENDS
     )
     if restarts or (_is_beyond_chance(same, by_chance) and same.mean() > 0.9):
-        if dataset.origin.bare_done or not all(each.terminated for each in dataset):
+        # A task that never resets, cut into equal days, looks the same if any state may be a start.
+        is_reset = (
+            motion.is_smooth
+            or np.ptp(sample.lengths[chosen]) > 0
+            or (
+                not are_distinct
+                and np.isin(sample.states, all_firsts).mean() < 0.5
+                and len(np.unique(all_firsts)) < len(all_firsts) / 4
+            )
+        )
+        if is_reset and (dataset.origin.bare_done or not all(each.terminated for each in dataset)):
             yield _failure("nothing", AUTO_RESET)
     elif _is_beyond_chance(same, by_chance):
         yield _in_the_middle(same.mean() - by_chance.mean())

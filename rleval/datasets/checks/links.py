@@ -131,7 +131,7 @@ class Links:
         found = []
 
         def add(seen: Array, following: Array) -> None:
-            seen, following = trees.flatten(seen), trees.flatten(following)
+            seen, following = (each.reshape(len(each), each[0].size) for each in (seen, following))
             head, tolerance = seen[: max(_CELLS_AT_ONCE // max(seen.shape[1], 1), 2)], None
             if "f" in (seen.dtype.kind, following.dtype.kind):
                 head = np.where(np.abs(head) < 1e30, head, 0).astype(float)
@@ -267,7 +267,7 @@ class Links:
                 return "ends_match_flags", "The flags come a row late, on the first row of the next episode."
             if np.isin(before, seconds).mean() > 0.9:
                 return "ends_match_flags", "The flags come a row early."
-        if self.jumps(after, before).mean() < 0.1:
+        if share > 0.5 and self.jumps(after, before).mean() < 0.1:
             return "time_runs_forward", "They run from the newest to the oldest."
         if share > 0.2:
             return "rows_follow", (

@@ -15,7 +15,7 @@ from rleval.datasets.checks.sample import Sample, keys_of
 from rleval.datasets.dataset import Dataset
 from rleval.spaces import Space
 
-NOT_CHECKED = "Not checked: "
+NOT_CHECKED, CORRECTED = "Not checked: ", "Corrected."
 
 _NEED_SPACES: tuple[Check, ...] = ("spaces_match", "observation_units", "action_units")
 _PASSED: dict[Check, str] = {
@@ -32,7 +32,7 @@ _PASSED: dict[Check, str] = {
     "action_units": "Nothing shows actions in other units.",
 }
 _EFFECTS: dict[Affects, str] = {
-    "nothing": "Corrected.",
+    "nothing": CORRECTED,
     "weights": "Importance weights are not trusted.",
     "episodes": "Only a bandit's estimates are trusted.",
     "all": "No estimate is trusted.",
@@ -41,13 +41,18 @@ _FEW_STEPS = 100
 _MOST_LEVELS = 12
 
 
-def checked(dataset: Dataset) -> Dataset:
-    """With what its episodes show added to the failures in its origin."""
+def checked(dataset: Dataset, *, needs_arrays: bool) -> Dataset:
+    """With what its episodes show added to the failures in its origin.
+
+    A user's reader may give episodes of any objects, which serve for metrics though not for estimates.
+    """
     if not dataset.with_unfinished:
         return dataset
     try:
         sample = Sample.of(dataset)
     except (ValueError, LookupError, TypeError) as error:
+        if not needs_arrays:
+            return dataset
         raise CheckError(f"The episodes are not arrays of one form: {error}", "spaces_match") from error
     known = {each.check for each in dataset.origin.failures if each.affects != "nothing"}
     with np.errstate(all="ignore"):
@@ -61,13 +66,16 @@ def checked(dataset: Dataset) -> Dataset:
 def _failures(dataset: Dataset, sample: Sample, known: set[Check]) -> Iterator[Failure]:
     space, is_ours = dataset.action_space, dataset.origin.was_played_by_rleval
     _refuse_strange_actions(sample, space)
+    if not (np.abs(sample.actions) < 1e30).all():
+        yield Failure(check="action_units", affects="all", detail="The log's actions hold NaN or infinity.")
+        return
     if not is_ours and not known & {"rows_follow", "time_runs_forward", "ends_match_flags"}:
         motion = Motion(sample)
         yield from list(motion.failures()) or ends.failures(dataset, sample, motion)
     if dataset.origin.luck == "repeated":
         detail = "The env had the same luck whatever its seed, so the episodes are not independent draws."
         yield Failure(check="no_copies", affects="all", detail=detail)
-    if sample.logp is None or not np.isfinite(sample.logp).all() or not np.isfinite(sample.actions).all():
+    if sample.logp is None or not np.isfinite(sample.logp).all():
         return
     is_discrete = _is_discrete(sample, space)
     yield from _copies(sample, is_discrete)
@@ -143,7 +151,9 @@ def table_of(dataset: Dataset, *, has_spaces: bool, has_policy: bool) -> pd.Data
         failures.append(Failure(check="episodes_finished", affects="episodes", detail=doubt))
     rows = []
     for check in get_args(Check):
-        if own := [each for each in failures if each.check == check]:
+        if own := sorted(
+            (each for each in failures if each.check == check), key=lambda each: each.affects != "nothing"
+        ):
             rows.append((check, False, " ".join(f"{each.detail} {_EFFECTS[each.affects]}" for each in own)))
         elif check in _NEED_SPACES and not has_spaces:
             rows.append((check, True, f"{NOT_CHECKED}it needs the spaces of a policy or an env."))

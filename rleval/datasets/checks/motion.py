@@ -77,7 +77,7 @@ class Motion:
     def failures(self) -> Iterator[Failure]:
         if not self.can_tell:
             return
-        if failure := interleaved(self._sample.features):
+        if (failure := interleaved(self._sample.features)) and not self.is_smooth:
             yield failure
         elif self._effect_comes_first():
             yield Failure(
@@ -131,7 +131,7 @@ class Motion:
 def interleaved(features: Array) -> Failure | None:
     """Flags cut the turns of several envs anywhere, so the rows are taken across the ends of episodes."""
     seen = features[:1000, [len(np.unique(column)) > 30 for column in features[:1000].T]]
-    if len(seen) < _LEAST_STEPS or not seen.size:
+    if len(seen) < 4 * _LEAST_STEPS or not seen.size:
         return None
     seen = np.ascontiguousarray(standardised(seen))
 

@@ -108,36 +108,35 @@ class Sample:
             return np.asarray(np.arange(len(self)) // 8 % 2 == 1)
         return np.repeat(np.random.default_rng(0).permutation(len(self.lengths)) % 2 == 1, self.lengths)
 
-    def predicted(self, values: Array) -> Array:
-        """Columns of values from what was known before each action, by a fit to the other half."""
-        found = np.empty(values.shape)
-        for rows, _, own in self._halves:
-            others, solver, _ = self._halves[int(rows is self._halves[0][0])]
-            found[rows] = own @ (solver @ values[others].astype(np.float32))
-        return found
+    @property
+    def shows_all(self) -> bool:
+        """Whether a fit sees the whole of each observation."""
+        return self.states_recur or 0 < self.features.shape[1] < _MOST_FEATURES
 
-    @cached_property
-    def _halves(self) -> list[tuple[Array, Array, Array]]:
-        """For each: its rows, the ridge regression that they give, and their predictors."""
-        before = np.roll(self.actions[:, :8], 1, axis=0) * (self.time > 0)[:, None]
-        inputs = standardised(np.hstack([self.features, before])).clip(-5, 5)
-        generator = np.random.default_rng(0)
-        directions = generator.standard_normal(
-            (inputs.shape[1], _WAVES if len(self) > 1000 else 0), np.float32
-        )
-        waves = np.cos(
-            inputs @ directions * np.float32(1.5 / np.sqrt(inputs.shape[1]))
-            + generator.random(directions.shape[1], np.float32) * 6
-        )
-        design, halves = np.hstack([np.ones((len(self), 1), np.float32), inputs, waves]), []
-        for rows in (np.flatnonzero(~self.is_second_half), np.flatnonzero(self.is_second_half)):
-            own = design[rows]
-            gram = (own.T @ own).astype(float)
-            ridge = np.diag(
-                np.r_[1e-3, np.full(inputs.shape[1], 1e-4 * len(own) + 0.1), np.full(waves.shape[1], 3)]
-            )
-            halves.append((rows, np.linalg.inv(gram + ridge).astype(np.float32) @ own.T, own))
-        return halves
+
+class Predictor:
+    """Predicts values at each step from what was known before its action, by a fit to the other half."""
+
+    def __init__(self, sample: Sample, *, with_last_action: bool) -> None:
+        known = [np.zeros((len(sample), 1)), sample.features]
+        if with_last_action:
+            known[0] = np.roll(sample.actions[:, :8], 1, axis=0) * (sample.time > 0)[:, None]
+        inputs, generator = standardised(np.hstack(known)).clip(-5, 5), np.random.default_rng(0)
+        width, count = inputs.shape[1], _WAVES if len(sample) > 1000 else 0
+        directions = generator.normal(0, 1.5 / np.sqrt(width), (width, count)).astype(np.float32)
+        waves = np.cos(inputs @ directions + 6 * generator.random(count, np.float32))
+        design = np.hstack([np.ones((len(sample), 1), np.float32), inputs, waves])
+        ridge = np.diag(np.r_[1e-3, np.full(width, 5e-5 * len(sample) + 0.1), np.full(count, 3)])
+        self._rows = [np.flatnonzero(sample.is_second_half == half) for half in (False, True)]
+        self._designs = [design[rows] for rows in self._rows]
+        self._inverses = [np.linalg.inv(each.T @ each + ridge) for each in self._designs]
+
+    def __call__(self, values: Array) -> Array:
+        found = np.empty(values.shape)
+        for own, other in ((0, 1), (1, 0)):
+            sums = self._designs[other].T @ values[self._rows[other]].astype(np.float32)
+            found[self._rows[own]] = self._designs[own] @ (self._inverses[other] @ sums).astype(np.float32)
+        return found
 
 
 def _drawn(episodes: list[Episode], most_steps: int) -> tuple[Array, Array]:

@@ -13,6 +13,14 @@ _ADVICE = "Log `episode` and `step`, or `next_obs`."
 
 
 def failures(observations: Array, ended: Array) -> Iterator[Failure]:
+    if ended[0] and not ended[-1] and ended.sum() >= 20 and not (ended[1:] & ended[:-1]).any():
+        detail = (
+            "The first row ends an episode, though no other lasts one step, and the last row ends none. Do "
+            "the flags mark the starts of episodes, or the rows run from the newest to the oldest? "
+            f"{_ADVICE}"
+        )
+        yield Failure(check="ends_match_flags", affects="episodes", detail=detail)
+        return
     observations, ended = observations[:MOST_STEPS], ended[:MOST_STEPS]
     features = described(observations)[0]
     if failure := interleaved(features):
