@@ -305,6 +305,7 @@ def test_episodes_that_lack_rows_are_left_out(missing, is_trusted):
     [
         pd.date_range("2026-03-01", periods=30, freq="min"),
         [f"2026-03-{day:02}" for day in range(1, 31)],
+        [f"{day:02}.03.2026" for day in range(1, 31)],
         range(30),
     ],
 )
@@ -322,8 +323,10 @@ def test_times_that_contradict_the_steps_or_cannot_be_read():
     assert (
         "`time` falls" in failed(table.drop(columns=["step", "next_obs"]).assign(time=-np.arange(30)))[TIME]
     )
-    with pytest.raises(rleval.InputError, match="row 0: at is '01/02/2026'"):
-        rleval.read_dataset(table.assign(at="01/02/2026"), columns={"time": "at"})
+    with pytest.raises(rleval.InputError, match="row 0: at is 'noon'"):
+        rleval.read_dataset(table.assign(at="noon"), columns={"time": "at"})
+    with pytest.raises(rleval.InputError, match="such as 2026-03-01"):
+        rleval.read_dataset(table.assign(at=["01/02/2026", "02/01/2026"] * 15), columns={"time": "at"})
 
 
 def test_flags_that_mark_the_starts():

@@ -1,10 +1,12 @@
 """When each row of a table was logged."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from rleval.datasets.checks.failures import Failure
 from rleval.datasets.checks.links import Run
@@ -61,10 +63,19 @@ def _parsed(column: "pd.Series[Any]") -> tuple[Array, Array, bool]:
     if type(value_of(column.iloc[0])) in (int, float) or column.dtype.kind in "iuf":
         values = pd.to_numeric(column.map(lambda cell: cell if np.isscalar(cell) else None), errors="coerce")
         return values.to_numpy(float, na_value=np.nan), values.notna().to_numpy(), True
-    dates = pd.to_datetime(
-        column if column.dtype.kind == "M" else column.astype(str),
-        errors="coerce",
-        utc=True,
-        format="ISO8601",
-    )
-    return dates.dt.tz_localize(None).to_numpy().astype(np.int64), dates.notna().to_numpy(), False
+    cells = column if column.dtype.kind == "M" else column.astype(str)
+    found = [_dates(cells, "ISO8601")]
+    if not found[0][1].all():
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            forms = [guess_datetime_format(str(cells.iloc[0]), dayfirst=each) for each in (False, True)]
+        found += [_dates(cells, form) for form in forms if form]
+    times, is_valid = max(found, key=lambda each: each[1].sum())
+    for other, is_also_valid in found:  # 01/02/2026 will do if it gives one order either way.
+        if is_also_valid.all():
+            is_valid = is_valid & (np.argsort(times, kind="stable") == np.argsort(other, kind="stable"))
+    return times, is_valid, False
+
+
+def _dates(cells: "pd.Series[Any]", form: str) -> tuple[Array, Array]:
+    dates = pd.to_datetime(cells, errors="coerce", utc=True, format=form)
+    return dates.dt.tz_localize(None).to_numpy().astype(np.int64), dates.notna().to_numpy()
