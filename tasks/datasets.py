@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from rleval import fingerprints, progress
+from rleval import fingerprints, notices, progress
 from rleval.config import DatasetConfig
 from rleval.datasets import Dataset, reading
+from rleval.datasets.checks.listing import require_kept
 from rleval.errors import InputError
 from rleval.metrics.result import measured
 from rleval.policies import loading
@@ -76,5 +77,8 @@ def _split(run: Run, dataset: Dataset, holdout: float) -> Datasets:
 
 def _keep(run: Run, dataset: Dataset, role: str) -> Path:
     path = run.save(dataset, f"datasets/{role}")
+    if role == "ope" and run.config.storage.writer and dataset.origin.failures:
+        with notices.gather():
+            require_kept(dataset, run.read(path))
     run.record.dataset(dataset, path, role)
     return path

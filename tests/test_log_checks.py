@@ -15,6 +15,7 @@ from toys import DATA, fixed
 
 import rleval
 from rleval.cli.inspect import show_dataset
+from rleval.datasets.checks.listing import require_kept
 
 COIN, MOSTLY_ONE = fixed([0.5, 0.5]), fixed([0.3, 0.7])
 TRUTH = 0.7 * (1 + 0.5 * 2 + 0.25 * 3)
@@ -188,6 +189,14 @@ def test_a_failure_survives_saving_slicing_joining_and_exporting(tmp_path):
         exported = rleval.export_minari(few, tmp_path / "few-v0")
     for log in (few, saved, [clean, saved], exported):
         assert list(failed(log)) == [CHANCES]
+
+
+@quietly
+def test_a_storage_that_loses_a_failure_is_refused(tmp_path):
+    few = rleval.read_dataset(lopsided(300))[:2]
+    require_kept(few, rleval.read_dataset(tmp_path, format=lambda _: few))
+    with pytest.raises(rleval.InputError, match="`storage` does not keep"):
+        require_kept(few, rleval.read_dataset(tmp_path, format=lambda _: list(few)))
 
 
 def test_the_doubts_of_a_released_dataset_are_failures():

@@ -117,7 +117,7 @@ def _read_with(reader: Any, path: Path) -> Dataset:
     try:
         found = references.resolve(reader)(path)
         if isinstance(found, Dataset):
-            return found
+            return listing.checked(found, needs_arrays=False)
         return _checked(Dataset(found, origin=Origin(format=name)), str(path))
     except RlevalError:
         raise

@@ -144,6 +144,16 @@ def _copies(sample: Sample, is_discrete: bool) -> Iterator[Failure]:
         )
 
 
+def require_kept(dataset: Dataset, stored: Dataset) -> None:
+    """A user's writer and reader may keep only the episodes, and with that restore trust in them."""
+    kept = {(each.check, each.affects) for each in stored.origin.failures}
+    for each in dataset.origin.failures:
+        if each.affects != "nothing" and (each.check, each.affects) not in kept:
+            raise CheckError(
+                f"{each.detail} `storage` does not keep this finding in the dataset's `origin`.", each.check
+            )
+
+
 def table_of(dataset: Dataset, *, has_spaces: bool, has_policy: bool) -> pd.DataFrame:
     """A row per check, for a dataset that has been checked. `has_spaces` is for an env's or a policy's."""
     failures = list(dataset.origin.failures)
