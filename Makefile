@@ -48,6 +48,7 @@ bench: $(INSTALLED) $(RLLIB_VENV)/installed
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/ope_speed.py
 	$(BIN)/python benchmarks/ope.py
+	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/gate.py
 	$(BIN)/python benchmarks/play_checks.py
 	$(BIN)/python benchmarks/blocks.py

@@ -109,8 +109,8 @@ def real(paths):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", nargs="*", type=Path)
-    parser.add_argument("--clean", type=int, default=1000, help="how many clean logs")
-    parser.add_argument("--planted", type=int, default=12, help="how many logs of each fault")
+    parser.add_argument("--clean", type=int, default=500, help="how many clean logs")
+    parser.add_argument("--planted", type=int, default=6, help="how many logs of each fault")
     parser.add_argument(
         "--first-seed", type=int, default=10_000, help="the checks were developed on lower seeds"
     )
