@@ -12,7 +12,7 @@ _SECRET_KEY = re.compile(
 _VOCABULARY = re.compile(
     r"(^|[-_])(bos|eos|pad|padding|unk|unknown|sep|cls|mask|start|stop|end|special)[-_]?token$", re.IGNORECASE
 )
-_LIKE_A_CREDENTIAL = re.compile(r"\S{16,}|(?=.*[^a-z])[\w.~+/=:-]{6,}", re.IGNORECASE)
+_LIKE_A_WORD = re.compile(r"[a-z_]{0,15}|.{0,5}|<[^<>]*>|\[\w*\]", re.IGNORECASE)
 _URI_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/\s]+@")
 _FOREIGN_WORDS = re.compile(r"\w*(Error|Exception)\b.*", re.DOTALL)
 _SHORTEST_SOUGHT, _LONGEST_WORD = 6, 15
@@ -27,7 +27,7 @@ def is_secret(key: object, value: object) -> bool:
         return False
     name = str(key)
     is_token = name.lower().endswith("token") and not _VOCABULARY.search(name)
-    if not (_SECRET_KEY.search(name) or (is_token and _LIKE_A_CREDENTIAL.fullmatch(value))):
+    if not (_SECRET_KEY.search(name) or (is_token and not _LIKE_A_WORD.fullmatch(value))):
         return False
     if len(value) >= _SHORTEST_SOUGHT:
         _met.add(value)

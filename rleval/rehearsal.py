@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from gymnasium.spaces import Box, MultiBinary
+from gymnasium.spaces import Box, flatdim
 
 from rleval import notices, trees
 from rleval.config import Config, EnvConfig, ExecutionConfig
@@ -21,7 +21,7 @@ from rleval.policies import Policy, checkpoints, loading
 from rleval.policies.selection import Selector, freeze
 from rleval.rollout import play
 from rleval.rollout.envs import EnvMaker
-from rleval.spaces import Space, choices
+from rleval.spaces import Space
 from rleval.training import TrainingContext
 
 _STEPS, _EPISODES_PLAYED, _EPISODES_READ = 12, 2, 5
@@ -133,21 +133,18 @@ class _Rehearsal:
 def _played(policy: Policy, settings: Collection | Evaluation) -> str:
     """Two short episodes side by side, which the checks on the policy and the env see too."""
     short = {
-        "env": settings.env.model_copy(update={"max_episode_steps": _STEPS}),
         "duration": _EPISODES_PLAYED,
         "unit": "episodes",
         "seeds": None,
         "retries": 0,
     }
     here = {"backend": "local", "address": None, "workers": 1}
-    played = play(policy, settings.model_copy(update=short | here))
+    played = play(policy, settings.model_copy(update=short | here), cap=_STEPS)
     return f"{policy.name} took {played.steps} steps"
 
 
 def _stand_in(space: Space) -> Policy:
     """For a run that has no policy yet: zeros, which are the first allowed action or the nearest to 0."""
-    width = int(
-        np.prod(space.shape or ()) if isinstance(space, Box | MultiBinary) else choices(space)[0].sum()
-    )  # type: ignore[arg-type]
+    width = flatdim(space)
     output: Output = "actions" if isinstance(space, Box) else "logits"
     return Policy(lambda seen: np.zeros((trees.count(seen), width)), output, "a constant policy")

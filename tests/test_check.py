@@ -87,6 +87,16 @@ def test_what_would_stop_the_night_is_named_by_its_setting(changes, words):
     assert len(caught.value.problems) == 1
 
 
+def test_an_env_keeps_its_own_time_limit_for_the_steps_of_its_reset():
+    class Settles(gymnasium.Wrapper):
+        def reset(self, **options):
+            result = self.env.reset(**options)
+            assert not any(self.env.step(1)[3] for _ in range(15))
+            return result
+
+    assert "took 24 steps" in rehearsed(POLE | {"env": {"id": "MountainCar-v0", "wrappers": [Settles]}})[-1]
+
+
 def test_it_warns_of_an_env_that_is_not_what_it_seems():
     def env():
         return gymnasium.wrappers.NormalizeObservation(gymnasium.make("CartPole-v1"))

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 from gymnasium.wrappers import ClipReward
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import BySeed, fixed
+from toys import BySeed, Line, fixed
 
 import rleval
 
@@ -67,7 +68,12 @@ def pendulum(**kwargs):
             "env",
             "kwargs",
         ),
-        (played, lambda: played({"id": "CartPole-v1", "wrappers": ["gymnasium:Wrapper"]}), "env", "wrappers"),
+        (
+            played,
+            lambda: played({"id": "CartPole-v1", "wrappers": ["gymnasium:Wrapper"]}),
+            "wrappers",
+            "wrappers",
+        ),
         (played, lambda: played(mode="sample"), "mode", "'greedy'.*'sample'"),
         (played, lambda: played(epsilon=0.1), "mode", "epsilon 0.1"),
         (played, lambda: played(max_episode_steps=100), "limit", "500.*100"),
@@ -81,7 +87,7 @@ def pendulum(**kwargs):
 )
 def test_other_terms_are_refused_unless_asked_for(one, other, term, words):
     one, other = one(), other()
-    for pair in ((one, other), (one.dataset, other.dataset)):
+    for pair in ((one, other), (one.dataset, other.dataset), (one.episodes[::-1], other.episodes)):
         for paired in (True, False):
             with pytest.raises(rleval.InputError, match=rf"{words}.*allow_different=\['{term}'\]"):
                 rleval.compare(*pair, paired=paired)
@@ -95,7 +101,15 @@ def test_one_env_under_other_names_is_comparable():
         lambda: gymnasium.make("CartPole-v1"),
         {"id": "CartPole-v1", "max_episode_steps": 500},
     ]
+    watched = ["gymnasium.wrappers:RecordEpisodeStatistics"]
+    names += [{"id": "CartPole-v1", "kwargs": {"sutton_barto_reward": False}, "wrappers": watched}]
     assert {rleval.compare(played(), played(each)).outcome for each in names} == {"no_worse"}
+
+
+def test_the_arguments_of_a_partial_are_the_envs_too():
+    one, other = (played(partial(Line, length=2, reward=reward)) for reward in (1, 2))
+    with pytest.raises(rleval.InputError, match="env's kwargs"):
+        rleval.compare(one, other)
 
 
 def test_gamma_and_a_metrics_definition_count_where_they_are_compared():
@@ -168,7 +182,8 @@ def test_scenarios_come_in_any_form_and_outlive_a_file(tmp_path):
         again(rows).episodes,
     ):
         assert same(again(form), first, [2, 3, 4])
-    assert same(again(first.episodes.loc[3]), first, [3])
+    for form in (first.episodes.loc[3], stored[3]):
+        assert same(again(form), first, [3])
 
 
 def test_an_evaluation_function_plays_its_worst_episodes_again():
@@ -189,6 +204,15 @@ def test_the_seeds_of_an_evaluation_keep_their_action_noise():
     assert twice.episodes["noise_index"].nunique() == 6
 
 
+def test_sampled_scenarios_that_are_played_greedily_are_not_the_same():
+    worst = played(policy=LEAN, mode="sample").episodes.nsmallest(4, "return")
+    with pytest.warns(rleval.RlevalWarning, match="now played greedily"):
+        greedy = rleval.evaluate(LEAN, "CartPole-v1", scenarios=worst)
+    for rows in (worst, pd.read_csv(io.StringIO(worst.to_csv()))):
+        with pytest.raises(rleval.InputError, match=r"allow_different=\['mode'\]"):
+            rleval.compare(greedy, rows)
+
+
 def test_other_action_noise_makes_no_pairs():
     first = played(policy=LEAN, seed=3, mode="sample", duration=30)
     worst = first.episodes.nsmallest(10, "return")
@@ -204,6 +228,7 @@ def test_other_action_noise_makes_no_pairs():
         (lambda: {"scenarios": "worst.csv"}, "Expected rows of"),
         (lambda: {"scenarios": played().episodes["length"]}, "the column 'length'"),
         (lambda: {"scenarios": played().episodes[["return"]]}, "scenarios.0.seed: this setting is required"),
+        (lambda: {"scenarios": played().episodes.index}, "the column 'episode'"),
         (lambda: {"scenarios": [1], "seeds": [1]}, "Leave `seeds` out"),
         (lambda: {"scenarios": played({"id": "CartPole-v1", "vectorized": "native"}).episodes[:2]}, "native"),
     ],

@@ -222,9 +222,16 @@ def test_only_secrets_are_masked_and_only_where_they_stand():
         "eos_token": "Episode",
         "stop_token": "<|endoftext|>",
         "goal_token": "treasure",
+        "door_token": "red_key",
         "secretary": "Policy",
     }
-    secret = {"token": "abc", "hf_token": "letters", "wandb_token": "9f8e7d6c", "password": "Observations"}
+    secret = {
+        "token": "abc",
+        "hf_token": "letters",
+        "wandb_token": "9f8e7d6c",
+        "slack_token": "p@ss w!",
+        "password": "Observations",
+    }
     config = rleval.load_config(BASE | {"env": {"id": "CartPole-v1", "kwargs": public | secret}})
     assert config.resolved()["env"]["kwargs"] == public | dict.fromkeys(secret, "***")
     ours = "Episode 3 of Policy: Observations hold NaN near the treasure."

@@ -221,6 +221,8 @@ def test_success_is_reported_unasked_and_gives_way_to_a_metric_of_that_name():
     assert row[["mean", "n", "missing"]].tolist() == [2 / 3, 3, 1]
     own = rleval.evaluate(COIN, env, seeds=range(4), metrics=[{"name": "success", "of": "reward"}])
     assert own.summary.loc["success", "mean"] == 0
+    with pytest.warns(rleval.RlevalWarning, match="`success` is 1 only because"):
+        rleval.evaluate(COIN, env, seeds=[0, 3])
     worded = rleval.evaluate(COIN, lambda: Scripted([0], [{"is_success": "maybe"}]), duration=1)
     assert "success" not in worded.summary.index
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
+from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import (
     FrameStackObservation,
     MaxAndSkipObservation,
@@ -90,21 +91,22 @@ def follows_a_generator():
 def test_a_hidden_memory_is_noticed_whatever_the_output(make, output):
     act = make()
     policy = rleval.load_policy(lambda batch: as_output(act(batch), output), output=output)
-    _, message = told(policy, "CartPole-v1")
-    assert "hidden memory" in message
-    assert "initial_state" in message
+    with pytest.raises(rleval.InputError, match=r"has a hidden memory.*initial_state.*envs_per_worker: 1"):
+        rleval.evaluate(policy, "CartPole-v1")
 
 
-def test_episodes_do_not_get_each_others_plans():
+def test_played_alone_a_policy_is_questioned_only_after_its_last_episode():
     policy = rleval.load_policy(plans_ahead(), output="actions")
-    result, message = told(policy, lambda: BySeed([[0] * 3, [0] * 6]), duration=9)
-    assert "one at a time" in message
-    assert {each.actions.mean() for each in result.dataset} == {2 / 3}
+    result, message = told(policy, lambda: BySeed([[0] * 3, [0] * 6]), duration=60, envs_per_worker=1)
+    assert "hidden memory" in message
+    assert {tuple(each.actions[:3]) for each in result.dataset} == {(1, 1, 0)}
 
 
-def test_a_memory_that_cannot_be_looked_into_is_still_a_memory():
+def test_a_memory_that_cannot_be_looked_into_plays_alone():
     policy = rleval.load_policy(follows_a_generator(), output="actions")
-    assert "hidden memory" in told(policy, lambda: BySeed([[0] * 60, [1] * 60]))[1]
+    _, message = told(policy, lambda: BySeed([[0] * 60, [1] * 60]))
+    assert "a hidden memory or draws" in message
+    assert "one at a time" in message
 
 
 @pytest.mark.parametrize("duration", [3, 6])
@@ -116,7 +118,7 @@ def test_a_hidden_memory_with_a_row_for_each_env_is_named_when_the_batch_changes
             self.last = 0.8 * self.last + 0.2 * observations[:, :1]
             return self.last, 0.1
 
-    with warnings.catch_warnings(action="ignore"), pytest.raises(rleval.RlevalError, match="hidden memory"):
+    with pytest.raises(rleval.InputError, match="hidden memory"):
         rleval.evaluate(Filtered, "Pendulum-v1", duration=duration, envs_per_worker=4, block_size=6)
 
 
@@ -455,6 +457,69 @@ def test_one_luck_gives_no_verdict_and_no_luck_an_exact_one():
             assert (each.outcome, each.n, each.difference) == (outcome, 1, pytest.approx(3))
 
 
+class Slips(Scripted):
+    """A fixed layout, and a rare slip that comes from the seed."""
+
+    def reset(self, *, seed=None, options=None):
+        self.layout = np.random.default_rng(42)
+        self.rewards = [self.layout.random()]
+        return super().reset(seed=seed)
+
+    def reward(self, action):
+        return super().reward(action) - (self.np_random.random() < 0.1)
+
+
+def test_a_fixed_layout_beside_seeded_luck_is_no_fault():
+    assert rleval.evaluate(COIN, Slips).summary.loc["return", "n"] == 100
+
+
+def test_a_fixed_seed_is_noticed_in_blocks_of_one_episode():
+    assert "overrides its seed" in told(COIN, FixesTheSeed, duration=3, block_size=1)[1]
+
+
+def test_under_one_luck_drawn_actions_still_count_and_keep_their_weights():
+    class Paid(FixesTheSeed):
+        def reward(self, action):
+            return action
+
+    one, other = (told(fixed([1 - p, p]), Paid, mode="sample", duration=200)[0] for p in (0.9, 0.7))
+    verdict = rleval.compare(one, other)
+    assert (verdict.outcome, verdict.n, verdict.difference) == ("better", 200, pytest.approx(0.6, abs=0.15))
+
+
+def test_copies_widen_a_verdict_and_do_not_move_it():
+    class Paid(SeedsItselfOnce):
+        def reward(self, action):
+            return action * (super().reward(action) < 0.5)
+
+    one, other = (told(fixed(each), Paid, block_size=10, envs_per_worker=1)[0] for each in ([0, 1], [1, 0]))
+    wins = np.random.default_rng(0).random((10, 3)) < 0.5
+    verdict = rleval.compare(one.episodes, other.episodes)
+    assert (verdict.difference, verdict.n) == (pytest.approx(wins.sum() / 10), len(np.unique(wins, axis=0)))
+
+
+def test_shared_state_that_shows_only_in_the_success():
+    class Judged(SharesASimulator):
+        def step(self, action):
+            observation, _, *flags, _ = super().step(action)
+            return observation, 0, *flags, {"is_success": SIMULATOR["x"] == 3}
+
+    assert told(COIN, Judged)[0].summary.loc["success", "mean"] == 1
+
+
+@pytest.mark.parametrize("first_only", [False, True])
+def test_a_vector_env_whose_rounds_are_all_the_same_counts_one_round(first_only):
+    class Pinned(SyncVectorEnv):
+        def reset(self, *, seed=None, options=None):
+            is_later, self.was_reset = hasattr(self, "was_reset"), True
+            return super().reset(seed=None if first_only and is_later else 0)
+
+    name = f"Pinned{first_only}-v0"
+    gymnasium.register(name, vector_entry_point=lambda num_envs: Pinned([Lottery] * num_envs))
+    result, message = told(COIN, {"id": name, "vectorized": "native"}, duration=20, envs_per_worker=4)
+    assert ("whatever it is given" in message, result.summary.loc["return", "n"]) == (True, 4)
+
+
 CLEAN = ["CartPole-v1", "Acrobot-v1", "FrozenLake-v1", "Blackjack-v1", "Taxi-v4"]
 
 
@@ -508,6 +573,16 @@ def test_a_malformed_step_names_the_order(reorder, words, wrap):
 def test_a_step_that_returns_nothing():
     with pytest.raises(rleval.InputError, match="step returned None"):
         rleval.evaluate(COIN, returning(lambda *_: None))
+
+
+def test_a_slip_within_the_envs_own_step_is_not_taken_for_its_result():
+    class Buggy(Scripted):
+        def step(self, action):
+            a, b, c, d, e = (1, 2, 3)
+            return a, b, c, d, e
+
+    with pytest.raises(rleval.RlevalError, match="step 0: ValueError: not enough values"):
+        rleval.evaluate(COIN, Buggy, retries=0)
 
 
 def test_flags_may_be_numbers():

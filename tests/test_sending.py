@@ -7,6 +7,7 @@ import pytest
 from toys import PaysAction, Scripted
 
 import rleval
+from rleval import notices
 from rleval.rollout import shared_workers
 
 AGENT = """
@@ -117,6 +118,10 @@ class Windy(PaysAction):
     def step(self, action):
         return *super().step(action)[:4], {"gust": GUSTS.strength + GUSTS.draws.random()}
 
+class Gusty(PaysAction):
+    def reward(self, action):
+        return GUSTS.draws.random()
+
 class Writer(PaysAction):
     def reward(self, action):
         return bool(SCRATCH_PATH)
@@ -215,6 +220,13 @@ def test_a_setting_that_the_code_would_fill_in_by_itself_is_equal_or_refused(age
         played(agent.act, agent.Job)
     with shared_workers(2) as workers, pytest.raises(rleval.InputError, match="GAIN itself"):
         list(workers.map(agent.act_by_the_gain, [[0], [0, 0]]))
+
+
+def test_such_a_setting_is_named_where_an_env_that_does_not_repeat_hides_it(agent):
+    agent.GAIN = 1
+    with notices.gather() as said:
+        played(agent.act_by_the_gain, agent.Gusty)
+    assert any("GAIN itself" in each for each in said)
 
 
 def test_variables_that_share_an_object_still_do(agent):

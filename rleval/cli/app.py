@@ -141,7 +141,7 @@ def compare(
     margin: Annotated[str, typer.Option(help="A number, or a percentage such as 5%.")] = "0",
     confidence: Annotated[float, typer.Option(help="The level of the interval.")] = 0.95,
     allow_different: Annotated[
-        list[str] | None, typer.Option(metavar="WHAT", help="env, mode or limit. May repeat.")
+        list[str] | None, typer.Option(metavar="WHAT", help="env, wrappers, mode or limit. May repeat.")
     ] = None,
     columns: LogColumns = None,
     policy_id: PolicyId = None,

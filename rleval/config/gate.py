@@ -22,7 +22,7 @@ from rleval.config.fields import Count, Flag, Name, NonNegative, ProperShare, Se
 from rleval.errors import brief, nearest
 
 Direction = Literal["max", "min"]
-Term = Literal["env", "mode", "limit", "gamma", "metric"]
+Term = Literal["env", "wrappers", "mode", "limit", "gamma", "metric"]
 
 _PERCENTAGE = r"^\s*(\d+\.?\d*|\.\d+)\s*%\s*$"
 _FIRST_LOOK = 100

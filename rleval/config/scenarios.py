@@ -46,8 +46,8 @@ def _listed(given: Any) -> list[Any]:
     import pandas as pd
 
     given = getattr(given, "dataset", given)
-    marks = getattr(given, "attrs", None) or getattr(getattr(given, "origin", None), "env", None) or {}
-    if marks.get("vectorized") == "native":
+    origin = vars(given.origin) if hasattr(given, "origin") else getattr(given, "attrs", {}).get("origin", {})
+    if (origin.get("env") or {}).get("vectorized") == "native":
         raise ConfigError(
             "scenarios: these episodes were played with `vectorized: native`, where none has a seed of its "
             "own."
@@ -56,7 +56,9 @@ def _listed(given: Any) -> list[Any]:
         given = given.to_dict("records")
     elif isinstance(given, pd.Series) and "seed" in given.index:
         given = [given.to_dict()]
-    elif isinstance(given, pd.Series) and given.name not in (None, "seed"):
+    elif hasattr(given, "rewards"):
+        given = [given]
+    elif isinstance(given, pd.Series | pd.Index) and given.name not in (None, "seed"):
         raise ConfigError(f"scenarios: this is the column {given.name!r}. {_EXPECTED}")
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         raise ConfigError(f"scenarios: {brief(given)} is not allowed. {_EXPECTED}")

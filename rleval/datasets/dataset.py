@@ -18,6 +18,7 @@ from rleval.datasets.shelf import Shelf
 from rleval.errors import InputError
 from rleval.spaces import Space
 
+_HOW_PLAYED = {"env", "env_made", "max_episode_steps", "behaviour", "luck"}
 _MOST_FRAGMENTS = 0.05
 
 
@@ -105,8 +106,7 @@ class Dataset:
                 table[name] = pd.array(
                     [key and key[place] for key in keys], "int64" if all(keys) else "Int64"
                 )
-        if (self.origin.env or {}).get("vectorized") == "native":
-            table.attrs["vectorized"] = "native"
+        table.attrs["origin"] = self.origin.model_dump(mode="json", include=_HOW_PLAYED)
         return table.rename_axis("episode")
 
     @property

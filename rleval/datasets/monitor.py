@@ -45,7 +45,8 @@ def read(paths: Sequence[Path]) -> pd.DataFrame:
     table = pd.concat(parts, ignore_index=True)
     with paths[0].open("rb") as file:
         named = _ENV.search(file.read(1000))
-    table.attrs["env"] = named[1].decode() if named and named[1] != b"None" else None
+    if named and named[1] != b"None":
+        table.attrs["origin"] = {"env": {"id": named[1].decode()}}
     return table
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Container, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +20,6 @@ from rleval.errors import RlevalError, explain, nearest
 from rleval.metrics.summary import Summary, summarise
 from rleval.metrics.values import as_number, value_of
 from rleval.own_code import raised_at
-from rleval.trees import Array
 
 Metrics = Sequence[Mapping[str, Any] | MetricConfig]
 
@@ -31,7 +29,7 @@ _KEYS_SHOWN = 50
 @dataclass(eq=False, repr=False)
 class EvaluationResult:
     episodes: pd.DataFrame
-    """A row per episode, and a column per metric."""
+    """A row per episode, and a column per metric. Its `attrs` say how they were played and measured."""
     summary: pd.DataFrame
     """A row per metric: mean, low, high, std, min, max, n, missing."""
     dataset: Dataset
@@ -42,8 +40,6 @@ class EvaluationResult:
     """The evaluations that the custom evaluation function asked for."""
     measuring: Measuring | None = None
     """The discount and the definitions that the metrics were computed with."""
-    counted: Array | None = None
-    """Where equal episodes count as one: by episode, whether it is the first of its kind."""
 
     @property
     def mode(self) -> Mode | None:
@@ -80,10 +76,15 @@ def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
     table = table.assign(**{name: np.array(values, float) for name, values in columns.items()})
     built_in = [name for name in BUILT_IN_METRICS if name in table]
     names = [*built_in, *(name for name in columns if name not in built_in)]
-    counted = _counted(dataset, table[names])
+    independent = _independent(dataset, table[names])
+    definitions = {each.name: each.model_dump(mode="json") for each in settings.metrics}
+    table.attrs |= {"gamma": settings.gamma, "metrics": definitions, "independent": independent}
     rows = [
         summarise(
-            table[name].to_numpy(float), settings.confidence, may_be_share=name != "length", counted=counted
+            table[name].to_numpy(float),
+            settings.confidence,
+            may_be_share=name != "length",
+            independent=independent,
         )
         for name in names
     ]
@@ -91,7 +92,7 @@ def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
         if infinite := int(np.isinf(table[name]).sum()):
             notices.warn(f"The metric {name!r} is infinite in {infinite} episodes, so it has no finite mean.")
     summary = pd.DataFrame(rows, index=pd.Index(names, name="metric"), columns=list(Summary._fields))
-    return EvaluationResult(table, summary, dataset, measuring=settings, counted=counted)
+    return EvaluationResult(table, summary, dataset, measuring=settings)
 
 
 def column_for(metric: str, there: Container[str]) -> str:
@@ -102,26 +103,35 @@ def column_for(metric: str, there: Container[str]) -> str:
 def _successes(dataset: Dataset) -> list[float] | None:
     """What Stable-Baselines3 reports as the success rate."""
     flags = [each.infos[-1].get("is_success") if each.has("infos") else None for each in dataset]
-    with suppress(RlevalError):  # Nobody asked for it, so an `is_success` that is no number is no error.
-        if any(flag is not None for flag in flags):
-            return [as_number(flag, "is_success") for flag in flags]
-    return None
-
-
-def _counted(dataset: Dataset, metrics: pd.DataFrame) -> Array | None:
-    if dataset.origin.luck == "seeded":
+    try:
+        values = [as_number(flag, "is_success") for flag in flags]
+    except RlevalError:  # Nobody asked for it, so an `is_success` that is no number is no error.
         return None
-    counted = ~metrics.assign(seed=list(map(content_of, dataset))).duplicated().to_numpy()
+    known = [each for each in values if not math.isnan(each)]
+    if known and all(known) and len(known) < len(values):
+        notices.warn(
+            "`success` is 1 only because the episodes that lack `is_success` are left out. If those failed, "
+            "add the metric {name: success, of: info.is_success, reduce: last, default: 0}."
+        )
+    return values if known else None
+
+
+def _independent(dataset: Dataset, metrics: pd.DataFrame) -> int | None:
+    """How many episodes count, where some are copies. Those with their own action noise are none."""
+    if dataset.origin.luck == "seeded" or len(dataset) < 2:
+        return None
+    distinct = len(metrics.assign(seed=list(map(content_of, dataset))).drop_duplicates())
     if dataset.origin.luck == "repeated":
-        return counted
-    if len(counted) < 2 or counted[1:].any():
+        is_drawn = any(each.action_logp is not None and each.action_logp.any() for each in dataset)
+        return None if is_drawn and distinct > 1 else distinct
+    if distinct > 1:
         return None
     notices.warn(
-        "All the episodes are the same, so they count as one: the seed makes no difference to this env under "
-        "this policy. If it has no luck, one episode is exact. If it should have, pass the `seed` of `reset` "
-        "on, and draw from self.np_random."
+        "All the episodes are the same, so they count as one: the seed made no difference to this env under "
+        "this policy. If it has no luck, one episode is exact. If its luck is rare, play more. Otherwise "
+        "pass the `seed` of `reset` on, and draw from self.np_random."
     )
-    return counted
+    return 1
 
 
 def _values(metric: MetricConfig, dataset: Dataset) -> list[float]:

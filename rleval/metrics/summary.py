@@ -21,17 +21,17 @@ class Summary(NamedTuple):
 
 
 def summarise(
-    values: Array, confidence: float, *, may_be_share: bool = True, counted: Array | None = None
+    values: Array, confidence: float, *, may_be_share: bool = True, independent: int | None = None
 ) -> Summary:
     """NaN counts as missing. The interval is Student's or, for a share, Wilson's.
 
-    Where some episodes are copies of others, `counted` marks the one that stands for them in `n`.
+    Where some episodes are copies of others, `n` is at most the `independent` ones.
     """
     known = values[~np.isnan(values)]
     n, missing = known.size, values.size - known.size
     if not n:
         return Summary(missing=missing)
-    n = n if counted is None else int(np.count_nonzero(counted & ~np.isnan(values)))
+    n = min(n, independent or n)
     with np.errstate(invalid="ignore", over="ignore"):
         mean, std = float(known.mean()), float(known.std(ddof=1)) if n > 1 else math.nan
     quantile = (1 + confidence) / 2

@@ -11,7 +11,7 @@ from rleval.datasets.shelf import Shelf
 from rleval.errors import InputError, RlevalError
 from rleval.policies.policy import Actor, Policy
 from rleval.rollout.env_checks import EnvChecks
-from rleval.rollout.envs import DEFAULT_CAP, EnvFacts, EnvMaker, facts_of
+from rleval.rollout.envs import DEFAULT_CAP, EnvFacts, EnvMaker, VectorEnv
 from rleval.rollout.failures import IF_SHARED, charging, charging_anew, failure
 from rleval.rollout.findings import Cause, Finding
 from rleval.rollout.layers import Env, measured_limit
@@ -36,7 +36,7 @@ class Job:
     seed: int
     envs: int
     episodes: range
-    """The numbers of all its episodes. The block with the first of them checks the policy and the env."""
+    """The numbers of all its episodes. The block with the first of them checks the env."""
     step_budget: int | None
     """No episode is started once the block has taken this many steps."""
     timeout: float | None
@@ -44,13 +44,17 @@ class Job:
     keep: tuple[str, ...] = MAY_BE_LEFT_OUT
     noise: Sequence[NoiseKey] = ()
     """For episodes that the user chose, the action noise of each."""
+    cap: int | None = None
+    """Where episodes are cut, if sooner than the env would."""
 
     def noise_of(self, index: int) -> NoiseKey:
         return self.noise[index] if self.noise else (self.seed, index)
 
-    def actor(self, facts: EnvFacts, first: int) -> Actor:
+    def actor(self, facts: EnvFacts, episodes: range) -> Actor:
+        """The policy is checked early where a memory would mix episodes, and else when it can do no harm."""
         self.policy.check_fit(facts.observation_space, facts.action_space, "env")
-        kind = Witness if first == self.episodes.start else Actor
+        checked_at = self.episodes[-1 if self.envs == 1 and not self.step_budget else 0]
+        kind = Witness if checked_at in episodes else Actor
         return kind(self.policy, facts.action_space, self.mode, self.epsilon)
 
 
@@ -74,9 +78,9 @@ def play_block(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None
 def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
     with ExitStack() as stack:
         envs = _new_envs(job, first, seeds[: job.envs], stack, watchdog)
-        facts = facts_of(envs[0])
-        actor = job.actor(facts, first)
-        player = LockStep(job, actor, envs, None if facts.time_limit else DEFAULT_CAP, watchdog)
+        facts = job.make_env.facts_of(envs[0])
+        actor = job.actor(facts, range(first, first + len(seeds)))
+        player = LockStep(job, actor, envs, job.cap or (None if facts.time_limit else DEFAULT_CAP), watchdog)
         shelf, numbers, opening = Shelf(), [], []
         for index, episode in player.play(enumerate(seeds, start=first)):
             opening += [episode] if index == job.episodes.start else []
@@ -85,21 +89,22 @@ def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
         by_number = dict(zip(numbers, shelf.episodes(), strict=True))
         episodes = [by_number[index] for index in sorted(by_number)]
         block = Block(episodes, facts, player.start)
-        if not isinstance(actor, Witness):
-            return block
         timer = partial(charging_anew, watchdog, first, seeds[0])
+        block = replace(block, findings=actor.findings(timer)) if isinstance(actor, Witness) else block
+        if first != job.episodes.start:
+            return block
         name = type(envs[0].unwrapped).__name__ if "<" in job.make_env.name else job.make_env.name
         checks = EnvChecks(job.make_env, name, [*opening, *episodes[1:]], timer)
         steps = job.step_budget or len(job.episodes) * sum(map(len, episodes)) / len(episodes)
         findings = checks.of_wrappers(envs[0])
         departs = not findings and not checks.repeats(envs, steps)
-        if not (findings or departs) and block.start is not None:
+        if not (findings or departs) and block.start is not None and len(job.episodes) > 1:
             findings = checks.of_fixed_starts(envs[-1])
         with timer():
             facts = replace(facts, time_limit=measured_limit(envs[-1]))
     if departs:
         findings = checks.cause(side_by_side=len(envs) > 1, has_hooks=job.hooks.watch_episodes)
-    return replace(block, facts=facts, findings=[*findings, *actor.findings(timer)])
+    return replace(block, facts=facts, findings=[*findings, *block.findings])
 
 
 def _new_envs(
@@ -128,16 +133,17 @@ def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | No
         with charging(watchdog, index, seed, 0):
             env, facts = job.make_env.vector(min(job.envs, len(seeds) - start))
         with closing(env):
-            actor = job.actor(facts, index)
+            actor = job.actor(facts, range(index, index + env.num_envs))
             playing = Round(job, actor, env, facts, index, seed)
             for episode in playing.play(watchdog):
                 shelf.append(episode.keeping(job.keep))
                 steps += len(episode)
             starts.add(playing.start)
-            if isinstance(actor, Witness):
-                timer = partial(charging_anew, watchdog, index, seed)
+            timer = partial(charging_anew, watchdog, index, seed)
+            if index == job.episodes.start:
                 with timer():
-                    findings = _of_vector_env(job.make_env, playing, env.num_envs)
+                    findings += _of_vector_env(job.make_env, playing, env.num_envs)
+            if isinstance(actor, Witness):
                 findings += actor.findings(timer)
         if job.step_budget and steps >= job.step_budget:
             break
@@ -152,7 +158,13 @@ def _of_vector_env(make_env: EnvMaker, played: Round, count: int) -> list[Findin
             "not independent and every interval would be too narrow. Each must draw its own random numbers "
             "from the seed."
         )
-    if repeats:
-        return []
-    with closing(make_env.vector(count)[0]) as new:
-        return [Finding(Cause.CARRIES_OVER if played.repeats(new) else Cause.IGNORES_SEED, make_env.name)]
+    with ExitStack() as stack:
+
+        def new() -> VectorEnv | None:
+            return None if repeats else stack.enter_context(closing(make_env.vector(count)[0]))
+
+        if not repeats and not played.repeats(new()):
+            return [Finding(Cause.IGNORES_SEED, make_env.name)]
+        if played.varies and played.repeats(new(), reseeded=True):
+            return [Finding(Cause.SAME_ROUNDS, make_env.name)]
+    return [] if repeats else [Finding(Cause.CARRIES_OVER, make_env.name)]

@@ -13,12 +13,12 @@ from rleval.datasets.copies import are_copies
 from rleval.datasets.episode import MAY_BE_LEFT_OUT
 from rleval.datasets.origin import Luck
 from rleval.datasets.shelf import Shelf
-from rleval.errors import InputError, RlevalError
+from rleval.errors import InputError
 from rleval.policies.policy import Policy
 from rleval.policies.trained_env import env_for
 from rleval.rollout.block import Block, Job
 from rleval.rollout.envs import DEFAULT_CAP, EnvMaker
-from rleval.rollout.findings import Finding
+from rleval.rollout.findings import Cause, Finding
 from rleval.rollout.finished import FinishedBlocks
 from rleval.rollout.layout import layout_of
 from rleval.rollout.recording import Hooks
@@ -29,9 +29,13 @@ _TOO_MANY_FOR_CHANCE = 10
 
 
 def play(
-    policy: Policy, settings: Collection | Evaluation, hooks: Hooks | None = None, first: int = 0
+    policy: Policy,
+    settings: Collection | Evaluation,
+    hooks: Hooks | None = None,
+    first: int = 0,
+    cap: int | None = None,
 ) -> Dataset:
-    """Play episodes `first`, `first + 1`, ... until the duration is reached.
+    """Play episodes `first`, `first + 1`, ... until the duration is reached, each for at most `cap` steps.
 
     Where the first block shows that episodes affect each other, they are all played again one at a time.
     """
@@ -42,9 +46,14 @@ def play(
     hooks = hooks or Hooks(())
     tally = hook_state(hooks)
     with shared_workers(settings):
-        played = _played(policy, settings, hooks, first)
+        played = _played(policy, settings, hooks, first, cap)
         if isinstance(played, Dataset):
             return played
+        if memory := [each for each in played if each.cause is Cause.MEMORY]:
+            raise InputError(
+                f"{memory[0]} Side by side, episodes would get each other's memories. If it clears its "
+                "memory itself when an episode starts, or a hook does, set `envs_per_worker: 1`."
+            )
         if hook_state(hooks) != tally:
             raise InputError(
                 f"{played[0]} Set `envs_per_worker: 1`. rleval cannot start again by itself, since a hook "
@@ -52,16 +61,18 @@ def play(
             )
         for finding in played:
             notices.warn(f"{finding} Episodes are played one at a time, as with `envs_per_worker: 1`.")
-        try:
-            alone = _played(policy, settings.model_copy(update={"envs_per_worker": 1}), hooks, first, played)
-        except RlevalError as error:
-            raise type(error)(f"{played[0]} One episode at a time failed too. {error}") from error
+        alone = _played(policy, settings.model_copy(update={"envs_per_worker": 1}), hooks, first, cap, played)
     assert isinstance(alone, Dataset)
     return alone
 
 
 def _played(
-    policy: Policy, settings: Collection | Evaluation, hooks: Hooks, first: int, told: Sequence[Finding] = ()
+    policy: Policy,
+    settings: Collection | Evaluation,
+    hooks: Hooks,
+    first: int,
+    cap: int | None,
+    told: Sequence[Finding] = (),
 ) -> Dataset | list[Finding]:
     """The episodes, or why they cannot be played side by side."""
     match settings.unit:
@@ -79,12 +90,13 @@ def _played(
         mode=settings.mode,
         epsilon=settings.epsilon,
         seed=settings.seed,
-        envs=layout.envs,
+        envs=min(layout.envs, layout.block_size),
         episodes=range(first, end),
         step_budget=step_budget,
         timeout=settings.episode_timeout,
         keep=tuple(settings.keep) if isinstance(settings, Evaluation) else MAY_BE_LEFT_OUT,
         noise=noise,
+        cap=cap,
     )
     shelf, done, starts = Shelf(), 0, set[bytes | None]()
     checked: Block | None = None
@@ -163,6 +175,11 @@ def _chosen(settings: Collection | Evaluation) -> tuple[list[int], list[NoiseKey
     if settings.scenarios:
         keys = [each.noise or key for each, key in zip(settings.scenarios, keys, strict=True)]
     is_random = settings.mode == "sample" or settings.epsilon > 0
+    if not is_random and any(each.noise for each in settings.scenarios or ()):
+        notices.warn(
+            "These scenarios had their actions drawn, and are now played greedily, so only their starts are "
+            "the same. For the very episodes, pass their `mode` and `epsilon`."
+        )
     if len(set(zip(settings.seeds, keys, strict=True) if is_random else settings.seeds)) < len(keys):
         notices.warn(
             f"`{'scenarios' if settings.scenarios else 'seeds'}` repeats a seed. "

@@ -72,8 +72,6 @@ class EnvChecks:
     def of_fixed_starts(self, env: Env) -> list[Finding]:
         """Where all episodes start alike, the env may have no luck there, or the same luck each time."""
         episode = self.episodes[0]
-        if all(each.seed == episode.seed for each in self.episodes):
-            return []
         with self.timer(), suppress(Exception):
             env.reset(seed=episode.seed)
             first = _generator_states(env)
@@ -86,9 +84,18 @@ class EnvChecks:
             finally:
                 random.setstate(saved[0])
                 np.random.set_state(saved[1])  # noqa: NPY002
-            if pinned and self._trace(env, episode) == self._trace(env, episode, self._other_seed()):
+            if pinned and self._has_no_seeded_luck(env):
                 return [self._found(Cause.OVERRIDES_SEED, min(pinned))]
         return []
+
+    def _has_no_seeded_luck(self, env: Env) -> bool:
+        """A fixed layout is no fault in an env that also draws from the seed, however seldom that shows."""
+        episode = self.episodes[0]
+        trace, states = self._trace(env, episode), _generator_states(env)
+        unused = _state_of_generator(np.random.default_rng(episode.seed))
+        return trace == self._trace(env, episode, self._other_seed()) and all(
+            states.get(name) in (state, unused) for name, state in _generator_states(env).items()
+        )
 
     def cause(self, *, side_by_side: bool, has_hooks: bool) -> list[Finding]:
         """Play the first episode on new instances, a used one, and beside another. Close others first."""
@@ -187,9 +194,12 @@ def _generators(env: Env) -> dict[str, Any]:
 
 
 def _generator_states(env: Env) -> dict[str, bytes]:
-    def state(generator: Any) -> object:
-        if isinstance(generator, np.random.Generator):
-            return generator.bit_generator.state
-        return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+    return {name: _state_of_generator(each) for name, each in _generators(env).items()}
 
-    return {name: pickle.dumps(state(each)) for name, each in _generators(env).items()}
+
+def _state_of_generator(generator: Any) -> bytes:
+    if isinstance(generator, np.random.Generator):
+        return repr(generator.bit_generator.state).encode()
+    return pickle.dumps(
+        generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+    )

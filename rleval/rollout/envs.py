@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -96,8 +96,20 @@ class EnvMaker:
                 f"The vector env of {self.name} has {env.num_envs} envs, not the {count} asked for."
             )
         return env, EnvFacts(
-            env.single_observation_space, env.single_action_space, limit, _named(spec, self._kwargs)
+            env.single_observation_space,
+            env.single_action_space,
+            limit,
+            _identity(spec.id, spec.entry_point, spec.kwargs | self._kwargs),
         )
+
+    def facts_of(self, env: Env) -> EnvFacts:
+        """Of an env that this made. Its time limit is the stated one."""
+        if spec := env.unwrapped.spec:
+            made = _identity(spec.id, spec.entry_point, spec.kwargs)
+        else:
+            kind, bound = type(env.unwrapped), getattr(self._maker, "keywords", {})
+            made = _identity(kind.__qualname__, kind, bound | self._kwargs)
+        return EnvFacts(env.observation_space, env.action_space, stated_limit(env), made)
 
     def facts(self, *, may_step: bool = True) -> EnvFacts:
         """Only a few steps can tell the time limit of an env whose wrappers may skip frames."""
@@ -106,7 +118,11 @@ class EnvMaker:
             vector.close()
             return facts
         with closing(self()) as env:
-            return replace(facts_of(env), time_limit=measured_limit(env)) if may_step else facts_of(env)
+            return (
+                replace(self.facts_of(env), time_limit=measured_limit(env))
+                if may_step
+                else self.facts_of(env)
+            )
 
 
 def creator_of(entry_point: Any) -> Callable[..., Any]:
@@ -124,17 +140,13 @@ def _not_made(what: str, error: Exception) -> RlevalError:
     )
 
 
-def facts_of(env: Env) -> EnvFacts:
-    return EnvFacts(env.observation_space, env.action_space, stated_limit(env), _identity(env.unwrapped))
-
-
-def _identity(env: Env) -> dict[str, Any]:
-    """What the innermost env is, however it was named."""
-    return _named(env.spec, {}) if env.spec else {"id": type(env).__qualname__, "kwargs": {}}
-
-
-def _named(spec: EnvSpec, kwargs: dict[str, Any]) -> dict[str, Any]:
-    return {"id": spec.id, "kwargs": plain(spec.kwargs | kwargs)}
+def _identity(name: str, maker: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """What the innermost env is, however it was named. An argument that repeats its default says nothing."""
+    defaults: dict[str, Any] = {}
+    with suppress(Exception):  # Not all that makes an env has a signature.
+        defaults = {key: plain(each.default) for key, each in keywords_of(creator_of(maker)).items()}
+    stated = plain(kwargs).items()
+    return {"id": name, "kwargs": {key: each for key, each in stated if (key, each) not in defaults.items()}}
 
 
 def beneath_bookkeeping(env: Env) -> tuple[Env, int | None]:

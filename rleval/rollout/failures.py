@@ -42,7 +42,7 @@ def blame_policy(
     # A memory with a row for each env fails as soon as the batch shrinks.
     for finding in actor.findings() if isinstance(actor, Witness) else ():
         if finding.cause is Cause.MEMORY:
-            return RlevalError(f"{explain(error)}{raised_at(error)}. {finding}")
+            return InputError(f"{explain(error)}{raised_at(error)}. {finding}")
     for row, (index, seed, step) in enumerate(episodes):
         try:
             actor(*(None if each is None else trees.take(each, slice(row, row + 1)) for each in inputs))

@@ -1,6 +1,6 @@
 """What rleval assumes of a policy and an env, and what it says and does where that does not hold.
 
-The checks run on the first block of every evaluation: `policy_checks` and `env_checks` have them.
+Every evaluation runs the checks once: `policy_checks` and `env_checks` have them.
 """
 
 from enum import Enum
@@ -15,6 +15,12 @@ class Cause(Enum):
         "The policy {name} has a hidden memory: it answered otherwise when it was asked again, and its state "
         "had changed. What it remembers passes from one episode to the next. To declare it, give the policy "
         "`initial_state(self)`, and have `__call__(self, observations, state)` return (outputs, next state)."
+    )
+    UNSTEADY = (
+        "The policy {name} answered otherwise when it was asked again, so it has a hidden memory or draws "
+        "its own random numbers. To be random, give probabilities. To remember, give it "
+        "`initial_state(self)`, and have `__call__(self, observations, state)` return (outputs, next "
+        "state)."
     )
     OWN_DRAWS = (
         "The policy {name} draws its own random numbers: it gave other actions for the same observations. "
@@ -67,6 +73,10 @@ class Cause(Enum):
         "so every new instance starts on the same series of episodes. Equal episodes count as one. Choose "
         "the episode in `reset`, with self.np_random."
     )
+    SAME_ROUNDS = (
+        "The vector env of {name} ignores its seed: its sub-envs play the same episodes whatever it is "
+        f"given. {_COUNT_AS_ONE} Seed its generators in `reset`."
+    )
     UNEXPLAINED = (
         "An episode of the env {name} went otherwise when it was played again, though new instances repeat "
         "it. The env may take a rare event from outside its seed, or its instances may share state."
@@ -87,6 +97,7 @@ class Finding(NamedTuple):
         """Whether episodes that are played side by side would affect each other."""
         return self.cause in (
             Cause.MEMORY,
+            Cause.UNSTEADY,
             Cause.MIXES_ROWS,
             Cause.SHARED_SIMULATOR,
             Cause.OUTSIDE_STATE,
@@ -96,4 +107,4 @@ class Finding(NamedTuple):
     @property
     def repeats_luck(self) -> bool:
         """Whether episodes with different seeds may be copies of each other."""
-        return self.cause in (Cause.OWN_SEED, Cause.OVERRIDES_SEED, Cause.SAME_SERIES)
+        return self.cause in (Cause.OWN_SEED, Cause.OVERRIDES_SEED, Cause.SAME_SERIES, Cause.SAME_ROUNDS)

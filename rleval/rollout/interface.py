@@ -1,6 +1,7 @@
 """What is wrong with an env that does not keep to Gymnasium's interface."""
 
 import re
+import traceback
 from collections.abc import Mapping
 from math import prod
 from typing import Any
@@ -55,6 +56,10 @@ def _require_one_observation(env: Env, observation: Any) -> None:
 
 def require_five_values(error: Exception) -> None:
     """It may be one of Gymnasium's wrappers that meets the mistake, so only the error can tell of it."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    owner = frame.f_locals.get("self")
+    if frame.f_code.co_name != "step" or (isinstance(owner, gymnasium.Env) and owner is owner.unwrapped):
+        return
     if str(error) == "cannot unpack non-iterable NoneType object" and not raised_at(error):
         raise InputError(f"step returned None, not Gymnasium's {ORDER}.") from error
     if count := re.search(r"values to unpack \(expected 5(?:, got (\d+))?", str(error)):

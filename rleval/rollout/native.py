@@ -5,6 +5,7 @@ episodes end first would favour short ones, and where a later episode starts wou
 """
 
 import copy
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -43,7 +44,7 @@ class Round:
         self._job, self._first, self._seed, self._space = job, first, seed, facts.action_space
         self._vector = Vector(env, job.make_env.obeys_masks)
         self._actor = actor
-        self._limit, self._count = facts.time_limit or DEFAULT_CAP, env.num_envs
+        self._limit, self._count = min(facts.time_limit or DEFAULT_CAP, job.cap or sys.maxsize), env.num_envs
         self._is_random = job.mode == "sample" or job.epsilon > 0
         self._noise = noise_generator(job.seed, first)
         self._keeps_observations = "observations" in job.keep or job.hooks.watch_episodes
@@ -89,11 +90,19 @@ class Round:
         rows = trees.flatten(self._start)
         return rows[0].tobytes() if (rows == rows[0]).all() else None
 
-    def repeats(self, on: VectorEnv | None = None) -> bool:
+    @property
+    def varies(self) -> bool:
+        """Whether the sub-envs differed from each other before their actions did."""
+        _, actions, outcome = self._opening[0]
+        alike = (actions == actions[0]).reshape(self._count, -1).all(axis=1)
+        firsts = trees.flatten((outcome.observations, outcome.rewards))[alike]
+        return self.start is None or bool((firsts != firsts[0]).any())
+
+    def repeats(self, on: VectorEnv | None = None, *, reseeded: bool = False) -> bool:
         """Whether the seed and the actions give the round's first steps again, here or on another env."""
         vector = self._vector if on is None else Vector(on, self._job.make_env.obeys_masks)
         try:
-            return trees.equal(vector.reset(self._seed)[0], self._start) and all(
+            return trees.equal(vector.reset(self._seed ^ reseeded)[0], self._start) and all(
                 trees.equal(vector.step(actions, rows)[:3], outcome[:3])
                 for rows, actions, outcome in self._opening
             )

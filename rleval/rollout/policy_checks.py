@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import cycle, islice
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -21,6 +22,7 @@ Timer = Callable[[], AbstractContextManager[None]]
 """Gives what is done inside it the time limit of an episode."""
 
 _CALLS_KEPT = frozenset({1, 2, 7, 40, 250})
+_FEWEST_ASKED, _MOST_ASKED = 3, 12
 _EPISODES_ASKED, _STEPS_ASKED, _ROWS_ASKED = 16, 7, 8
 _ROUNDING = 1e-3
 
@@ -55,8 +57,10 @@ class Witness(Actor):
 
     def findings(self, timer: Timer = nullcontext) -> list[Finding]:
         cause = None
-        if not all(self._holds(each, timer) for each in reversed(self._kept) for _ in range(2)):
-            cause = Cause.MEMORY if self._changes_state(timer) else Cause.OWN_DRAWS
+        twice = cycle([each for each in reversed(self._kept) for _ in range(2)])
+        asked = islice(twice, int(np.clip(self._calls + 1, _FEWEST_ASKED, _MOST_ASKED)))
+        if not all(self._holds(each, timer) for each in asked):
+            cause = self._why_it_varies(timer)
         elif self._kept and not self._holds(_spliced(self._kept), timer):
             cause = Cause.MIXES_ROWS
         return [Finding(cause, self._policy.name)] if cause else []
@@ -70,14 +74,14 @@ class Witness(Actor):
         slack = _ROUNDING * (1 + np.abs(again)) if again.dtype.kind == "f" else 0
         return bool((np.abs(again.astype(float) - exchange.answer) <= slack).all())
 
-    def _changes_state(self, timer: Timer) -> bool:
-        """Random generators do not count as state. What cannot be looked into does."""
+    def _why_it_varies(self, timer: Timer) -> Cause:
+        """Random generators do not count as state."""
         before = state_of(self._policy.model)
         for exchange in self._kept * 2:
             self._holds(exchange, timer)
-            if None in before.values() or state_of(self._policy.model) != before:
-                return True
-        return False
+            if state_of(self._policy.model) != before:
+                return Cause.MEMORY
+        return Cause.UNSTEADY if None in before.values() else Cause.OWN_DRAWS
 
 
 def findings_on_log(

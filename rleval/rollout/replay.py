@@ -16,6 +16,7 @@ from rleval import files, notices, spaces, trees
 from rleval.config.env import EnvConfig, find_env
 from rleval.config.fields import keywords_of
 from rleval.datasets import Episode
+from rleval.datasets.episode import Info
 from rleval.errors import InputError, RlevalError, explain
 from rleval.rollout.envs import EnvMaker, creator_of
 from rleval.rollout.layers import Env
@@ -37,6 +38,7 @@ class Step(NamedTuple):
     observation: bytes
     reward: float
     terminated: bool
+    success: bool = False
 
 
 def steps_of(env: Env, seed: int | None, actions: Array) -> Iterator[Step]:
@@ -46,7 +48,9 @@ def steps_of(env: Env, seed: int | None, actions: Array) -> Iterator[Step]:
     yield Step(recorder.seen, 0.0, False)
     for action in actions:
         recorder.step(action)
-        yield Step(recorder.seen, recorder.running.reward, recorder.running.terminated)
+        yield Step(
+            recorder.seen, recorder.running.reward, recorder.running.terminated, _succeeded(recorder.info)
+        )
         if recorder.ended:
             return
 
@@ -56,8 +60,16 @@ def played_again(env: Env, episode: Episode) -> Iterator[tuple[float, bool]]:
     encode, rewards = spaces.Codec(env.observation_space).encode, [0.0, *episode.rewards.tolist()]
     seen = episode.observations if episode.has("observations") else None
     for place, step in enumerate(steps_of(env, episode.seed, episode.actions)):
-        same = step[1:] == (rewards[place], episode.terminated and place + 1 == len(rewards))
+        is_last = place + 1 == len(rewards)
+        same = (step.reward, step.terminated) == (rewards[place], episode.terminated and is_last)
+        if is_last and episode.has("infos"):
+            same = same and step.success == _succeeded(episode.infos[-1])
         yield step.reward, same and (seen is None or _is_encoded(trees.take(seen, place), step, encode))
+
+
+def _succeeded(info: Info) -> bool:
+    """No other info is compared, since one may well hold the time or a count of all steps."""
+    return "is_success" in info and bool(np.all(info["is_success"]))
 
 
 def _is_encoded(observation: Tree, step: Step, encode: Callable[[Tree], bytes]) -> bool:

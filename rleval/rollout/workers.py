@@ -31,6 +31,10 @@ BlockPlan = tuple[int, list[int]]
 """The number of a block's first episode, and the reset seed of each."""
 
 _STEPS_COMPARED = 100
+_WITHHELD = (
+    "Your code assigns {} itself, so a value that was set here does not reach the workers. Pass it as an "
+    "argument, or stay in this process: one worker, and no `episode_timeout`."
+)
 
 
 class Workers:
@@ -96,7 +100,9 @@ class Workers:
 
         with closing(self._in_order(map(piece, plans), ahead)) as blocks:
             for block in islice(blocks, 1):
-                if sent.withheld and not block.findings:
+                if sent.withheld and block.findings:
+                    notices.warn(_WITHHELD.format(", ".join(sent.withheld)))
+                elif sent.withheld:
                     self._require_same_play(job, block, sent.withheld)
                 yield block
             yield from blocks
@@ -189,9 +195,7 @@ def _require_alike(theirs: object, compute: Callable[[], object], withheld: list
         return
     if not is_alike:
         raise InputError(
-            f"A worker gives other results than this process. Your code assigns {', '.join(withheld)} "
-            "itself, so a value that was set here does not reach the workers. Pass it as an argument, or "
-            "stay in this process: one worker, and no `episode_timeout`."
+            f"A worker gives other results than this process. {_WITHHELD.format(', '.join(withheld))}"
         )
 
 

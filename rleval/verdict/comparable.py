@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ from rleval import spaces
 from rleval.config.gate import Term
 from rleval.config.playing import stated_mode
 from rleval.config.scenarios import NOISE_COLUMNS
-from rleval.datasets import Dataset
+from rleval.datasets import Dataset, Origin
 from rleval.errors import InputError, brief, not_allowed
 from rleval.metrics.result import EvaluationResult, column_for
 from rleval.rollout.envs import DEFAULT_CAP
 from rleval.trees import Array
+
+_ONLY_WATCH = ("Monitor", "RecordEpisodeStatistics", "RecordVideo")
 
 _Difference = tuple[Term, str, object, object]
 """What would allow it, what it is called, and the candidate's and the baseline's."""
@@ -27,7 +30,31 @@ class Side:
 
     scores: Array
     table: pd.DataFrame | None = None
-    result: EvaluationResult | None = None
+    dataset: Dataset | None = None
+
+    @property
+    def attrs(self) -> dict[Any, Any]:
+        return {} if self.table is None else self.table.attrs
+
+    @cached_property
+    def origin(self) -> Origin:
+        return Origin.model_validate(self.attrs.get("origin", {}))
+
+    @property
+    def mode(self) -> str | None:
+        played = self.origin.behaviour
+        return stated_mode(played.mode, played.epsilon) if played else None
+
+    @property
+    def draws_actions(self) -> bool | None:
+        """A table from a file shows this by its columns."""
+        if self.table is not None and NOISE_COLUMNS[0] in self.table:
+            return True
+        return self.mode != "greedy" if self.mode else None
+
+    @property
+    def is_one_episode(self) -> bool:
+        return self.attrs.get("independent") == 1
 
     @classmethod
     def of(cls, source: Any, metric: str, who: str) -> "Side":
@@ -53,13 +80,14 @@ class Side:
                 f"The {who} has no finite {metric} in {undefined} of {scores.size} episodes, and leaving "
                 "those out could flatter it. Give the metric a `default`."
             )
-        return cls(scores, table, result)
+        return cls(scores, table, result.dataset if result else None)
 
 
 def require_comparable(mine: Side, theirs: Side, metric: str, allowed: Collection[Term]) -> None:
     """Only what both sides record is held against them."""
     for term, what, one, other in _differences(mine, theirs, metric):
-        if term not in allowed and one is not None and other is not None and one != other:
+        is_allowed = term in allowed or (term == "wrappers" and "env" in allowed)
+        if not is_allowed and one is not None and other is not None and one != other:
             raise InputError(
                 f"The two differ in their {what}: the candidate has {brief(one)} and the baseline "
                 f"{brief(other)}, so the verdict would not be about the policies. If you mean to compare "
@@ -68,57 +96,54 @@ def require_comparable(mine: Side, theirs: Side, metric: str, allowed: Collectio
 
 
 def _differences(mine: Side, theirs: Side, metric: str) -> Iterator[_Difference]:
-    if mine.result and theirs.result:
-        yield from _of_datasets(mine.result.dataset, theirs.result.dataset)
-        one, other = mine.result.measuring, theirs.result.measuring
-        if one and other and metric == "discounted_return":
-            yield "gamma", "gamma", one.gamma, other.gamma
-        if one and other:
-            ours, others = (
-                next((each.model_dump(mode="json") for each in side.metrics if each.name == metric), {})
-                for side in (one, other)
-            )
-            for key in sorted(ours.keys() & others.keys()):
-                yield "metric", f"`{key}` of the metric {metric!r}", [ours[key]], [others[key]]
-    yield "env", "env", _env_id(mine), _env_id(theirs)
-
-
-def _env_id(side: Side) -> str | None:
-    """A log from another tool may name its env and no more."""
-    if side.result:
-        origin = side.result.dataset.origin
-        name = (origin.env_made or origin.env or {}).get("id")
-        return None if origin.env_made is None and ":" in str(name) else name
-    return None if side.table is None else side.table.attrs.get("env")
-
-
-def _of_datasets(mine: Dataset, theirs: Dataset) -> Iterator[_Difference]:
     one, other = mine.origin, theirs.origin
-    if one.env_made and other.env_made:
-        yield "env", "env", one.env_made["id"], other.env_made["id"]
-        yield "env", "env's kwargs", _kwargs(one.env_made), _kwargs(other.env_made)
+    both_made = bool(one.env_made and other.env_made)
+    ours, others = (each.env_made if both_made else each.env for each in (one, other))
+    if ours and others and (both_made or "<" not in f"{ours['id']}{others['id']}"):
+        yield "env", "env", ours["id"], others["id"]
+        yield "env", "env's kwargs", _kwargs(ours), _kwargs(others)
     if one.env and other.env:
-        ids = f"{one.env['id']}{other.env['id']}"
-        if "<" not in ids and not (one.env_made and other.env_made):
-            yield "env", "env", one.env["id"], other.env["id"]
-        if one.env["id"] == other.env["id"]:
-            yield "env", "env's kwargs", _kwargs(one.env), _kwargs(other.env)
-        for key in ("wrappers", "action_masks"):
-            yield "env", f"env's {key}", one.env.get(key), other.env.get(key)
-    for name in ("observation_space", "action_space"):
-        ours, others = getattr(mine, name), getattr(theirs, name)
-        if one.behaviour and other.behaviour and not spaces.same_layout(ours, others):
-            yield "env", name.replace("_", " "), ours, others
-    if one.behaviour and other.behaviour:
-        modes = (stated_mode(each.mode, each.epsilon) for each in (one.behaviour, other.behaviour))
-        yield "mode", "mode", next(modes), next(modes)
+        yield "env", "use of masks", one.env.get("action_masks"), other.env.get("action_masks")
+        yield "wrappers", "wrappers", _wrappers(one.env), _wrappers(other.env)
+    if mine.dataset and theirs.dataset and one.behaviour and other.behaviour:
+        for name in ("observation_space", "action_space"):
+            pair = getattr(mine.dataset, name), getattr(theirs.dataset, name)
+            if None not in pair and not spaces.same_layout(*pair):
+                yield "wrappers", name.replace("_", " "), *pair
+    yield "mode", "mode", mine.mode, theirs.mode
+    yield "mode", "drawing of actions", mine.draws_actions, theirs.draws_actions
     limits = (each.max_episode_steps or (DEFAULT_CAP if each.behaviour else None) for each in (one, other))
     yield "limit", "time limit", next(limits), next(limits)
+    if metric == "discounted_return":
+        yield "gamma", "gamma", mine.attrs.get("gamma"), theirs.attrs.get("gamma")
+    ours, others = (each.attrs.get("metrics", {}).get(metric, {}) for each in (mine, theirs))
+    for key in sorted(ours.keys() & others.keys()):
+        yield "metric", f"`{key}` of the metric {metric!r}", [ours[key]], [others[key]]
 
 
-def _kwargs(env: dict[str, Any]) -> dict[str, Any]:
+def _kwargs(env: dict[str, Any]) -> dict[str, Any] | None:
     """How an env is drawn makes no other env."""
-    return {key: value for key, value in env.get("kwargs", {}).items() if key != "render_mode"}
+    return (
+        {key: each for key, each in env["kwargs"].items() if key != "render_mode"}
+        if "kwargs" in env
+        else None
+    )
+
+
+def _wrappers(env: dict[str, Any]) -> list[Any] | None:
+    if "wrappers" not in env:
+        return None
+    return [each for each in env["wrappers"] if each["id"].rpartition(":")[2] not in _ONLY_WATCH]
+
+
+def independent(mine: Side, theirs: Side) -> tuple[int, int]:
+    """Each side's episodes that count. Under an env that repeats its luck, copies count as one."""
+    repeats = "repeated" in (mine.origin.luck, theirs.origin.luck)
+    one, other = (
+        min(len(each.scores), (repeats and each.attrs.get("independent")) or len(each.scores))
+        for each in (mine, theirs)
+    )
+    return one, other
 
 
 def pairs_of(mine: Side, theirs: Side) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from rleval.config.metrics import Measuring
 from rleval.datasets import Dataset
 from rleval.metrics.result import EvaluationResult, measured
 from rleval.trees import Array
-from rleval.verdict.comparable import Side, pairs_of, require_comparable
+from rleval.verdict.comparable import Side, independent, pairs_of, require_comparable
 
 Outcome = Literal["better", "regressed", "no_worse", "inconclusive"]
 
@@ -57,8 +57,8 @@ def compare(
 
     The outcome is the first that holds: `better` if low > 0, `regressed` if high < -margin, `no_worse`
     if low >= -margin, or else `inconclusive`, as it is with too few episodes. A margin such as "5%" is of
-    the baseline's absolute mean. Two that differ in their `env`, `mode`, `limit`, `gamma` or the definition
-    of the `metric` are refused, unless `allow_different` names that.
+    the baseline's absolute mean. Two that differ in their `env`, `wrappers`, `mode`, `limit`, `gamma` or the
+    definition of the `metric` are refused, unless `allow_different` names that.
     """
     settings = Comparison.of_options(
         metric=metric,
@@ -71,19 +71,15 @@ def compare(
     mine = Side.of(_measured_like(candidate, baseline), metric, "candidate")
     theirs = Side.of(_measured_like(baseline, candidate), metric, "baseline")
     require_comparable(mine, theirs, metric, settings.allow_different)
+    scores = mine.scores, theirs.scores
     if settings.paired:
         my_places, their_places = pairs_of(mine, theirs)
-        counts = independent(mine.result, my_places) | independent(theirs.result, their_places)
-        my_places, their_places = my_places[counts], their_places[counts]
-    else:
-        my_places, their_places = (
-            np.flatnonzero(independent(side.result, np.arange(len(side.scores)))) for side in (mine, theirs)
-        )
-    scores = mine.scores[my_places], theirs.scores[their_places]
-    verdict = look(*scores, settings, settings.confidence, paired=settings.paired)
+        scores = mine.scores[my_places], theirs.scores[their_places]
+    counts = independent(mine, theirs)
+    verdict = look(*scores, settings, settings.confidence, paired=settings.paired, counts=counts)
     if all(np.isin(each, (0, 1)).all() for each in scores) and verdict.low == verdict.high != 0:
-        verdict = _if_enough(verdict, min(map(len, scores)), _fewest(settings.confidence, 1 / 2))
-    return with_copies_as_one(verdict, mine.result, theirs.result)
+        verdict = _if_enough(verdict, min(counts), _fewest(settings.confidence, 1 / 2))
+    return with_copies_as_one(verdict, mine, theirs)
 
 
 def _measured_like(source: Any, other: Any) -> Any:
@@ -93,16 +89,9 @@ def _measured_like(source: Any, other: Any) -> Any:
     return measured(source, (other.measuring if isinstance(other, EvaluationResult) else None) or Measuring())
 
 
-def independent(result: EvaluationResult | None, places: Array) -> Array:
-    """Which of these episodes are draws of their own. Under an env that repeats its luck, copies are not."""
-    if result is None or result.counted is None or result.dataset.origin.luck != "repeated":
-        return np.ones(len(places), bool)
-    return np.asarray(result.counted[places])
-
-
-def with_copies_as_one(verdict: Verdict, *results: EvaluationResult | None) -> Verdict:
-    """An env with no luck gives an exact verdict, but from one episode."""
-    if all(each and each.counted is not None and each.dataset.origin.luck == "none" for each in results):
+def with_copies_as_one(verdict: Verdict, *sides: Side) -> Verdict:
+    """An env that obeys its seed, and showed no luck, gives a verdict with no spread from one episode."""
+    if all(each.is_one_episode and each.origin.luck == "none" for each in sides):
         return replace(verdict, n=1, reason="All the episodes are the same, so they count as one.")
     return verdict
 
@@ -137,8 +126,14 @@ def look(
     *,
     paired: bool = True,
     for_skew: bool = False,
+    counts: tuple[int, int] | None = None,
 ) -> Verdict:
-    """Student's interval on the paired differences, or Welch's. `for_skew` widens it towards a long tail."""
+    """Student's interval on the paired differences, or Welch's. `for_skew` widens it towards a long tail.
+
+    `counts` are each side's independent episodes, where some are copies.
+    """
+    sizes = list(counts or (len(candidate), len(baseline)))
+    sizes = [max(sizes)] if paired else sizes
     mine, theirs = (sign_of(criterion.direction) * scores for scores in (candidate, baseline))
     if paired:
         difference, samples = float((mine - theirs).mean()), [mine - theirs]
@@ -148,7 +143,7 @@ def look(
         ordered = np.sort(theirs)
         ranks = ordered.searchsorted(mine, "left") + ordered.searchsorted(mine, "right")
         improvement = ranks.mean() / (2 * len(theirs))
-    half = 0.0 if paired and np.array_equal(mine, theirs) else _half_width(samples, confidence)
+    half = 0.0 if paired and np.array_equal(mine, theirs) else _half_width(samples, sizes, confidence)
     low, high, margin = difference - half, difference + half, criterion.margin_for(float(baseline.mean()))
     if for_skew and half > 0:
         further = _skew_allowance(mine - theirs, confidence)
@@ -159,8 +154,8 @@ def look(
         low=low + 0.0,
         high=high + 0.0,
         probability_of_improvement=float(improvement),
-        n=len(mine),
-        unseen_rate=unseen_rate(len(mine)),
+        n=sizes[0],
+        unseen_rate=unseen_rate(sizes[0]),
         candidate=float(candidate.mean()),
         baseline=float(baseline.mean()),
         margin=margin,
@@ -169,7 +164,7 @@ def look(
     )
     if paired and np.array_equal(mine, theirs):
         return verdict
-    return _if_enough(verdict, min(len(mine), len(theirs)), _fewest(confidence, 1 / 4))
+    return _if_enough(verdict, min(sizes), _fewest(confidence, 1 / 4))
 
 
 def _fewest(confidence: float, chance: float) -> int:
@@ -198,11 +193,11 @@ def _skew_allowance(gains: Array, confidence: float) -> float:
     return float((centred**3).mean() / (centred**2).mean() * (2 * z**2 + 1) / (6 * len(gains)))
 
 
-def _half_width(samples: list[Array], confidence: float) -> float:
-    if min(map(len, samples)) < 2:
+def _half_width(samples: list[Array], sizes: list[int], confidence: float) -> float:
+    if min(sizes) < 2:
         return math.nan
-    variances = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
+    variances = np.array([sample.var(ddof=1) for sample in samples]) / sizes
     if not variances.any():
         return 0.0
-    freedom = 1 / ((variances / variances.sum()) ** 2 / [len(sample) - 1 for sample in samples]).sum()
+    freedom = 1 / ((variances / variances.sum()) ** 2 / (np.array(sizes) - 1)).sum()
     return float(special.stdtrit(freedom, (1 + confidence) / 2) * np.sqrt(variances.sum()))

@@ -1,7 +1,7 @@
 """The candidate and the champion play the same fresh episodes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,8 @@ from rleval.metrics.result import EvaluationResult, measured
 from rleval.policies import Policy
 from rleval.rollout import play
 from rleval.rollout.recording import Hooks
-from rleval.verdict.comparison import independent, sign_of, with_copies_as_one
+from rleval.verdict.comparable import Side, independent
+from rleval.verdict.comparison import sign_of, with_copies_as_one
 from rleval.verdict.sequential import Decision, Scores, decide
 
 PROBE_EPISODES = 10
@@ -54,12 +55,13 @@ def play_match(
     def played_to(size: int) -> tuple[Scores, Scores]:
         extend("candidate", candidate, size)
         extend("champion", champion, size)
-        mine, theirs = results.values()
-        counts = independent(mine, np.arange(size)) | independent(theirs, np.arange(size))
-        return scores(mine.episodes[counts]), scores(theirs.episodes[counts])
+        return scores(results["candidate"].episodes), scores(results["champion"].episodes)
 
-    decision = decide(gate, gate.confidence or settings.confidence, played_to)
-    verdicts = [with_copies_as_one(each, *results.values()) for each in decision.verdicts]
+    def sides() -> Iterator[Side]:
+        return (Side.of(each, "return", who) for who, each in results.items())
+
+    decision = decide(gate, gate.confidence or settings.confidence, played_to, lambda: independent(*sides()))
+    verdicts = [with_copies_as_one(each, *sides()) for each in decision.verdicts]
     return Match(replace(decision, verdicts=verdicts), results["candidate"], results["champion"])
 
 

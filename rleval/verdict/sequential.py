@@ -59,8 +59,16 @@ def _staying_inside(sizes: tuple[int, ...], bound: float) -> float:
     return float(masses.sum())
 
 
-def decide(gate: GateConfig, confidence: float, play: Callable[[int], tuple[Scores, Scores]]) -> Decision:
-    """Look until the outcome is settled. `play(n)` gives the candidate's and champion's first n scores."""
+def decide(
+    gate: GateConfig,
+    confidence: float,
+    play: Callable[[int], tuple[Scores, Scores]],
+    counts: Callable[[], tuple[int, int] | None] = lambda: None,
+) -> Decision:
+    """Look until the outcome is settled. `play(n)` gives the candidate's and champion's first n scores.
+
+    `counts()` then gives how many of them are independent.
+    """
     sizes, criteria = look_sizes(gate), [gate, *gate.guards]
     level = confidence_per_look(sizes, 1 - (1 - confidence) / len(criteria))
     for looks, size in enumerate(sizes, start=1):
@@ -72,7 +80,8 @@ def decide(gate: GateConfig, confidence: float, play: Callable[[int], tuple[Scor
                 reason = f"The {who} has no finite {name} in {undefined} of {size} episodes."
                 return Decision("inconclusive", [], looks, f"{reason} Give that metric a `default`.")
         verdicts = [
-            look(mine[each.metric], theirs[each.metric], each, level, for_skew=True) for each in criteria
+            look(mine[each.metric], theirs[each.metric], each, level, for_skew=True, counts=counts())
+            for each in criteria
         ]
         decision = combined(verdicts, looks)
         if not _is_open(decision, mine):
