@@ -276,6 +276,19 @@ def test_a_named_env_gets_the_folders_wrappers_and_what_is_left_out_is_named(ski
             assert returns(folder, env | {"kwargs": {"g": 4}}) == near(expected)
 
 
+def test_only_the_runs_own_env_gets_its_wrappers_unasked(skipping, monkeypatch):
+    folder, _, expected = skipping
+    makers = {
+        "Skipping-v0": lambda g: Thrice(gymnasium.make("Pendulum-v1", g=g)),
+        "Pendulum-v7": lambda g: gymnasium.make("Pendulum-v1", g=g),
+    }
+    for name, make in makers.items():
+        monkeypatch.setitem(gymnasium.registry, name, gymnasium.envs.registration.EnvSpec(name, make))
+    assert returns(folder, {"id": "Pendulum-v7", "kwargs": {"g": 4}}) == near(expected)
+    with pytest.warns(rleval.RlevalWarning, match="trained within .*FrameSkip {'skip': 3}"):
+        assert returns(folder, {"id": "Skipping-v0", "kwargs": {"g": 4}}) == near(expected)
+
+
 def test_a_folder_gives_its_final_model_and_every_zip_in_it_has_the_env(skipping):
     folder, _, expected = skipping
     for name in ("best_model", "rl_model_50_steps"):

@@ -1,9 +1,11 @@
 """Where a policy that knows its env meets one that the user names.
 
 The id and the kwargs are the task, so they are the user's, and the same for every policy. The wrappers are
-how a policy sees the task and acts in it, so they come along. Whatever of its own is left out is warned of.
+how a policy sees the task and acts in it, so they come along to its own env. Another env may have them built
+in, so it is played as it is. Whatever of the policy's own is left out is warned of.
 """
 
+import re
 from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
@@ -23,15 +25,16 @@ def env_for(policy: Policy, env: EnvConfig) -> EnvConfig:
             f"{policy.name} was trained with the env kwargs {unset}, and is played without them, as the env "
             "that is named says. To keep them, set them under `kwargs`, or name no env."
         )
-    if not env.wrappers and isinstance(find_env(env.id), EnvSpec):
+    if not env.wrappers and _is_version_of(find_env(env.id), own):
         env = env.model_copy(update={"wrappers": own.wrappers})
     listed = list(map(_described, env.wrappers))
     if lacking := [each for each in own.wrappers if _described(each) not in listed]:
         who = "the wrappers that are listed" if env.wrappers else "the env as its own code makes it"
         notices.warn(
             f"{policy.name} was trained within {', '.join(map(_spelt_out, lacking))}, but is played with "
-            f"only {who}. Unless that does the same, its figures are not those of the trained policy. An "
-            "env that is named by its id, with no `wrappers`, gets the policy's own."
+            f"only {who}. Unless that does the same, its figures are not those of the trained policy. "
+            f"Only {own.id}, in any version and with no `wrappers`, gets the policy's own. For another env, "
+            "list those that it lacks under `wrappers`."
         )
     for wrapper in (each for each in own.wrappers if each in env.wrappers):
         try:
@@ -39,6 +42,15 @@ def env_for(policy: Policy, env: EnvConfig) -> EnvConfig:
         except InputError as error:
             raise InputError(f"{policy.name} needs the wrapper {wrapper.id}: {error}") from error
     return env
+
+
+def _is_version_of(found: Any, own: EnvConfig) -> bool:
+    return isinstance(found, EnvSpec) and _family(found.id) == _family(references.name_of(own.id))
+
+
+def _family(env_id: str) -> str:
+    """Without the module and the version. The successors of the retired Humanoids have a suffix too."""
+    return re.sub(r"^.*:|((?<=Humanoid)NoContact|(?<=HumanoidStandup)NoContact)?-v\d+$", "", env_id)
 
 
 def _described(wrapper: WrapperConfig) -> tuple[str, Any]:
