@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from test_sb3 import VECTOR, Noise
 from toys import DATA
 
@@ -234,6 +235,27 @@ def test_torchscript_may_be_recurrent_and_may_come_from_a_loader(tmp_path):
     torch.jit.script(Counting()).save(tmp_path / "actor.pt")
     policy = rleval.load_policy(tmp_path / "actor.pt", loader="torch.jit:load", output="actions")
     assert rleval.evaluate(policy, env, duration=3).dataset[2].actions.tolist() == [0, 1, 2, 3, 0, 1]
+
+
+@pytest.mark.parametrize("loader", [None, "torch.jit:load", lambda _path: Net()])
+def test_statistics_beside_a_network_are_named_or_used_and_kept(tmp_path, loader):
+    saved = VecNormalize(DummyVecEnv([env]))
+    saved.obs_rms.mean[:], saved.obs_rms.var[:] = [1, -1, 0.5], 0.25
+    saved.save(file := tmp_path / "vecnormalize.pkl")
+    torch.jit.script(Net()).save(path := tmp_path / "actor.pt")
+    with pytest.warns(rleval.RlevalWarning, match=r"without the statistics in .*vecnormalize\.pkl"):
+        rleval.load_policy(path, loader=loader, output="logits")
+    with pytest.warns(rleval.RlevalWarning, match="without the statistics"):
+        selected(tmp_path, "actor.pt", loader=loader)
+    (raw,), (found,) = (
+        selected(tmp_path, "actor.pt", loader=loader, normalization=each) for each in (False, file)
+    )
+    file.unlink()
+    assert raw.digest != found.digest
+    assert earned(raw.bundle) != earned(found.bundle)
+    seen = (episode := rleval.evaluate(found.bundle, env, duration=1).dataset[0]).observations[:-1]
+    expected = Net().actor(torch.tensor(saved.normalize_obs(seen))).argmax(1).tolist()
+    assert episode.actions.tolist() == expected
 
 
 def test_torchscript_must_say_what_it_returns_and_draw_nothing(tmp_path):

@@ -305,6 +305,55 @@ def test_a_copy_from_a_model_hub_has_its_settings_beside_it(skipping):
     assert returns((folder / "Pendulum-v1.zip").rename(folder / "a2c-Pendulum-v1.zip")) == near(expected)
 
 
+def test_the_metrics_of_a_model_hub_are_no_model_and_its_settings_are_not_a_neighbours(skipping):
+    folder, _, expected = skipping
+    hub = folder / "Pendulum-v1"
+    shutil.copy(folder / "Pendulum-v1.zip", hub / "a2c-Pendulum-v1.zip")
+    shutil.make_archive(hub / "train_eval_metrics", "zip", hub, "config.yml")
+    assert returns(hub) == near(expected)
+    (folder / "Pendulum-v1.zip").rename(folder / "other.zip")
+    assert rleval.load_policy(folder.rename(folder.with_name("models")) / "other.zip").env is None
+
+
+def test_a_run_is_found_from_a_folder_below_and_whatever_zips_lie_with_its_settings(tmp_path):
+    env = normalised(vector_env("Pendulum-v1", Thrice))
+    folder = write_run(tmp_path, "Pendulum-v1", model := agent(env), SKIP | {"normalize": True})
+    env.save(folder / "Pendulum-v1/vecnormalize.pkl")
+    for name in ("checkpoints/rl_model_9_steps.zip", "Pendulum-v1/backup.zip", "best_model.zip"):
+        model.save(folder / name)
+    expected = library_returns(model, env, SEEDS)
+    for path in folder.rglob("*.zip"):
+        assert returns(path) == near(expected)
+    assert (
+        rleval.load_config({"policies": [str(folder / "checkpoints")], "evaluate": {}}).env.id
+        == "Pendulum-v1"
+    )
+
+
+def test_a_config_may_be_keyed_by_the_env(skipping):
+    folder, _, expected = skipping
+    file = folder / "Pendulum-v1/config.yml"
+    file.write_text(f"Hopper-v4: {{frame_stack: 2}}\nPendulum-v1: {SKIP}")
+    assert returns(folder) == near(expected)
+    file.write_text(f"Pendulum-v0: {SKIP}")
+    with pytest.warns(rleval.RlevalWarning, match="none for Pendulum-v1"):
+        rleval.load_policy(folder)
+
+
+@pytest.mark.parametrize("place", ["config.yml", "../config.yml", "Pendulum-v1/config.yml"])
+def test_a_config_that_is_not_used_is_named_even_for_a_copy(tmp_path, place):
+    (tmp_path / "run/Pendulum-v1").mkdir(parents=True)
+    agent(vector_env("Pendulum-v1")).save(path := tmp_path / "run/model.zip")
+    (tmp_path / "run" / place).write_text("normalize: false")
+    rleval.load_policy(path)
+    (tmp_path / "run" / place).write_text(str(SKIP))
+    with pytest.warns(rleval.RlevalWarning, match="sets env_wrapper, but is not used"):
+        rleval.load_policy(path)
+    with pytest.warns(rleval.RlevalWarning, match="sets env_wrapper, but is not used"):
+        frozen = bundle.write(PolicyConfig(source=path), tmp_path / "run/frozen")
+    rleval.load_policy(frozen.source)
+
+
 def test_a_link_to_a_model_leads_to_its_run(skipping, tmp_path):
     (tmp_path / "latest.zip").symlink_to(skipping[0] / "Pendulum-v1.zip")
     assert returns(tmp_path / "latest.zip") == near(skipping[2])

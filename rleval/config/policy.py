@@ -43,9 +43,10 @@ _IN_PLACE_OF = {
 
 
 def is_torchscript(path: Path) -> bool:
-    """By its content, as these files go by many suffixes."""
-    with suppress(Exception), zipfile.ZipFile(path) as archive:
-        return any(name.partition("/")[2] == "constants.pkl" for name in archive.namelist())
+    """By its content, as these files go by many suffixes. A pickle that has one inside opens as a zip too."""
+    with suppress(Exception), path.open("rb") as file:
+        if file.read(2) == b"PK":
+            return any(name.partition("/")[2] == "constants.pkl" for name in zipfile.ZipFile(file).namelist())
     return False
 
 

@@ -1,6 +1,8 @@
 """A run of the RL Zoo: what its config.yml and args.yml say about playing, as its `enjoy` reads them."""
 
 import ast
+import glob
+import os
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
@@ -21,12 +23,15 @@ from rleval.wrappers import VELOCITIES
 T = TypeVar("T")
 
 CONFIG, ARGS = "config.yml", "args.yml"
+HUB_METRICS = "train_eval_metrics.zip"
+"""It lies beside each model on a hub, and is none."""
 _READ = {
     CONFIG: ("env_kwargs", "env_wrapper", "vec_env_wrapper", "frame_stack", "normalize"),
     ARGS: ("env", "env_kwargs", "eval_env_kwargs", "gym_packages"),
 }
 """The other keys serve training only, or are in the model's zip."""
 _MOST_FRAMES = 1000
+_ENV_ID = re.compile(r"-v\d+$")
 
 
 @dataclass(frozen=True)
@@ -107,7 +112,7 @@ def run_of(path: Path) -> ZooRun | None:
     args = (
         _stated(folder / ARGS) if (folder / ARGS).is_file() else {"env": re.sub("^ALE-", "ALE/", folder.name)}
     )
-    return ZooRun(folder, {CONFIG: _stated(folder / CONFIG), ARGS: args})
+    return ZooRun(folder, {CONFIG: _stated(folder / CONFIG, args.get("env")), ARGS: args})
 
 
 def final_model(folder: Path) -> Path | None:
@@ -116,16 +121,39 @@ def final_model(folder: Path) -> Path | None:
     return model if settings and (model := folder / f"{settings.name}.zip").is_file() else None
 
 
+def configs_near(model: Path) -> list[Path]:
+    """Each config.yml that could be meant for this model, in its folder or the one above."""
+    folder = model.absolute().parent
+    below = [each.parent for each in folder.glob(f"*/{CONFIG}") if _ENV_ID.search(each.parent.name)]
+    above = [each.parent for each in folder.parent.glob(f"*/{CONFIG}") if _is_named_for_run(each.parent)]
+    own = [each for each in below + above if _holds_settings(each) or not _env_in(each / ARGS)]
+    found = dict.fromkeys(each / CONFIG for each in [folder, *own, folder.parent])
+    return [each for each in found if os.path.isfile(each)]  # noqa: PTH113 (It never raises.)
+
+
+def keys_set_in(config: Path) -> list[str]:
+    """Those that change how a model is played, at the top of the file or below the name of an env."""
+    settings = None
+    with suppress(InputError, OSError):  # It may be another tool's.
+        settings = yaml_text.read(config, _Loader)
+    if not isinstance(settings, dict):
+        return []
+    tables = [settings, *(each for each in settings.values() if isinstance(each, dict))]
+    keys = [key for key in _READ[CONFIG] if key != "env_kwargs"]
+    return [key for key in keys if any(each.get(key) for each in tables)]
+
+
 def _settings_of(path: Path) -> Path | None:
     if not path.is_dir() and path.suffix.lower() != ".zip":
         return None
     folder = path if path.is_dir() else path.parent
-    if _is_zoos(folder / ARGS):
-        return folder
-    found = sorted({file.parent for name in _READ for file in folder.glob(f"*/{name}")})
-    found = [each for each in found if _holds_settings(each)]
-    if not found and path.is_symlink() and path.exists():
-        return _settings_of(path.resolve())
+    found = _settings_in(folder)
+    if not found and path.is_symlink() and path.exists() and (linked := _settings_of(path.resolve())):
+        return linked
+    if not found:  # A frozen policy has all its settings with it, wherever it lies.
+        is_apart = any((folder / name).exists() for name in (CONFIG, "policy.json"))
+        above = [] if is_apart else _settings_in(folder.resolve().parent)
+        return above[0] if len(above) == 1 else None
     if (own := folder / path.stem) in found and not path.is_dir():
         return own
     if found[1:] and not path.is_dir():
@@ -136,21 +164,37 @@ def _settings_of(path: Path) -> Path | None:
     return found[0] if len(found) == 1 else None
 
 
+def _settings_in(folder: Path) -> list[Path]:
+    if _env_in(folder / ARGS):
+        return [folder]
+    found = sorted({file.parent for name in _READ for file in folder.glob(f"*/{name}")})
+    return [each for each in found if _holds_settings(each)]
+
+
 def _holds_settings(folder: Path) -> bool:
+    """For the models in the folder above. One that has a zip may be a run of its own instead."""
+    env, is_named = _env_in(folder / ARGS), _is_named_for_run(folder)
+    if not any(folder.glob("*.zip")):
+        return bool(env) or is_named
+    is_from_hub = not is_named and any(folder.glob(f"*-{glob.escape(folder.name)}.zip"))
+    return env is not None and env.replace("/", "-") == folder.name and not is_from_hub
+
+
+def _is_named_for_run(folder: Path) -> bool:
     """The Zoo names this folder, the run's folder and the final model for the env."""
-    run, name = folder.parent, folder.name
-    is_named = re.search(r"-v\d+$", name) and (
-        run.name.startswith(f"{name}_") or (run / f"{name}.zip").exists()
-    )
-    return bool(is_named or _is_zoos(folder / ARGS)) and not any(folder.glob("*.zip"))
+    run, name = folder.absolute().parent, folder.name
+    return bool(_ENV_ID.search(name)) and (run.name.startswith(f"{name}_") or (run / f"{name}.zip").exists())
 
 
-def _is_zoos(args: Path) -> bool:
+def _env_in(args: Path) -> str | None:
     """Other tools write an args.yml too, but the Zoo's is an OrderedDict that names the env."""
     with suppress(OSError), args.open("rb") as file:
-        start = file.read(2**16)
-        return b"apply:collections.OrderedDict" in start and re.search(rb"- - env\s", start) is not None
-    return False
+        start = file.read(2**16).decode(errors="replace")
+        if "apply:collections.OrderedDict" in start and (
+            found := re.search(r"- - env\s+(?:- )?(\S+)", start)
+        ):
+            return found[1]
+    return None
 
 
 @dataclass(frozen=True)
@@ -186,10 +230,18 @@ def _from_python(loader: _Loader, tag: str, node: Any) -> Any:
 _Loader.add_multi_constructor("tag:yaml.org,2002:python/", _from_python)
 
 
-def _stated(path: Path) -> dict[str, Any]:
+def _stated(path: Path, env: Any = None) -> dict[str, Any]:
     settings = yaml_text.read(path, _Loader)
     if not isinstance(settings, dict):
         raise InputError(f"{path}: expected the RL Zoo's settings, but found {brief(settings)}.")
+    if isinstance(env, str) and isinstance(settings.get(env), dict):  # As in the Zoo's hyperparams files.
+        settings = settings[env]
+    elif env and not settings.keys() & set(_READ[CONFIG]):
+        tables = {key: each for key, each in settings.items() if key == "atari" or _ENV_ID.search(str(key))}
+        if any(isinstance(each, dict) and each.keys() & set(_READ[CONFIG]) for each in tables.values()):
+            notices.warn(
+                f"{path} is not used: it has settings for {brief(list(tables))}, but none for {env}."
+            )
     stated = {key: settings[key] for key in _READ[path.name] if settings.get(key) is not None}
     for key in {"env_wrapper", "vec_env_wrapper"} & stated.keys():
         stated[key] = list(

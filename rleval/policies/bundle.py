@@ -15,7 +15,7 @@ from rleval import files
 from rleval.config import zoo
 from rleval.config.policy import PolicyConfig, is_torchscript
 from rleval.errors import InputError
-from rleval.policies import onnx_files, pickled, rllib_folders, user_loader
+from rleval.policies import onnx_files, pickled, rllib_folders, unused, user_loader
 from rleval.policies.normalization import statistics_of
 
 MANIFEST = "policy.json"
@@ -112,8 +112,20 @@ def write(config: PolicyConfig, folder: Path) -> PolicyConfig:
             "normalization": _STATISTICS if Path(_STATISTICS) in parts else config.normalization,
         } | _reading(config)
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+    warn_of_unused(config)  # They do not lie beside the copy.
     kept = {name: getattr(config, name) for name in ("output", "output_name", "device")}
     return read(folder).model_copy(update=kept)
+
+
+def warn_of_unused(config: PolicyConfig) -> None:
+    """Of the files beside a saved model. Whatever lies around a frozen one is not its own."""
+    source = Path(config.source)
+    if is_bundle(source.parent):
+        return
+    if is_exported(source):
+        unused.warn_beside_network(source, config)
+    elif source.suffix.lower() == ".zip" and source.is_file():
+        unused.warn_beside_zip(source, config)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from rleval.config.base import checked_options
 from rleval.config.fields import Device, Output
 from rleval.config.policy import LOADER_ADVICE, POLICY_SUFFIXES, PolicyConfig, is_model_file, is_torchscript
 from rleval.errors import InputError, RlevalError, brief, explain, not_allowed
-from rleval.policies import bundle, pickled, rllib_folders, user_loader
+from rleval.policies import bundle, pickled, rllib_folders, unused, user_loader
 from rleval.policies.normalization import statistics_of
 from rleval.policies.policy import Policy
 
@@ -49,7 +49,7 @@ def load_policy(
     An RL Zoo folder gives its final model, with the env that it was trained with as `policy.env`. `loader`
     takes the path of any other file, and returns a network or a function. `output` says what a bare
     function, a network or an exported file returns, and `output_name` which of such a file's outputs that
-    is. `normalization` names a file of VecNormalize statistics; by default the one beside the model is used.
+    is. `normalization` names a file of VecNormalize statistics; by default a zip gets the one beside it.
     `temperature` is 1, unless the policy was saved with another.
     """
     return load(
@@ -89,7 +89,7 @@ def policy_files(source: str, loader: Any = None) -> list[Path]:
 
 def _is_model(path: Path) -> bool:
     if path.is_file():
-        return is_model_file(path)
+        return is_model_file(path) and path.name != zoo.HUB_METRICS
     return bundle.is_bundle(path) or rllib_folders.is_checkpoint(path)
 
 
@@ -131,23 +131,37 @@ def load(config: PolicyConfig) -> Policy:
     if config.loader is not None and path:
         policy = _from_code(user_loader.call(config.loader, path), path.stem, config)
         _refuse_to_pass_over(path, policy, config)
+        if policy.env is None:
+            unused.warn_beside_network(path, config, has_statistics=_has_statistics(policy))
     elif path is None:
         policy = _from_code(references.resolve(config.source), references.name_of(config.source), config)
     elif bundle.is_bundle(path):
         return load(unbundled(config, path))
     else:
         policy = _from_file(path, config)
+        bundle.warn_of_unused(config.model_copy(update={"source": str(path)}))
     if config.output not in (None, policy.output):
         raise InputError(
             f"output: {policy.name} returns {policy.output}, not {config.output}. Leave `output` out."
         )
-    if config.normalization and getattr(policy.model, "statistics", None) is None:
-        raise InputError(f"normalization: this is for Stable-Baselines3 models, and {policy.name} is none.")
+    if config.normalization and not _has_statistics(policy):
+        if not (path and (config.loader is not None or is_torchscript(path))):
+            raise InputError(
+                "normalization: this is for Stable-Baselines3 models, TorchScript files and what a `loader` "
+                f"returns, and {policy.name} is none."
+            )
+        from rleval.policies import sb3
+
+        policy = sb3.with_statistics(policy, Path(config.normalization))
     if config.temperature is None or config.temperature == policy.temperature:
         return policy
     if policy.output not in ("probs", "logits", "q_values"):
         raise InputError(f"temperature: it has no effect on a policy that returns {policy.output}.")
     return replace(policy, temperature=config.temperature)
+
+
+def _has_statistics(policy: Policy) -> bool:
+    return getattr(policy.model, "statistics", None) is not None
 
 
 def _refuse_to_pass_over(path: Path, policy: Policy, config: PolicyConfig) -> None:

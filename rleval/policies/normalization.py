@@ -50,7 +50,8 @@ def statistics_of(model: Path, normalization: Normalization) -> Path | None:
         return _beside(model)
     if not run.normalizes:
         return None
-    if (found := _beside(model) or _beside(model.resolve())) is None:
+    found = _beside(model) or _beside(model.resolve()) or _kept_by(run)
+    if found is None:
         raise InputError(
             f"{run.folder / zoo.CONFIG} says that observations were normalised, but the statistics, "
             "vecnormalize.pkl, are not beside it. Name the file as `normalization`."
@@ -58,9 +59,17 @@ def statistics_of(model: Path, normalization: Normalization) -> Path | None:
     return found
 
 
-def left_unused(model: Path, run: zoo.ZooRun) -> Path | None:
-    """Statistics in a run whose config does not ask for any."""
-    return next(filter(_holds_statistics, [*run.folder.glob("*.pkl"), *model.parent.glob("*.pkl")]), None)
+def statistics_near(model: Path) -> Path | None:
+    """Any that lie beside a model, within it, or with the settings of its RL Zoo run."""
+    runs = [each.parent for each in zoo.configs_near(model)]
+    folders = [model, model.parent / model.stem, model.parent, *runs]
+    found = [path for folder in folders for path in sorted(folder.glob("*.pkl")) if path != model]
+    return next(filter(_holds_statistics, found), None)
+
+
+def _kept_by(run: zoo.ZooRun) -> Path | None:
+    files = (run.folder / name for name in ("vecnormalize.pkl", "vec_normalize.pkl"))
+    return next(filter(Path.is_file, files), None)
 
 
 def _beside(model: Path) -> Path | None:

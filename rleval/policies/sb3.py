@@ -22,7 +22,7 @@ from rleval.config.fields import Output, keywords_of
 from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError, explain, missing_extra
 from rleval.policies import networks, sb3_inputs, sb3_pickles, sb3_plain, sb3_weights
-from rleval.policies.normalization import Scale, Statistics, left_unused, statistics_of
+from rleval.policies.normalization import Scale, Statistics, statistics_of
 from rleval.policies.policy import Actor, Policy
 from rleval.policies.sb3_models import LstmModel, MaskedModel, TorchModel, has_images, output_of
 from rleval.randomness import global_state_kept
@@ -71,21 +71,30 @@ def load(path: Path, config: PolicyConfig) -> Policy:
     return replace(policy, env=run.env()) if run else policy
 
 
+def with_statistics(policy: Policy, file: Path) -> Policy:
+    """Any network or function, behind saved statistics."""
+    saved = _read_statistics(file)
+    space = policy.observation_space or saved.observation_space
+    kind = sb3_inputs.RecurrentNormalizedModel if policy.is_recurrent else sb3_inputs.NormalizedModel
+    model = kind(policy.model, _frozen(saved, space, policy.name))
+    return replace(policy, model=model, observation_space=space)
+
+
 def _saved_statistics(
     path: Path, config: PolicyConfig, data: dict[str, Any], run: zoo.ZooRun | None
 ) -> VecNormalize | None:
     file, was_normalised = statistics_of(path, config.normalization), _was_normalised(data)
-    if file is None and config.normalization is None and not (run and run.scales_only_rewards):
-        if was_normalised:
-            lack = (
-                f"its {zoo.CONFIG} does not say `normalize`" if run else "no statistics file lies beside it"
-            )
-            raise InputError(
-                f"{path} was trained with VecNormalize, but {lack}. Name the file as `normalization`, or set "
-                "that to false if only the rewards were normalised."
-            )
-        if run and (unused := left_unused(path, run)):
-            notices.warn(f"{unused} is not used, since the run's {zoo.CONFIG} does not say `normalize`.")
+    if (
+        was_normalised
+        and file is None
+        and config.normalization is None
+        and not (run and run.scales_only_rewards)
+    ):
+        lack = f"its {zoo.CONFIG} does not say `normalize`" if run else "no statistics file lies beside it"
+        raise InputError(
+            f"{path} was trained with VecNormalize, but {lack}. Name the file as `normalization`, or set "
+            "that to false if only the rewards were normalised."
+        )
     saved = _read_statistics(file) if file else None
     if saved is not None and saved.norm_obs and was_normalised is False:
         notices.warn(

@@ -1,14 +1,17 @@
 """What a VecEnv did to observations after normalising them, done within the policy as its statistics are."""
 
+import copy
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
+from rleval.config.fields import Mode
 from rleval.frames import Frames
 from rleval.policies.normalization import Statistics
+from rleval.policies.policy import takes_masks
 from rleval.spaces import Space
-from rleval.trees import Tree
+from rleval.trees import Array, Tree
 
 
 def frame_of(stacked: Space, count: int) -> Space:
@@ -17,6 +20,29 @@ def frame_of(stacked: Space, count: int) -> Space:
         return Dict([(key, frame_of(part, count)) for key, part in stacked.items()])
     *others, last = stacked.shape or (0,)
     return Box(-np.inf, np.inf, (*others, last // count), np.float32)
+
+
+class NormalizedModel:
+    """A model that knows nothing of the statistics that it was trained with."""
+
+    def __init__(self, model: Any, statistics: Statistics | None) -> None:
+        self.model, self.statistics, self._takes_masks = model, statistics, takes_masks(model)
+
+    def __call__(self, observations: Tree, *state: Tree, masks: Array | None = None) -> Any:
+        if self.statistics is not None:
+            observations = self.statistics.normalize_obs(observations)
+        return self.model(observations, *state, **({"masks": masks} if self._takes_masks else {}))
+
+    def ready_to_act(self, mode: Mode) -> "NormalizedModel":
+        ready = copy.copy(self)
+        if hasattr(self.model, "ready_to_act"):
+            ready.model = self.model.ready_to_act(mode)
+        return ready
+
+
+class RecurrentNormalizedModel(NormalizedModel):
+    def initial_state(self) -> Tree:
+        return self.model.initial_state()
 
 
 class StackedModel:
