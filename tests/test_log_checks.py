@@ -402,3 +402,13 @@ def test_the_offline_gate_decides_nothing_on_wrong_weights():
         config, config.gate, policies, rleval.Dataset(hand_built(lopsided(300))), "new", 1
     )
     assert (result.outcome, "cannot be right" in result.reason) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(("count", "steps"), [(50, 1000), (200, 1500), (1000, 4000)])
+def test_many_skewed_actions_that_are_logged_as_uniform(count, steps):
+    rng = np.random.default_rng(0)
+    chances = rng.dirichlet(np.full(count, 3))
+    actions = rng.choice(count, steps, p=chances)
+    table = pd.DataFrame({"obs": rng.normal(size=steps), "action": actions, "reward": 0})
+    assert "as often as they allow" in failed(table.assign(action_prob=1 / count))[CHANCES]
+    assert not failed(table.assign(action_prob=chances[actions]))

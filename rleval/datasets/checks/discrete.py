@@ -43,6 +43,7 @@ def contradictions(sample: Sample, space: Space | None, *, is_ours: bool) -> Ite
         _too_few_others,
         _too_often,
         _too_small,
+        _too_often_together,
         _over_one,
         _floored,
         _too_often_somewhere,
@@ -112,6 +113,18 @@ def _too_often(sample: Sample, actions: Array, chances: Array, space: Space | No
                 f"{where}action {_name(sample, row, space)} was taken in {hits[cell]} of {sizes[row]} steps, "
                 f"{(1 / chances[cells == cell]).sum() / sizes[row]:.3g} times as often as they allow."
             )
+    return None
+
+
+def _too_often_together(sample: Sample, actions: Array, chances: Array, space: Space | None) -> str | None:
+    """Of many actions, none may show it alone. Half of the log says which to bet on in the other half."""
+    for half in (sample.is_second_half, ~sample.is_second_half):
+        chosen = np.bincount(actions[half], 1 / chances[half], actions.max() + 1) > half.sum() * SLACK
+        if (count := chosen.sum()) < 2:
+            continue
+        ratios = chosen[actions[~half]] / (count * chances[~half])
+        if betting.wins(ratios / SLACK - 1, 2):
+            return f"{count} actions were together taken {ratios.mean():.3g} times as often as they allow."
     return None
 
 
