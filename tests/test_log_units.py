@@ -8,12 +8,13 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 from scipy import stats
 from test_log_checks import failed, quietly
 from toys import DATA, PaysAction, fixed
 
 import rleval
+from rleval.datasets.fitting import fitted
 from rleval.policies.policy import Actor
 
 SB3 = DATA / "sb3/ppo_cartpole_vecnormalize"
@@ -53,7 +54,7 @@ def test_an_rllib_log_in_the_envs_units(tmp_path):
 def test_actions_in_units_of_one_contradict_the_other_setting(tmp_path):
     actions = np.random.default_rng(0).uniform(-1, 1, 300)
     log = rllib_log(tmp_path / "log.json", np.zeros((300, 1)), actions[:, None], np.log([0.5] * 300), actions)
-    assert not failed(log, env=throttle)
+    assert not failed(rleval.read_dataset(log, normalize_actions=True), env=throttle)
     stated = rleval.read_dataset(log, normalize_actions=False)
     assert "`normalize_actions: true`" in failed(stated, env=throttle)["action_units"]
 
@@ -109,6 +110,7 @@ def test_a_log_written_behind_rllibs_filter_is_normalized_once(checkpoints, name
         seen = step(seen)
     unit, logp = (actions - [5, -1]) / [5, 2], choices.log_density(actions) + np.log(10)
     log = rllib_log(tmp_path / "log.json", seen, unit, logp, unit[:, 0])
+    log = rleval.read_dataset(log, normalize_actions=True)
     with pytest.warns(rleval.RlevalWarning, match="already normalized"):
         found = wis(policy, log)
     assert found[["value", "ess", "trusted"]].tolist() == [
@@ -152,3 +154,21 @@ def test_an_env_that_normalizes_for_a_policy_that_does_too():
         duration=30,
     )
     assert list(failed(log, policy=SB3)) == ["normalized_once"]
+
+
+def test_units_that_are_only_assumed_are_named(tmp_path):
+    actions = np.random.default_rng(0).normal(0, 0.3, 300)
+    logp = stats.norm(0, 0.3).logpdf(actions)
+    log = rllib_log(tmp_path / "log.json", np.zeros((300, 1)), actions[:, None], logp, actions)
+    target = fixed(([5.0], [1.4]), "gaussian")
+    with pytest.warns(rleval.RlevalWarning, match=r"assumed to be in units of \[-1, 1\]"):
+        wis(target, log, env=throttle)
+    assert wis(target, rleval.read_dataset(log, normalize_actions=True), env=throttle)["trusted"]
+
+
+def test_cells_that_mirror_a_nested_dict():
+    number = Box(-9, 9, (1,))
+    space = Dict([("z", number), ("a", Dict([("y", Box(-9, 9, (2,))), ("b", number)]))])
+    table = pd.DataFrame({"obs": [{"a": {"b": [4], "y": [2, 3]}, "z": [1]}] * 3, "action": 0, "reward": 0})
+    seen = fitted(rleval.read_dataset(table), space, None)[0].observations
+    assert [part[0].tolist() for part in (seen["z"], seen["a"]["y"], seen["a"]["b"])] == [[1], [2, 3], [4]]

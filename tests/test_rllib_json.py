@@ -189,7 +189,8 @@ def test_flat_and_one_hot_observations_are_put_into_the_envs_space(read):
 def test_continuous_actions_are_put_into_the_envs_units(read):
     """A draw of 1.2 from N(0, 1) in units of [-1, 1] is 2.4 from N(0, 2) for Pendulum, before clipping."""
     dataset = read(line([1], obs=[[0, 0, 0]], actions=[[1.2]], action_logp=[stats.norm.logpdf(1.2)]))
-    table = rleval.estimate(fixed(([1.0], [2.0]), "gaussian"), dataset, env="Pendulum-v1")
+    with pytest.warns(rleval.RlevalWarning, match="assumed to be in units"):
+        table = rleval.estimate(fixed(([1.0], [2.0]), "gaussian"), dataset, env="Pendulum-v1")
     assert table.loc["is", "value"] == pytest.approx(stats.norm(1, 2).pdf(2.4) / stats.norm(0, 2).pdf(2.4))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim
 
-from rleval import files, spaces, trees
+from rleval import files, notices, spaces, trees
 from rleval.datasets import recoding
 from rleval.datasets.checks import ranges
 from rleval.datasets.dataset import Dataset
@@ -31,6 +31,7 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
 
     if isinstance(action_space, Box) and dataset.with_unfinished:
         dataset = dataset.changed(origin=dataset.origin.failing(ranges.of_actions(dataset, action_space)))
+        _warn_of_assumed_units(dataset, action_space)
     written: Any = observation_space
     if observation_space is not None and dataset.origin.preprocessed and order is None:
         written = spaces.with_sorted_keys(observation_space)
@@ -52,6 +53,20 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
     )
 
 
+def _warn_of_assumed_units(dataset: Dataset, space: Box) -> None:
+    origin, is_unit = dataset.origin, (space.low == -1).all() and (space.high == 1).all()
+    is_assumed = (
+        origin.format == "rllib_json" and origin.rescales_actions and origin.normalize_actions is None
+    )
+    is_doubted = any(each.check == "action_units" for each in origin.failures)
+    if is_assumed and space.is_bounded() and not is_unit and not is_doubted:
+        notices.warn(
+            "The log's actions are assumed to be in units of [-1, 1], as RLlib writes them, and are "
+            f"rescaled to {space}. Read it with `normalize_actions: true` if so, or with `false` if they are "
+            "in the env's units."
+        )
+
+
 def _with_keys_in_order(dataset: Dataset, space: Space | None) -> Dataset:
     """A policy may go through a Dict's values in turn, so they come in the order of its space."""
     own = dataset.observation_space
@@ -68,13 +83,19 @@ def _with_keys_in_order(dataset: Dataset, space: Space | None) -> Dataset:
 
 
 def _column_order(columns: tuple[str, ...], space: Space | None) -> list[int] | None:
-    """For a Dict space, a table's columns go by their names: `obs_<key>`, or `obs_<key>_0` and so on."""
+    """For a Dict, a table's columns go by their names: `obs_<key>`, `obs_<key>_0`, `obs_<key>_<sub>`."""
     names = [column.removeprefix("obs_") for column in columns]
     if not isinstance(space, Dict) or len(names) < 2 or all(name.isdecimal() for name in names):
         return None
-    patterns = [rf"{re.escape(comparable(key))}(_\d+)?" for key in space]
     places = sorted(range(len(names)), key=lambda place: files.natural_order(names[place]))
-    order = [place for pattern in patterns for place in places if re.fullmatch(pattern, names[place])]
+
+    def columns_of(name: str, part: Space) -> list[int]:
+        found = [place for place in places if re.fullmatch(rf"{re.escape(name)}(_\d+)?", names[place])]
+        if found or not isinstance(part, Dict):
+            return found
+        return [place for key in part for place in columns_of(f"{name}_{comparable(key)}", part[key])]
+
+    order = [place for key in space for place in columns_of(comparable(key), space[key])]
     if sorted(order) != list(range(len(names))):
         raise InputError(f"The columns {', '.join(columns)} must be named for the keys of {space}.")
     return order
