@@ -196,6 +196,7 @@ def _runs(columns: Columns, places: Array) -> tuple[list[Run], list[Failure]]:
     """The unbroken runs of steps, in order of first appearance. Repeated rows count once."""
     ends, time = ended(columns), columns.get("t")
     links = Links(columns["obs"], columns.get("new_obs"), ends, places.__getitem__, "eps_id" in columns, time)
+    links.outcomes = (columns["actions"], columns["rewards"])
     owners = (columns.get(name, np.zeros(len(places))).tolist() for name in ("eps_id", "agent_index"))
     groups = [Run("", rows) for rows in grouped(zip(*owners, strict=True)).values()]
     runs, with_gaps = [], 0

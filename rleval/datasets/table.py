@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 from rleval.config.dataset import Reading
-from rleval.datasets import probabilities, table_categories, table_episodes
+from rleval.datasets import probabilities, table_categories, table_episodes, table_next
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
 from rleval.datasets.origin import Origin
@@ -22,7 +22,7 @@ def read(table: Table, reading: Reading) -> Dataset:
     logp, conflicts = probabilities.log_probabilities(
         table.per_step("action_prob"), table.per_step("action_logp"), actions, table.place
     )
-    observations, following, observation_space = table_categories.observations(table, stated)
+    observations, following, observation_space = table_next.observations(table, stated)
     if observations is None:
         observations = np.zeros((len(rewards), 0), np.float32)
     if following is not None and following.shape != observations.shape:
@@ -47,7 +47,7 @@ def read(table: Table, reading: Reading) -> Dataset:
     unfinished: list[Episode] = []
     has_ids, so_far = bool(table.find("episode")), hashlib.blake2b(digest_size=8)
     runs, failures = table_episodes.episodes(
-        table, terminated | truncated if has_flags else None, observations, following
+        table, terminated | truncated if has_flags else None, observations, following, actions, rewards
     )
     for run in runs:
         rows = run.rows

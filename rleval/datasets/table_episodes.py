@@ -20,13 +20,18 @@ _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
 
 def episodes(
-    table: Table, ended: Array | None, observations: Array, following: Array | None
+    table: Table,
+    ended: Array | None,
+    observations: Array,
+    following: Array | None,
+    actions: Array,
+    rewards: Array,
 ) -> tuple[list[Run], list[Failure]]:
     """Each episode's rows in order, and what was found wrong with the table's."""
     ids, count = _ids(table), len(table.frame)
     steps = table.per_step("step") if ids or "step" in table.names or "step" in table.columns else None
     flags = np.zeros(count, bool) if ended is None else ended
-    links = Links(observations, following, flags, table.place, has_ids=bool(ids))
+    links = Links(observations, following, flags, table.place, has_ids=bool(ids), outcomes=(actions, rewards))
     if ids:
         groups = _by_id(table, ids, steps, ended)
         if steps is not None:
@@ -42,6 +47,8 @@ def episodes(
             f"{table.source}: only {starts[0]!r} tells the episodes apart. Add a column `episode` or `done`."
         )
     else:
+        if following is None:
+            links.failures += unlinked.of_single_steps(observations, actions)
         return links.one_step_each(), links.failures
     # Steps count from 0 or 1 in each episode, or else run on through the table and say nothing of a start.
     is_single = len(groups) == 1 and (bool(ids) or not flags[:-1].any())

@@ -45,6 +45,8 @@ class Links:
     steps: Array | None = None
     """Where they count within each episode."""
     times: Array | None = None
+    outcomes: Tree = ()
+    """Actions and rewards, which tell envs in lockstep from copies of one row."""
     failures: list[Failure] = field(default_factory=list)
 
     def in_order(self, runs: list[Run]) -> list[Run]:
@@ -57,13 +59,55 @@ class Links:
         if self._time_limit(self.split_at_ends(runs)) and not self._wrong(runs, by_observations=False):
             return runs
         tried = [
-            (self._wrong(other), other, check, detail) for other, check, detail in self._other_orders(runs)
+            (self._wrong(other), other, check, detail)
+            for other, check, detail in self._other_orders(runs)
+            if not self._early_flags(other)
         ]
-        fewest, best, check, detail = min(tried, key=lambda each: each[0])
-        if fewest > wrong / 4:
+        fewest, best, check, detail = min(tried, key=lambda each: each[0], default=(wrong, runs, None, ""))
+        if check is None or fewest > wrong / 4:
+            return runs
+        if check == "rows_follow" and any(self._are_copies(*pair) for pair in pairwise(best)):
+            self._fail(check, "all", "Rows are repeated, each right after itself: drop the copies.")
             return runs
         self._fail(check, "nothing", detail)
         return best
+
+    def _early_flags(self, runs: list[Run]) -> int:
+        return int(self.ended[_pairs(runs)[0]].sum()) if self.has_ids else 0
+
+    def _are_copies(self, one: Run, other: Run) -> bool:
+        count = min(len(one.rows), len(other.rows), _ROWS_TRIED)
+        return count >= 3 and all(
+            np.array_equal(leaf[one.rows[:count]], leaf[other.rows[:count]])
+            for leaf in trees.leaves((self.observations, self.ended, self.outcomes))
+        )
+
+    def _may_sort(self, runs: list[Run], by_time: list[Run]) -> bool:
+        """Clocks are set back, and with no ids a sort would mix the rows of workers that ran side by side."""
+        assert self.times is not None
+        untimed = replace(self, times=None)
+        now, then = (untimed._wrong(each) + self._early_flags(each) for each in (runs, by_time))
+        gaps = np.concatenate([np.diff(self.times[run.rows]) for run in by_time])
+        if self.following is None and (gaps == 0).any():
+            return False
+        if then < now / 4:
+            return True
+        is_counter = bool((gaps == 1).all())
+        return (self.has_ids or is_counter) and not self._is_seldom_backward(runs)
+
+    def _set_back(self, runs: list[Run]) -> Array:
+        """Whether each row was logged before the one that it follows."""
+        assert self.times is not None
+        before, after = _pairs(runs)
+        found = np.zeros(len(self.ended), bool)
+        found[after] = self.times[after] < self.times[before]
+        return found
+
+    def _is_seldom_backward(self, runs: list[Run]) -> bool:
+        backward = self._set_back(runs)
+        if backward.sum() > max(1, MOST_BROKEN * (len(backward) - len(runs))):
+            return False
+        return sum(bool(backward[run.rows].any()) for run in runs) <= max(1, MOST_BROKEN * len(runs))
 
     def _other_orders(self, runs: list[Run]) -> Iterator[tuple[list[Run], Check, str]]:
         backward = [replace(run, rows=run.rows[::-1]) for run in runs]
@@ -76,9 +120,7 @@ class Links:
             by_time = [
                 replace(run, rows=run.rows[np.argsort(self.times[run.rows], kind="stable")]) for run in runs
             ]
-            if self.following is not None or not any(
-                (np.diff(self.times[run.rows]) == 0).any() for run in by_time
-            ):
+            if self._may_sort(runs, by_time):
                 yield (
                     by_time,
                     "time_runs_forward",
@@ -121,7 +163,7 @@ class Links:
                 one, other = following[before[start : start + size]], seen[after[start : start + size]]
                 differs = one != other
                 if tolerance is not None and differs.any():
-                    with np.errstate(invalid="ignore"):
+                    with np.errstate(invalid="ignore", over="ignore"):
                         differs &= ~(np.abs(one - other) <= tolerance + 1e-7 * np.abs(other).clip(max=1e30))
                 found[start : start + size] |= differs.any(axis=1)
         return found
@@ -132,11 +174,9 @@ class Links:
 
         def add(seen: Array, following: Array) -> None:
             seen, following = (each.reshape(len(each), each[0].size) for each in (seen, following))
-            head, tolerance = seen[: max(_CELLS_AT_ONCE // max(seen.shape[1], 1), 2)], None
-            if "f" in (seen.dtype.kind, following.dtype.kind):
-                head = np.where(np.abs(head) < 1e30, head, 0).astype(float)
-                tolerance = 1e-3 * head.std(axis=0) * (head % 1).any(axis=0)
-            found.append((seen, following, tolerance))
+            rows = max(_CELLS_AT_ONCE // max(seen.shape[1], 1), 2)
+            is_float = "f" in (seen.dtype.kind, following.dtype.kind)
+            found.append((seen, following, _tolerance(seen[:rows], following[:rows]) if is_float else None))
 
         if self.following is not None:
             trees.apply(add, self.observations, self.following)
@@ -154,12 +194,10 @@ class Links:
 
     def unbroken(self, runs: list[Run]) -> list[Run]:
         """The episodes, cut wherever a row does not follow from the one before."""
+        if self.times is not None:
+            runs = self._held_against_times(runs)
         before, after = _pairs(runs)
         jumps = self.jumps(before, after)
-        if self.times is not None:
-            self._check_times(
-                before, after, is_vouched_for=self.following is not None or self.steps is not None
-            )
         if not jumps.any():
             return runs
         if limit := self._time_limit(runs):
@@ -192,7 +230,7 @@ class Links:
     def one_step_each(self) -> list[Run]:
         """For a log with neither ids nor flags, unless its next observations show longer episodes."""
         whole = Run("0", rows := np.arange(len(self.ended)))
-        if len(rows) >= 10 and self.following is not None and self.jumps(rows, rows).mean() > 0.5:
+        if len(rows) >= 10 and self.following is not None and self.jumps(rows, rows).mean() > 0.25:
             if limit := self._time_limit([whole]):
                 return self._split_every(limit, [whole])
             if self._chains(rows):
@@ -276,20 +314,52 @@ class Links:
             )
         return "rows_follow", "Rows are missing, or episodes end there without a flag."
 
-    def _check_times(self, before: Array, after: Array, *, is_vouched_for: bool) -> None:
+    def _held_against_times(self, runs: list[Run]) -> list[Run]:
         """Clocks are sometimes set back, which does no harm where something else shows the order."""
-        assert self.times is not None
-        backward = self.times[after] < self.times[before]
-        if backward.sum() > is_vouched_for * MOST_BROKEN * len(backward):
+        backward, pairs = self._set_back(runs), len(self.ended) - len(runs)
+        is_vouched_for = self.following is not None or self.steps is not None
+        if backward.sum() <= is_vouched_for * max(1, MOST_BROKEN * pairs):
+            return runs
+        found = (
+            f"Time runs backward within episodes in {backward.sum()} of {pairs} places, first at "
+            f"{self.place(int(backward.argmax()))}."
+        )
+        if not self._is_seldom_backward(runs):
             self._fail(
-                "time_runs_forward",
-                "episodes",
-                f"Time runs backward within episodes in {backward.sum()} of {len(backward)} places, first at "
-                f"{self.place(int(after[backward].min()))}. Log `episode` and `step` in the order of time.",
+                "time_runs_forward", "episodes", f"{found} Log `episode` and `step` in the order of time."
             )
+            return runs
+        self._fail(
+            "time_runs_forward",
+            "nothing",
+            f"{found} A clock was set back, or another log starts there. Those episodes count as unfinished.",
+        )
+        return [replace(run, has_start=False) if backward[run.rows].any() else run for run in runs]
 
     def _fail(self, check: Check, affects: Affects, detail: str) -> None:
         self.failures.append(Failure(check=check, affects=affects, detail=detail))
+
+
+def _tolerance(seen: Array, following: Array) -> Array:
+    """For each feature, a thousandth of its spread, or what was lost by rounding only one of the two."""
+    one, other = (
+        np.where(np.abs(each) < np.float64(1e30), each, 0).astype(float) for each in (seen, following)
+    )
+    spread = one.std(axis=0)
+    rows = slice(None, None, len(one) // _ROWS_TRIED + 1)
+    lost = [_rounding(each[rows]) for each in (one, other)]
+    by_rounding = np.where(np.minimum(*lost) < np.maximum(*lost) / 5, np.maximum(*lost), 0)
+    return np.asarray(1e-3 * spread * (one % 1).any(axis=0) + by_rounding * (by_rounding < 0.1 * spread))
+
+
+def _rounding(values: Array) -> Array:
+    """The largest error in each column, if it has few decimals or is of half precision."""
+    with np.errstate(over="ignore"):
+        found = (values.astype(np.float16) == values).all(axis=0) * np.abs(values).max(axis=0) * 2.0**-11
+    for decimals in range(5, -1, -1):
+        is_round = (np.abs(values - values.round(decimals)) <= 1e-7 * np.abs(values)).all(axis=0)
+        found = np.where(is_round, 0.5 * 10.0**-decimals, found)
+    return np.asarray(found)
 
 
 def _pairs(runs: list[Run]) -> tuple[Array, Array]:

@@ -156,6 +156,29 @@ def interleaved(features: Array) -> Failure | None:
     )
 
 
+def is_steered(features: Array, actions: Array) -> bool:
+    """Whether a row's action explains most of what its observation leaves open of the next one's feature."""
+    features, actions = features[:1000], actions[:1000, :8]
+    varied = [len(np.unique(column)) > 30 for column in features.T]
+    if len(features) < 2 * _LEAST_STEPS or not any(varied):
+        return False
+    seen = standardised(features).astype(float)
+    plain = np.column_stack([np.ones(len(seen)), seen])[:-1]
+    both = np.hstack([plain, standardised(actions)[:-1]])
+
+    def usual_error(inputs: Array, column: int) -> float:
+        errors = np.abs(np.diff(seen[:, column]))
+        for _ in range(3):  # Without the largest errors, which may be resets.
+            kept = errors <= np.quantile(errors, 0.85)
+            errors = np.abs(seen[1:, column] - inputs @ _regression(inputs[kept], seen[1:, column][kept]))
+        return float(np.quantile(errors, 0.75))
+
+    return any(
+        usual_error(both, column) + 1e-4 < 0.25 * usual_error(plain, column)
+        for column in np.flatnonzero(varied).tolist()
+    )
+
+
 def _regression(inputs: Array, outputs: Array) -> Array:
     gram = inputs.T @ inputs
     return np.asarray(np.linalg.solve(gram + 1e-8 * len(inputs) * np.eye(len(gram)), inputs.T @ outputs))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rleval.datasets.checks.failures import Failure
-from rleval.datasets.checks.motion import interleaved
+from rleval.datasets.checks.motion import interleaved, is_steered
 from rleval.datasets.checks.sample import MOST_STEPS, described, standardised
 from rleval.trees import Array
 
@@ -31,7 +31,7 @@ def failures(observations: Array, ended: Array) -> Iterator[Failure]:
     elif _is_shuffled(features, ended):
         cause = (
             "the observation decides where episodes end, but has nothing to do with the one before, as in a "
-            "shuffled replay buffer"
+            "shuffled replay buffer. An env that draws each observation anew looks the same"
         )
     else:
         return
@@ -40,6 +40,18 @@ def failures(observations: Array, ended: Array) -> Iterator[Failure]:
         affects="episodes",
         detail=f"The rows do not follow each other: {cause}. {_ADVICE}",
     )
+
+
+def of_single_steps(observations: Array, actions: Array) -> Iterator[Failure]:
+    """For a table with no flags either. A bandit's contexts may drift, but not by its actions."""
+    if is_steered(described(observations[:MOST_STEPS])[0], described(actions[:MOST_STEPS])[0]):
+        yield Failure(
+            check="ends_match_flags",
+            affects="episodes",
+            detail="Each action decides how the observation changes in the next row, but no column says "
+            "where episodes end, so each row counts as one. Add `episode` or `terminated`, or set "
+            "`bandit: true`.",
+        )
 
 
 def _envs_in_lockstep(ended: Array) -> int | None:
