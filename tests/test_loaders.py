@@ -231,6 +231,46 @@ def test_torchscript_loads_under_any_name(tmp_path, name, module, space):
         assert episode.actions.tolist() == Net().actor(seen).argmax(1).tolist()
 
 
+class Unbatched(Net):
+    def forward(self, seen):
+        return self.actor(seen).log_softmax(0)
+
+
+class OnlyVectors(Net):
+    def forward(self, seen):
+        return self.actor.weight.mv(seen)
+
+
+class Branching(Net):
+    def forward(self, seen):
+        if seen[0, 0].abs() > 0.1:
+            return -self.actor(seen)
+        return self.actor(seen)
+
+
+class EitherWay(Net):
+    def forward(self, seen):
+        return self.actor(seen / seen.abs().sum(0))
+
+
+@pytest.mark.parametrize("kind", [Net, Unbatched, OnlyVectors, Branching])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_torchscript_for_one_observation_gets_one_even_if_the_first_are_alike(tmp_path, kind, rows):
+    torch.jit.script(module := kind().eval()).save(tmp_path / "actor.pt")
+    model = rleval.load_policy(tmp_path / "actor.pt", output="logits").model
+    model(np.zeros((rows, 3), np.float32))
+    seen = torch.tensor([[0, 1, 2], [1, -1, 0.5]])
+    expected = torch.stack([module(each[None])[0] if kind is Branching else module(each) for each in seen])
+    assert model(seen.numpy()) == pytest.approx(expected.detach().numpy(), abs=1e-6)
+    assert (model._way == "batch") == (kind is Net)
+
+
+def test_torchscript_that_could_be_meant_with_or_without_a_batch_axis_is_refused(tmp_path):
+    torch.jit.script(EitherWay()).save(tmp_path / "actor.pt")
+    with pytest.raises(rleval.InputError, match="with and without a batch axis"):
+        earned(rleval.load_policy(tmp_path / "actor.pt", output="logits"))
+
+
 def test_torchscript_may_be_recurrent_and_may_come_from_a_loader(tmp_path):
     torch.jit.script(Counting()).save(tmp_path / "actor.pt")
     policy = rleval.load_policy(tmp_path / "actor.pt", loader="torch.jit:load", output="actions")
