@@ -120,11 +120,11 @@ class Script:
             return self._called(way, inputs, masks)
         return None
 
-    def _called(self, way: _Way, inputs: tuple[Tree, ...], masks: Array | None) -> Any:
+    def _called(self, way: _Way, inputs: tuple[Tree, ...], masks: Array | None) -> tuple[Tree, ...]:
         if way == "batch":
             return self._run(inputs, masks, is_bare=False)
         ones = (_rows((inputs, masks), slice(row, row + 1)) for row in range(trees.count(inputs)))
-        return trees.concatenate([self._run(*one, is_bare=way == "bare") for one in ones])
+        return tuple(trees.concatenate([self._run(*one, is_bare=way == "bare") for one in ones]))
 
     def _run(self, inputs: tuple[Tree, ...], masks: Array | None, *, is_bare: bool) -> tuple[Tree, ...]:
         """The policy's outputs and, if it was given a state, the next one."""
@@ -195,6 +195,7 @@ def _varied(observations: Tree) -> Tree:
     generator = np.random.default_rng(0)
 
     def moved(values: Array) -> Array:
+        made: Array
         if values.dtype.kind == "f":
             sizes = np.geomspace(0.01, 30, len(values)).reshape(-1, *[1] * (values.ndim - 1))
             made = values + sizes * generator.normal(size=values.shape)
