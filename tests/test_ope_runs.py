@@ -20,6 +20,7 @@ def chooses(chance):
     }
 
 
+@pytest.mark.filterwarnings("ignore:All the episodes are the same")
 def test_the_backtest_plays_in_the_mode_and_over_the_horizon_of_the_estimates(pipeline, store):
     """Greedy play earns 0 or 3. Sampled over two steps it earns 1.5 p at gamma 0.5."""
     result = pipeline(
