@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box, Dict, Discrete
 from scipy import stats
 from test_log_checks import failed, quietly
 from toys import DATA, PaysAction, fixed
@@ -172,3 +172,11 @@ def test_cells_that_mirror_a_nested_dict():
     table = pd.DataFrame({"obs": [{"a": {"b": [4], "y": [2, 3]}, "z": [1]}] * 3, "action": 0, "reward": 0})
     seen = fitted(rleval.read_dataset(table), space, None)[0].observations
     assert [part[0].tolist() for part in (seen["z"], seen["a"]["y"], seen["a"]["b"])] == [[1], [2, 3], [4]]
+
+
+def test_episodes_that_fit_are_not_copied():
+    log = rleval.read_dataset(pd.DataFrame({"action": [1, 2], "reward": 0}))
+    assert fitted(log, None, Discrete(2, start=1))[0] is log[0]
+    for space in (Discrete(2), Discrete(2, start=2)):
+        with pytest.raises(rleval.InputError, match="not in the space"):
+            fitted(log, None, space)

@@ -26,6 +26,8 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
         action_space = None
     if observation_space is None and action_space is None:
         return dataset
+    if observation_space is None and isinstance(action_space, Discrete) and _are_in(dataset, action_space):
+        return dataset.changed(action_space=action_space)
 
     order = _column_order(dataset.origin.observation_columns, observation_space)
 
@@ -51,6 +53,19 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
         observation_space=dataset.observation_space if observation_space is None else observation_space,
         action_space=dataset.action_space if action_space is None else action_space,
     )
+
+
+def _are_in(dataset: Dataset, space: Discrete[Any]) -> bool:
+    """Whether the actions need no change, which spares a copy of every episode."""
+    actions, logps = [np.array([space.start])], [np.zeros(1)]
+    for episode in dataset.with_unfinished:
+        taken, logp = episode.actions, episode.action_logp
+        if not isinstance(taken, np.ndarray) or taken.ndim != 1 or taken.dtype != space.dtype:
+            return False
+        actions.append(taken)
+        logps += [] if logp is None else [logp]
+    places = np.concatenate(actions) - space.start
+    return bool(places.min() >= 0 and places.max() < space.n and (np.concatenate(logps) <= 1e-5).all())
 
 
 def _warn_of_assumed_units(dataset: Dataset, space: Box) -> None:
