@@ -11,7 +11,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[atari,dev,minari,onnx,ray,sb3-contrib,video]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[atari,box2d,dev,minari,onnx,ray,sb3-contrib,video]"
 	touch $@
 
 demo: $(INSTALLED)
@@ -43,6 +43,7 @@ $(RLLIB_VENV)/installed:
 	touch $@
 
 bench: $(INSTALLED) $(RLLIB_VENV)/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mujoco]"
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/memory.py
