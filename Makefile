@@ -29,7 +29,7 @@ test-slow: $(INSTALLED)
 test-all: test test-slow
 
 test-faults: $(INSTALLED)
-	RLEVAL_KILLS=20 $(BIN)/pytest tests/test_faults.py
+	RLEVAL_KILLS=20 $(BIN)/pytest tests/flows/test_faults.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -15,7 +15,7 @@ import numpy as np
 import rleval
 from rleval.ope import estimation
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 import made_logs
 
 OPEN_BANDIT = {"action": "item_id", "reward": "click", "action_prob": "propensity_score", "obs": ["position"]}

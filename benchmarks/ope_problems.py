@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 import rleval
-from rleval.threads import one_thread
+from rleval.runtime.threads import one_thread
 
 TRUTH_EPISODES = 1000
 

@@ -22,7 +22,7 @@ def timed_command(config, ledger):
     start = time.perf_counter()
     import stable_baselines3  # noqa: F401
 
-    import rleval.evaluation
+    import rleval.rollout.evaluation
     from rleval.cli.app import main
     from rleval.datasets import Dataset
     from rleval.policies import loading
@@ -43,7 +43,7 @@ def timed_command(config, ledger):
 
         return call
 
-    rleval.evaluation.evaluated = timed("playing", rleval.evaluation.evaluated)
+    rleval.rollout.evaluation.evaluated = timed("playing", rleval.rollout.evaluation.evaluated)
     loading.load = timed("loading", loading.load)
     Dataset.save = timed("storing", Dataset.save)
     page.render = timed("report", page.render)

@@ -15,10 +15,11 @@ from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.monitor import Monitor
 
 import rleval
-from rleval import notices, spaces
+from rleval import spaces
 from rleval.rollout import block, engine
-from rleval.rollout.env_checks import EnvChecks
-from rleval.rollout.policy_checks import Witness
+from rleval.rollout.checks.env_checks import EnvChecks
+from rleval.rollout.checks.policy_checks import Witness
+from rleval.runtime import notices
 
 gymnasium.register_envs(ale_py)
 ENVS = (

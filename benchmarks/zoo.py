@@ -63,7 +63,7 @@ def by_the_library(folder: Path, algorithm: str, policy: rleval.Policy, seeds: l
     from stable_baselines3.common.monitor import Monitor
     from stable_baselines3.common.vec_env import DummyVecEnv
 
-    from rleval.policies import sb3_pickles
+    from rleval.policies.sb3 import pickles
 
     name = folder.name.rpartition("_")[0]
     single = Monitor(gymnasium.make(policy.env.id, **policy.env.kwargs))
@@ -73,7 +73,7 @@ def by_the_library(folder: Path, algorithm: str, policy: rleval.Policy, seeds: l
         single = TimeFeatureWrapper(single)
     env = DummyVecEnv([lambda: single])
     if (file := folder / name / "vecnormalize.pkl").exists():
-        statistics = sb3_pickles.load(file.read_bytes())
+        statistics = pickles.load(file.read_bytes())
         statistics.set_venv(env)
         env, statistics.training = statistics, False
     replaced = dict.fromkeys(

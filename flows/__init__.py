@@ -1,6 +1,6 @@
 """Prefect flows: the order of the stages, and nothing else."""
 
-from rleval.home import switch_off_telemetry
+from rleval.runtime.home import switch_off_telemetry
 
 switch_off_telemetry()
 

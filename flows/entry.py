@@ -11,11 +11,11 @@ from prefect.client.schemas.objects import FlowRun, State
 from pydantic import NonNegativeInt, PositiveInt
 from pydantic_core import MISSING
 
-from rleval import markers
 from rleval.config.fields import Estimator, Mode, Unit
 from rleval.config.form import form_overrides
 from rleval.flows.launch import CheckedFlow
 from rleval.results import RunResult
+from rleval.runtime import markers
 
 
 def close_what_is_open(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:

@@ -12,10 +12,10 @@ from filelock import FileLock
 from prefect import Flow, settings
 from prefect.context import FlowRunContext
 
-from rleval import processes
 from rleval.config import load_config
-from rleval.home import prefect_home, running_servers
 from rleval.results import RunResult
+from rleval.runtime import processes
+from rleval.runtime.home import prefect_home, running_servers
 
 _STARTUP_SECONDS = 180
 _end_with_us = functools.cache(processes.end_with_us)

@@ -17,10 +17,7 @@ if TYPE_CHECKING:
     from rleval.datasets import Dataset as Dataset
     from rleval.datasets import Episode as Episode
     from rleval.datasets import read_dataset as read_dataset
-    from rleval.evaluation import EvaluationContext as EvaluationContext
-    from rleval.evaluation import collect as collect
-    from rleval.evaluation import evaluate as evaluate
-    from rleval.exporting import export_minari as export_minari
+    from rleval.datasets.formats.minari.exporting import export_minari as export_minari
     from rleval.metrics import EvaluationResult as EvaluationResult
     from rleval.metrics import measure as measure
     from rleval.ope import audit as audit
@@ -28,6 +25,9 @@ if TYPE_CHECKING:
     from rleval.policies import Policy as Policy
     from rleval.policies import load_policy as load_policy
     from rleval.rollout import RunningEpisode as RunningEpisode
+    from rleval.rollout.evaluation import EvaluationContext as EvaluationContext
+    from rleval.rollout.evaluation import collect as collect
+    from rleval.rollout.evaluation import evaluate as evaluate
     from rleval.training import TrainingContext as TrainingContext
     from rleval.verdict import Verdict as Verdict
     from rleval.verdict import compare as compare
@@ -40,10 +40,10 @@ _HOMES = {
     "Dataset": "datasets",
     "Episode": "datasets",
     "read_dataset": "datasets",
-    "EvaluationContext": "evaluation",
-    "collect": "evaluation",
-    "evaluate": "evaluation",
-    "export_minari": "exporting",
+    "EvaluationContext": "rollout.evaluation",
+    "collect": "rollout.evaluation",
+    "evaluate": "rollout.evaluation",
+    "export_minari": "datasets.formats.minari.exporting",
     "EvaluationResult": "metrics",
     "measure": "metrics",
     "audit": "ope",

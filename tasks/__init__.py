@@ -1,6 +1,6 @@
 """Prefect tasks: each calls the library, then logs to MLflow. They work in a flow of your own too."""
 
-from rleval.home import switch_off_telemetry
+from rleval.runtime.home import switch_off_telemetry
 
 switch_off_telemetry()
 

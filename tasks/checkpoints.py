@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from rleval import files, progress, spaces
+from rleval import spaces
 from rleval.errors import InputError, explain
-from rleval.evaluation import evaluated
 from rleval.metrics import EvaluationResult
 from rleval.policies.checkpoints import Checkpoint
 from rleval.report.tables import as_text
 from rleval.results import CheckpointResult, Failure, Row, Rows, rows_of
+from rleval.rollout.evaluation import evaluated
+from rleval.runtime import files, progress
 from rleval.tasks.resuming import resumable
 from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import stage

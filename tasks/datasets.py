@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from rleval import fingerprints, notices, progress
 from rleval.config import DatasetConfig
 from rleval.datasets import Dataset, reading
 from rleval.datasets.checks.listing import require_kept
 from rleval.errors import InputError
 from rleval.metrics.result import measured
-from rleval.policies import loading
+from rleval.policies import loading, pickled
 from rleval.results import Rows, rows_of
 from rleval.rollout import play
+from rleval.runtime import notices, progress
 from rleval.tasks.resuming import resumable
 from rleval.tasks.run import Run
 from rleval.tasks.stage import stage
@@ -31,7 +31,7 @@ class Datasets:
 
 
 def _behaviour(run: Run) -> str | None:
-    return fingerprints.of_policy(loading.load(run.config.collect.policy)) if run.config.collect else None
+    return pickled.fingerprint(loading.load(run.config.collect.policy)) if run.config.collect else None
 
 
 @stage("collect")

@@ -5,7 +5,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from rleval import notices, progress, spaces
+from rleval import spaces
 from rleval.datasets import Dataset, read_dataset
 from rleval.errors import RlevalError
 from rleval.ope.backtest import played_value
@@ -13,6 +13,7 @@ from rleval.ope.estimation import studying, table_of
 from rleval.policies import Policy
 from rleval.results import Row, Rows, rows_of
 from rleval.rollout import play
+from rleval.runtime import notices, progress
 from rleval.tasks.checkpoints import Online
 from rleval.tasks.resuming import resumable
 from rleval.tasks.run import Child, Run

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from rleval import notices, progress
 from rleval.config import GateConfig
 from rleval.datasets import Dataset
 from rleval.errors import ConfigError, RlevalError
@@ -16,6 +15,7 @@ from rleval.policies import Policy, load_policy, pickled
 from rleval.policies.selection import freeze
 from rleval.report.cells import number
 from rleval.results import CheckpointResult, GateResult, Row
+from rleval.runtime import notices, progress
 from rleval.tasks import promotion
 from rleval.tasks.checkpoints import keep_evaluation
 from rleval.tasks.estimates import shared_log, with_training_known

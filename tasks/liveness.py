@@ -12,7 +12,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
-from rleval import markers
+from rleval.runtime import markers
 from rleval.tracking import history, store
 
 PROCESS = "rleval.process"

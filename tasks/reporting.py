@@ -10,13 +10,13 @@ import pandas as pd
 from prefect.artifacts import create_markdown_artifact
 from prefect.events import emit_event
 
-from rleval import files, masking
 from rleval.errors import InputError
 from rleval.ope.backtest import backtest
 from rleval.report import page, tables
 from rleval.report.headline import headline
 from rleval.report.review import Review, changed_settings
 from rleval.results import OF_REWARD, CheckpointResult, Failure, GateResult, Rows, RunResult
+from rleval.runtime import files, masking
 from rleval.tasks.checkpoints import evaluation_path, online_figures
 from rleval.tasks.datasets import Collected
 from rleval.tasks.run import Child, Run

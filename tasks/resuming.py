@@ -17,10 +17,12 @@ from typing import Any, ParamSpec, TypeVar
 
 from prefect.runtime import task_run
 
-from rleval import files, fingerprints, notices
+from rleval.policies import pickled
 from rleval.rollout.finished import keeping_blocks
+from rleval.runtime import files, notices
 from rleval.tasks.run import Child, Run, say
 from rleval.tracking import store
+from rleval.usercode import fingerprints
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -89,7 +91,7 @@ def _content(value: Any, run_id: str) -> object:
     checkpoint = value.checkpoint
     return [
         (checkpoint.name, checkpoint.step, _content(checkpoint.trained_on, run_id)),
-        checkpoint.digest or fingerprints.of_policy(value.load()),
+        checkpoint.digest or pickled.fingerprint(value.load()),
         {name: each for name, each in checkpoint.policy if name not in ("source", "normalization")},
         checkpoint.policy.normalization is False,
     ]

@@ -13,21 +13,24 @@ from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 
-from rleval import fingerprints, journal, markers, masking, notices, references, results, surroundings
+from rleval import results
 from rleval.config import Config, load_config
 from rleval.config.execution import PLACEMENT
 from rleval.datasets import Dataset, read_dataset
 from rleval.errors import InputError, RlevalError, explain
-from rleval.home import home
-from rleval.journal import Journal
 from rleval.policies import Policy, loading
 from rleval.policies.checkpoints import Checkpoint
 from rleval.report.tables import as_text
+from rleval.resume import journal, surroundings
+from rleval.resume.journal import Journal
 from rleval.rollout import shared_workers
+from rleval.runtime import markers, masking, notices
+from rleval.runtime.home import home
 from rleval.tasks import liveness
 from rleval.tracking import history, store
 from rleval.tracking.provenance import version_tags
 from rleval.tracking.record import Record
+from rleval.usercode import fingerprints, references
 
 LOCAL_PREFECT_UI = "http://127.0.0.1:4200/v2"
 _CHANGES_SHOWN = 5

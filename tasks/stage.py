@@ -8,8 +8,8 @@ from typing import ParamSpec, TypeVar
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
 
-from rleval import masking
 from rleval.errors import InputError, RlevalError, explain
+from rleval.runtime import masking
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rleval import progress, training
+from rleval import training
 from rleval.errors import InputError
 from rleval.metrics import EvaluationResult
 from rleval.policies import checkpoints
 from rleval.policies.checkpoints import Checkpoint
 from rleval.policies.selection import Selector
 from rleval.results import rows_of
+from rleval.runtime import progress
 from rleval.tasks.resuming import resumable
 from rleval.tasks.run import Run
 from rleval.tasks.stage import stage

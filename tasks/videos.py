@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from rleval import notices
 from rleval.config.env import WrapperConfig
 from rleval.errors import explain
 from rleval.report.review import ranked
 from rleval.results import CheckpointResult, GateResult
 from rleval.rollout.replay import replay
+from rleval.runtime import notices
 from rleval.tasks.reporting import spotlight
 from rleval.tasks.run import Run
 from rleval.tasks.stage import stage

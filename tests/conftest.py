@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 from hypothesis import settings
+from toys import SUPPORT
 
-from rleval.home import switch_off_telemetry
+from rleval.runtime.home import switch_off_telemetry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -61,7 +62,7 @@ def cli(tmp_path):
 
     def run(*arguments, wait=True, **variables):
         command = [str(Path(sys.executable).with_name("rleval")), *map(str, arguments)]
-        path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")]))
+        path = os.pathsep.join(filter(None, [str(SUPPORT), os.getenv("PYTHONPATH")]))
         env = os.environ | {"PYTHONPATH": path} | variables
         env = {name: str(value) for name, value in env.items() if value is not None}
         options = {

@@ -11,9 +11,10 @@ from typing import Annotated
 
 import typer
 
-from rleval import __version__, masking, notices
+from rleval import __version__
 from rleval.errors import InputError, RlevalError, explain
-from rleval.home import switch_off_telemetry
+from rleval.runtime import masking, notices
+from rleval.runtime.home import switch_off_telemetry
 
 app = typer.Typer(
     help="Evaluate reinforcement-learning policies, online and off-policy.",

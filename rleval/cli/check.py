@@ -11,7 +11,7 @@ def check_config(path: Path, overrides: list[str], quick: bool) -> None:
     with output_reserved():
         config = load_config(path, overrides)
         if not quick:
-            from rleval.rehearsal import rehearse
+            from rleval.cli.rehearsal import rehearse
 
             for line in rehearse(config, str(path)):
                 print(line, file=sys.stderr)

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from rleval import files, journal
-from rleval.home import home
+from rleval.resume import journal
+from rleval.runtime import files
+from rleval.runtime.home import home
 
 _DAY = 86_400
 _OURS = re.compile(r"[0-9a-f]{32}")

@@ -10,7 +10,7 @@ from rleval.cli.logs import read_log
 from rleval.config import load_config
 from rleval.config.metrics import Measuring
 from rleval.config.policy import POLICY_SUFFIXES
-from rleval.datasets import monitor
+from rleval.datasets.formats import monitor
 from rleval.errors import InputError, not_allowed
 from rleval.metrics import measure
 from rleval.metrics.result import column_for

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import cast
 
-from rleval import references
 from rleval.datasets import Dataset
-from rleval.datasets.minari_export import DataFormat
-from rleval.exporting import export_minari
+from rleval.datasets.formats.minari.exporting import export_minari
+from rleval.datasets.formats.minari.writing import DataFormat
+from rleval.usercode import references
 
 
 def export_dataset(dataset: Dataset, target: Path, data_format: str, env: str | None) -> None:

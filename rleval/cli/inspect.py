@@ -9,19 +9,22 @@ from typing import Any
 
 import pandas as pd
 
-from rleval import notices, references, trees
-from rleval.categorical import Columns, NamedActions
 from rleval.cli import terminal
 from rleval.cli.logs import read_log
-from rleval.datasets import Dataset, monitor
+from rleval.datasets import Dataset
 from rleval.datasets.checks.failures import CheckError
 from rleval.datasets.checks.listing import CORRECTED, NOT_CHECKED, table_of_refusal
+from rleval.datasets.formats import monitor
 from rleval.errors import brief
 from rleval.metrics import measure
 from rleval.metrics.summary import summarise
 from rleval.ope import audit
 from rleval.report.tables import summary_table
 from rleval.results import jsonable, rows_of
+from rleval.runtime import notices
+from rleval.spaces import trees
+from rleval.spaces.categorical import Columns, NamedActions
+from rleval.usercode import references
 
 
 def show_dataset(

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from rleval import references
 from rleval.cli import terminal
 from rleval.datasets import Dataset, read_dataset
 from rleval.errors import InputError
+from rleval.usercode import references
 
 
 def read_log(

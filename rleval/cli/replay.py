@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from rleval import references
 from rleval.cli import terminal
 from rleval.config import EnvConfig
 from rleval.config.gate import Criterion
@@ -18,6 +17,7 @@ from rleval.report.review import ranked
 from rleval.rollout.replay import replay
 from rleval.tracking import history
 from rleval.tracking.record import Record
+from rleval.usercode import references
 
 _STEPS_SHOWN = 10
 

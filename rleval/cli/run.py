@@ -12,11 +12,11 @@ from pathlib import Path
 from rleval.cli import terminal
 from rleval.config import Config, load_config
 from rleval.errors import RlevalError
-from rleval.home import prefect_home, running_servers
-from rleval.own_code import raised_at
 from rleval.report.headline import headline
 from rleval.report.tables import tables
 from rleval.results import BadNewsError, RunResult
+from rleval.runtime.home import prefect_home, running_servers
+from rleval.usercode.own_code import raised_at
 
 _TERMINATED = 128 + signal.SIGTERM
 

@@ -13,8 +13,8 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from rleval import progress
 from rleval.report.cells import Table
+from rleval.runtime import progress
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import AfterValidator, WithJsonSchema
 
-from rleval import references
 from rleval.config.base import Problem, Settings
 from rleval.config.fields import AS_TEXT, Code, Flag, Name, callable_code, check, existing
 from rleval.errors import InputError, brief, not_allowed
+from rleval.usercode import references
 
 Format = Literal["auto", "rleval", "minari", "rllib_json", "rllib_parquet", "table"]
 

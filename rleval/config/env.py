@@ -5,11 +5,12 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from gymnasium.envs.registration import EnvSpec
 
-from rleval import notices, references
 from rleval.config.base import Problem, Settings, written
 from rleval.config.env_ids import find_env, successor_of
 from rleval.config.fields import AS_TEXT, Code, Count, Flag, FreeSettings, check
 from rleval.errors import InputError
+from rleval.runtime import notices
+from rleval.usercode import references
 
 __all__ = ["EnvConfig", "EnvOverrides", "WrapperConfig", "find_env", "native_problems", "with_successor"]
 

@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from rleval import references
 from rleval.errors import InputError, brief, nearest
+from rleval.usercode import references
 
 _ATARI = r"ALE/.+|.+(NoFrameskip|Deterministic|-ram)-v[04]"
 _GAME = r"[A-Z]\w+-v[04]"
@@ -81,8 +81,8 @@ class Successor:
 # Under MuJoCo 2, on which v2 and v3 last ran, the contact forces in the observations were always 0.
 _CLOSEST = {
     "Ant-v4": Successor("Ant-v4", {"use_contact_forces": True, "contact_force_range": [0.0, 0.0]}),
-    "Humanoid-v4": Successor("rleval.humanoids:HumanoidNoContact-v4"),
-    "HumanoidStandup-v4": Successor("rleval.humanoids:HumanoidStandupNoContact-v4"),
+    "Humanoid-v4": Successor("rleval.envs.humanoids:HumanoidNoContact-v4"),
+    "HumanoidStandup-v4": Successor("rleval.envs.humanoids:HumanoidStandupNoContact-v4"),
     "Pusher-v4": Successor("Pusher-v5"),  # v4 refuses MuJoCo 3.
     "Blackjack-v1": Successor("Blackjack-v1", {"sab": False}),
 }
@@ -120,3 +120,14 @@ def _atari_successor(name: str) -> Successor | None:
     if "Deterministic" in name:
         kwargs["frameskip"] = 3 if name.startswith("SpaceInvaders") else 4
     return Successor(kept, kwargs)
+
+
+VELOCITIES = {
+    "CartPole": [1, 3],
+    "LunarLander": [2, 3, 5],
+    "LunarLanderContinuous": [2, 3, 5],
+    "MountainCar": [1],
+    "MountainCarContinuous": [1],
+    "Pendulum": [2],
+}
+"""Where each env's observation has the velocities that the RL Zoo's `NoVel` envs hide."""

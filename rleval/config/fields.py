@@ -13,8 +13,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Strict, WithJsonSchema
 from pydantic_core import to_jsonable_python
 
-from rleval import files, masking, references
 from rleval.errors import InputError, brief, nearest, not_allowed
+from rleval.runtime import files, masking
+from rleval.usercode import references
 
 Unit = Literal["episodes", "timesteps"]
 Mode = Literal["greedy", "sample"]

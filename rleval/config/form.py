@@ -6,13 +6,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from rleval import files, references
 from rleval.config.base import written
 from rleval.config.fields import relative_to
 from rleval.config.loading import read_settings
 from rleval.config.pipeline import Config
 from rleval.config.policy import PolicyConfig, states_output
 from rleval.errors import InputError
+from rleval.runtime import files
+from rleval.usercode import references
 
 
 def form_overrides(path: str, fields: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:

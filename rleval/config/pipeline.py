@@ -8,7 +8,6 @@ from typing import Any, Self, get_args, get_origin
 import yaml
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from rleval import references
 from rleval.config.base import Problem, Settings, listed, written
 from rleval.config.dataset import StorageConfig
 from rleval.config.env import EnvConfig
@@ -22,6 +21,7 @@ from rleval.config.policy import PolicySelection
 from rleval.config.training import OnlineAlgorithm, TrainConfig
 from rleval.config.zoo_task import shared_task
 from rleval.errors import ConfigError, InputError, not_allowed
+from rleval.usercode import references
 
 STAGES = ("collect", "train", "evaluate", "ope", "gate", "schedule")
 """The sections that count if they are present, even empty."""

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
-from rleval import notices
 from rleval.config.base import Settings
 from rleval.config.env import EnvConfig, EnvOverrides
 from rleval.config.execution import ExecutionConfig
@@ -13,6 +12,7 @@ from rleval.config.fields import Code, Count, Flag, Hook, Mode, Name, Seed, Shar
 from rleval.config.metrics import Measuring
 from rleval.config.policy import PolicyConfig
 from rleval.config.scenarios import Scenario
+from rleval.runtime import notices
 
 
 class Collecting(Settings):

@@ -14,7 +14,6 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import WithJsonSchema
 
-from rleval import references
 from rleval.config.base import Problem, Settings
 from rleval.config.fields import (
     AS_TEXT,
@@ -29,6 +28,7 @@ from rleval.config.fields import (
     existing,
 )
 from rleval.errors import InputError, brief, not_allowed
+from rleval.usercode import references
 
 REGISTERED = re.compile(r"models:/([^/]+?)(?:@([\w-]+)|/(\d+))")
 POLICY_SUFFIXES = (".zip", ".onnx", ".pt2", ".pt", ".d3", ".policy")

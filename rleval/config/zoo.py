@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 
 import yaml
 
-from rleval import notices, references
 from rleval.config import yaml_text, zoo_wrappers
 from rleval.config.env import EnvConfig, with_successor
-from rleval.config.env_ids import find_env
+from rleval.config.env_ids import VELOCITIES, find_env
 from rleval.errors import InputError, brief
-from rleval.wrappers import VELOCITIES
+from rleval.runtime import notices
+from rleval.usercode import references
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from rleval import files
 from rleval.config import zoo
 from rleval.config.base import written
 from rleval.config.fields import base_folder
 from rleval.errors import InputError
+from rleval.runtime import files
 
 
 def shared_task(policies: Iterable[Any]) -> dict[str, Any] | None:

@@ -6,9 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from rleval import references
 from rleval.config.env import WrapperConfig
 from rleval.errors import InputError, brief
+from rleval.usercode import references
 
 _ZOO = ("rl_zoo3.wrappers", "utils.wrappers", "sb3_contrib.common.wrappers")
 _OURS = {
@@ -29,7 +29,7 @@ _ONLY_WATCH = ("VecMonitor", "VecCheckNan", "VecVideoRecorder")
 
 
 def ours(name: str, **kwargs: Any) -> WrapperConfig:
-    return _unchecked(f"rleval.wrappers:{name}", kwargs)
+    return _unchecked(f"rleval.envs.wrappers:{name}", kwargs)
 
 
 def env_wrappers(listed: Any) -> list[WrapperConfig]:
@@ -38,7 +38,7 @@ def env_wrappers(listed: Any) -> list[WrapperConfig]:
 
 def vec_env_wrappers(listed: Any) -> list[WrapperConfig]:
     return [
-        _unchecked("rleval.vec_wrapped:VecWrapped", {"wrapper": f"{module}:{name}", "kwargs": kwargs})
+        _unchecked("rleval.envs.vec_wrapped:VecWrapped", {"wrapper": f"{module}:{name}", "kwargs": kwargs})
         for module, name, kwargs in _entries(listed)
         if not (module.startswith("stable_baselines3.") and name in _ONLY_WATCH)
     ]
@@ -61,11 +61,11 @@ def _entries(listed: Any) -> list[tuple[str, str, dict[str, Any]]]:
 
 def _env_wrapper(module: str, name: str, kwargs: dict[str, Any]) -> WrapperConfig:
     if module.startswith(_ZOO) and name in _OURS and not _is_users(module, name):
-        return _unchecked(f"rleval.wrappers:{_OURS[name]}", kwargs)
+        return _unchecked(f"rleval.envs.wrappers:{_OURS[name]}", kwargs)
     if module.split(".")[:2] not in (["gym", "wrappers"], ["gymnasium", "wrappers"]):
         return _unchecked(f"{module}:{name}", kwargs)
     if name == "ResizeObservation":
-        return _unchecked("rleval.wrappers:resized", kwargs)
+        return _unchecked("rleval.envs.wrappers:resized", kwargs)
     if name == "FrameStack":
         kwargs.pop("lz4_compress", None)
         kwargs = {"stack_size" if key == "num_stack" else key: value for key, value in kwargs.items()}

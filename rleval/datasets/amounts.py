@@ -5,10 +5,10 @@ from typing import assert_never
 
 import numpy as np
 
-from rleval import notices
 from rleval.config.fields import Unit
 from rleval.datasets.episode import Episode
-from rleval.trees import Array
+from rleval.runtime import notices
+from rleval.spaces.trees import Array
 
 
 def amount_of(episode: Episode, unit: Unit) -> int:

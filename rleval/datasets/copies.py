@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Sequence
 
-from rleval import trees
 from rleval.datasets.episode import Episode
+from rleval.spaces import trees
 
 
 def content_of(episode: Episode) -> bytes:

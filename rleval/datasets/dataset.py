@@ -8,15 +8,16 @@ from typing import Any, overload
 
 import pandas as pd
 
-from rleval import files, references
 from rleval.config.scenarios import NOISE_COLUMNS
 from rleval.datasets import infos
 from rleval.datasets.digests import Digest, Stored, encoded_infos
 from rleval.datasets.episode import Episode, Info
 from rleval.datasets.origin import Origin
-from rleval.datasets.shelf import Shelf
+from rleval.datasets.paging.page_store import Shelf
 from rleval.errors import InputError
+from rleval.runtime import files
 from rleval.spaces import Space
+from rleval.usercode import references
 
 _HOW_PLAYED = {"env", "env_made", "max_episode_steps", "behaviour", "luck"}
 _MOST_FRAGMENTS = 0.05

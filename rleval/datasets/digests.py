@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rleval.categorical import Columns, NamedActions
 from rleval.datasets import infos
 from rleval.datasets.episode import Episode
 from rleval.spaces import Space
+from rleval.spaces.categorical import Columns, NamedActions
 
 EncodedInfos = list[tuple[str, str | None]]
 _NO_INFO = ("{}", None)

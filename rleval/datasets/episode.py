@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from rleval import trees
 from rleval.errors import InputError
-from rleval.trees import Array, Tree
+from rleval.spaces import trees
+from rleval.spaces.trees import Array, Tree
 
 Info = dict[Any, Any]
 

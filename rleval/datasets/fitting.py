@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim
 
-from rleval import files, notices, spaces, trees
+from rleval import spaces
 from rleval.datasets import recoding
 from rleval.datasets.checks import ranges
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
-from rleval.datasets.table_columns import comparable
+from rleval.datasets.formats.table.columns import comparable
 from rleval.errors import InputError
-from rleval.spaces import Space
-from rleval.trees import Array, Tree
+from rleval.runtime import files, notices
+from rleval.spaces import Space, trees
+from rleval.spaces.trees import Array, Tree
 
 
 def fitted(dataset: Dataset, observation_space: Space | None, action_space: Space | None) -> Dataset:

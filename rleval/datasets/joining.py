@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rleval import notices, spaces, trees
-from rleval.categorical import Columns, NamedActions
+from rleval import spaces
 from rleval.datasets import digests, recoding
 from rleval.datasets.checks.failures import Failure, of_probabilities
 from rleval.datasets.dataset import Dataset
@@ -13,7 +12,9 @@ from rleval.datasets.episode import Episode
 from rleval.datasets.fitting import fitted
 from rleval.datasets.origin import Origin
 from rleval.errors import InputError
-from rleval.spaces import Space
+from rleval.runtime import notices
+from rleval.spaces import Space, trees
+from rleval.spaces.categorical import Columns, NamedActions
 
 Parts = Sequence[tuple[str, Dataset]]
 """Each with the name that messages give it."""

@@ -13,15 +13,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rleval import __version__, files, notices, spaces, trees
+from rleval import __version__, spaces
 from rleval.datasets import infos
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.digests import Digest, EncodedInfos, Stored, encoded_infos, extras_of
 from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode, Info, LeftOut
 from rleval.datasets.origin import Origin
-from rleval.datasets.shelf import Shelf, size_of
+from rleval.datasets.paging.page_store import Shelf, size_of
 from rleval.errors import InputError, explain
-from rleval.trees import Array, Tree
+from rleval.runtime import files, notices
+from rleval.spaces import trees
+from rleval.spaces.trees import Array, Tree
 
 VERSION = 3
 """Version 2 may leave observations or infos out, and has images as bytes. Version 3 has failed checks or

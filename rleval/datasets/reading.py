@@ -7,16 +7,19 @@ from typing import Any
 
 import pandas as pd
 
-from rleval import files, notices, references
 from rleval.config.base import checked_options
 from rleval.config.dataset import DatasetConfig, Format, Reading, is_of_run
-from rleval.datasets import formats, joining, table
+from rleval.datasets import joining
 from rleval.datasets.checks import listing
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
+from rleval.datasets.formats import registry
+from rleval.datasets.formats.table import reading as table
+from rleval.datasets.formats.table.columns import Table, spread
 from rleval.datasets.origin import Origin
-from rleval.datasets.table_columns import Table, spread
 from rleval.errors import InputError, RlevalError, explain
+from rleval.runtime import files, notices
+from rleval.usercode import references
 
 Reader = Callable[[Path], Dataset | Iterable[Episode]]
 DatasetSource = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
@@ -76,9 +79,9 @@ def _read(config: DatasetConfig) -> Dataset:
     try:
         if callable(config.format) or references.is_reference(config.format):
             return joining.joined([(each, _read_with(config.format, _local(each))) for each in sources])
-        found: formats.Found = {}
+        found: registry.Found = {}
         for source in sources:
-            for kind, paths in formats.find(files.matching(_local(source)), config, source).items():
+            for kind, paths in registry.find(files.matching(_local(source)), config, source).items():
                 found.setdefault(kind, []).extend(paths)
         _check_options(config, found, name)
         parts = [(str(paths[0]), _read_as(kind, paths, config, name)) for kind, paths in found.items()]
@@ -91,7 +94,7 @@ def _read(config: DatasetConfig) -> Dataset:
 
 
 def _read_as(kind: Format, paths: list[Path], reading: Reading, name: str) -> Dataset:
-    dataset = formats.READERS[kind].read(list({path.resolve(): path for path in paths}.values()), reading)
+    dataset = registry.READERS[kind].read(list({path.resolve(): path for path in paths}.values()), reading)
     return dataset if kind == "rleval" else _checked(dataset, name)
 
 
@@ -103,9 +106,9 @@ def _local(source: str) -> Path:
     return datasets.download(source)
 
 
-def _check_options(reading: Reading, found: formats.Found, name: str) -> None:
+def _check_options(reading: Reading, found: registry.Found, name: str) -> None:
     for option in ("columns", "categories", "policy_id", "normalize_actions"):
-        takers = [kind for kind, reader in formats.READERS.items() if option in reader.options]
+        takers = [kind for kind, reader in registry.READERS.items() if option in reader.options]
         if getattr(reading, option) is not None and not set(takers) & set(found):
             raise InputError(
                 f"`{option}` is for the format {' or '.join(takers)}, but {name} is {' and '.join(found)}."

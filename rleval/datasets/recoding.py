@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete, flatdim
 
-from rleval.categorical import (
+from rleval.datasets.dataset import Dataset
+from rleval.datasets.episode import Episode
+from rleval.datasets.origin import Origin
+from rleval.errors import InputError, brief
+from rleval.spaces import Space
+from rleval.spaces.categorical import (
     UNKNOWN,
     Columns,
     NamedActions,
@@ -16,11 +21,6 @@ from rleval.categorical import (
     recoding,
     warn_of_unseen,
 )
-from rleval.datasets.dataset import Dataset
-from rleval.datasets.episode import Episode
-from rleval.datasets.origin import Origin
-from rleval.errors import InputError, brief
-from rleval.spaces import Space
 
 
 def matched(dataset: Dataset, observation_space: Space | None, action_space: Space | None) -> Dataset:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rleval import notices
 from rleval.config.base import checked_options
 from rleval.config.fields import Mode
 from rleval.config.metrics import BUILT_IN_COLUMNS, BUILT_IN_METRICS, SUCCESS, Measuring, MetricConfig
@@ -19,7 +18,8 @@ from rleval.datasets.reading import DatasetSource, as_dataset
 from rleval.errors import RlevalError, explain, nearest
 from rleval.metrics.summary import Summary, summarise
 from rleval.metrics.values import as_number, value_of
-from rleval.own_code import raised_at
+from rleval.runtime import notices
+from rleval.usercode.own_code import raised_at
 
 Metrics = Sequence[Mapping[str, Any] | MetricConfig]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 
 class Summary(NamedTuple):

@@ -7,13 +7,13 @@ from typing import Any, assert_never
 
 import numpy as np
 
-from rleval import references
 from rleval.config.fields import Reduction
 from rleval.config.metrics import MetricConfig
 from rleval.datasets import infos
 from rleval.datasets.episode import Episode
 from rleval.errors import RlevalError, brief
-from rleval.trees import Array
+from rleval.spaces.trees import Array
+from rleval.usercode import references
 
 _NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 _ROUNDING = 2.0**-23

@@ -7,10 +7,11 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from scipy import special
 
-from rleval import spaces, trees
+from rleval import spaces
 from rleval.ope.log import Log
 from rleval.policies.distributions import Categorical, Certain, Distribution, Gaussian
-from rleval.trees import Array
+from rleval.spaces import trees
+from rleval.spaces.trees import Array
 
 _MOST_COLUMNS = 256
 _MOST_COMBINATIONS = 64

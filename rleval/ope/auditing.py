@@ -4,7 +4,6 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from rleval import notices
 from rleval.config.base import checked_options
 from rleval.config.env import EnvConfig
 from rleval.datasets import Dataset
@@ -12,12 +11,13 @@ from rleval.datasets.checks import listing, ranges
 from rleval.datasets.checks.failures import CheckError
 from rleval.datasets.fitting import fitted
 from rleval.datasets.reading import DatasetSource, as_dataset
+from rleval.envs.making import EnvFacts, EnvMaker
 from rleval.errors import InputError
 from rleval.ope.normalizing import normalized_once
 from rleval.policies.loading import as_policy
 from rleval.policies.policy import Policy
 from rleval.policies.trained_env import env_for
-from rleval.rollout.envs import EnvFacts, EnvMaker
+from rleval.runtime import notices
 
 Target = TypeVar("Target", Policy, Policy | None)
 

@@ -12,7 +12,7 @@ from rleval.datasets import Dataset
 from rleval.metrics.summary import Summary, summarise
 from rleval.metrics.values import per_step, value_of
 from rleval.ope.selection import part_of
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 Row = Mapping[str, Any]
 

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from scipy import optimize, special
 
-from rleval import spaces, trees
+from rleval import spaces
 from rleval.config.ope import Estimation
 from rleval.ope.actions import code_for
 from rleval.ope.fqe.features import Features, FourierFeatures, has_images, spread_over
@@ -19,7 +19,8 @@ from rleval.ope.fqe.table import distinct_states, recurs
 from rleval.ope.latest import Latest
 from rleval.ope.log import Log
 from rleval.policies.distributions import Gaussian
-from rleval.trees import Array
+from rleval.spaces import trees
+from rleval.spaces.trees import Array
 
 _MOST_STEPS = 50_000
 _STRENGTHS = (1.0, 1e-2, 1e-3, 1e-4, 1e-5)

@@ -9,7 +9,7 @@ from scipy import special
 
 from rleval.ope import bundles
 from rleval.ope.estimators import Estimate
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 RESAMPLES = 2000
 _CELLS_AT_ONCE = 100_000

@@ -6,7 +6,7 @@ of sums over episodes, which bundling leaves as they are. It only makes a resamp
 
 import numpy as np
 
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 MOST_BUNDLES = 1000
 """With this many, the width of an interval varies by about 2% from one way of bundling to another."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from rleval.ope.estimators import WeightedSteps
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 _LEAST_IN_TAIL = 5
 

@@ -8,7 +8,6 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from rleval import notices
 from rleval.config.base import checked_options
 from rleval.config.execution import Backend
 from rleval.config.fields import Device, Estimator, Mode, Unit
@@ -17,6 +16,7 @@ from rleval.config.ope import BehaviourSource, Estimation, QModel
 from rleval.datasets import Dataset, Origin
 from rleval.datasets.fitting import fitted
 from rleval.datasets.reading import DatasetSource, as_dataset
+from rleval.envs.making import EnvMaker
 from rleval.errors import InputError, RlevalError, explain
 from rleval.metrics.result import Metrics
 from rleval.ope import trust
@@ -30,9 +30,9 @@ from rleval.policies.loading import as_policy
 from rleval.policies.naming import by_name
 from rleval.policies.policy import Policy
 from rleval.policies.trained_env import env_for
-from rleval.rollout.envs import EnvMaker
-from rleval.rollout.policy_checks import findings_on_log
-from rleval.threads import one_thread
+from rleval.rollout.checks.policy_checks import findings_on_log
+from rleval.runtime import notices
+from rleval.runtime.threads import one_thread
 
 
 @checked_options

@@ -18,7 +18,7 @@ from scipy import sparse
 from rleval.config.fields import Estimator
 from rleval.ope import bundles
 from rleval.ope.steps import Steps
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 _BAND_CELLS = 2_000_000
 _STEPS_AT_ONCE = 2**18

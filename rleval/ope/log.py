@@ -7,11 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from rleval import trees
 from rleval.ope.states import States
 from rleval.ope.steps import Steps
-from rleval.spaces import Space
-from rleval.trees import Array
+from rleval.spaces import Space, trees
+from rleval.spaces.trees import Array
 
 
 @dataclass(frozen=True, eq=False)

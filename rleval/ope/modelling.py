@@ -16,7 +16,7 @@ from rleval.ope.fqe.fit import CrossFit, Fit
 from rleval.ope.log import Log
 from rleval.ope.target import Target
 from rleval.policies.policy import Policy
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 
 def fit_model(

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from rleval import trees
 from rleval.datasets import Dataset
 from rleval.datasets.checks import ranges
 from rleval.datasets.checks.failures import Failure
@@ -17,8 +16,9 @@ from rleval.errors import InputError
 from rleval.ope.target import log_probabilities
 from rleval.policies.normalization import Scale
 from rleval.policies.policy import Actor, Policy
-from rleval.policies.rllib_model import Module
-from rleval.trees import Array, Tree
+from rleval.policies.rllib.model import Module
+from rleval.spaces import trees
+from rleval.spaces.trees import Array, Tree
 
 _LEAST_STEPS, _MOST_STEPS = 20, 1000
 _SAME_POLICY = 0.05

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from rleval import notices, trees
 from rleval.config.metrics import Measuring, MetricConfig
 from rleval.config.ope import Estimation
 from rleval.datasets import Dataset, Episode
@@ -20,7 +19,9 @@ from rleval.metrics.result import absent_key, measured
 from rleval.metrics.values import per_step
 from rleval.ope.log import Log
 from rleval.ope.states import States
-from rleval.trees import Array
+from rleval.runtime import notices
+from rleval.spaces import trees
+from rleval.spaces.trees import Array
 
 _EPISODES_AT_ONCE = 2000
 

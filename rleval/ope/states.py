@@ -9,9 +9,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from rleval import trees
 from rleval.errors import RlevalError
-from rleval.trees import Array, Tree
+from rleval.spaces import trees
+from rleval.spaces.trees import Array, Tree
 
 _BYTES_IN_MEMORY = 2**27
 _BYTES_MAPPED = 2**25

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 
 @dataclass(frozen=True, eq=False)

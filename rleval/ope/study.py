@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 from gymnasium.spaces import Box
 
-from rleval import notices
 from rleval.config.metrics import MetricConfig
 from rleval.config.ope import Estimation
 from rleval.ope import trust
@@ -21,7 +20,8 @@ from rleval.ope.selection import Selection
 from rleval.ope.target import target_on
 from rleval.ope.weighting import Weighting
 from rleval.policies.policy import Policy
-from rleval.trees import Array
+from rleval.runtime import notices
+from rleval.spaces.trees import Array
 
 _NO_PROBABILITIES = (
     "The log has no column action_prob or action_logp, and importance sampling needs one. Use `fqe`, or set "

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from rleval import progress, trees
 from rleval.config.fields import Mode
 from rleval.config.ope import Estimation
 from rleval.datasets import Dataset
@@ -18,9 +17,10 @@ from rleval.policies.distributions import Distribution, Gaussian
 from rleval.policies.outputs import as_array
 from rleval.policies.policy import Actor, Policy, takes_masks
 from rleval.rollout import shared_workers
-from rleval.spaces import Space
-from rleval.threads import one_thread
-from rleval.trees import Array, Tree
+from rleval.runtime import progress
+from rleval.runtime.threads import one_thread
+from rleval.spaces import Space, trees
+from rleval.spaces.trees import Array, Tree
 
 _SHARD_BYTES = 2**25
 _SHARD_ROWS = 2**17

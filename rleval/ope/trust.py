@@ -10,7 +10,7 @@ from rleval.ope.diagnostics import WeightFigures
 from rleval.ope.estimators import WeightedSteps
 from rleval.ope.fqe.fit import CrossFit, Fit, depends_on_time
 from rleval.ope.log import Log
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 MIN_EFFECTIVE_EPISODES = 30
 MEAN_WEIGHT_TOLERANCE = 0.05

@@ -16,7 +16,7 @@ from rleval.ope.estimators import DOUBLY_ROBUST, ESTIMATORS, Estimate, WeightedS
 from rleval.ope.findings import Finding, Findings
 from rleval.ope.fqe.fit import CrossFit
 from rleval.ope.log import Log
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 
 class Weighting:

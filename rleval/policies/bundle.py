@@ -11,12 +11,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from rleval import files
 from rleval.config import zoo
 from rleval.config.policy import PolicyConfig, is_torchscript
 from rleval.errors import InputError
-from rleval.policies import onnx_files, pickled, rllib_folders, unused, user_loader
+from rleval.policies import pickled, unused, user_loader
+from rleval.policies.exported import onnx_files
 from rleval.policies.normalization import statistics_of
+from rleval.policies.rllib import folders as rllib_folders
+from rleval.runtime import files
 
 MANIFEST = "policy.json"
 VERSION = 2
@@ -69,7 +71,7 @@ def optional_packages(folder: Path) -> list[str]:
         return ["onnxruntime"]
     is_model = source.suffix.lower() == ".zip"
     content = (zipfile.Path(source, "data") if is_model else source).read_bytes()
-    marks = {"sb3-contrib": b"sb3_contrib.", "onnxruntime": b"rleval.policies.onnx_graph"}
+    marks = {"sb3-contrib": b"sb3_contrib.", "onnxruntime": b".onnx_graph"}
     return [name for name, mark in marks.items() if mark in content]
 
 

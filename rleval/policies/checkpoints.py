@@ -9,9 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rleval import references
 from rleval.config.policy import POLICY_SUFFIXES, PolicyConfig, PolicySelection
-from rleval.policies import bundle, loading, rllib_folders
+from rleval.policies import bundle, loading
+from rleval.policies.rllib import folders as rllib_folders
+from rleval.usercode import references
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy import special
 
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 _LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 _SAME_ACTION = 1e-5

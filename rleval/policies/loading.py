@@ -9,25 +9,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
-from rleval import files, notices, references
 from rleval.config import zoo
 from rleval.config.base import checked_options
 from rleval.config.fields import Device, Output
 from rleval.config.policy import LOADER_ADVICE, POLICY_SUFFIXES, PolicyConfig, is_model_file, is_torchscript
 from rleval.errors import InputError, RlevalError, brief, explain, not_allowed
-from rleval.policies import bundle, pickled, rllib_folders, unused, user_loader
+from rleval.policies import bundle, pickled, unused, user_loader
 from rleval.policies.normalization import statistics_of
 from rleval.policies.policy import Policy
+from rleval.policies.rllib import folders
+from rleval.runtime import files, notices
+from rleval.usercode import references
 
 _LOADERS = {
-    ".zip": "sb3",
-    ".onnx": "onnx_graph",
-    ".pt2": "torch_program",
+    ".zip": "sb3.loading",
+    ".onnx": "exported.onnx_graph",
+    ".pt2": "exported.torch_program",
     ".pt": "q_network",
-    ".d3": "d3rlpy_model",
+    ".d3": "d3rlpy.model",
     pickled.SUFFIX: "pickled",
-    "torchscript": "torchscript",
-    "folder": "rllib",
+    "torchscript": "exported.torchscript",
+    "folder": "rllib.loading",
 }
 """The module with `load(path, config)` for each kind of saved model. Only the one needed is imported."""
 _NO_NAMED_OUTPUTS = "output_name: this is for .onnx and .pt2 files, and for TorchScript."
@@ -90,7 +92,7 @@ def policy_files(source: str, loader: Any = None) -> list[Path]:
 def _is_model(path: Path) -> bool:
     if path.is_file():
         return is_model_file(path) and path.name != zoo.HUB_METRICS
-    return bundle.is_bundle(path) or rllib_folders.is_checkpoint(path)
+    return bundle.is_bundle(path) or folders.is_checkpoint(path)
 
 
 def is_registered(source: Any) -> bool:
@@ -150,7 +152,7 @@ def load(config: PolicyConfig) -> Policy:
                 "normalization: this is for Stable-Baselines3 models, TorchScript files and what a `loader` "
                 f"returns, and {policy.name} is none."
             )
-        from rleval.policies import sb3
+        from rleval.policies.sb3 import loading as sb3
 
         policy = sb3.with_statistics(policy, Path(config.normalization))
     if config.temperature is None or config.temperature == policy.temperature:
@@ -213,7 +215,7 @@ def _from_code(source: Any, name: str, config: PolicyConfig) -> Policy:
         source = source()
     torch = sys.modules.get("torch")
     if torch and isinstance(source, torch.jit.ScriptModule):
-        from rleval.policies import torchscript
+        from rleval.policies.exported import torchscript
 
         stated = config.output or getattr(source, "output", None)
         return torchscript.from_module(source, config.model_copy(update={"output": stated}), name)
@@ -223,7 +225,7 @@ def _from_code(source: Any, name: str, config: PolicyConfig) -> Policy:
         _warn_of_device(config, name)
         return source
     if any(kind.__module__.startswith("stable_baselines3.") for kind in type(source).__mro__):
-        from rleval.policies import sb3
+        from rleval.policies.sb3 import loading as sb3
 
         return sb3.from_object(source, config)
     if not callable(source):

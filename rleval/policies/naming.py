@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rleval import notices
-from rleval.categorical import UNKNOWN, Columns, NamedActions, recoding
 from rleval.datasets import Dataset
 from rleval.errors import InputError, brief
 from rleval.policies.outputs import as_array
 from rleval.policies.policy import Policy, takes_masks
+from rleval.runtime import notices
 from rleval.spaces import Space
-from rleval.trees import Array, Tree
+from rleval.spaces.categorical import UNKNOWN, Columns, NamedActions, recoding
+from rleval.spaces.trees import Array, Tree
 
 
 def by_name(policy: Policy, dataset: Dataset) -> Policy:

@@ -9,12 +9,12 @@ import cloudpickle
 import numpy as np
 import torch
 
-from rleval import trees
 from rleval.config.fields import Device, Mode
-from rleval.devices import torch_device
 from rleval.policies import perceptron
 from rleval.policies.policy import takes_masks
-from rleval.trees import Array, Tree
+from rleval.runtime.devices import torch_device
+from rleval.spaces import trees
+from rleval.spaces.trees import Array, Tree
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from rleval.config import zoo
 from rleval.errors import InputError
-from rleval.trees import Array, Tree
+from rleval.spaces.trees import Array, Tree
 
 Normalization = str | Literal[False] | None
 

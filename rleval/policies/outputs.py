@@ -11,7 +11,7 @@ from rleval.config.fields import Output
 from rleval.errors import InputError, brief
 from rleval.policies.distributions import Categorical, Certain, Distribution, Gaussian, Uniform
 from rleval.spaces import Space
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 _SUM_TOLERANCE = 2e-3
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 Layer = Callable[[Array], Array]
 

@@ -1,22 +1,23 @@
 """Any policy as a file, for those that exist only in memory or as code. Loading one runs code."""
 
-import io
 import pickle
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-import cloudpickle
-
-from rleval import files, own_code, spaces
-from rleval.categorical import NamedBox
+from rleval import spaces
 from rleval.config.env import EnvConfig, WrapperConfig
 from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
 from rleval.policies.policy import Policy
+from rleval.runtime import files
+from rleval.spaces.categorical import NamedBox
+from rleval.usercode import fingerprints
+from rleval.usercode.pickling import with_own_code
 
 SUFFIX = ".policy"
 HEADER = b"rleval-policy 1\n"
@@ -37,31 +38,13 @@ def save(policy: Policy, path: Path) -> None:
         draft.write_bytes((_HEADER_WITH_ENV if env else HEADER) + with_own_code(fields))
 
 
-def with_own_code(content: Any) -> bytes:
-    """Installed packages are pickled by name. The user's modules go in whole, as they may change or go."""
-    by_value = cloudpickle.list_registry_pickle_by_value()
-    modules = {name: sys.modules.get(name) for name in own_code.loaded() if name not in by_value}
-    own = [each for name, each in modules.items() if isinstance(each, ModuleType) and each.__name__ == name]
-    with ExitStack() as stack:
-        for module in own:
-            cloudpickle.register_pickle_by_value(module)
-            stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        RepeatablePickler(pickled := io.BytesIO()).dump(content)
-    return pickled.getvalue()
-
-
-class RepeatablePickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Gives one policy the same bytes in every process, so that an unchanged one is known as such."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if (torch := sys.modules.get("torch")) and type(value) is torch.Tensor:
-            with suppress(TypeError, RuntimeError):  # Torch's own way writes the tensor's address.
-                return torch.tensor, (value.numpy().copy(),)
-        reduced = super().reducer_override(value)
-        if reduced is not NotImplemented and reduced[0].__name__.startswith("_make_skeleton"):
-            *definition, _random_id, extra = reduced[1]
-            return reduced[0], (*definition, None, extra), *reduced[2:]
-        return reduced
+def fingerprint(policy: Policy) -> str:
+    """With what the modules of a policy made of code hold, such as weights that they read on import."""
+    nameless = replace(policy, name="")
+    with suppress(Exception), tempfile.TemporaryDirectory() as scratch:
+        save(nameless, path := Path(scratch) / "policy")
+        return files.checksum(path)
+    return fingerprints.of(nameless)
 
 
 def fails_elsewhere(folder: Path) -> str | None:

@@ -4,14 +4,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, assert_never
 
-from rleval import spaces, trees
+from rleval import spaces
 from rleval.config.env import EnvConfig
 from rleval.config.fields import Mode, Output, keywords_of
 from rleval.errors import InputError
 from rleval.policies.distributions import Categorical, Certain, Distribution, Gaussian, Mixture
 from rleval.policies.outputs import ActionReader, as_array
-from rleval.spaces import Space
-from rleval.trees import Array, Tree
+from rleval.spaces import Space, trees
+from rleval.spaces.trees import Array, Tree
 
 
 class Model(Protocol):

@@ -8,14 +8,15 @@ from pathlib import Path
 import torch
 from gymnasium.spaces import Box, Discrete, flatdim
 
-from rleval import files, spaces
-from rleval.categorical import NamedBox
+from rleval import spaces
 from rleval.config.policy import LOADER_ADVICE, PolicyConfig
-from rleval.devices import torch_device
 from rleval.errors import InputError
 from rleval.policies.policy import Policy
+from rleval.runtime import files
+from rleval.runtime.devices import torch_device
 from rleval.spaces import Space
-from rleval.trees import Tree
+from rleval.spaces.categorical import NamedBox
+from rleval.spaces.trees import Tree
 
 FORMAT = "rleval-q-network"
 VERSION = 1

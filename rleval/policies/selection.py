@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import assert_never
 
-from rleval import notices
 from rleval.config.policy import PolicyConfig, PolicySelection
 from rleval.policies import bundle, checkpoints, loading, pickled
 from rleval.policies.checkpoints import Checkpoint
+from rleval.runtime import notices
 
 
 class Selector:

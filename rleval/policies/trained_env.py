@@ -10,10 +10,11 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from rleval import notices, references
 from rleval.config.env import EnvConfig, WrapperConfig, find_env
 from rleval.errors import InputError
 from rleval.policies.policy import Policy
+from rleval.runtime import notices
+from rleval.usercode import references
 
 
 def env_for(policy: Policy, env: EnvConfig) -> EnvConfig:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from rleval import notices
 from rleval.config import zoo
 from rleval.config.policy import PolicyConfig, is_torchscript
 from rleval.policies.normalization import statistics_near, statistics_of
+from rleval.runtime import notices
 
 
 def warn_beside_zip(path: Path, config: PolicyConfig) -> None:

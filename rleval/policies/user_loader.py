@@ -9,11 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rleval import files, references
 from rleval.errors import InputError, explain
-from rleval.own_code import raised_at
-from rleval.policies import pickled
-from rleval.randomness import global_state_kept
+from rleval.runtime import files
+from rleval.runtime.randomness import global_state_kept
+from rleval.usercode import references
+from rleval.usercode.own_code import raised_at
+from rleval.usercode.pickling import with_own_code
 
 
 def call(loader: Any, path: Path) -> Any:
@@ -31,7 +32,7 @@ def call(loader: Any, path: Path) -> Any:
         )
     # A copy, since a loader may put each file's weights into one and the same network.
     with suppress(Exception):  # What cannot be pickled can still be played in this process.
-        return pickle.loads(pickled.with_own_code(loaded))
+        return pickle.loads(with_own_code(loaded))
     return loaded
 
 
@@ -41,4 +42,4 @@ def fingerprint(loader: Any) -> str:
     if inspect.isclass(found) or (inspect.isfunction(found) and "<" not in found.__qualname__):
         with suppress(AttributeError, KeyError, OSError, TypeError):
             return f"{found.__qualname__} {files.checksum(Path(sys.modules[found.__module__].__file__))}"  # type: ignore[arg-type]
-    return hashlib.sha256(pickled.with_own_code(found)).hexdigest()
+    return hashlib.sha256(with_own_code(found)).hexdigest()

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 INK, GREY, BLUE, GREEN, RED = "#1f2933", "#8a94a0", "#0072b2", "#00875f", "#c0392b"
 PALETTE = ("#e69f00", BLUE, "#cc79a7", "#009e73", "#56b4e9", "#d55e00", "#7a5195")

@@ -10,7 +10,7 @@ from rleval.report.drawing import BLUE, GREEN, GREY, INK, RED, canvas, label_pla
 from rleval.report.plots import over_checkpoints
 from rleval.report.review import Review
 from rleval.results import Night, RunResult
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 _BINS = 30
 _OUTCOME_COLOURS = {"first": GREEN, "better": GREEN, "regressed": RED}

@@ -7,21 +7,21 @@ from functools import partial
 
 from rleval.config.fields import Mode
 from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode
-from rleval.datasets.shelf import Shelf
+from rleval.datasets.paging.page_store import Shelf
+from rleval.envs.layers import Env, measured_limit
+from rleval.envs.making import DEFAULT_CAP, EnvFacts, EnvMaker, VectorEnv
 from rleval.errors import InputError, RlevalError
 from rleval.policies.policy import Actor, Policy
-from rleval.rollout.env_checks import EnvChecks
-from rleval.rollout.envs import DEFAULT_CAP, EnvFacts, EnvMaker, VectorEnv
+from rleval.rollout.checks.env_checks import EnvChecks
+from rleval.rollout.checks.findings import Cause, Finding
+from rleval.rollout.checks.policy_checks import Witness
 from rleval.rollout.failures import IF_SHARED, charging, charging_anew, failure
-from rleval.rollout.findings import Cause, Finding
-from rleval.rollout.layers import Env, measured_limit
 from rleval.rollout.lockstep import LockStep
-from rleval.rollout.native import Round
-from rleval.rollout.policy_checks import Witness
 from rleval.rollout.recording import Hooks
 from rleval.rollout.seeds import NoiseKey
-from rleval.rollout.watchdog import Watchdog
-from rleval.threads import one_thread
+from rleval.rollout.vector.native import Round
+from rleval.runtime.threads import one_thread
+from rleval.workers.watchdog import Watchdog
 
 
 @dataclass(frozen=True)

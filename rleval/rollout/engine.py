@@ -5,25 +5,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import assert_never
 
-from rleval import notices, progress
 from rleval.config.playing import Collection, Evaluation
 from rleval.datasets import Behaviour, Dataset, Episode, Origin
 from rleval.datasets.amounts import amount_of
 from rleval.datasets.copies import are_copies
 from rleval.datasets.episode import MAY_BE_LEFT_OUT
 from rleval.datasets.origin import Luck
-from rleval.datasets.shelf import Shelf
+from rleval.datasets.paging.page_store import Shelf
+from rleval.envs.making import DEFAULT_CAP, EnvMaker
 from rleval.errors import InputError
 from rleval.policies.policy import Policy
 from rleval.policies.trained_env import env_for
 from rleval.rollout.block import Block, Job
-from rleval.rollout.envs import DEFAULT_CAP, EnvMaker
-from rleval.rollout.findings import Cause, Finding
+from rleval.rollout.checks.findings import Cause, Finding
 from rleval.rollout.finished import FinishedBlocks
 from rleval.rollout.layout import layout_of
 from rleval.rollout.recording import Hooks
 from rleval.rollout.seeds import NoiseKey, noise_keys, reset_seeds
 from rleval.rollout.workers import BlockPlan, hook_state, shared_workers
+from rleval.runtime import notices, progress
 
 _TOO_MANY_FOR_CHANCE = 10
 

@@ -5,14 +5,14 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from rleval import trees
 from rleval.errors import InputError, RlevalError, explain
-from rleval.own_code import raised_at
 from rleval.policies.policy import Actor
-from rleval.rollout.findings import Cause
-from rleval.rollout.policy_checks import Witness
-from rleval.rollout.watchdog import Watchdog
-from rleval.trees import Tree
+from rleval.rollout.checks.findings import Cause
+from rleval.rollout.checks.policy_checks import Witness
+from rleval.spaces import trees
+from rleval.spaces.trees import Tree
+from rleval.usercode.own_code import raised_at
+from rleval.workers.watchdog import Watchdog
 
 IF_SHARED = ". If the env's instances share a simulator, set `envs_per_worker: 1`."
 _UNTIMED = nullcontext()

@@ -8,10 +8,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
-from rleval import files, fingerprints
 from rleval.config.execution import PLACEMENT
 from rleval.config.playing import Collection, Evaluation
+from rleval.policies import pickled
 from rleval.policies.policy import Policy
+from rleval.runtime import files
+from rleval.usercode import fingerprints
 
 _folders: ContextVar[Iterator[Path] | None] = ContextVar("rleval_finished_blocks", default=None)
 
@@ -40,7 +42,7 @@ class FinishedBlocks:
         if (folders := _folders.get()) is None:
             return None
         stated = {name: value for name, value in settings if name not in PLACEMENT}
-        return cls(next(folders) / fingerprints.of([fingerprints.of_policy(policy), stated]))
+        return cls(next(folders) / fingerprints.of([pickled.fingerprint(policy), stated]))
 
     def get(self, plan: object) -> bytes | None:
         return files.read_sealed(self._path(plan))

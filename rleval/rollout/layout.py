@@ -9,8 +9,8 @@ from typing import NamedTuple, assert_never
 
 from rleval import spaces
 from rleval.config.playing import Collection, Evaluation
+from rleval.envs.making import EnvMaker
 from rleval.errors import RlevalError
-from rleval.rollout.envs import EnvMaker
 
 _LOCKSTEP_ENVS, _NATIVE_ENVS = 64, 1024
 _SMALL_BLOCK, _LARGE_BLOCK, _ENOUGH_BLOCKS = 25, 256, 8

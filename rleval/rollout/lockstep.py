@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from rleval import spaces, trees
+from rleval import spaces
 from rleval.datasets.episode import Episode
+from rleval.envs.layers import Env
+from rleval.envs.making import MaskReader
 from rleval.errors import RlevalError
 from rleval.policies.distributions import Distribution
 from rleval.policies.policy import Actor
-from rleval.rollout.envs import MaskReader
 from rleval.rollout.failures import IF_SHARED, blame_policy, charging, failure
-from rleval.rollout.layers import Env
 from rleval.rollout.recording import Recorder
 from rleval.rollout.seeds import NO_NOISE, Noise, noise_width
-from rleval.rollout.watchdog import Watchdog
-from rleval.trees import Array, Tree
+from rleval.spaces import trees
+from rleval.spaces.trees import Array, Tree
+from rleval.workers.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from rleval.rollout.block import Job

@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from rleval import references, spaces, trees
+from rleval import spaces
 from rleval.datasets import infos
 from rleval.datasets.episode import Episode, Info, LeftOut
-from rleval.datasets.spool import Spooled
+from rleval.datasets.paging.spool import Spooled
+from rleval.envs import interface
+from rleval.envs.interface import FLAGS
+from rleval.envs.layers import Env
+from rleval.envs.making import RewardTap, as_reward, beneath_bookkeeping
 from rleval.errors import RlevalError, brief
 from rleval.metrics.values import as_number
-from rleval.rollout import interface
-from rleval.rollout.envs import RewardTap, as_reward, beneath_bookkeeping
-from rleval.rollout.interface import FLAGS
-from rleval.rollout.layers import Env
-from rleval.trees import Tree
+from rleval.spaces import trees
+from rleval.spaces.trees import Tree
+from rleval.usercode import references
 
 PIECE_BYTES = 2**20
 """A running episode's observations go to disk in pieces of this size."""

@@ -12,16 +12,18 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from PIL import Image
 
-from rleval import files, notices, spaces, trees
+from rleval import spaces
 from rleval.config.env import EnvConfig, find_env
 from rleval.config.fields import keywords_of
 from rleval.datasets import Episode
 from rleval.datasets.episode import Info
+from rleval.envs.layers import Env
+from rleval.envs.making import EnvMaker, creator_of
 from rleval.errors import InputError, RlevalError, explain
-from rleval.rollout.envs import EnvMaker, creator_of
-from rleval.rollout.layers import Env
 from rleval.rollout.recording import Hooks, Recorder
-from rleval.trees import Array, Tree
+from rleval.runtime import files, notices
+from rleval.spaces import trees
+from rleval.spaces.trees import Array, Tree
 
 _MOST_FRAMES = 300
 _WIDEST = 480

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rleval.spaces import Space
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 NO_NOISE = np.empty((0, 0))
 """All that a greedy policy needs."""

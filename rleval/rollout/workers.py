@@ -10,19 +10,20 @@ from functools import partial
 from itertools import accumulate, chain, islice
 from typing import Any, TypeVar
 
-from rleval import notices
 from rleval.config.execution import ExecutionConfig
 from rleval.datasets.copies import content_of
 from rleval.errors import InputError, RlevalError, explain
-from rleval.rollout import cluster, values
-from rleval.rollout.attempts import Attempts
 from rleval.rollout.block import Block, Job, play_block
 from rleval.rollout.finished import FinishedBlocks
-from rleval.rollout.pool import Piece, Pool
-from rleval.rollout.process import LocalWorker, WorkerDiedError
 from rleval.rollout.recording import Hooks
-from rleval.rollout.sending import packed, packed_with_variables, read_by
-from rleval.rollout.watchdog import Watchdog
+from rleval.runtime import notices
+from rleval.usercode import values
+from rleval.usercode.sending import packed, packed_with_variables, read_by
+from rleval.workers import cluster
+from rleval.workers.pool import Piece, Pool
+from rleval.workers.process import LocalWorker, WorkerDiedError
+from rleval.workers.retries import Attempts
+from rleval.workers.watchdog import Watchdog
 
 T = TypeVar("T")
 R = TypeVar("R")

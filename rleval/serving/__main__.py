@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rleval import processes
 from rleval.errors import InputError
+from rleval.runtime import processes
 from rleval.serving.guard import LOGIN, Guard
 
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from rleval import masking
 from rleval.errors import RlevalError
+from rleval.runtime import masking
 
 _STARTUP_SECONDS = 300
 

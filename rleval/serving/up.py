@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
 
-from rleval import files, markers, masking
 from rleval.errors import InputError, RlevalError
-from rleval.home import NO_TELEMETRY, home, prefect_home
+from rleval.runtime import files, markers, masking
+from rleval.runtime.home import NO_TELEMETRY, home, prefect_home
 from rleval.serving.children import Children, StoppedError
 from rleval.serving.guard import LOGIN, is_loopback
 

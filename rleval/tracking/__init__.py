@@ -4,6 +4,6 @@ Everything goes through `MlflowClient` with explicit run ids, so a run that the 
 never touched.
 """
 
-from rleval.home import switch_off_telemetry
+from rleval.runtime.home import switch_off_telemetry
 
 switch_off_telemetry()

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from gymnasium.spaces import Dict
 
-from rleval import spaces, trees
-from rleval.categorical import Columns, NamedActions, NamedBox, column_order
-from rleval.datasets.table_columns import comparable
+from rleval import spaces
+from rleval.datasets.formats.table.columns import comparable
 from rleval.errors import InputError, brief
 from rleval.policies import load_policy
 from rleval.policies.naming import translated
 from rleval.policies.policy import Actor
-from rleval.spaces import Space
+from rleval.spaces import Space, trees
+from rleval.spaces.categorical import Columns, NamedActions, NamedBox, column_order
+from rleval.spaces.trees import Array, Tree
 from rleval.tracking.registry import ACTION_SPACE
-from rleval.trees import Array, Tree
 
 
 class GreedyActions:

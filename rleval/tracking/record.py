@@ -13,11 +13,11 @@ import mlflow.entities as entities
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from rleval import masking, notices
 from rleval.datasets import Dataset, parquet
 from rleval.errors import InputError
-from rleval.home import home
 from rleval.results import Row, Rows
+from rleval.runtime import masking, notices
+from rleval.runtime.home import home
 from rleval.tracking import keys, store
 
 Status = Literal["FINISHED", "FAILED", "KILLED"]

@@ -9,10 +9,10 @@ from pathlib import Path
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from rleval import masking
 from rleval.config.policy import REGISTERED
 from rleval.errors import InputError
 from rleval.policies import bundle
+from rleval.runtime import masking
 from rleval.tracking import store
 from rleval.tracking.record import PARENT, Record
 

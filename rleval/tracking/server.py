@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from rleval.home import home
+from rleval.runtime.home import home
 from rleval.tracking import store
 
 

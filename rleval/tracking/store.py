@@ -18,9 +18,9 @@ from filelock import BaseFileLock, FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from rleval import files, masking
 from rleval.errors import InputError, RlevalError, explain
-from rleval.home import home, running_servers
+from rleval.runtime import files, masking
+from rleval.runtime.home import home, running_servers
 from rleval.tracking.keys import file_name
 
 LOCAL_UI = "http://127.0.0.1:5000"

@@ -24,7 +24,7 @@ def train(
 
     `on_iteration` gets the step, and the metrics of the episodes that ended in that iteration.
     """
-    from rleval.randomness import global_state_kept
+    from rleval.runtime.randomness import global_state_kept
     from rleval.training import custom, offline_dqn, online
 
     if config.train is None:

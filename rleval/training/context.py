@@ -5,10 +5,10 @@ from pathlib import Path
 
 from rleval.config import EnvConfig, PolicyConfig, TrainConfig
 from rleval.datasets import Dataset
+from rleval.envs.layers import Env
+from rleval.envs.making import EnvMaker
 from rleval.errors import ConfigError
 from rleval.policies.checkpoints import Checkpoint
-from rleval.rollout.envs import EnvMaker
-from rleval.rollout.layers import Env
 
 
 @dataclass(frozen=True)

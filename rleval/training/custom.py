@@ -8,12 +8,13 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from rleval import files, progress, references
 from rleval.config import PolicyConfig
 from rleval.errors import RlevalError, brief
 from rleval.policies import loading, pickled
 from rleval.policies.checkpoints import Checkpoint
+from rleval.runtime import files, progress
 from rleval.training.context import TrainingContext
+from rleval.usercode import references
 
 
 def train(context: TrainingContext) -> list[Checkpoint]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
 
-from rleval import progress, spaces, trees
+from rleval import spaces
 from rleval.config import OfflineDqnConfig
 from rleval.datasets import Dataset, Episode
 from rleval.datasets.fitting import fitted
@@ -16,9 +16,11 @@ from rleval.errors import InputError, RlevalError
 from rleval.policies import q_network
 from rleval.policies.checkpoints import Checkpoint
 from rleval.policies.q_network import QNetwork
-from rleval.threads import one_thread
+from rleval.runtime import progress
+from rleval.runtime.threads import one_thread
+from rleval.spaces import trees
+from rleval.spaces.trees import Array
 from rleval.training.context import TrainingContext
-from rleval.trees import Array
 
 _MOST_ACTIONS = 100_000
 

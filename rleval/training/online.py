@@ -16,20 +16,20 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from rleval import files, notices, progress
 from rleval.config import Config
 from rleval.config.fields import keywords_of
 from rleval.config.training import sb3_class
 from rleval.datasets import Dataset, Episode
+from rleval.envs.layers import Env, stated_limit
+from rleval.envs.making import DEFAULT_CAP
 from rleval.errors import InputError, RlevalError, explain
 from rleval.metrics.result import EvaluationResult, measured
 from rleval.policies.checkpoints import Checkpoint
-from rleval.policies.sb3 import refuse_offset_actions
-from rleval.randomness import global_state_kept
-from rleval.rollout.envs import DEFAULT_CAP
-from rleval.rollout.layers import Env, stated_limit
+from rleval.policies.sb3.loading import refuse_offset_actions
 from rleval.rollout.recording import Hooks, Recorder
-from rleval.threads import one_thread
+from rleval.runtime import files, notices, progress
+from rleval.runtime.randomness import global_state_kept
+from rleval.runtime.threads import one_thread
 from rleval.training.context import TrainingContext
 
 _ITERATION_TIMESTEPS = 1000

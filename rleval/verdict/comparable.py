@@ -13,10 +13,10 @@ from rleval.config.gate import Term
 from rleval.config.playing import stated_mode
 from rleval.config.scenarios import NOISE_COLUMNS
 from rleval.datasets import Dataset, Origin
+from rleval.envs.making import DEFAULT_CAP
 from rleval.errors import InputError, brief, not_allowed
 from rleval.metrics.result import EvaluationResult, column_for
-from rleval.rollout.envs import DEFAULT_CAP
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 _ONLY_WATCH = ("Monitor", "RecordEpisodeStatistics", "RecordVideo")
 

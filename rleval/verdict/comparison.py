@@ -13,7 +13,7 @@ from rleval.config.gate import Comparison, Criterion, Direction, Term
 from rleval.config.metrics import Measuring
 from rleval.datasets import Dataset
 from rleval.metrics.result import EvaluationResult, measured
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 from rleval.verdict.comparable import Side, independent, pairs_of, require_comparable
 
 Outcome = Literal["better", "regressed", "no_worse", "inconclusive"]

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from rleval import progress
 from rleval.config import Evaluation
 from rleval.config.gate import Criterion, GateConfig
 from rleval.datasets import Dataset
@@ -15,6 +14,7 @@ from rleval.metrics.result import EvaluationResult, measured
 from rleval.policies import Policy
 from rleval.rollout import play
 from rleval.rollout.recording import Hooks
+from rleval.runtime import progress
 from rleval.verdict.comparable import Side, independent
 from rleval.verdict.comparison import sign_of, with_copies_as_one
 from rleval.verdict.sequential import Decision, Scores, decide

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import optimize, special
 
 from rleval.config.gate import GateConfig
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 from rleval.verdict.comparison import Outcome, Verdict, look
 
 Scores = Mapping[str, Array]

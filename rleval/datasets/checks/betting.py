@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 ALPHA = 1e-4
 """For each test. A log meets up to ten."""

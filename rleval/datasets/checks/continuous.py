@@ -15,7 +15,7 @@ from rleval.datasets.checks import betting
 from rleval.datasets.checks.betting import SLACK
 from rleval.datasets.checks.sample import Predictor, Sample
 from rleval.spaces import Space
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 ADVICE = (
     "Log the density of the whole action in its logged units, with the slope of any tanh or rescaling, or "

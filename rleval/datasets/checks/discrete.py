@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 
 from rleval import spaces
-from rleval.categorical import NamedActions
 from rleval.datasets.checks import betting
 from rleval.datasets.checks.betting import SLACK, STAKES
 from rleval.datasets.checks.sample import Predictor, Sample, keys_of, numbered
 from rleval.spaces import Space
-from rleval.trees import Array
+from rleval.spaces.categorical import NamedActions
+from rleval.spaces.trees import Array
 
 ADVICE = "Log the probability of the action that was taken, with exploration and masks, and do not round it."
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rleval import trees
 from rleval.datasets.checks.failures import Affects, Failure
 from rleval.datasets.checks.motion import Motion
 from rleval.datasets.checks.sample import Sample, described, stacked
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
-from rleval.trees import Array
+from rleval.spaces import trees
+from rleval.spaces.trees import Array
 
 AUTO_RESET = (
     "Each episode's last observation is the first of another, as where an env resets itself. What the last "

@@ -10,9 +10,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from rleval import trees
 from rleval.datasets.checks.failures import Affects, Check, Failure
-from rleval.trees import Array, Tree
+from rleval.spaces import trees
+from rleval.spaces.trees import Array, Tree
 
 MOST_BROKEN = 0.05
 """The share of episodes that may be left out, as with unfinished ones."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from rleval.datasets.checks.failures import Failure
 from rleval.datasets.checks.sample import Sample, standardised
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 _LEAST_STEPS, _MOST_STEPS = 60, 3000
 _JUMP = 8

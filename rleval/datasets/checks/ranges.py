@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple
 
-from rleval import trees
 from rleval.datasets.checks.failures import Failure
 from rleval.datasets.dataset import Dataset
-from rleval.spaces import Space
-from rleval.trees import Array, Tree
+from rleval.spaces import Space, trees
+from rleval.spaces.trees import Array, Tree
 
 _MOST_EPISODES, _MOST_STEPS, _MOST_BYTES = 500, 5000, 2**24
 _LEAST_STEPS = 20

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from rleval import trees
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
-from rleval.trees import Array, Tree
+from rleval.spaces import trees
+from rleval.spaces.trees import Array, Tree
 
 MOST_STEPS, MOST_EPISODES = 10_000, 4000
 _MOST_BYTES = 2**25

@@ -7,7 +7,7 @@ import numpy as np
 from rleval.datasets.checks.failures import Failure
 from rleval.datasets.checks.motion import interleaved, is_steered
 from rleval.datasets.checks.sample import MOST_STEPS, described, standardised
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 _ADVICE = "Log `episode` and `step`, or `next_obs`."
 

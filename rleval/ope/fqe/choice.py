@@ -5,7 +5,6 @@ from functools import cached_property
 import numpy as np
 from scipy import signal
 
-from rleval import notices
 from rleval.config.ope import Estimation
 from rleval.errors import InputError, explain
 from rleval.ope.actions import ActionCode, logged_codes
@@ -19,7 +18,8 @@ from rleval.ope.latest import Latest
 from rleval.ope.log import Log
 from rleval.ope.target import Target
 from rleval.policies.policy import Policy
-from rleval.trees import Array
+from rleval.runtime import notices
+from rleval.spaces.trees import Array
 
 MOST_STEPS = 200_000
 LEAST_FOR_NETWORK = 500

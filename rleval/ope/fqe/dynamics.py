@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rleval import trees
-from rleval.categorical import Columns
 from rleval.ope.actions import ActionCode
 from rleval.ope.fqe.ensemble import Ensemble, ridge
 from rleval.ope.fqe.features import Fourier, Standard, UnfitError, finite, spread_over
@@ -13,7 +11,9 @@ from rleval.ope.fqe.fit import GROUPS, unexplained
 from rleval.ope.fqe.outcomes import Endings, Rewards
 from rleval.ope.fqe.support import MOST_POINTS, Support
 from rleval.ope.log import Log
-from rleval.trees import Array, Tree
+from rleval.spaces import trees
+from rleval.spaces.categorical import Columns
+from rleval.spaces.trees import Array, Tree
 
 _MOST_UNEXPLAINED = 0.01
 _WIDTHS = (100, 300, 1000)

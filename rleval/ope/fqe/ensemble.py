@@ -7,7 +7,7 @@ from scipy import linalg
 
 from rleval.ope.fqe.fit import group_by_episode, groups_of, is_held_out
 from rleval.ope.log import Log
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 REFITS = 8
 TRIAL = -1

@@ -5,10 +5,10 @@ from typing import Protocol
 
 import numpy as np
 
-from rleval import spaces, trees
+from rleval import spaces
 from rleval.ope.log import Log
-from rleval.spaces import Space
-from rleval.trees import Array, Tree
+from rleval.spaces import Space, trees
+from rleval.spaces.trees import Array, Tree
 
 _SAMPLE = 2000
 _SMALLEST_IMAGE = 8

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from rleval.ope.log import Log
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 GROUPS = 20
 UNSHOWN_WEIGHT = 1e-6

@@ -27,7 +27,7 @@ from rleval.ope.fqe.q_function import Design, Reader
 from rleval.ope.fqe.support import MOST_POINTS, MOST_QUESTIONS, Support
 from rleval.ope.log import Log
 from rleval.ope.target import Target
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 RIDGES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 _MOST_TRIAL_STEPS = 8000

@@ -14,14 +14,14 @@ from gymnasium.spaces import Dict, Tuple
 from torch import nn
 
 from rleval.config.ope import Estimation
-from rleval.devices import torch_device
 from rleval.ope.fqe.features import Standard, finite, is_image, numbers, spread_over
 from rleval.ope.fqe.fit import is_held_out
 from rleval.ope.log import Log
-from rleval.randomness import global_state_kept
+from rleval.runtime.devices import torch_device
+from rleval.runtime.randomness import global_state_kept
+from rleval.runtime.threads import one_thread
 from rleval.spaces import Space
-from rleval.threads import one_thread
-from rleval.trees import Array, Tree
+from rleval.spaces.trees import Array, Tree
 
 _ROUNDS, _UPDATES, _PATIENCE, _BATCH = 40, 50, 5, 128
 _SAMPLE = 1024

@@ -14,7 +14,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from rleval.ope.fqe.ensemble import TRIAL, Ensemble, ridge
 from rleval.ope.fqe.features import Fourier, UnfitError, spread_over
 from rleval.ope.fqe.fit import depends_on_time, unexplained
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 _MOST_STEPS = 20_000
 _EXPLAINED = 0.02

@@ -8,7 +8,7 @@ from rleval.ope.actions import ActionCode
 from rleval.ope.fqe.features import Features
 from rleval.ope.fqe.fit import value_bounds
 from rleval.ope.log import Log
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 _ACTION_COLUMNS = 260
 _WHOLE_ERROR = 0.05

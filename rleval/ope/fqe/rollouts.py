@@ -7,13 +7,13 @@ import math
 
 import numpy as np
 
-from rleval import trees
 from rleval.config.ope import Estimation
 from rleval.ope.fqe.dynamics import Dynamics
 from rleval.ope.fqe.ensemble import REFITS
 from rleval.ope.fqe.fit import Fit
 from rleval.policies.policy import Actor, Policy
-from rleval.trees import Array
+from rleval.spaces import trees
+from rleval.spaces.trees import Array
 
 _ROLLOUTS = 1200
 _MOST_STARTS = 2000

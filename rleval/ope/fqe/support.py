@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from rleval.ope.fqe.features import spread_over
-from rleval.trees import Array
+from rleval.spaces.trees import Array
 
 MOST_POINTS = 30_000
 MOST_QUESTIONS = 3000

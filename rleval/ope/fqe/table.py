@@ -6,7 +6,6 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from scipy import sparse
 
-from rleval import trees
 from rleval.ope.actions import ActionCode, Indicators, logged_codes
 from rleval.ope.fqe.fit import (
     UNSHOWN_WEIGHT,
@@ -18,7 +17,8 @@ from rleval.ope.fqe.fit import (
     value_bounds,
 )
 from rleval.ope.log import Log
-from rleval.trees import Array
+from rleval.spaces import trees
+from rleval.spaces.trees import Array
 
 MOST_CELLS = 200_000
 _LEAST_RECURRING = 0.8

@@ -1,0 +1,150 @@
+"""The first steps of each stage of a run, to show that it will start. Nothing is recorded."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from gymnasium.spaces import Box, flatdim
+
+from rleval.config import Config, EnvConfig, ExecutionConfig
+from rleval.config.fields import Output
+from rleval.config.playing import Collection, Evaluation
+from rleval.datasets import Dataset, reading
+from rleval.envs.making import EnvMaker
+from rleval.errors import ConfigError, explain
+from rleval.ope.estimation import studying
+from rleval.policies import Policy, checkpoints, loading
+from rleval.policies.selection import Selector, freeze
+from rleval.rollout import play
+from rleval.runtime import notices
+from rleval.spaces import Space, trees
+from rleval.training import TrainingContext
+from rleval.usercode.own_code import raised_at
+
+_STEPS, _EPISODES_PLAYED, _EPISODES_READ = 12, 2, 5
+
+
+def rehearse(config: Config, where: str) -> list[str]:
+    """A line for each thing that worked. What did not is raised as one `ConfigError`, by its setting."""
+    with tempfile.TemporaryDirectory() as scratch:
+        rehearsal = _Rehearsal(config, Path(scratch))
+        rehearsal.run()
+    if rehearsal.problems:
+        raise ConfigError(*(f"{where}: {each}" for each in rehearsal.problems.values()))
+    return rehearsal.done
+
+
+class _Rehearsal:
+    def __init__(self, config: Config, folder: Path) -> None:
+        self._config, self._folder = config, folder
+        self.done: list[str] = []
+        self.problems: dict[str, str] = {}
+        """By the error, so that an env that cannot be made is reported once."""
+
+    def run(self) -> None:
+        config, logs, policies = self._config, self._logs(), self._policies()
+        for key, env in self._envs():
+            with self._trying(key) as worked:
+                maker = EnvMaker(env)
+                actions = maker.facts(may_step=False).action_space
+                worked(f"made {maker.name}")
+                if key == "env":
+                    self._collect_and_train()
+                if config.evaluate and (key != "env" or env == config.evaluation().env):
+                    self._evaluate(policies or {key: _stand_in(actions)}, env)
+        for key, policy in policies.items() if "ope.dataset" in logs else ():
+            with self._trying(key) as worked:
+                self._estimate(policy, logs["ope.dataset"])
+                worked(f"{policy.name} fits the log")
+
+    @contextmanager
+    def _trying(self, key: str) -> Iterator[Callable[[str], None]]:
+        try:
+            yield lambda what: self.done.append(f"{key}: {what}")
+        except (Exception, SystemExit) as error:
+            words = f"{explain(error)}{raised_at(error)}"
+            self.problems.setdefault(words, f"{key}: {words}")
+
+    def _logs(self) -> dict[str, Dataset]:
+        logs = {}
+        for key, stage in (("train.dataset", self._config.train), ("ope.dataset", self._config.ope)):
+            if stage and stage.dataset:
+                with self._trying(key) as worked:
+                    logs[key] = log = reading.read(stage.dataset)
+                    worked(f"read {len(log)} episodes, {log.steps} steps")
+        return logs
+
+    def _envs(self) -> Iterator[tuple[str, EnvConfig]]:
+        config = self._config
+        if config.env is None:
+            return
+        evaluated = config.evaluation().env if config.evaluate else config.env
+        if evaluated == config.env or config.collect or config.train:
+            yield "env", config.env
+        if evaluated != config.env:
+            yield "evaluate.env", evaluated
+        for name, overrides in config.evaluate.variants.items() if config.evaluate else ():
+            yield f"evaluate.variants.{name}", evaluated.merged(overrides)
+
+    def _policies(self) -> dict[str, Policy]:
+        """One of each entry, copied as a run does it, so that one that could not be promoted shows here."""
+        policies, has_gate = {}, self._config.gate is not None
+        selector = Selector(self._folder / "policies", (), freezes_code=has_gate)
+        for place, selection in enumerate(self._config.policies):
+            with self._trying(key := f"policies.{place}") as worked:
+                if (checkpoint := next(selector.kept(reversed(checkpoints.find(selection))), None)) is None:
+                    worked("no checkpoint yet")
+                    continue
+                policies[key] = replace(loading.load(checkpoint.policy), name=checkpoint.name)
+                if has_gate and checkpoint.bundle is None:
+                    freeze(checkpoint.policy, self._folder / key)  # This failed before, and now says why.
+                worked(f"loaded {checkpoint.name}")
+        return policies
+
+    def _collect_and_train(self) -> None:
+        config = self._config
+        if config.collect:
+            with self._trying("collect.policy") as worked:
+                worked(_played(loading.load(config.collect.policy), config.collection()))
+        if config.train and config.train.is_online and config.train.algorithm:
+            from rleval.training import online
+
+            with self._trying("train") as worked:
+                online.rehearse(
+                    TrainingContext(config.train, config.env, None, config.seed, config.gamma, self._folder)
+                )
+                worked(f"built {config.train.algorithm}, and took a step")
+
+    def _evaluate(self, policies: dict[str, Policy], env: EnvConfig) -> None:
+        for key, policy in policies.items():
+            with self._trying(key) as worked:
+                worked(_played(policy, self._config.evaluation().model_copy(update={"env": env})))
+
+    def _estimate(self, policy: Policy, log: Dataset) -> None:
+        few = {"estimators": ["wis"], "duration": _EPISODES_READ, "unit": "episodes", "behaviour": "logged"}
+        settings = self._config.estimation().model_copy(update=few | {"execution": ExecutionConfig()})
+        with notices.gather(), studying(policy, log, settings):  # So few episodes would only be doubted.
+            pass
+
+
+def _played(policy: Policy, settings: Collection | Evaluation) -> str:
+    """Two short episodes side by side, which the checks on the policy and the env see too."""
+    short = {
+        "duration": _EPISODES_PLAYED,
+        "unit": "episodes",
+        "seeds": None,
+        "retries": 0,
+    }
+    here = {"backend": "local", "address": None, "workers": 1}
+    played = play(policy, settings.model_copy(update=short | here), cap=_STEPS)
+    return f"{policy.name} took {played.steps} steps"
+
+
+def _stand_in(space: Space) -> Policy:
+    """For a run that has no policy yet: zeros, which are the first allowed action or the nearest to 0."""
+    width = flatdim(space)
+    output: Output = "actions" if isinstance(space, Box) else "logits"
+    return Policy(lambda seen: np.zeros((trees.count(seen), width)), output, "a constant policy")

@@ -1,0 +1,1 @@
+"""A reader for each format that other tools write. `registry` lists them."""

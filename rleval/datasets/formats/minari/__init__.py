@@ -1,0 +1,1 @@
+"""Minari's datasets, read and written through Minari."""

@@ -1,0 +1,192 @@
+"""The Parquet logs of RLlib's new API stack, with a row per step.
+
+They have no step numbers. The order is that of the paths, and each observation must follow from the last.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rleval.config.dataset import Reading
+from rleval.datasets import joining
+from rleval.datasets.checks.failures import CheckError
+from rleval.datasets.dataset import Dataset
+from rleval.datasets.formats import arrow
+from rleval.datasets.formats.grouping import grouped
+from rleval.datasets.formats.rllib import episode_rows, packed
+from rleval.datasets.formats.rllib import steps as rllib_steps
+from rleval.datasets.formats.rllib.steps import (
+    FLAGS,
+    PROBABILITIES,
+    REQUIRED,
+    Batch,
+    Columns,
+    differing,
+    ended,
+)
+from rleval.errors import InputError
+from rleval.runtime import files, notices
+from rleval.spaces import trees
+from rleval.spaces.trees import Tree
+
+_USED = (*REQUIRED, *FLAGS, *PROBABILITIES, "new_obs")
+_BLOCK = re.compile(r"(?P<write>.+)_(?P<number>\d{6})(_\d{6})?(-\d+)?")
+_RUN = re.compile(r"(?P<worker>run-\d+)-\d+")
+
+Write = list[Batch]
+"""What one call of a worker wrote."""
+
+
+def recognises(path: Path) -> bool:
+    if path.suffix.lower() != ".parquet" or not path.is_file():
+        return False
+    names = arrow.column_names(path)
+    return names == ["item"] or {"eps_id", "new_obs", *REQUIRED} <= set(names)
+
+
+def read(paths: Sequence[Path], reading: Reading) -> Dataset:
+    ordered = sorted(paths, key=files.natural_order)
+    whole = {path for path in ordered if arrow.column_names(path) == ["item"]}
+    forms = (
+        (episode_rows.read, [path for path in ordered if path in whole]),
+        (_read_steps, [path for path in ordered if path not in whole]),
+    )
+    return joining.joined([(str(some[0]), read_form(some, reading)) for read_form, some in forms if some])
+
+
+def _read_steps(paths: Sequence[Path], reading: Reading) -> Dataset:
+    found = (batch for path in paths for batch in _batches(path))
+    writes: dict[tuple[Path, str], Write] = {}
+    for batch in rllib_steps.of_policy(found, reading.policy_id, paths[0]):
+        block = _BLOCK.fullmatch(batch.path.stem)
+        writes.setdefault((batch.path.parent, block["write"] if block else batch.path.stem), []).append(batch)
+    batches = [batch for write in _without_repeats(list(writes.values())) for batch in write]
+    return rllib_steps.dataset(list(_numbered(batches, _after_gaps(paths))), "rllib_parquet", reading)
+
+
+def _batches(path: Path) -> Iterator[Batch]:
+    table = arrow.read(path)
+    if not len(table):
+        return
+    with rllib_steps.blamed_on(str(path)):
+        for name in ("eps_id", "new_obs"):
+            if name not in table.column_names:
+                raise InputError(f"RLlib's column {name!r} is missing")
+        unpacked: dict[Any, Tree] = {}  # An observation is in two cells.
+        columns = {
+            field.name: _unpacked(arrow.arrays(field, table[field.name].combine_chunks()), unpacked)
+            for field in table.schema
+            if field.name in _USED
+        }
+        ids, agents, policies = (
+            table[name].to_pylist() if name in table.column_names else [None] * len(table)
+            for name in ("eps_id", "agent_id", "module_id")
+        )
+        if None in ids:
+            raise InputError(f"'eps_id' is empty in row {ids.index(None)}")
+        columns["eps_id"] = np.fromiter(map(episode_rows.episode_id, ids, agents), object)
+        columns["new_infos"] = rllib_steps.info_column([None] * len(table))
+        columns = rllib_steps.checked(columns)
+        by_policy = grouped(policies)
+    for policy, rows in by_policy.items():
+        yield Batch(path, str(path), str(policy or rllib_steps.DEFAULT_POLICY), trees.take(columns, rows))
+
+
+def _unpacked(cells: Tree, known: dict[Any, Tree]) -> Tree:
+    if not isinstance(cells, np.ndarray) or not isinstance(cells[0], str | bytes):
+        return cells
+    for row, cell in enumerate(cells):
+        if cell not in known:
+            try:
+                known[cell] = packed.unpack(cell)
+            except InputError as error:
+                raise InputError(f"in row {row}, {error}") from error
+    return trees.stack([known[cell] for cell in cells])
+
+
+def _without_repeats(writes: list[Write]) -> list[Write]:
+    """By default each write of a worker starts with all the rows of the one before, and so replaces it."""
+    kept: list[Write] = []
+    by_first_episode: dict[str, int] = {}
+    for write in writes:
+        first = write[0].columns["eps_id"][0]
+        with rllib_steps.blamed_on(write[0].place):
+            repeats = first in by_first_episode and _repeats(
+                _rows(kept[by_first_episode[first]]), _rows(write)
+            )
+        if not repeats:
+            by_first_episode[first] = len(kept)
+            kept.append(write)
+        elif len(_rows(write)["rewards"]) > len(_rows(kept[by_first_episode[first]])["rewards"]):
+            kept[by_first_episode[first]] = write
+    return kept
+
+
+def _rows(write: Write) -> Columns:
+    return dict(trees.concatenate([batch.columns for batch in write]))
+
+
+def _repeats(earlier: Columns, later: Columns) -> bool:
+    shared = slice(min(len(earlier["rewards"]), len(later["rewards"])))
+    if differing(trees.take(earlier, shared), trees.take(later, shared)).any():
+        return False
+    # In an env that stands still, the next steps of one long episode may look like those before.
+    may_go_on = len(set(earlier["eps_id"])) == 1 and _continues(earlier, later)
+    return len(later["rewards"]) > len(earlier["rewards"]) or not may_go_on
+
+
+def _continues(earlier: Columns, later: Columns) -> bool:
+    last, first = trees.take(earlier, slice(-1, None)), trees.take(later, slice(1))
+    return not (ended(last) | differing(last["new_obs"], first["obs"]))[0]
+
+
+def _after_gaps(paths: Sequence[Path]) -> set[Path]:
+    """The files whose names show that the one before them is not being read."""
+    blocks = {
+        path: (path.parent, block["write"], int(block["number"]))
+        for path in paths
+        if (block := _BLOCK.fullmatch(path.stem)) and _RUN.fullmatch(path.parent.name)
+    }
+    present, folders = set(blocks.values()), {path.parent for path in blocks}
+    found = [
+        path for path, (*write, number) in blocks.items() if number and (*write, number - 1) not in present
+    ]
+    for parent, worker in {(folder.parent, folder.name.rpartition("-")[0]) for folder in folders}:
+        runs = sorted(parent.glob(f"{worker}-*"))
+        starts = {after for before, after in pairwise(runs) if before not in folders}
+        found += [path for path, (folder, _, number) in blocks.items() if folder in starts and not number]
+    if found:
+        notices.warn(
+            f"The rows before {found[0]} are not among the files. An episode may have begun in them, so the "
+            "first after such a gap counts as unfinished. Read the whole of RLlib's output folder."
+        )
+    return set(found)
+
+
+def _numbered(batches: list[Batch], after_gaps: set[Path]) -> Iterator[Batch]:
+    """With a column `t`, which skips a number wherever rows are missing."""
+    latest: dict[str, tuple[Columns, int]] = {}
+    for batch in batches:
+        numbers = np.empty(len(batch.columns["rewards"]), np.int64)
+        for name, rows in grouped(batch.columns["eps_id"]).items():
+            steps = trees.take(batch.columns, rows)
+            start = int(batch.path in after_gaps and rows[0] == 0)
+            with rllib_steps.blamed_on(batch.place):
+                if name in latest:
+                    before, number = latest[name]
+                    start += number + (1 if _continues(before, steps) else 2)
+                if ended(steps)[:-1].any() or (name in latest and ended(latest[name][0])[0]):
+                    raise CheckError(
+                        f"episode {name} has steps after its end, so the rows do not follow each other"
+                    )
+            jumps = differing(
+                trees.take(steps["new_obs"], slice(-1)), trees.take(steps["obs"], slice(1, None))
+            )
+            numbers[rows] = start + np.cumsum([0, *(1 + jumps)])
+            latest[name] = trees.take(steps, np.array([-1])), int(numbers[rows[-1]])
+        yield replace(batch, columns=batch.columns | {"t": numbers})

@@ -1,0 +1,1 @@
+"""Logs with a row per step: CSV, Parquet, JSON lines and DataFrames."""

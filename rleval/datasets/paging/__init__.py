@@ -1,0 +1,1 @@
+"""Keeping any number of episodes in little memory."""

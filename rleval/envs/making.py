@@ -1,0 +1,229 @@
+"""Making envs, and seeing through their wrappers: the own reward, the time limit, the action mask."""
+
+import copy
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.spaces import Dict
+from gymnasium.wrappers import OrderEnforcing, TimeLimit
+
+from rleval.config.env import EnvConfig, find_env, native_problems
+from rleval.config.fields import keywords_of, plain
+from rleval.envs.box2d import renew_world_at_resets
+from rleval.envs.interface import ORDER, require_env
+from rleval.envs.layers import Env, added_wrappers, layers_of, measured_limit, stated_limit
+from rleval.envs.lives import as_whole_games
+from rleval.errors import InputError, RlevalError, explain
+from rleval.spaces import Space
+from rleval.spaces.trees import Array
+from rleval.usercode import references
+from rleval.usercode.own_code import raised_at
+
+VectorEnv = gymnasium.vector.VectorEnv[Any, Any, Any]
+
+DEFAULT_CAP = 10_000
+"""Where an episode is cut when neither the env nor the config has a time limit."""
+
+
+@dataclass(frozen=True)
+class EnvFacts:
+    observation_space: Space
+    action_space: Space
+    time_limit: int | None
+    made: dict[str, Any] | None = None
+
+
+class EnvMaker:
+    """Makes the env of a config. Names are looked up at once, so a worker needs no registry of its own."""
+
+    def __init__(self, config: EnvConfig, *, whole_games: bool = True) -> None:
+        self._whole_games = whole_games
+        self.name = references.name_of(config.id)
+        self.obeys_masks, self.is_native = config.action_masks, config.vectorized == "native"
+        if problems := native_problems(dict(config)):  # Merging overrides does not check their sum.
+            raise InputError(" ".join(f"env.vectorized: {problem}" for problem in problems))
+        self._maker, self._kwargs, self._limit = find_env(config.id), config.kwargs, config.max_episode_steps
+        self._wrappers = [(references.resolve(wrapper.id), wrapper.kwargs) for wrapper in config.wrappers]
+
+    def __call__(self) -> Env:
+        try:
+            renew_world_at_resets(env := self._unwrapped())
+            for wrapper, kwargs in self._wrappers:
+                env = require_env(wrapper(env, **copy.deepcopy(kwargs)), references.name_of(wrapper))
+        except RlevalError:
+            raise
+        except Exception as error:
+            raise _not_made(f"The env {self.name}", error) from error
+        return self._as_played(env)
+
+    def _as_played(self, env: Env) -> Env:
+        return as_whole_games(env) if self._whole_games else env
+
+    def _unwrapped(self) -> Env:
+        kwargs = copy.deepcopy(self._kwargs)
+        if isinstance(self._maker, EnvSpec):
+            kwargs.setdefault("disable_env_checker", True)
+            if self._limit:
+                kwargs["max_episode_steps"] = self._limit
+            return gymnasium.make(self._maker, **kwargs)
+        env = require_env(self._maker(**kwargs), self.name)
+        if self._limit is None:
+            return env
+        limits = [layer for layer in layers_of(env) if isinstance(layer, TimeLimit)]
+        for layer in limits:
+            layer._max_episode_steps = self._limit
+        return env if limits else TimeLimit(self._as_played(env), self._limit)
+
+    def vector(self, count: int) -> tuple[VectorEnv, EnvFacts]:
+        """The env's own vector implementation. Its player must cut episodes at the time limit itself."""
+        spec, kwargs = self._maker, copy.deepcopy(self._kwargs)
+        limit = self._limit or (spec.kwargs | kwargs).get("max_episode_steps") or spec.max_episode_steps
+        try:
+            entry = creator_of(spec.vector_entry_point)
+            if limit and (spec.max_episode_steps or "max_episode_steps" in keywords_of(entry)):
+                kwargs["max_episode_steps"] = limit
+            env = gymnasium.make_vec(spec, count, "vector_entry_point", **kwargs)
+        except Exception as error:
+            raise _not_made(f"The vector env of {self.name}", error) from error
+        if env.num_envs != count:
+            env.close()
+            raise InputError(
+                f"The vector env of {self.name} has {env.num_envs} envs, not the {count} asked for."
+            )
+        return env, EnvFacts(
+            env.single_observation_space,
+            env.single_action_space,
+            limit,
+            _identity(spec.id, spec.entry_point, spec.kwargs | self._kwargs),
+        )
+
+    def facts_of(self, env: Env) -> EnvFacts:
+        """Of an env that this made. Its time limit is the stated one."""
+        if spec := env.unwrapped.spec:
+            made = _identity(spec.id, spec.entry_point, spec.kwargs)
+        else:
+            kind, bound = type(env.unwrapped), getattr(self._maker, "keywords", {})
+            made = _identity(kind.__qualname__, kind, bound | self._kwargs)
+        return EnvFacts(env.observation_space, env.action_space, stated_limit(env), made)
+
+    def facts(self, *, may_step: bool = True) -> EnvFacts:
+        """Only a few steps can tell the time limit of an env whose wrappers may skip frames."""
+        if self.is_native:
+            vector, facts = self.vector(1)
+            vector.close()
+            return facts
+        with closing(self()) as env:
+            return (
+                replace(self.facts_of(env), time_limit=measured_limit(env))
+                if may_step
+                else self.facts_of(env)
+            )
+
+
+def creator_of(entry_point: Any) -> Callable[..., Any]:
+    """A spec holds its entry points as they are, or by name."""
+    creator: Callable[..., Any] = entry_point if callable(entry_point) else load_env_creator(entry_point)
+    return creator
+
+
+def _not_made(what: str, error: Exception) -> RlevalError:
+    """A misspelt keyword or an absent simulator is bad input, which no retry mends."""
+    is_misspelt = isinstance(error, TypeError) and "unexpected keyword argument" in str(error)
+    is_absent = isinstance(error, gymnasium.error.DependencyNotInstalled)
+    return (InputError if is_misspelt or is_absent else RlevalError)(
+        f"{what} cannot be made: {explain(error)}{raised_at(error)}"
+    )
+
+
+def _identity(name: str, maker: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """What the innermost env is, however it was named. An argument that repeats its default says nothing."""
+    defaults: dict[str, Any] = {}
+    with suppress(Exception):  # Not all that makes an env has a signature.
+        defaults = {key: plain(each.default) for key, each in keywords_of(creator_of(maker)).items()}
+    stated = plain(kwargs).items()
+    return {"id": name, "kwargs": {key: each for key, each in stated if (key, each) not in defaults.items()}}
+
+
+def beneath_bookkeeping(env: Env) -> tuple[Env, int | None]:
+    """The env within, and the time limit that its caller must then keep, if its wrappers only count steps.
+
+    Those are the two that `gymnasium.make` adds, and they take a tenth of a cheap env's time.
+    """
+    layers = list(layers_of(env))
+    if layers and all(
+        type(each) in (TimeLimit, OrderEnforcing) and "step" not in vars(each) for each in layers
+    ):
+        return layers[-1].env, stated_limit(env)
+    return env, None
+
+
+class RewardTap:
+    """Adds up the rewards of the innermost env, which a wrapper may clip, scale or sum over several steps.
+
+    It takes the place of that env's `step`. A wrapper there would hide the env's attributes from the
+    user's own wrappers.
+    """
+
+    def __init__(self, env: Env) -> None:
+        self._step = env.unwrapped.step
+        self._total: float | None = 0.0
+        self.latest: Any = ()
+        """What the last step returned."""
+        env.unwrapped.step = self  # type: ignore[method-assign]
+
+    @classmethod
+    def if_needed(cls, env: Env) -> "RewardTap | None":
+        if isinstance(present := env.unwrapped.step, cls):
+            return present
+        return cls(env) if added_wrappers(env) else None
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        before = self._total  # If the env calls its own `step`, only the outer reward counts.
+        result: Any = self._step(*arguments, **keywords)
+        self.latest = result
+        self._total = None if before is None or np.size(result[1]) != 1 else before + as_reward(result[1])
+        return result
+
+    def take(self, wrapped: float) -> float:
+        """The reward since the last call. Where the env's own is a vector, the wrappers' has to serve."""
+        total, self._total = self._total, 0.0
+        return wrapped if total is None else total
+
+
+def as_reward(reward: Any) -> float:
+    if not isinstance(reward, np.ndarray):
+        return float(reward)
+    if reward.size != 1:
+        raise InputError(
+            f"the reward has shape {reward.shape}, but must be one number. The order is {ORDER}."
+        )
+    return float(reward.item())
+
+
+class MaskReader:
+    """Finds an env's action mask, wherever the env keeps it."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env if env.has_wrapper_attr("action_masks") else None
+        space = env.observation_space
+        self._is_observed = isinstance(space, Dict) and "action_mask" in space.spaces
+        self.looks_beyond_info = self._env is not None or self._is_observed
+
+    def __call__(self, observe: Callable[[], Any], info: Mapping[Any, Any]) -> Array | None:
+        mask = info.get("action_mask") if self._env is None else self._env.get_wrapper_attr("action_masks")
+        if callable(mask):
+            mask = mask()
+        if mask is None and self._is_observed:
+            mask = observe()["action_mask"]
+        return None if mask is None else flat_mask(mask)
+
+
+def flat_mask(mask: Any) -> Array:
+    if isinstance(mask, tuple):
+        return np.concatenate([np.ravel(part) for part in mask]).astype(bool)
+    return np.array(mask, bool).ravel()

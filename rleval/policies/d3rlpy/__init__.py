@@ -1,0 +1,1 @@
+"""The files of d3rlpy, read without d3rlpy."""

@@ -1,0 +1,1 @@
+"""Exported networks: ONNX, torch.export and TorchScript."""

@@ -1,0 +1,149 @@
+"""What RLlib's connectors do between the env and the module."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, Tuple, flatdim
+
+from rleval import spaces
+from rleval.datasets.formats.rllib import arrays
+from rleval.errors import InputError
+from rleval.policies.normalization import Scale
+from rleval.policies.rllib import folders as rllib_folders
+from rleval.policies.rllib.folders import ARGUMENTS, FILTER, TO_ENV, TO_MODULE, WAY_ROUND, Folders
+from rleval.policies.rllib.values import as_array, as_dict, as_space, origin_of
+from rleval.runtime import notices
+from rleval.spaces import Space
+from rleval.spaces.trees import Array, Tree
+
+_PLUMBING = {
+    "AddObservationsFromEpisodesToBatch",
+    "AddStatesFromEpisodesToBatch",
+    "AddTimeDimToBatchAndZeroPad",
+    "AgentToModuleMapping",
+    "BatchIndividualItems",
+    "GetActions",
+    "ListifyDataForVectorEnv",
+    "ModuleToAgentUnmapping",
+    "NumpyToTensor",
+    "RemoveSingleTsTimeRankFromBatch",
+    "TensorToNumpy",
+    "UnBatchToIndividualItems",
+    "WriteObservationsToEpisodes",
+}
+_FLATTEN, _RESCALE = "FlattenObservations", "NormalizeAndClipActions"
+_DEFAULT_CLIP, _EPSILON = 10.0, 1e-6
+
+
+@dataclass(frozen=True)
+class Connectors:
+    observation_space: Space
+    """The env's, and not the module's."""
+    steps: tuple[Callable[[Tree], Tree], ...]
+    rescales_actions: bool
+
+
+def read(folders: Folders, module_space: Space, action_space: Space) -> Connectors:
+    arguments = rllib_folders.read(folders.root / ARGUMENTS)["ctor_args_and_kwargs"][0]
+    config = as_dict(arguments[0]) if arguments else {}
+    _warn_of_defaults(folders, config, module_space, action_space)
+    for name in (TO_MODULE, TO_ENV):
+        if config.get(f"_{name}") is not None and folders.connector(name) is None:
+            raise InputError(f"its config has an {name}, which the checkpoint does not hold. {WAY_ROUND}")
+    rescales = config.get("normalize_actions", True)
+    if folder := folders.connector(TO_ENV):
+        rescales = any(settings["normalize_actions"] for _, settings in _pipeline(folder, {_RESCALE})[1])
+    folder = folders.connector(TO_MODULE)
+    saved_space, pieces = _pipeline(folder, {_FLATTEN, FILTER}) if folder else (None, [])
+    if folder is None or not pieces:
+        return Connectors(module_space, (), bool(rescales))
+    space = env_space = as_space(saved_space)
+    steps: list[Callable[[Tree], Tree]] = []
+    for name, settings in pieces:
+        if name == FILTER:
+            steps.append(_filter(folder / FILTER, space))
+            continue
+        if dropped := settings.get("keys_to_remove"):
+            assert isinstance(space, Dict)
+            space = Dict({key: part for key, part in space.items() if key not in dropped})
+        _check_starts(space)
+        steps.append(_Flatten(spaces.with_sorted_keys(space)))
+        space = Box(-np.inf, np.inf, (flatdim(space),))
+    return Connectors(env_space, tuple(steps), bool(rescales))
+
+
+def _pipeline(folder: Path, known: set[str]) -> tuple[Any, list[tuple[str, dict[str, Any]]]]:
+    """The env's observation space, and those pieces that change anything."""
+    arguments, keywords = rllib_folders.read(folder / ARGUMENTS)["ctor_args_and_kwargs"]
+    pieces: list[tuple[str, dict[str, Any]]] = []
+    for kind, _, settings in keywords["connectors"]:
+        module, name = origin_of(kind)
+        is_rllibs = module.startswith("ray.rllib.connectors.")
+        if is_rllibs and name in _PLUMBING:
+            continue
+        if not is_rllibs or name not in known or settings.get("multi_agent") or name in dict(pieces):
+            which = " for several agents" if settings.get("multi_agent") else ""
+            raise InputError(f"rleval cannot apply its connector {name}{which}. {WAY_ROUND}")
+        pieces.append((name, settings))
+    return arguments[0], pieces
+
+
+def _warn_of_defaults(folders: Folders, config: dict[str, Any], observed: Space, acted: Space) -> None:
+    """Of those that the checkpoint does not state, where another choice in training would change the play."""
+    if "normalize_actions" in config:
+        return
+    assumed = []
+    is_scaled = (
+        isinstance(acted, Box) and acted.is_bounded() and ((acted.low != -1) | (acted.high != 1)).any()
+    )
+    if is_scaled and folders.connector(TO_ENV) is None:
+        assumed.append(f"that its actions are scaled from [-1, 1] to {acted} (normalize_actions=True)")
+    if folders.connector(TO_MODULE) is None:
+        if isinstance(observed, Box) and (np.abs([observed.low, observed.high]) == _DEFAULT_CLIP).all():
+            assumed.append(f"that it takes raw observations, though {observed} is what a {FILTER} gives")
+        elif assumed:
+            assumed.append(f"that it takes raw observations, with no {FILTER}")
+    if assumed:
+        notices.warn(
+            f"The module {folders.module.name} is not inside its algorithm's checkpoint, so it is assumed "
+            f"{', and '.join(assumed)}. If it was trained otherwise, name the whole checkpoint."
+        )
+
+
+def _check_starts(space: Space) -> None:
+    if isinstance(space, Dict | Tuple):
+        for part in space.values() if isinstance(space, Dict) else space:
+            _check_starts(part)
+    elif np.any(getattr(space, "start", 0)):
+        raise InputError(f"RLlib counts from 0, but its observations have the part {space}. {WAY_ROUND}")
+
+
+@dataclass(frozen=True)
+class _Flatten:
+    space: Space
+
+    def __call__(self, observations: Tree) -> Array:
+        return spaces.features(self.space, observations)
+
+
+def _filter(folder: Path, space: Space) -> Scale:
+    if not isinstance(space, Box):
+        raise InputError(f"rleval cannot apply its connector {FILTER} to {space}. {WAY_ROUND}")
+    state = rllib_folders.read(rllib_folders.state_file(folder))[None]
+    (running,) = state["running_stats"]
+    if (count := int(as_array(running["num_pushes"]))) < 2:
+        raise InputError(f"its {FILTER} has seen {count} observations, so it has no statistics yet.")
+    mean, squares = (
+        as_array(arrays.from_text(running[name])).reshape(space.shape)
+        for name in ("mean_array", "sum_sq_diff_array")
+    )
+    std = np.sqrt(np.maximum(squares / (count - 1), 0)) + _EPSILON
+    return Scale(
+        mean if state["de_mean_to_zero"] else 0.0,
+        std if state["de_std_to_one"] else 1.0,
+        float(state["clip_by_value"] or np.inf),
+        np.dtype(space.dtype),
+    )

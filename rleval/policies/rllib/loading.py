@@ -1,0 +1,108 @@
+"""RLlib's default RLModules, from their checkpoints. Ray is not imported, and no code of the file is run."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+
+from rleval.config.fields import Device, Output
+from rleval.config.policy import PolicyConfig
+from rleval.errors import InputError
+from rleval.policies.policy import Policy
+from rleval.policies.rllib import connectors as rllib_connectors
+from rleval.policies.rllib import folders as rllib_folders
+from rleval.policies.rllib import layers
+from rleval.policies.rllib.folders import ARGUMENTS, WAY_ROUND, Folders
+from rleval.policies.rllib.layers import Weights, under
+from rleval.policies.rllib.model import LstmModule, Module, Normal, Part, QValues
+from rleval.policies.rllib.values import as_array, as_dict, as_space, origin_of
+
+_ACTOR_CRITIC, _SOFT = (("encoder.actor_encoder.", "encoder.encoder."), "pi."), (("pi_encoder.",), "pi.")
+_PREFIXES = {
+    "PPO": _ACTOR_CRITIC,
+    "APPO": _ACTOR_CRITIC,
+    "BC": (("_encoder.",), "_pi_head."),
+    "DQN": (("encoder.",), "af."),
+    "SAC": _SOFT,
+    "CQL": _SOFT,
+    "IQL": _SOFT,
+    "TQC": _SOFT,
+}
+"""By the algorithm in the name of a module's class: where its encoder's weights may be, and its head's."""
+_SQUASHED_LOG_STD_RANGE = (-5.0, 2.0)
+
+
+def load(path: Path, config: PolicyConfig) -> Policy:
+    folders = rllib_folders.find(path)
+    folders.files()  # It raises if one is missing.
+    try:
+        return _policy(folders, config.device)
+    except InputError as error:
+        raise InputError(str(error) if str(folders.root) in str(error) else f"{path}: {error}") from error
+
+
+def _policy(folders: Folders, device: Device | None) -> Policy:
+    saved = rllib_folders.read(folders.module / ARGUMENTS)
+    arguments = saved["ctor_args_and_kwargs"][1]
+    algorithm = _algorithm(saved["class"], arguments.get("catalog_class"))
+    observed, acted = (as_space(arguments[key]) for key in ("observation_space", "action_space"))
+    if not isinstance(acted, Box | Discrete | MultiDiscrete) or np.any(getattr(acted, "start", 0)):
+        raise InputError(f"its actions must be a Box, or discrete and counted from 0, but are {acted}.")
+    connectors = rllib_connectors.read(folders, observed, acted)
+    config = as_dict(arguments["model_config"])
+    state = rllib_folders.read(rllib_folders.state_file(folders.module))
+    weights = {name: as_array(value) for name, value in state.items()}
+
+    encoders, head_prefix = _PREFIXES[algorithm]
+    of_encoder = next(filter(None, (under(prefix, weights) for prefix in encoders)), {})
+    encoder = layers.encoder(of_encoder, config, observed.shape or ())
+    of_head = under(head_prefix, weights)
+    head: Part = layers.runnable(layers.head(of_head, config), device)
+    output: Output = "logits"
+    if algorithm == "DQN":
+        output, head = "q_values", _q_values(head, weights, config, device)
+    elif isinstance(acted, Box):
+        output = "squashed_gaussian" if _PREFIXES[algorithm] is _SOFT else "gaussian"
+        head = _normal(head, of_head, config, acted, output, connectors.rescales_actions)
+
+    parts = connectors.steps, layers.runnable(encoder, device), head, output == "squashed_gaussian"
+    model = LstmModule(*parts, encoder.units) if isinstance(encoder, layers.Lstm) else Module(*parts)
+    return Policy(
+        model, output, folders.root.name, observation_space=connectors.observation_space, action_space=acted
+    )
+
+
+def _algorithm(kind: Any, catalog: Any) -> str:
+    module, name = origin_of(kind)
+    named = re.fullmatch(r"Default(\w+)TorchRLModule", name)
+    if not (module.startswith("ray.rllib.algorithms.") and named and named[1] in _PREFIXES):
+        raise InputError(f"its module, {module}.{name}, is not one of RLlib's default ones. {WAY_ROUND}")
+    module, name = origin_of(catalog)
+    if catalog is not None and not module.startswith("ray.rllib.algorithms."):
+        raise InputError(f"its catalog, {module}.{name}, is not one of RLlib's default ones. {WAY_ROUND}")
+    return named[1]
+
+
+def _q_values(advantages: Part, weights: Weights, config: dict[str, Any], device: Device | None) -> QValues:
+    value = atoms = None
+    if config["dueling"]:
+        value = layers.runnable(layers.head(under("vf.", weights), config), device)
+    if config["num_atoms"] > 1:
+        atoms = np.linspace(config["v_min"], config["v_max"], config["num_atoms"])
+    return QValues(advantages, value, atoms)
+
+
+def _normal(
+    head: Part, weights: Weights, config: dict[str, Any], space: Box, output: Output, rescales: bool
+) -> Normal:
+    low, high, free = space.low.astype(float), space.high.astype(float), weights.get("log_std")
+    if output == "squashed_gaussian":  # The tanh leads into the bounds, so its input is not scaled.
+        if not rescales and ((low != -1) | (high != 1)).any():
+            raise InputError(f"without normalize_actions it acts in [-1, 1], not in {space}. {WAY_ROUND}")
+        return Normal(head, free, _SQUASHED_LOG_STD_RANGE, 0.0, 1.0)
+    limit = float(weights.get("log_std_clip_param_const", [config.get("log_std_clip_param", 20)])[0])
+    if rescales and space.is_bounded():
+        return Normal(head, free, (-limit, limit), (low + high) / 2, (high - low) / 2)
+    return Normal(head, free, (-limit, limit), 0.0, 1.0)

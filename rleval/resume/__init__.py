@@ -1,0 +1,1 @@
+"""Finished results on disk, from which a run that was cut short goes on."""

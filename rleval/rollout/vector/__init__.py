@@ -1,0 +1,1 @@
+"""Playing on an env's own vector implementation."""

@@ -1,0 +1,1 @@
+"""What every layer needs of the process and the machine: the home, files, warnings, progress, threads."""

@@ -1,0 +1,1 @@
+"""Finding, fingerprinting and sending the user's code."""

@@ -1,0 +1,29 @@
+"""Telling whether work would be done on the same inputs as before. In doubt, a fingerprint is a new one."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Mapping
+
+import cloudpickle
+from pydantic import BaseModel
+
+
+def of(value: object) -> str:
+    """Of settings as they are: the record of a run masks secrets, and knows an object only by its name."""
+    return hashlib.sha256(repr(_spelt_out(value)).encode()).hexdigest()[:32]
+
+
+def _spelt_out(value: object) -> object:
+    if value is None or type(value) in (bool, int, float, str, bytes) or isinstance(value, os.PathLike):
+        return value
+    if isinstance(value, BaseModel):
+        return type(value).__name__, _spelt_out(dict(value))
+    if isinstance(value, Mapping):
+        return {repr(_spelt_out(key)): _spelt_out(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value).__name__, [_spelt_out(part) for part in value]
+    try:
+        return hashlib.sha256(cloudpickle.dumps(value)).digest()
+    except Exception:
+        return uuid.uuid4()

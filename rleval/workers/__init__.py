@@ -1,0 +1,1 @@
+"""Where pieces of work run: processes or Ray, with time limits and retries."""
