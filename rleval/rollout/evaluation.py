@@ -45,7 +45,38 @@ def collect(
     retries: int = 2,
     files: Sequence[str | Path] = (),
 ) -> Dataset:
-    """Play a behaviour policy and keep its episodes, with their infos and log-probabilities."""
+    """Play a behaviour policy and keep its episodes, with their infos and log-probabilities.
+
+    Args:
+        policy: A `Policy`, or anything that `load_policy` takes without further options.
+        env: A Gymnasium id, an env config, or a function that makes a new env. By default the env that
+            the policy was trained on, where its files say so.
+        duration: How much to play, in `unit`.
+        unit: `"episodes"`, or `"timesteps"` for whole episodes until that many steps are reached.
+        mode: `"sample"` draws actions from the policy, and `"greedy"` takes its most likely one.
+        epsilon: The share of actions drawn uniformly. The logged probability is that of the mixture.
+        seed: Episode `i` gets its reset seed and its action noise from this seed and `i`.
+        max_episode_steps: The time limit of an episode, in place of the env's own.
+        backend: `"local"` for processes on this machine, or `"ray"`.
+        address: The Ray cluster to join. By default the one that this process has joined, or a new one.
+        workers: How many processes play. By default this process alone, or on Ray one for each CPU.
+        envs_per_worker: How many envs are played side by side. By default up to 64, or 1,024 if native.
+        block_size: How many episodes a worker takes at a time. By default it grows with the duration.
+        episode_timeout: The seconds that an episode may take.
+        retries: How often a block is played again for an episode that raised, hung or ended its worker.
+        files: Files, folders or globs that your code reads, for Ray's workers.
+
+    Returns:
+        The episodes in order, ready for `estimate`, `measure` or `Dataset.save`.
+
+    Example:
+        >>> import numpy as np
+        >>> import rleval
+        >>> coin = rleval.load_policy(lambda batch: np.full((len(batch), 2), 0.5), output="probs")
+        >>> log = rleval.collect(coin, "CartPole-v1", duration=5)
+        >>> len(log), float(np.exp(log[0].action_logp[0]))
+        (5, 0.5)
+    """
     policy = as_policy(policy)
     settings = Collection.of_options(
         env=_limited(_env_for(policy, env), max_episode_steps),
@@ -97,8 +128,48 @@ def evaluate(
 ) -> EvaluationResult:
     """Play a policy and measure its episodes. The result is the same for any number of workers.
 
-    With no `env` it plays the one that the policy was trained on, where its files say so. `scenarios` are
-    episodes to play again, with their action noise: rows of `result.episodes`, a dataset, or episodes.
+    Args:
+        policy: A `Policy`, or anything that `load_policy` takes without further options.
+        env: A Gymnasium id, an env config, or a function that makes a new env. By default the env that
+            the policy was trained on, where its files say so.
+        duration: How much to play, in `unit`.
+        unit: `"episodes"`, or `"timesteps"` for whole episodes until that many steps are reached.
+        mode: `"greedy"` takes the policy's most likely action, and `"sample"` draws from it.
+        epsilon: The share of actions drawn uniformly.
+        seed: Episode `i` gets its reset seed and its action noise from this seed and `i`.
+        gamma: The discount of `discounted_return`.
+        confidence: The level of every interval.
+        metrics: What to measure beside the return and the length, as for `measure`.
+        hooks: Classes, objects or `module:Class` names with any of `on_episode_start`, `on_episode_step`
+            and `on_episode_end`, which get a `RunningEpisode`, and `on_result`, which gets the result.
+        seeds: The reset seed of each episode, in place of `duration`.
+        scenarios: Episodes to play again with their action noise, in place of `duration`: rows of
+            `result.episodes`, a dataset, or episodes.
+        variants: Changes to the env by name, such as `{"heavy": {"kwargs": {"g": 14}}}`. Each is evaluated
+            too, into `result.variants`.
+        function: A function or `module:function` name that gets an `EvaluationContext` after the
+            evaluation. The numbers that it returns in a dict go into `result.custom`.
+        keep: Which of `"observations"` and `"infos"` are kept beside actions and rewards.
+        max_episode_steps: The time limit of an episode, in place of the env's own.
+        backend: `"local"` for processes on this machine, or `"ray"`.
+        address: The Ray cluster to join. By default the one that this process has joined, or a new one.
+        workers: How many processes play. By default this process alone, or on Ray one for each CPU.
+        envs_per_worker: How many envs are played side by side. By default up to 64, or 1,024 if native.
+        block_size: How many episodes a worker takes at a time. By default it grows with the duration.
+        episode_timeout: The seconds that an episode may take.
+        retries: How often a block is played again for an episode that raised, hung or ended its worker.
+        files: Files, folders or globs that your code reads, for Ray's workers.
+
+    Returns:
+        The result. Its `summary` has each metric's mean and interval, `episodes` a row for each episode,
+        and `dataset` the episodes themselves.
+
+    Example:
+        >>> import rleval
+        >>> lean = rleval.load_policy(lambda batch: (batch[:, 3] > 0).astype(int), output="actions")
+        >>> result = rleval.evaluate(lean, "CartPole-v1", duration=10, max_episode_steps=20)
+        >>> len(result.episodes), float(result.summary.loc["return", "mean"])
+        (10, 20.0)
     """
     policy = as_policy(policy)
     chosen = playing_again(scenarios, seeds)
@@ -149,17 +220,44 @@ def _limited(env: Any, max_episode_steps: int | None) -> Any:
 
 @dataclass(frozen=True)
 class EvaluationContext:
-    """What a custom evaluation function gets."""
+    """What the `function` of an evaluation gets, after the standard evaluation has been played.
+
+    Example:
+        >>> import rleval
+        >>> def episodes_played(context):
+        ...     return {"played": len(context.result.episodes)}
+        >>> lean = rleval.load_policy(lambda batch: (batch[:, 3] > 0).astype(int), output="actions")
+        >>> rleval.evaluate(lean, "CartPole-v1", duration=3, function=episodes_played).custom
+        {'played': 3.0}
+    """
 
     config: Evaluation
     """The resolved evaluation config. `config.env.kwargs` has the evaluation's overrides merged in."""
     policy: Policy
+    """The policy that is being evaluated."""
     result: EvaluationResult
     """The standard evaluation, which has already been played."""
     _extra: list[EvaluationResult] = field(default_factory=list, repr=False)
 
     def evaluate(self, *, policy: Any = None, **overrides: Any) -> EvaluationResult:
-        """Play again on the same workers, with some of the options of `rleval.evaluate` changed."""
+        """Play again on the same workers, with some of the options of `rleval.evaluate` changed.
+
+        Args:
+            policy: Another policy to play. By default `self.policy`.
+            **overrides: Options of `rleval.evaluate`. An `env` is merged over the evaluation's env.
+
+        Returns:
+            The new result. It is also added to `self.result.extra`.
+
+        Example:
+            >>> import rleval
+            >>> def short(context):
+            ...     result = context.evaluate(max_episode_steps=5)
+            ...     return {"short": result.summary.loc["return", "mean"]}
+            >>> lean = rleval.load_policy(lambda batch: (batch[:, 3] > 0).astype(int), output="actions")
+            >>> rleval.evaluate(lean, "CartPole-v1", duration=3, function=short).custom
+            {'short': 5.0}
+        """
         env = overrides.pop("env", {})
         changes = _limited(
             env if isinstance(env, Mapping | EnvConfig) else {"id": env},

@@ -33,28 +33,61 @@ _UNCHANGING = frozenset(
 
 @dataclass(slots=True, eq=False)
 class RunningEpisode:
-    """What a hook's methods get. Episodes run side by side, so per-episode state belongs in `user_data`."""
+    """What a hook's methods get. Episodes run side by side, so per-episode state belongs in `user_data`.
+
+    Example:
+        >>> import rleval
+        >>> class CountPushes:
+        ...     def on_episode_start(self, episode):
+        ...         episode.metrics["pushes"] = 0
+        ...
+        ...     def on_episode_step(self, episode):
+        ...         episode.metrics["pushes"] += episode.action
+        >>> right = rleval.load_policy(lambda batch: [1] * len(batch), output="actions")
+        >>> env = {"id": "CartPole-v1", "max_episode_steps": 5}
+        >>> result = rleval.evaluate(right, env, duration=2, hooks=[CountPushes])
+        >>> result.episodes["pushes"].tolist()
+        [5.0, 5.0]
+    """
 
     env: Env
+    """The env that plays this episode, with its wrappers. A native vector env has none."""
     index: int
+    """The episode's number, from 0."""
     seed: int | None
+    """The seed that the env was reset with."""
     observation: Tree
     """The latest one: from the reset, or from the step just taken."""
     info: Info
+    """The info that came with `observation`."""
     training: bool = False
     """Whether this episode is part of online training."""
     action: Any = None
+    """The action just taken, or None after the reset."""
     reward: float = 0.0
     """The env's own reward for the step just taken."""
     length: int = 0
+    """The number of steps taken so far."""
     terminated: bool = False
+    """Whether the episode has reached a terminal state."""
     truncated: bool = False
+    """Whether the episode has been cut short, as by a time limit."""
     user_data: dict[Any, Any] = field(default_factory=dict)
     """Yours, and new for each episode."""
     metrics: dict[str, Any] = field(default_factory=dict)
     """Numbers to report for this episode."""
 
     def reported(self) -> dict[str, float]:
+        """Convert `metrics` to the numbers that are stored with the episode.
+
+        Returns:
+            Each metric as a float, by name.
+
+        Example:
+            >>> import rleval
+            >>> rleval.RunningEpisode(None, 0, 0, None, {}, metrics={"crashed": True}).reported()
+            {'crashed': 1.0}
+        """
         return {
             str(name): as_number(value, f"the hook's metric {name!r}") for name, value in self.metrics.items()
         }

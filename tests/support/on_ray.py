@@ -19,7 +19,7 @@ NODES = """
 import os, sys
 os.environ["RAY_TMPDIR"] = os.getcwd()  # Or any later `ray.init()` would look for these nodes.
 from ray.cluster_utils import Cluster
-from rleval.rollout.cluster import on_loopback
+from rleval.workers.cluster import on_loopback
 
 small = {"num_cpus": 1, "object_store_memory": 100_000_000}
 with on_loopback():
