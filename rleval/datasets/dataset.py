@@ -24,9 +24,35 @@ _MOST_FRAGMENTS = 0.05
 
 
 class Dataset:
-    """Complete episodes, by index. Unfinished ones are kept apart, since their returns mean nothing.
+    """A sequence of complete episodes. Unfinished ones are kept apart, since their returns mean nothing.
 
-    Episodes that come from a generator move to a temporary file once they outgrow their share of memory.
+    `len`, iteration and indexing cover the complete episodes, and a slice is a dataset.
+
+    Args:
+        episodes: The episodes. One that neither terminated nor was truncated counts as unfinished. Those from
+            a generator move to a temporary file once they take 64 MB, and are then read-only.
+        unfinished: Further episodes to keep apart, such as ones whose first steps are missing.
+        observation_space: The Gymnasium space of the observations, if it is known.
+        action_space: The Gymnasium space of the actions, if it is known.
+        origin: Where the episodes came from.
+
+    Attributes:
+        unfinished: The unfinished episodes. Metrics leave them out.
+        observation_space: None for a log that names none.
+        action_space: None for a log that names none.
+        origin: The format, the env, the behaviour policy, and the checks that the log failed.
+
+    Example:
+        >>> import rleval
+        >>> won = rleval.Episode(observations=[0, 1, 2], actions=[1, 1], rewards=[0, 5], terminated=True)
+        >>> begun = rleval.Episode(observations=[0, 1], actions=[1], rewards=[0])
+        >>> dataset = rleval.Dataset([won, begun])
+        >>> dataset
+        Dataset(1 episodes, 2 steps, 1 fragments)
+        >>> dataset.episodes["return"].tolist()
+        [5.0]
+        >>> rleval.read_dataset(dataset.save("saved")).digest == dataset.digest
+        True
     """
 
     stored: Stored | None = None
@@ -82,11 +108,16 @@ class Dataset:
 
     @property
     def with_unfinished(self) -> list[Episode]:
+        """All the episodes: the complete ones, and then the unfinished."""
         return [*self._complete, *self.unfinished]
 
     @property
     def episodes(self) -> pd.DataFrame:
-        """A row per complete episode, with all that `scenarios` needs to play it again."""
+        """A row per complete episode. Rows of it can be played again as `evaluate(scenarios=...)`.
+
+        The columns are `return`, `length`, `terminated`, `truncated` and `seed`, with `wrapped_return` where
+        a wrapper changed rewards, and `noise_seed` and `noise_index` where rleval sampled the actions.
+        """
         table = pd.DataFrame(
             {
                 "return": pd.Series([episode.total_reward for episode in self], dtype=float),
@@ -129,7 +160,10 @@ class Dataset:
 
     @property
     def fragment_doubt(self) -> str | None:
-        """Long episodes are the likeliest to be unfinished, so leaving many out biases every mean."""
+        """A warning if over 5% of the episodes, and more than one, are unfinished. Otherwise None.
+
+        Long episodes are the likeliest to be unfinished, so leaving many out biases every mean.
+        """
         if self.fragments <= max(1, _MOST_FRAGMENTS * (len(self) + self.fragments)):
             return None
         return (
@@ -138,7 +172,14 @@ class Dataset:
         )
 
     def changed(self, **changes: Any) -> "Dataset":
-        """A dataset like this one, with some arguments of the constructor changed."""
+        """Copy the dataset, sharing its episodes.
+
+        Args:
+            **changes: New values for arguments of the constructor.
+
+        Returns:
+            The copy.
+        """
         kept: dict[str, Any] = {
             name: getattr(self, name)
             for name in ("unfinished", "observation_space", "action_space", "origin")
@@ -149,10 +190,25 @@ class Dataset:
         return made
 
     def map_episodes(self, function: Callable[[Episode], Episode]) -> "Dataset":
+        """Transform every episode, the unfinished ones too.
+
+        Args:
+            function: Takes an episode and returns a new one, as `dataclasses.replace` does.
+
+        Returns:
+            A new dataset with the same spaces and origin.
+        """
         return self.changed(episodes=map(function, self), unfinished=map(function, self.unfinished))
 
     def map_infos(self, function: Callable[[Info], Info]) -> "Dataset":
-        """A dataset with `function` applied to every info, the reset infos too."""
+        """Transform every info, the reset infos too.
+
+        Args:
+            function: Takes a shallow copy of an info, and returns the new info.
+
+        Returns:
+            A new dataset with the same spaces and origin.
+        """
         return self.map_episodes(
             lambda each: replace(
                 each,
@@ -162,7 +218,15 @@ class Dataset:
         )
 
     def save(self, path: str | os.PathLike[str], *, writer: "str | Writer | None" = None) -> Path:
-        """Write the dataset to a new folder, whole or not at all. `writer(dataset, path)` may be your own."""
+        """Write the dataset, whole or not at all.
+
+        Args:
+            path: A folder that is new or empty. A dataset is never written over.
+            writer: Your own `writer(dataset, path)`, or its `module:name`, in place of rleval's Parquet.
+
+        Returns:
+            The absolute path, which `read_dataset` takes.
+        """
         from rleval.datasets import parquet
 
         target = Path(path).expanduser().absolute()

@@ -43,19 +43,33 @@ class LeftOut:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Episode:
-    """T steps. `actions[t]` was taken on `observations[t]`, and returned `rewards[t]` and `infos[t]`."""
+    """One episode of T steps, built from keywords: the attributes below. `len(episode)` is T.
+
+    `actions[t]` was taken on `observations[t]`, and returned `rewards[t]` and `infos[t]`.
+
+    Example:
+        >>> import rleval
+        >>> episode = rleval.Episode(observations=[0, 1, 2], actions=[1, 0], rewards=[1, 4], terminated=True)
+        >>> len(episode), episode.total_reward, episode.discounted_return(0.5)
+        (2, 5.0, 3.0)
+    """
 
     observations: Tree
     """T+1 rows. For a Dict or Tuple space, a dict or tuple of such arrays."""
     actions: Array
+    """T rows."""
     rewards: Array
     """The env's own rewards, before any wrapper."""
     terminated: bool = False
+    """Whether the last step reached a terminal state."""
     truncated: bool = False
+    """Whether the episode was cut short, as by a time limit."""
     action_logp: Array | None = None
     """The behaviour policy's log-probability of each action; for continuous ones, its log-density."""
     infos: list[Info] = field(default_factory=list)
+    """The info that each step returned."""
     reset_info: Info = field(default_factory=dict)
+    """The info that `reset` returned."""
     seed: int | None = None
     """The seed that the env was reset with."""
     noise: tuple[int, int] | None = None
@@ -108,22 +122,46 @@ class Episode:
 
     @property
     def ended(self) -> bool:
+        """Whether it terminated or was truncated."""
         return self.terminated or self.truncated
 
     @property
     def total_reward(self) -> float:
+        """The undiscounted return."""
         return math.fsum(self.rewards.tolist())
 
     def discounted_return(self, gamma: float) -> float:
+        """Compute the sum of `gamma**t * rewards[t]`.
+
+        Args:
+            gamma: The discount.
+
+        Returns:
+            The discounted return.
+        """
         steps = len(rewards := self.rewards)
         return math.fsum((rewards * _discounts(gamma, steps.bit_length())[:steps]).tolist())
 
     def has(self, name: str) -> bool:
-        """Whether the `observations`, or the `infos`, were kept."""
+        """Tell whether a field was kept. Using one that an evaluation's `keep` left out is an error.
+
+        Args:
+            name: `observations` or `infos`.
+
+        Returns:
+            True if it was kept.
+        """
         return not isinstance(vars(self).get(name), LeftOut)  # Not getattr, which may read them from disk.
 
     def keeping(self, keep: Collection[str]) -> "Episode":
-        """The episode without those of its observations and infos that `keep` does not name."""
+        """Drop the observations, the infos or both, to save memory.
+
+        Args:
+            keep: Which of `observations` and `infos` to keep.
+
+        Returns:
+            The episode without the others.
+        """
         changes: dict[str, Any] = {name: LeftOut(name) for name in MAY_BE_LEFT_OUT if name not in keep}
         return replace(self, **changes) if changes else self
 

@@ -36,12 +36,39 @@ def read_dataset(
     normalize_actions: bool | None = None,
     normalized_observations: bool | None = None,
 ) -> Dataset:
-    """Read a file, a folder, a glob, `runs:/<id>/datasets/<name>`, a list of these, or a DataFrame.
+    """Read logged episodes, and check them. No code in the data is ever run.
 
-    No code in the data is ever run. `format` is auto, rleval, minari, rllib_json, rllib_parquet or table, or
-    a reader of your own: a function, or its `module:name`, that takes a path and returns a dataset or its
-    episodes. `normalize_actions` says whether continuous actions are in units of [-1, 1], and
-    `normalized_observations` whether observations have been through the policy's statistics.
+    A check that fails corrects the log, withdraws trust in estimates from it, or refuses it. See `audit`.
+
+    Args:
+        path: A file, a folder, a glob, `runs:/<id>/datasets/<name>` of an earlier run, a list of these, or a
+            DataFrame with a row per step. Several logs are joined into one dataset.
+        format: `auto` detects it. Otherwise its name, such as `rleval`, `minari`, `rllib_json`,
+            `rllib_parquet` or `table`, or a reader of your own: a function, or its `module:name`, that takes
+            a path and returns a `Dataset` or its episodes.
+        columns: For a table: the column, or list of columns, for each role whose column is not named after
+            it. The roles are `episode`, `step`, `time`, `obs`, `action`, `reward`, `terminated`,
+            `truncated`, `done`, `action_prob`, `action_logp`, `action_mask` and `next_obs`.
+        categories: For a table: all the values of `action` or of an observation column, in the order that
+            numbers them.
+        policy_id: For a multi-agent RLlib log: whose episodes to read.
+        normalize_actions: Whether continuous actions are in units of [-1, 1], to be rescaled to the env's
+            bounds. By default they are only in RLlib's formats.
+        normalized_observations: Whether observations have been through the policy's normalization
+            statistics. By default the log is tested for it.
+
+    Returns:
+        The dataset. Its `origin` has the format and the checks that failed.
+
+    Raises:
+        InputError: The log is missing, damaged, ambiguous or in no known format.
+
+    Example:
+        >>> import pandas as pd, rleval
+        >>> rows = pd.DataFrame({"episode": [0, 0, 1], "obs": 0.0, "action": [1, 0, 1], "click": [1, 1, 0]})
+        >>> rows.to_csv("log.csv", index=False)
+        >>> rleval.read_dataset("log.csv", columns={"reward": "click"})
+        Dataset(2 episodes, 3 steps, 0 fragments)
     """
     options: dict[str, Any] = {
         "format": format,

@@ -28,14 +28,29 @@ _KEYS_SHOWN = 50
 
 @dataclass(eq=False, repr=False)
 class EvaluationResult:
+    """What `evaluate` and `measure` return: the metrics of each episode, and their means with intervals.
+
+    Example:
+        >>> import pandas as pd, rleval
+        >>> result = rleval.measure(pd.DataFrame({"episode": [0, 1, 2], "action": 0, "reward": [1, 2, 6]}))
+        >>> result.episodes["return"].tolist()
+        [1.0, 2.0, 6.0]
+        >>> result.summary.loc["return", ["mean", "low", "high", "n"]].round(1).tolist()
+        [3.0, -3.6, 9.6, 3.0]
+    """
+
     episodes: pd.DataFrame
-    """A row per episode, and a column per metric. Its `attrs` say how they were played and measured."""
+    """A row per episode: the columns of `Dataset.episodes`, `discounted_return`, and one for each other
+    metric. Its `attrs` say how the episodes were played and measured."""
     summary: pd.DataFrame
-    """A row per metric: mean, low, high, std, min, max, n, missing."""
+    """A row per metric: `mean`, its interval from `low` to `high` (Student's, or Wilson's for a share),
+    `std`, `min`, `max`, the `n` independent episodes with a value, and those `missing` one."""
     dataset: Dataset
+    """The episodes themselves."""
     custom: dict[str, float] = field(default_factory=dict)
     """What the custom evaluation function and the hooks' `on_result` returned."""
     variants: dict[str, "EvaluationResult"] = field(default_factory=dict)
+    """The result in each variant of the env, by name."""
     extra: list["EvaluationResult"] = field(default_factory=list)
     """The evaluations that the custom evaluation function asked for."""
     measuring: Measuring | None = None
@@ -43,7 +58,7 @@ class EvaluationResult:
 
     @property
     def mode(self) -> Mode | None:
-        """How the episodes were played. A foreign log does not say."""
+        """How the episodes were played: `greedy` or `sample`. None for a log that another tool wrote."""
         return self.dataset.origin.behaviour.mode if self.dataset.origin.behaviour else None
 
     def __repr__(self) -> str:
@@ -56,7 +71,25 @@ class EvaluationResult:
 def measure(
     dataset: Dataset | DatasetSource, *, metrics: Metrics = (), gamma: float = 0.99, confidence: float = 0.95
 ) -> EvaluationResult:
-    """Compute metrics on stored episodes, exactly as an evaluation does on new ones."""
+    """Compute metrics on stored episodes, exactly as an evaluation does on new ones.
+
+    Args:
+        dataset: A `Dataset`, or what `read_dataset` takes. Unfinished episodes are left out.
+        metrics: Metrics beside the return and the length, as in a config: each has a `name`, and either `of`
+            (`reward` or `info.<key>`) with `reduce`, or a `function` of an `Episode`.
+        gamma: The discount of `discounted_return`.
+        confidence: The level of the intervals.
+
+    Returns:
+        An `EvaluationResult`, with a row per episode in `episodes` and a row per metric in `summary`.
+
+    Example:
+        >>> import pandas as pd, rleval
+        >>> log = pd.DataFrame({"episode": [0, 0, 1], "action": 0, "reward": 1, "info.speed": [2, 4, 8]})
+        >>> top = {"name": "top_speed", "of": "info.speed", "reduce": "max"}
+        >>> rleval.measure(log, metrics=[top]).summary.loc[["return", "top_speed"], "mean"].tolist()
+        [1.5, 6.0]
+    """
     settings = Measuring.parse({"metrics": metrics, "gamma": gamma, "confidence": confidence})
     return measured(as_dataset(dataset), settings)
 

@@ -24,11 +24,23 @@ Target = TypeVar("Target", Policy, Policy | None)
 
 @checked_options
 def audit(log: Dataset | DatasetSource, *, policy: Any = None, env: Any = None) -> pd.DataFrame:
-    """Test what rleval assumes of a log. Gives a row per check, with `check`, `passed` and `detail`.
+    """Test what off-policy estimates assume of a log: its order, ends, probabilities, spaces and units.
 
-    `log` is a dataset, or what `read_dataset` takes. The checks of keys, units and normalization need the
-    `policy` to be estimated, or an `env`. A check that does not apply counts as
-    passed, and its detail starts with "Not checked". A log that a check refuses gives only that row.
+    Args:
+        log: A `Dataset`, or what `read_dataset` takes.
+        policy: The policy to be estimated, as `load_policy` takes it. The check of normalization needs it.
+        env: An env as `evaluate` takes it. The checks of spaces and units need this or the policy.
+
+    Returns:
+        A row per check, with the columns `check`, `passed` and `detail`. A check that does not apply counts
+        as passed, and its detail starts with "Not checked". A log that a check refuses gives only that row.
+
+    Example:
+        >>> import pandas as pd, rleval
+        >>> log = pd.DataFrame({"action": [0, 1] * 100, "action_prob": 0.1, "reward": 1.0})
+        >>> checks = rleval.audit(log)  # An action with a probability of 0.1 is not taken half of the time.
+        >>> checks.loc[~checks["passed"], "check"].tolist()
+        ['probabilities_match_actions']
     """
     target = None if policy is None else as_policy(policy)
     named = None if env is None else EnvConfig.parse(env, "env")

@@ -60,11 +60,67 @@ def estimate(
     backend: Backend = "local",
     address: str | None = None,
 ) -> pd.DataFrame:
-    """Estimate E[sum_{t<horizon} gamma^t r_t] for `policy`, with a row per estimator.
+    """Estimate a policy's expected discounted return from episodes that another policy played.
 
-    `of` puts an info key in the reward's place, or is a metric of whole episodes, or the name of one in
-    `metrics`. `episodes` and `steps` say how much data was used. An undefined value is NaN, with a
-    `reason`. `env` gives only the time limit, and the spaces of a log that names none.
+    Go by the row that is `recommended`. If there is none, each `reason` says what would help.
+
+    Args:
+        policy: A `Policy`, or what `load_policy` takes.
+        dataset: A `Dataset`, or what `read_dataset` takes.
+        estimators: By default all. `is`, `wis`, `pdis` and `wpdis` are importance sampling: plain or
+            weighted, by episode or per decision. `fqe` is fitted Q evaluation, which needs no logged
+            probabilities. `dr` and `wdr` are doubly robust, and use both.
+        gamma: The discount.
+        mode: Whether the policy would `sample` its actions, or take the `greedy` one.
+        duration: How much of the log to use, in `unit`, drawn by the `seed`. By default all of it.
+        unit: `episodes`, or `timesteps` to draw whole episodes until that many steps are reached.
+        batch_size: Rows per call of the policy. It changes nothing but rounding.
+        bandit: Treat each step as an episode of its own.
+        horizon: The number of steps whose rewards count. By default the time limit or, where none is known,
+            the length of the longest episode.
+        of: What is estimated: the discounted sum of `reward` or of `info.<key>`, or a metric of whole
+            episodes, given as a mapping or by its name in `metrics`. Only `is` and `wis` estimate a metric.
+        metrics: Metrics that `of` may name, as `measure` takes them.
+        behaviour: `logged` uses the log's action probabilities, and `fit` estimates them.
+        model: What FQE fits: `table`, `dynamics`, `linear` or `network`. `auto` chooses on held-out episodes.
+        confidence: The level of the intervals.
+        seed: Fixes which episodes are drawn, the bootstrap and the models.
+        env: An env as `evaluate` takes it. It is not played, and only gives the time limit and the spaces.
+        device: Where a network is trained, if FQE needs one.
+        workers: How many processes run the policy on a long log. The result does not depend on it.
+        backend: Where the workers run: `local` or `ray`.
+        address: The address of a Ray cluster.
+
+    Returns:
+        A DataFrame with a row per estimator, in which whatever is undefined is NaN. Its columns are:
+
+        - `value`, `low`, `high`: the estimate and its interval.
+        - `trusted`, `reason`: whether it passed every test of reliability and, if not, why.
+        - `recommended`: true for one trusted row, if there is any.
+        - `behaviour_value`: the log's own mean. `difference`, `difference_low` and `difference_high` are the
+          estimate minus that, with its interval.
+        - `episodes`, `steps`, `horizon`, `mode`, `behaviour` (`logged` or `estimated`): what was used.
+        - `ess`, `mean_weight`, `max_weight`, `weight_tail`: the effective sample size of the importance
+          weights, their mean, their maximum and the Pareto shape of their tail.
+        - `model`, `unsupported`, `misfit`: what FQE fitted, the share of the policy's play that is unlike
+          anything in the log, and the share of held-out variance that the model leaves unexplained.
+        - `disagreement`: the relative distance from the median of all the estimates.
+
+    Raises:
+        InputError: The log has no complete episode, or does not fit the policy.
+
+    Example:
+        A coin chose between two actions, of which action 1 pays 1. The new policy takes it 80% of the time.
+
+        >>> import numpy as np, pandas as pd, rleval
+        >>> log = pd.DataFrame({"obs": 0.0, "action": [0, 1] * 100, "action_prob": 0.5})
+        >>> log["reward"] = log["action"]
+        >>> policy = rleval.load_policy(lambda obs: np.tile([0.2, 0.8], (len(obs), 1)), output="probs")
+        >>> table = rleval.estimate(policy, log, estimators=["is", "wis"])
+        >>> table["value"].round(3).to_dict()
+        {'is': 0.8, 'wis': 0.8}
+        >>> table.index[table["recommended"]].tolist()
+        ['wis']
     """
     if isinstance(of, Mapping | MetricConfig):
         metric = MetricConfig.parse({"name": "metric", **of} if isinstance(of, Mapping) else of)

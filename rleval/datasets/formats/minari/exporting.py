@@ -25,9 +25,23 @@ def export_minari(
     data_format: DataFormat = "hdf5",
     env: Any = None,
 ) -> Path:
-    """Write the complete episodes to a new folder, such as `~/.minari/datasets/cartpole-v0`.
+    """Write a dataset's complete episodes as a Minari dataset. It needs the `minari` extra.
 
-    `env` gives only the spaces of a log that names none.
+    Args:
+        dataset: A `Dataset`, or what `read_dataset` takes.
+        path: A new folder. Minari lists it if it is named like `~/.minari/datasets/cartpole-v0`.
+        data_format: Minari's storage: `hdf5` or `arrow`.
+        env: An env as `evaluate` takes it. It only gives the spaces of a log that names none.
+
+    Returns:
+        The absolute path of the folder.
+
+    Example:
+        >>> import rleval
+        >>> episode = rleval.Episode(observations=[[0.0], [1.0]], actions=[1], rewards=[2], terminated=True)
+        >>> folder = rleval.export_minari(rleval.Dataset([episode]), "toy-v0")
+        >>> rleval.read_dataset(folder).origin.format
+        'minari'
     """
     if data_format not in get_args(DataFormat):
         raise InputError(f"data_format: {not_allowed(data_format, get_args(DataFormat))}")
