@@ -91,7 +91,7 @@ class Reading(Settings):
     format: DatasetFormat = "auto"
     """The format, or `module:function` that takes the path and returns episodes."""
     columns: dict[Role, Annotated[Any, AfterValidator(_column_names)]] | None = None
-    """For a table: the column, or list of columns, that plays each role."""
+    """For a table: which column, or list of columns, holds the observation, the action and so on."""
     categories: dict[str, Annotated[Any, AfterValidator(_category_names)]] | None = None
     """For a table: all the values of `action` or of an observation column, in the order that numbers them."""
     policy_id: Name | None = None
@@ -99,11 +99,17 @@ class Reading(Settings):
     normalize_actions: Flag | None = None
     """Whether continuous actions are in units of [-1, 1]. By default, only in RLlib's formats."""
     normalized_observations: Flag | None = None
-    """Whether observations have been through the policy's statistics. By default the log is tested."""
+    """Whether the logged observations are already normalised. By default this is detected from the log."""
 
 
 class DatasetConfig(Reading):
-    """Logged episodes. A bare path will do."""
+    """Logged episodes, and how to read them. In a config, a bare path will do.
+
+    Example:
+        >>> from rleval.config import DatasetConfig
+        >>> DatasetConfig(path="runs:/0123abcd/datasets/collected").format
+        'auto'
+    """
 
     shorthand: ClassVar[str | None] = "path"
 
@@ -112,10 +118,19 @@ class DatasetConfig(Reading):
 
 
 class StorageConfig(Settings):
-    """Your own way of storing the datasets of a run, for infos that Parquet cannot hold."""
+    """Your own way of storing the datasets of a run, for infos that Parquet cannot hold.
+
+    Example:
+        >>> from rleval.config import StorageConfig
+        >>> import pickle
+        >>> storage = StorageConfig(
+        ...     writer=lambda dataset, path: path.write_bytes(pickle.dumps(list(dataset))),
+        ...     reader=lambda path: pickle.loads(path.read_bytes()),
+        ... )
+    """
 
     writer: Code | None = None
-    """`module:function(dataset, path)`."""
+    """`module:function(dataset, path)`, which writes the dataset to that path."""
     reader: Code | None = None
     """`module:function(path)`, which returns the dataset or its episodes."""
 

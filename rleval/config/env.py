@@ -64,11 +64,17 @@ class WrapperConfig(Settings):
     id: Code
     """The wrapper as `module:name`. It is called with the env."""
     kwargs: FreeSettings = {}
-    """Its further arguments."""
+    """Its keyword arguments."""
 
 
 class EnvOverrides(Settings):
-    """Changes to an env. `kwargs` are merged key by key, and any other setting is replaced."""
+    """Changes to an env. `kwargs` are merged key by key, and any other setting is replaced.
+
+    Example:
+        >>> from rleval.config import EnvConfig, EnvOverrides
+        >>> EnvConfig(id="Pendulum-v1", kwargs={"g": 9.81}).merged(EnvOverrides(kwargs={"g": 14})).kwargs
+        {'g': 14}
+    """
 
     id: EnvId | None = None
     """Another env."""
@@ -81,7 +87,7 @@ class EnvOverrides(Settings):
     action_masks: Flag | None = None
     """Whether to obey the env's action masks."""
     vectorized: Vectorized | None = None
-    """Another way to play side by side."""
+    """Another way to step several envs at once."""
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -89,7 +95,14 @@ class EnvOverrides(Settings):
 
 
 class EnvConfig(Settings):
-    """A Gymnasium env. A bare id will do."""
+    """A Gymnasium env. In a config, a bare id will do.
+
+    Example:
+        >>> from rleval.config import EnvConfig
+        >>> env = EnvConfig(id="Pendulum-v1", kwargs={"g": 9.81}, wrappers=["gymnasium.wrappers:ClipAction"])
+        >>> env.wrappers[0].id
+        'gymnasium.wrappers:ClipAction'
+    """
 
     shorthand: ClassVar[str | None] = "id"
 
@@ -104,7 +117,8 @@ class EnvConfig(Settings):
     action_masks: Flag = True
     """Obey a mask from `action_masks()`, or under `action_mask` in the info or the observation."""
     vectorized: Vectorized = "lockstep"
-    """`native` plays on the env's `vector_entry_point`: much quicker, but an episode cannot be replayed."""
+    """How several envs are stepped at once. `native` uses the env's `vector_entry_point`, which is much
+    quicker, but its episodes cannot be replayed."""
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -115,6 +129,7 @@ class EnvConfig(Settings):
         return ((("vectorized",), problem) for problem in native_problems(data))
 
     def merged(self, overrides: EnvOverrides) -> "EnvConfig":
+        """A copy with the overrides applied."""
         changes = {name: value for name, value in written(overrides).items() if value is not None}
         return self.model_copy(update=changes | {"kwargs": _merge(self.kwargs, overrides.kwargs)})
 

@@ -56,6 +56,7 @@ class Criterion(Settings):
     """How much worse still counts as no worse: a number, or a percentage of the baseline's absolute mean."""
 
     def margin_for(self, baseline: float) -> float:
+        """The margin in the metric's units, given the baseline's mean."""
         if isinstance(self.margin, str):
             return abs(baseline) * float(self.margin.removesuffix("%")) / 100
         return self.margin
@@ -71,11 +72,16 @@ class Comparison(Criterion):
     allow_different: Annotated[
         list[Term], BeforeValidator(lambda each: [each] if type(each) is str else each)
     ] = []
-    """In what the two may differ, beside the policy."""
+    """The conditions, other than the policy, in which the two results may differ."""
 
 
 class GuardConfig(Criterion):
-    """A further metric that must not get worse."""
+    """A further metric that must not get worse.
+
+    Example:
+        >>> from rleval.config import GateConfig, GuardConfig
+        >>> gate = GateConfig(guards=[GuardConfig(metric="length", direction="min", margin=10)])
+    """
 
     metric: Name = Field()
     """The metric that is guarded."""
@@ -84,23 +90,30 @@ class GuardConfig(Criterion):
 
 
 class GateConfig(Criterion):
-    """Judge the best checkpoint against the champion, on fresh episodes."""
+    """Judge the best checkpoint against the champion, on fresh episodes.
+
+    Example:
+        >>> from rleval.config import GateConfig
+        >>> GateConfig(margin="5%").margin_for(-200)
+        10.0
+    """
 
     confidence: ProperShare | None = None
-    """The level that holds across all looks and guards. By default the top-level one."""
+    """The confidence of the whole decision, with all its looks and guards. By default the top-level one."""
     min_episodes: Annotated[Count, Field(ge=2)] | None = None
-    """Episodes at the first look. By default 100, or `max_episodes` if that is less."""
+    """Episodes played before the first comparison. By default 100, or `max_episodes` if that is less."""
     max_episodes: Annotated[Count, Field(ge=2)] = 2000
-    """While the outcome is open, the episodes double up to this many."""
+    """While the outcome is undecided, the number of episodes doubles, up to this many."""
     guards: list[GuardConfig] = []
     """Further metrics that must be shown to be no worse."""
     promote: Flag = True
     """Make a better candidate the champion. With false, only report."""
     seed: Seed | None = None
-    """To repeat a run's episodes. By default each run draws a new one, and records it."""
+    """The seed of the gate's episodes. By default each run draws a new one, and records it."""
 
     @property
     def first_look(self) -> int:
+        """How many episodes are played before the first comparison."""
         return self.min_episodes or min(_FIRST_LOOK, self.max_episodes)
 
     @classmethod
@@ -134,7 +147,12 @@ def _timezone(name: str) -> str:
 
 
 class ScheduleConfig(Settings):
-    """When `rleval up` runs this config by itself."""
+    """When `rleval up` runs this config by itself.
+
+    Example:
+        >>> from rleval.config import ScheduleConfig
+        >>> on_weekdays = ScheduleConfig(cron="30 1 * * 1-5", timezone="Europe/Paris")
+    """
 
     cron: Annotated[str, Strict(), AfterValidator(_cron)] = "0 2 * * *"
     """Minute, hour, day of the month, month, and day of the week."""

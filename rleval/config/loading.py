@@ -19,9 +19,27 @@ def load_config(
     source: Config | Mapping[str, Any] | str | os.PathLike[str],
     overrides: Iterable[str] | Mapping[str, Any] = (),
 ) -> Config:
-    """Check a config file or mapping. Raises `ConfigError`.
+    """Read a config, apply overrides to it, and check it.
 
-    Overrides are texts of the form `a.b=value`, or a mapping that is merged in and may have dotted keys.
+    Args:
+        source: The path of a YAML file, a mapping with the same keys, or a `Config`. Relative paths are read
+            from the folder of the file, or else from the working directory.
+        overrides: Changes to it: texts of the form `a.b=value`, as `--set` takes them, or a mapping that is
+            merged in and may have dotted keys.
+
+    Returns:
+        The checked config, with its defaults filled in.
+
+    Raises:
+        ConfigError: Something is wrong. Its `problems` has a line for each mistake.
+
+    Example:
+        >>> from pathlib import Path
+        >>> import rleval
+        >>> _ = Path("nightly.yaml").write_text("{env: CartPole-v1, train: {algorithm: ppo}, evaluate: {}}")
+        >>> config = rleval.load_config("nightly.yaml", ["evaluate.duration=20"])
+        >>> config.name, config.evaluate.duration, config.evaluate.mode
+        ('nightly', 20, 'greedy')
     """
     changes: list[str | _Change] = [*_leaves(overrides)] if isinstance(overrides, Mapping) else [*overrides]
     if isinstance(source, Config):

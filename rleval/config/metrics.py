@@ -35,7 +35,13 @@ Quantity = Annotated[str, Strict(), AfterValidator(_quantity)]
 
 
 class MetricConfig(Settings):
-    """A number for each episode: from the reward, from an info key, or from a function."""
+    """A number for each episode: from the reward, from an info key, or from a function.
+
+    Example:
+        >>> from rleval.config import MetricConfig
+        >>> collided = MetricConfig(name="collided", of="info.collision", reduce="max")
+        >>> steps_right = MetricConfig(name="steps_right", function=lambda episode: episode.actions.sum())
+    """
 
     name: Name
     """The metric's name in the results."""
@@ -71,7 +77,7 @@ class Measuring(Settings):
     gamma: Share = 0.99
     """The discount of `discounted_return`, of the estimates and of training."""
     confidence: ProperShare = 0.95
-    """The level of every interval."""
+    """The level of every confidence interval."""
     metrics: list[MetricConfig] = []
     """Custom metrics, reported beside the return and the length."""
 

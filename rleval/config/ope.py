@@ -20,7 +20,8 @@ class Estimating(Settings):
     """How a policy's value is estimated from a log."""
 
     estimators: Annotated[list[Estimator], Field(min_length=1)] = list(get_args(Estimator))
-    """Importance sampling in four forms, fitted Q evaluation, and the doubly robust two that join them."""
+    """Importance sampling (`is`), per decision (`pdis`), fitted Q evaluation (`fqe`) and doubly robust
+    (`dr`). A leading `w` means weighted, that is, self-normalised."""
     horizon: Count | None = None
     """The number of steps whose rewards count. By default the time limit."""
     duration: Count | None = None
@@ -28,7 +29,7 @@ class Estimating(Settings):
     unit: Unit = "episodes"
     """With `timesteps`, whole episodes are drawn until that many steps are reached."""
     batch_size: Count = 4096
-    """Rows per policy call. It changes nothing but rounding."""
+    """Observations per call of the policy. It changes nothing but rounding."""
     bandit: Flag = False
     """Treat each step as an episode of its own."""
     of: Name = "reward"
@@ -36,7 +37,7 @@ class Estimating(Settings):
     behaviour: BehaviourSource = "logged"
     """Use the logged probabilities of the behaviour policy, or fit a model of it."""
     model: QModel = "auto"
-    """What FQE fits. By default it is chosen on held-out episodes."""
+    """The model that fitted Q evaluation (FQE) uses. By default it is chosen on held-out episodes."""
     device: Device = "cpu"
     """Where a network is trained, if FQE needs one."""
 
@@ -47,14 +48,20 @@ class Estimating(Settings):
 
 
 class OpeConfig(Estimating):
-    """Estimate every checkpoint's value from logged episodes."""
+    """Estimate every checkpoint's value from logged episodes.
+
+    Example:
+        >>> from rleval.config import OpeConfig
+        >>> OpeConfig(estimators=["wis", "fqe"], horizon=200).holdout
+        0.3
+    """
 
     dataset: DatasetConfig | None = None
-    """The log. By default what `collect` made, less what was trained on."""
+    """The log. By default the episodes from `collect` that were not used for training."""
     mode: Mode | None = None
     """The mode whose value is estimated. By default that of `evaluate`, or else `sample`."""
     holdout: ProperShare = 0.3
-    """The share of the collected episodes that is kept from training, for this stage."""
+    """The share of the collected episodes that is held out from training, for this stage."""
 
 
 class Estimation(Estimating):

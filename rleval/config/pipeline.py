@@ -28,12 +28,22 @@ STAGES = ("collect", "train", "evaluate", "ope", "gate", "schedule")
 
 
 class Config(Measuring):
-    """One run of rleval. A stage runs if its section is present, even empty; `false` switches it off."""
+    """Every setting of one run. A stage runs if its section is present, even empty; `false` switches it off.
+
+    Each field is a key of the YAML file and a keyword argument. A section may be given as a mapping. Mistakes
+    raise one `ConfigError` that lists them all.
+
+    Example:
+        >>> import rleval
+        >>> config = rleval.Config(env="CartPole-v1", train={"algorithm": "ppo"}, evaluate={"duration": 20})
+        >>> config.env.id, config.evaluation().duration, config.gate
+        ('CartPole-v1', 20, None)
+    """
 
     name: Name = "rleval"
     """The MLflow experiment and registered model. By default the name of the config file."""
     seed: Seed = 0
-    """Fixes the episodes, the training and the bootstrap."""
+    """The random seed of the episodes, of training and of the bootstrap."""
     env: EnvConfig | None = None
     """The env. By default that of the RL Zoo runs among the policies. Offline stages need none."""
     collect: CollectConfig | None = None
@@ -129,6 +139,7 @@ class Config(Measuring):
         return self.gate or Criterion()
 
     def collection(self) -> Collection:
+        """The settings of `collect`, joined with the env, the seed and `execution`."""
         collect = dict(self._stage(self.collect, "collect"))
         del collect["policy"]
         if collect["seed"] is None:
@@ -136,6 +147,7 @@ class Config(Measuring):
         return Collection.model_construct(**dict(self.execution), **collect, env=self.env)
 
     def evaluation(self) -> Evaluation:
+        """The settings of `evaluate`, joined with the env, the seed, the metrics and `execution`."""
         evaluate = dict(self._stage(self.evaluate, "evaluate"))
         del evaluate["video"]
         evaluate["env"] = self._evaluated_env()
@@ -143,6 +155,7 @@ class Config(Measuring):
         return Evaluation.model_construct(**dict(self.execution), **shared, **evaluate)
 
     def estimation(self) -> Estimation:
+        """The settings of `ope`, joined with the env, the seed, the metrics and `execution`."""
         ope = {name: value for name, value in self._stage(self.ope, "ope") if name in Estimation.model_fields}
         ope["mode"] = ope["mode"] or (self.evaluate.mode if self.evaluate else "sample")
         shared = {
@@ -162,6 +175,7 @@ class Config(Measuring):
         return {key: data[key] for key in ("name", "seed", "gamma", "confidence", "env")} | data
 
     def to_yaml(self) -> str:
+        """The result of `resolved`, as the text of a config file."""
         return yaml.safe_dump(self.resolved(), sort_keys=False, allow_unicode=True)
 
     def _evaluated_env(self) -> EnvConfig | None:

@@ -29,12 +29,18 @@ class Collecting(Settings):
 
 
 class CollectConfig(Collecting):
-    """Play a behaviour policy and keep its episodes."""
+    """Play a behaviour policy and keep its episodes.
+
+    Example:
+        >>> from rleval.config import CollectConfig
+        >>> CollectConfig(policy="models:/cartpole@champion", duration=500, epsilon=0.1).mode
+        'sample'
+    """
 
     policy: PolicyConfig
     """The behaviour policy."""
     seed: Seed | None = None
-    """By default the top-level seed plus 1, so that evaluation does not meet the episodes trained on."""
+    """By default the top-level seed plus 1, so that evaluation plays other episodes than training saw."""
 
 
 def _section(value: Any) -> Any:
@@ -85,10 +91,16 @@ class Evaluating(Settings):
 
 
 class EvaluateConfig(Evaluating):
-    """Play every checkpoint and measure its episodes."""
+    """Play every checkpoint and measure its episodes.
+
+    Example:
+        >>> from rleval.config import EvaluateConfig
+        >>> EvaluateConfig(duration=50, variants={"heavy": {"kwargs": {"g": 14}}}).variants["heavy"].kwargs
+        {'g': 14}
+    """
 
     env: Overrides = EnvOverrides()
-    """Merged over the top-level env."""
+    """Changes to the top-level env, for evaluation only."""
     video: Flag = False
     """Log the best checkpoint's worst, median and best episodes as videos."""
 
@@ -107,14 +119,20 @@ class Collection(Collecting, Playing):
 
 
 class Evaluation(Evaluating, Measuring, Playing):
-    """Everything that one evaluation needs. A custom evaluation function gets it as `context.config`."""
+    """Everything that one evaluation needs. A custom evaluation function gets it as `context.config`.
+
+    Example:
+        >>> from rleval.config import Evaluation
+        >>> Evaluation(env="CartPole-v1", seeds=[4, 5, 6]).duration
+        3
+    """
 
     scenarios: list[Scenario] | None = None
-    """The episodes that `seeds` stands for, where they are to be played again exactly."""
+    """Earlier episodes to replay exactly, one for each of `seeds`."""
 
     @property
     def stated_mode(self) -> str:
-        """What stands beside each figure."""
+        """The mode and any epsilon, as reports show them: `greedy, epsilon 0.05`."""
         return stated_mode(self.mode, self.epsilon)
 
 

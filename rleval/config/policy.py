@@ -99,7 +99,12 @@ PolicySource = Annotated[Any, check(_source), *AS_TEXT]
 
 
 class PolicyConfig(Settings):
-    """A policy. A bare source will do for a saved model."""
+    """A policy, and how to load it. In a config, a bare source will do for a saved model.
+
+    Example:
+        >>> from rleval.config import PolicyConfig
+        >>> champion = PolicyConfig(source="models:/cartpole@champion", temperature=0.5)
+    """
 
     shorthand: ClassVar[str | None] = "source"
 
@@ -108,9 +113,9 @@ class PolicyConfig(Settings):
     loader: Code | None = None
     """`module:function` that takes the path of any file or folder, and returns a network or a function."""
     output: Output | None = None
-    """What a bare function, a network or an exported file returns for a batch of observations."""
+    """What a function, a network or an exported file returns for a batch of observations."""
     output_name: OutputName | None = None
-    """Which of an exported file's outputs that is, by name or position. For a Gaussian, a pair."""
+    """Which of an exported file's outputs to use, by name or position. For a Gaussian, a pair."""
     temperature: Positive | None = None
     """Divides Q-values, logits or log-probabilities before the softmax that `sample` draws from.
     By default 1, or what a champion or another saved policy was given."""
@@ -159,7 +164,13 @@ def states_output(code: object) -> bool:
 
 
 class PolicySelection(PolicyConfig):
-    """Existing policies to evaluate. The source may be a glob or a folder."""
+    """Existing policies to evaluate. The source may be a glob or a folder.
+
+    Example:
+        >>> from rleval.config import PolicySelection
+        >>> PolicySelection(source="*.zip", select="latest").select
+        'latest'
+    """
 
     name: Name | None = None
     """What to call it in the results. By default the name of the file."""

@@ -12,6 +12,8 @@ from rleval.config.pipeline import STAGES, Config
 class _WithShorthands(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         described = super().model_schema(schema)
+        if "description" in described:  # An example in Python is of no use in a YAML file.
+            described["description"] = described["description"].partition("\n\nExample:")[0]
         if getattr(schema["cls"], "shorthand", None):
             described["type"] = ["object", "string", *(["array"] if schema["cls"] is DatasetConfig else [])]
         return described

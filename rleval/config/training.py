@@ -63,7 +63,13 @@ _BY_NAME = {
 
 
 class OfflineDqnConfig(Settings):
-    """The hyperparameters of `offline_dqn`."""
+    """The hyperparameters of `offline_dqn`.
+
+    Example:
+        >>> from rleval.config import OfflineDqnConfig
+        >>> OfflineDqnConfig(conservative=1.0).hidden
+        [64, 64]
+    """
 
     hidden: list[Count] = [64, 64]
     """The widths of the hidden layers."""
@@ -80,7 +86,13 @@ class OfflineDqnConfig(Settings):
 
 
 class TrainConfig(Settings):
-    """Train a policy and keep checkpoints of it."""
+    """Train a policy and keep checkpoints of it.
+
+    Example:
+        >>> from rleval.config import TrainConfig
+        >>> TrainConfig(algorithm="ppo", timesteps=50_000, checkpoints=10).is_online
+        True
+    """
 
     algorithm: Algorithm | None = None
     """One of Stable-Baselines3's, trained on the env, or `offline_dqn`, trained on a dataset."""
@@ -93,16 +105,17 @@ class TrainConfig(Settings):
     hyperparameters: FreeSettings = {}
     """The algorithm's own settings. Those for a `function` are not checked."""
     dataset: DatasetConfig | None = None
-    """What to train on offline. By default what `collect` made, less a part held out for `ope`."""
+    """What to train on offline. By default the episodes from `collect` that `ope` does not hold out."""
     temperature: Positive = 1.0
     """The temperature at which the checkpoints' Q-values or logits are sampled."""
     envs: Count = 1
-    """Envs stepped side by side in online training."""
+    """How many envs are stepped at once in online training."""
     iteration_timesteps: Count | None = None
-    """The least number of steps in a reported iteration. By default one update of PPO, or else 1,000."""
+    """The least number of steps between two reports. By default one update of PPO, or else 1,000."""
 
     @property
     def is_online(self) -> bool:
+        """Whether it trains on the env, with Stable-Baselines3."""
         return self.algorithm in get_args(OnlineAlgorithm)
 
     @classmethod

@@ -18,7 +18,7 @@ from rleval.policies import bundle, pickled, unused, user_loader
 from rleval.policies.normalization import statistics_of
 from rleval.policies.policy import Policy
 from rleval.policies.rllib import folders
-from rleval.runtime import files, notices
+from rleval.runtime import files, notices, remote
 from rleval.usercode import references
 
 _LOADERS = {
@@ -46,13 +46,52 @@ def load_policy(
     normalization: str | Path | Literal[False] | None = None,
     device: Device | None = None,
 ) -> Policy:
-    """A policy from a file, `models:/name@champion`, `module:name`, a torch module or a batched function.
+    """Load a policy from a saved model, the model registry, or your own code.
 
-    An RL Zoo folder gives its final model, with the env that it was trained with as `policy.env`. `loader`
-    takes the path of any other file, and returns a network or a function. `output` says what a bare
-    function, a network or an exported file returns, and `output_name` which of such a file's outputs that
-    is. `normalization` names a file of VecNormalize statistics; by default a zip gets the one beside it.
-    `temperature` is 1, unless the policy was saved with another.
+    Args:
+        source: A saved model: a Stable-Baselines3 `.zip`, an `.onnx`, `.pt2`, TorchScript, `.d3` or
+            `.policy` file, an RLlib checkpoint, or an RL Zoo folder (which gives its final model). Or a
+            registered model, such as `models:/name@champion`. Or code: a function of a batch of
+            observations, a torch module or a Stable-Baselines3 model, as an object or as `module:name`.
+        loader: For any other file or folder: a function, or its `module:name`, that takes the path and
+            returns a network or a function.
+        output: What a function, a network or an exported file returns: `probs`, `logits`, `q_values`,
+            `actions`, `gaussian` or `squashed_gaussian`. A Gaussian is a pair of means and standard
+            deviations. Not needed where the saved model, or the code's attribute `output`, says so.
+        output_name: Which of an exported file's outputs to use, by name or position. For a Gaussian, a pair.
+        temperature: Divides logits, Q-values or log-probabilities before the softmax that `sample` mode
+            draws from. By default 1, unless the policy was saved with another.
+        normalization: A file of VecNormalize statistics, or False for none. By default a
+            Stable-Baselines3 zip gets the file that lies beside it.
+        device: Where the network computes: `cpu`, `cuda`, `mps`, or `auto` for any GPU. By default the CPU,
+            or wherever a live network already is.
+
+    Returns:
+        The policy, which `evaluate`, `collect` and `estimate` take.
+
+    Raises:
+        InputError: The source cannot be loaded, or an option does not apply to it.
+
+    Example:
+        A function gets a batch of observations, and answers for each row.
+
+        >>> import rleval
+        >>> def follow_the_pole(observations):
+        ...     return (observations[:, 2] + observations[:, 3] > 0).astype(int)
+        >>> policy = rleval.load_policy(follow_the_pole, output="actions")
+        >>> result = rleval.evaluate(policy, "CartPole-v1", duration=5)
+        >>> bool(result.episodes["return"].min() > 100)
+        True
+
+        A file of your own format needs a `loader`.
+
+        >>> import numpy as np
+        >>> np.save("weights.npy", np.ones((4, 2)))
+        >>> def load(path):
+        ...     weights = np.load(path)
+        ...     return lambda observations: observations @ weights
+        >>> rleval.load_policy("weights.npy", loader=load, output="logits")
+        Policy('weights', output='logits')
     """
     return load(
         PolicyConfig(
@@ -96,7 +135,7 @@ def _is_model(path: Path) -> bool:
 
 
 def is_registered(source: Any) -> bool:
-    return isinstance(source, str) and source.startswith("models:/")
+    return remote.scheme_of(source) == "models"
 
 
 def is_code(source: Any) -> bool:
@@ -109,9 +148,7 @@ def is_saved(source: Any) -> bool:
 
 def fetched(config: PolicyConfig, folder: Path) -> PolicyConfig:
     """A registered model, downloaded into `folder`."""
-    from rleval.tracking import registry
-
-    return unbundled(config, registry.download(config.source, folder))
+    return unbundled(config, remote.downloader(config.source)(config.source, folder))
 
 
 def unbundled(config: PolicyConfig, folder: Path) -> PolicyConfig:

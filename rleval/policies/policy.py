@@ -32,7 +32,32 @@ class RecurrentModel(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """What `load_policy` returns, and what `collect`, `evaluate` and `estimate` take."""
+    """A model, and what its output means. `collect`, `evaluate` and `estimate` take one.
+
+    `load_policy` makes one from a file or from code. Build one yourself to state its name or its spaces.
+
+    Args:
+        model: A function of a batch of observations. If it has a parameter `masks`, it also gets the action
+            masks. A recurrent model has a method `initial_state()`, is called with the observations and the
+            states, and returns the outputs and the next states.
+        output: What the model returns: `probs`, `logits`, `q_values`, `actions`, `gaussian` or
+            `squashed_gaussian`.
+        name: What results and messages call it.
+        temperature: Divides logits, Q-values or log-probabilities before the softmax.
+        observation_space: The observations that it was made for, if known. Any others are refused.
+        action_space: The actions that it was made for, if known. Any others are refused.
+        trained_on: The fingerprints of the episodes that it is known to have been trained on.
+        env: The env that it was trained with, where its files say so, as those of the RL Zoo do.
+
+    Example:
+        >>> import numpy as np
+        >>> import rleval
+        >>> coin = rleval.Policy(lambda observations: np.full((len(observations), 2), 0.5), "probs", "coin")
+        >>> coin
+        Policy('coin', output='probs')
+        >>> len(rleval.collect(coin, "CartPole-v1", duration=3))
+        3
+    """
 
     model: Model | RecurrentModel
     output: Output
@@ -41,19 +66,27 @@ class Policy:
     observation_space: Space | None = None
     action_space: Space | None = None
     trained_on: frozenset[str] = frozenset()
-    """The fingerprints of the episodes that it is known to have been trained on."""
     env: EnvConfig | None = None
-    """The env that it was trained with, where its files say so."""
 
     def __repr__(self) -> str:
         return f"Policy({self.name!r}, output={self.output!r})"
 
     @property
     def is_recurrent(self) -> bool:
+        """Whether the model carries a state from one step to the next."""
         return hasattr(self.model, "initial_state")
 
     def check_fit(self, observation_space: Space | None, action_space: Space | None, other: str) -> None:
-        """Refuse an env or a log, named by `other`, that this policy was not made for."""
+        """Refuse an env or a log that this policy was not made for.
+
+        Args:
+            observation_space: That of the env or the log. None is not checked.
+            action_space: That of the env or the log. None is not checked.
+            other: What the message calls the env or the log.
+
+        Raises:
+            InputError: A space does not fit.
+        """
         pairs = {
             "observations": (self.observation_space, observation_space),
             "actions": (self.action_space, action_space),
