@@ -1,6 +1,5 @@
 """Any policy as a file, for those that exist only in memory or as code. Loading one runs code."""
 
-import pickle
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from rleval import spaces
 from rleval.config.env import EnvConfig, WrapperConfig
 from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
+from rleval.policies import old_names
 from rleval.policies.policy import Policy
 from rleval.runtime import files
 from rleval.spaces.categorical import NamedBox
@@ -65,7 +65,7 @@ def load(path: Path, config: PolicyConfig | None = None) -> Policy:
             raise InputError(
                 f"{path} starts with {header[:20]!r}, but this rleval reads up to {_HEADER_WITH_ENV!r}."
             )
-        fields: dict[str, Any] = pickle.load(file)
+        fields: dict[str, Any] = old_names.Unpickler(file).load()
     for name in ("observation_space", "action_space"):
         fields[name] = fields[name] and spaces.from_json(fields[name])
     if columns := fields.pop("columns", None):

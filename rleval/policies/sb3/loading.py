@@ -31,8 +31,6 @@ from rleval.runtime import notices
 from rleval.runtime.randomness import global_state_kept
 from rleval.spaces import trees
 
-_Sb3Model = TorchModel  # Stored `.policy` files have it under this name.
-
 # The rest serves training only, and may be pickled functions that another Python cannot load.
 _NEEDED = ("policy_class", "policy_kwargs", "observation_space", "action_space")
 _HINTS = (

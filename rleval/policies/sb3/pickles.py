@@ -1,10 +1,11 @@
 """The pickles in Stable-Baselines3's files, including those that were written under gym or an older numpy."""
 
 import io
-import pickle
 from typing import Any
 
 import gymnasium
+
+from rleval.policies import old_names
 
 
 class _Dropped:
@@ -27,7 +28,7 @@ def _as_of_gym(kind: type) -> type:
     return type(kind.__name__, (kind,), {"__setstate__": set_state})
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(old_names.Unpickler):
     has_spaces = False
 
     def find_class(self, module: str, name: str) -> Any:
