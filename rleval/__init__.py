@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from rleval.datasets import Dataset as Dataset
     from rleval.datasets import Episode as Episode
     from rleval.datasets import read_dataset as read_dataset
-    from rleval.datasets.formats.minari.exporting import export_minari as export_minari
+    from rleval.datasets.exporting import export_minari as export_minari
     from rleval.metrics import EvaluationResult as EvaluationResult
     from rleval.metrics import measure as measure
     from rleval.ope import audit as audit
@@ -43,7 +43,7 @@ _HOMES = {
     "EvaluationContext": "rollout.evaluation",
     "collect": "rollout.evaluation",
     "evaluate": "rollout.evaluation",
-    "export_minari": "datasets.formats.minari.exporting",
+    "export_minari": "datasets.exporting",
     "EvaluationResult": "metrics",
     "measure": "metrics",
     "audit": "ope",

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from rleval import __version__
+from rleval.catalog import FORMATS
 from rleval.errors import InputError, RlevalError, explain
 from rleval.runtime import masking, notices
 from rleval.runtime.home import switch_off_telemetry
@@ -36,9 +37,7 @@ Logs = Annotated[
     list[str],
     typer.Argument(metavar="DATASET...", help="Files, folders, globs, or runs:/<id>/datasets/<name>."),
 ]
-LogFormat = Annotated[
-    str, typer.Option(help="rleval, minari, rllib_json, rllib_parquet, table, or module:function.")
-]
+LogFormat = Annotated[str, typer.Option(help=f"{', '.join(FORMATS)}, or module:function.")]
 LogColumns = Annotated[
     list[str] | None,
     typer.Option("--column", metavar="ROLE=NAME", help="A table's column, as in reward=click. May repeat."),

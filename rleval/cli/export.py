@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import cast
 
 from rleval.datasets import Dataset
-from rleval.datasets.formats.minari.exporting import export_minari
+from rleval.datasets.exporting import export_minari
 from rleval.datasets.formats.minari.writing import DataFormat
 from rleval.usercode import references
 

@@ -12,8 +12,8 @@ import pandas as pd
 from rleval.cli import terminal
 from rleval.cli.logs import read_log
 from rleval.datasets import Dataset
-from rleval.datasets.checks.failures import CheckError
 from rleval.datasets.checks.listing import CORRECTED, NOT_CHECKED, table_of_refusal
+from rleval.datasets.failures import CheckError
 from rleval.datasets.formats import monitor
 from rleval.errors import brief
 from rleval.metrics import measure

@@ -1,23 +1,24 @@
 """The settings for reading and storing datasets."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, WithJsonSchema
 
+from rleval.catalog import FORMATS
 from rleval.config.base import Problem, Settings
 from rleval.config.fields import AS_TEXT, Code, Flag, Name, callable_code, check, existing
 from rleval.errors import InputError, brief, not_allowed
 from rleval.usercode import references
 
-Format = Literal["auto", "rleval", "minari", "rllib_json", "rllib_parquet", "table"]
+_FORMATS = ("auto", *FORMATS)
 
 
 def _format(value: Any) -> Any:
     if callable(value) or references.is_reference(value):
         return callable_code(value)
-    if value not in get_args(Format):
-        raise InputError(f"{not_allowed(value, get_args(Format))} A reader of your own is 'module:name'.")
+    if value not in _FORMATS:
+        raise InputError(f"{not_allowed(value, _FORMATS)} A reader of your own is 'module:name'.")
     return value
 
 
@@ -25,7 +26,7 @@ DatasetFormat = Annotated[
     Any,
     check(_format),
     AS_TEXT[0],
-    WithJsonSchema({"anyOf": [{"enum": list(get_args(Format))}, {"type": "string", "pattern": ".:."}]}),
+    WithJsonSchema({"anyOf": [{"enum": list(_FORMATS)}, {"type": "string", "pattern": ".:."}]}),
 ]
 
 Role = Literal[

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Strict, WithJsonSchema
 from pydantic_core import to_jsonable_python
 
+from rleval.catalog import ESTIMATORS
 from rleval.errors import InputError, brief, nearest, not_allowed
 from rleval.runtime import files, masking
 from rleval.usercode import references
@@ -22,7 +23,10 @@ Mode = Literal["greedy", "sample"]
 Output = Literal["probs", "logits", "q_values", "actions", "gaussian", "squashed_gaussian"]
 Device = Literal["cpu", "cuda", "mps", "auto"]
 Reduction = Literal["sum", "mean", "min", "max", "last"]
-Estimator = Literal["is", "wis", "pdis", "wpdis", "fqe", "dr", "wdr"]
+if TYPE_CHECKING:
+    Estimator = str
+else:
+    Estimator = Literal[*ESTIMATORS]
 
 HOOK_METHODS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_result")
 

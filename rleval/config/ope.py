@@ -1,10 +1,11 @@
 """The settings for off-policy estimates."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from rleval.catalog import ESTIMATORS
 from rleval.config.base import Problem, Settings, listed
 from rleval.config.dataset import DatasetConfig
 from rleval.config.env import EnvConfig
@@ -19,7 +20,7 @@ QModel = Literal["auto", "table", "linear", "network", "dynamics"]
 class Estimating(Settings):
     """How a policy's value is estimated from a log."""
 
-    estimators: Annotated[list[Estimator], Field(min_length=1)] = list(get_args(Estimator))
+    estimators: Annotated[list[Estimator], Field(min_length=1)] = list(ESTIMATORS)
     """Importance sampling (`is`), per decision (`pdis`), fitted Q evaluation (`fqe`) and doubly robust
     (`dr`). A leading `w` means weighted, that is, self-normalised."""
     horizon: Count | None = None

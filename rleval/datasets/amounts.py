@@ -22,7 +22,7 @@ def amount_of(episode: Episode, unit: Unit) -> int:
 
 
 def draw(amounts: Sequence[int] | Array, duration: int | None, unit: Unit, seed: int) -> Array:
-    """The places of whole episodes, drawn without replacement until their amounts reach the duration."""
+    """The indices of episodes, drawn without replacement until their amounts reach the duration."""
     if duration is None:
         return np.arange(len(amounts))
     order = np.random.default_rng(seed).permutation(len(amounts))

@@ -9,18 +9,18 @@ from typing import Any, overload
 import pandas as pd
 
 from rleval.config.scenarios import NOISE_COLUMNS
-from rleval.datasets import infos
+from rleval.datasets import infos, parquet
 from rleval.datasets.digests import Digest, Stored, encoded_infos
 from rleval.datasets.episode import Episode, Info
 from rleval.datasets.origin import Origin
-from rleval.datasets.paging.page_store import Shelf
+from rleval.datasets.paging.page_store import PageStore
 from rleval.errors import InputError
 from rleval.runtime import files
 from rleval.spaces import Space
 from rleval.usercode import references
 
 _HOW_PLAYED = {"env", "env_made", "max_episode_steps", "behaviour", "luck"}
-_MOST_FRAGMENTS = 0.05
+_MAX_FRAGMENTS = 0.05
 
 
 class Dataset:
@@ -67,11 +67,9 @@ class Dataset:
         action_space: Space | None = None,
         origin: Origin | None = None,
     ) -> None:
-        given = Shelf(episodes).episodes() if isinstance(episodes, Iterator) else list(episodes)
-        if strangers := [each for each in given if not isinstance(each, Episode)]:
-            raise InputError(
-                f"A dataset is made of rleval.Episode objects, not {type(strangers[0]).__name__}."
-            )
+        given = PageStore(episodes).episodes() if isinstance(episodes, Iterator) else list(episodes)
+        if others := [each for each in given if not isinstance(each, Episode)]:
+            raise InputError(f"A dataset is made of rleval.Episode objects, not {type(others[0]).__name__}.")
         self._complete = [episode for episode in given if episode.ended]
         self.unfinished = [*(episode for episode in given if not episode.ended), *unfinished]
         self.observation_space = observation_space
@@ -164,7 +162,7 @@ class Dataset:
 
         Long episodes are the likeliest to be unfinished, so leaving many out biases every mean.
         """
-        if self.fragments <= max(1, _MOST_FRAGMENTS * (len(self) + self.fragments)):
+        if self.fragments <= max(1, _MAX_FRAGMENTS * (len(self) + self.fragments)):
             return None
         return (
             f"{self.fragments} of {len(self) + self.fragments} episodes are unfinished and left out, which "
@@ -227,12 +225,10 @@ class Dataset:
         Returns:
             The absolute path, which `read_dataset` takes.
         """
-        from rleval.datasets import parquet
-
         target = Path(path).expanduser().absolute()
         if target.exists() and not (target.is_dir() and not any(target.iterdir())):
             raise InputError(f"{target} exists, and a dataset is never written over. Choose another path.")
-        write = references.resolve(writer or parquet.write)
+        write = references.resolve(writer or _write_parquet)
         try:
             with files.atomically(target) as draft:
                 write(self, draft)
@@ -241,6 +237,12 @@ class Dataset:
         except OSError as error:
             raise InputError(f"The dataset cannot be written to {target}: {error}") from error
         return target
+
+
+def _write_parquet(dataset: Dataset, folder: Path) -> None:
+    spaces = {"observation_space": dataset.observation_space, "action_space": dataset.action_space}
+    contents = parquet.Contents(list(dataset), dataset.unfinished, spaces, dataset.origin, dataset.stored)
+    parquet.write(contents, folder)
 
 
 Writer = Callable[[Dataset, Path], object]

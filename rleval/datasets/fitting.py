@@ -1,4 +1,4 @@
-"""Putting a foreign log, which names no spaces, into the form that its env or a policy has."""
+"""Converting a log, which may name no spaces, to the spaces of an env or a policy."""
 
 import re
 from typing import Any
@@ -11,7 +11,7 @@ from rleval.datasets import recoding
 from rleval.datasets.checks import ranges
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
-from rleval.datasets.formats.table.columns import comparable
+from rleval.datasets.recoding import comparable
 from rleval.errors import InputError
 from rleval.runtime import files, notices
 from rleval.spaces import Space, trees

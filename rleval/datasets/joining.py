@@ -1,4 +1,4 @@
-"""Several logs as one dataset. Whatever one of them cannot tell, the whole cannot."""
+"""Joining several logs into one dataset. What one of them lacks or fails holds for the whole."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -6,9 +6,9 @@ from typing import Any
 
 from rleval import spaces
 from rleval.datasets import digests, recoding
-from rleval.datasets.checks.failures import Failure, of_probabilities
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
+from rleval.datasets.failures import Failure, of_probabilities
 from rleval.datasets.fitting import fitted
 from rleval.datasets.origin import Origin
 from rleval.errors import InputError

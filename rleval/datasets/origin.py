@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from rleval.config.fields import Mode
-from rleval.datasets.checks.failures import Affects, Failure, of_probabilities
+from rleval.datasets.failures import Affects, Failure, of_probabilities
 
 Luck = Literal["seeded", "none", "repeated"]
 

@@ -7,7 +7,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,14 +15,13 @@ import pyarrow.parquet as pq
 
 from rleval import __version__, spaces
 from rleval.datasets import infos
-from rleval.datasets.dataset import Dataset
 from rleval.datasets.digests import Digest, EncodedInfos, Stored, encoded_infos, extras_of
 from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode, Info, LeftOut
 from rleval.datasets.origin import Origin
-from rleval.datasets.paging.page_store import Shelf, size_of
+from rleval.datasets.paging.page_store import PageStore, size_of
 from rleval.errors import InputError, explain
 from rleval.runtime import files, notices
-from rleval.spaces import trees
+from rleval.spaces import Space, trees
 from rleval.spaces.trees import Array, Tree
 
 VERSION = 3
@@ -60,48 +59,59 @@ Layout = dict[str, Any]
 """How to rebuild a tree of arrays from columns: its nesting, and each array's column, dtype and shape."""
 
 
+class Contents(NamedTuple):
+    complete: list[Episode]
+    unfinished: list[Episode]
+    spaces: dict[str, Space | None]
+    """The `observation_space` and the `action_space`."""
+    origin: Origin
+    stored: Stored | None
+
+
+class Digested(Protocol):
+    @property
+    def digest(self) -> str: ...
+
+
 def recognises(path: Path) -> bool:
     return (path / MANIFEST).is_file()
 
 
-def write(dataset: Dataset, folder: Path) -> None:
-    episodes = dataset.with_unfinished
+def write(contents: Contents, folder: Path) -> None:
+    episodes, complete = [*contents.complete, *contents.unfinished], len(contents.complete)
     if not episodes:
         raise InputError("The dataset has no episodes to save.")
     left_out = _left_out(episodes)
     layouts = _layouts(episodes)
     folder.mkdir()
     lost: set[str] = set()
-    parts, digest = {}, Digest((dataset.observation_space, dataset.action_space), dataset.stored)
+    parts, digest = {}, Digest(contents.spaces.values(), contents.stored)
     for index, numbers in enumerate(_parts(episodes)):
         path = folder / f"part-{index:05d}.parquet"
         part = episodes[numbers.start : numbers.stop]
         encoded = [encoded_infos(episode, lost) for episode in part]
         fingerprints = [
-            digest.add(episode, texts, is_complete=number < len(dataset))
+            digest.add(episode, texts, is_complete=number < complete)
             for number, episode, texts in zip(numbers, part, encoded, strict=True)
         ]
-        table = _table(part, encoded, fingerprints, numbers, len(dataset), layouts)
+        table = _table(part, encoded, fingerprints, numbers, complete, layouts)
         # Parquet takes several bytes for each number that it handles, so it gets few at a time.
         rows = max(len(table) * GROUP_BYTES // table.nbytes, 1)
         pq.write_table(table, path, row_group_size=rows, compression="zstd")
         parts[path.name] = files.checksum(path)
     manifest = {
         "format": "rleval-dataset",
-        "version": _version(dataset, bool(left_out) or _has_images(layouts.get("obs"))),
+        "version": _version(contents.origin, bool(left_out) or _has_images(layouts.get("obs"))),
         "written_by": f"rleval {__version__}",
-        "episodes": len(dataset),
-        "fragments": dataset.fragments,
-        "steps": dataset.steps,
+        "episodes": complete,
+        "fragments": len(contents.unfinished),
+        "steps": sum(map(len, contents.complete)),
         "digest": digest.text(),
-        "observation_space": None
-        if dataset.observation_space is None
-        else spaces.to_json(dataset.observation_space),
-        "action_space": None if dataset.action_space is None else spaces.to_json(dataset.action_space),
-        "origin": dataset.origin.model_dump(mode="json"),
+        **{name: None if each is None else spaces.to_json(each) for name, each in contents.spaces.items()},
+        "origin": contents.origin.model_dump(mode="json"),
         "layouts": layouts,
         "parts": parts,
-        "seeds": [episode.seed for episode in dataset],
+        "seeds": [episode.seed for episode in contents.complete],
     } | ({"left_out": left_out} if left_out else {})
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     if lost:
@@ -111,14 +121,13 @@ def write(dataset: Dataset, folder: Path) -> None:
         )
 
 
-def _version(dataset: Dataset, needs_second: bool) -> int:
-    origin = dataset.origin
+def _version(origin: Origin, needs_second: bool) -> int:
     if origin.failures or origin.normalized_observations or origin.rescales_actions != origin.preprocessed:
         return 3
     return 2 if needs_second else 1
 
 
-def read(folder: Path) -> Dataset:
+def read(folder: Path) -> Contents:
     if not recognises(folder):
         raise InputError(f"{folder} is not an rleval dataset: it has no {MANIFEST}.")
     reading = folder / MANIFEST
@@ -130,12 +139,11 @@ def read(folder: Path) -> Dataset:
                 f"up to version {VERSION}. Upgrade rleval."
             )
         known = {
-            name: spaces.from_json(manifest[name])
+            name: None if manifest[name] is None else spaces.from_json(manifest[name])
             for name in ("observation_space", "action_space")
-            if manifest[name] is not None
         }
         origin = Origin.model_validate(manifest["origin"])
-        shelf, is_complete = Shelf(), []
+        pages, is_complete = PageStore(), []
         for name, checksum in manifest["parts"].items():
             reading = folder / Path(name).name
             if files.checksum(reading) != checksum:
@@ -143,10 +151,10 @@ def read(folder: Path) -> Dataset:
             for episode, complete in _episodes(
                 _read_part(reading), manifest["layouts"], manifest.get("left_out", ())
             ):
-                shelf.append(episode)
+                pages.append(episode)
                 is_complete.append(complete)
         found: dict[bool, list[Episode]] = {True: [], False: []}
-        for episode, complete in zip(shelf.episodes(), is_complete, strict=True):
+        for episode, complete in zip(pages.episodes(), is_complete, strict=True):
             found[complete].append(episode)
         if len(found[True]) != manifest["episodes"]:
             raise InputError(
@@ -155,12 +163,10 @@ def read(folder: Path) -> Dataset:
         stored = Stored(manifest["digest"], extras_of(found[True], found[False], known.values()))
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{reading} cannot be read: {explain(error)}") from error
-    dataset = Dataset(found[True], unfinished=found[False], origin=origin, **known)
-    dataset.stored = stored
-    return dataset
+    return Contents(found[True], found[False], known, origin, stored)
 
 
-def saved_digest(dataset: Dataset, path: Path) -> str:
+def saved_digest(dataset: Digested, path: Path) -> str:
     """Of a dataset that was just saved there. The manifest spares a second pass over the episodes."""
     return str(json.loads((path / MANIFEST).read_bytes())["digest"]) if recognises(path) else dataset.digest
 
@@ -287,15 +293,7 @@ def _table(
             columns[column] = pa.array(texts, pa.large_string())
     columns |= finals
     heads = [
-        (
-            each.seed,
-            each.noise,
-            each.id,
-            fingerprint,
-            number < complete,
-            json.dumps(each.metrics),
-            *pairs[0],
-        )
+        (each.seed, each.noise, each.id, fingerprint, number < complete, json.dumps(each.metrics), *pairs[0])
         for number, each, pairs, fingerprint in zip(numbers, episodes, encoded, fingerprints, strict=True)
     ]
     on_first_rows = pa.array(np.cumsum(first) - 1, mask=~first)

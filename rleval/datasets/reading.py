@@ -7,18 +7,18 @@ from typing import Any
 
 import pandas as pd
 
+from rleval.catalog import FORMATS
 from rleval.config.base import checked_options
-from rleval.config.dataset import DatasetConfig, Format, Reading, is_of_run
-from rleval.datasets import joining
+from rleval.config.dataset import DatasetConfig, Reading, is_of_run
+from rleval.datasets import detection, joining
 from rleval.datasets.checks import listing
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
-from rleval.datasets.formats import registry
 from rleval.datasets.formats.table import reading as table
-from rleval.datasets.formats.table.columns import Table, spread
+from rleval.datasets.formats.table.columns import Table, with_mappings_expanded
 from rleval.datasets.origin import Origin
 from rleval.errors import InputError, RlevalError, explain
-from rleval.runtime import files, notices
+from rleval.runtime import files, notices, remote
 from rleval.usercode import references
 
 Reader = Callable[[Path], Dataset | Iterable[Episode]]
@@ -83,7 +83,9 @@ def read_dataset(
     _check_options(reading, {"table": []}, "a DataFrame")
     is_indexed = any(name is not None and name not in path.columns for name in path.index.names)
     frame = path.reset_index() if is_indexed and not set(path.index.names) & set(path.columns) else path
-    dataset = _checked(table.read(Table(spread(frame), reading.columns, "The table"), reading), "DataFrame")
+    dataset = _checked(
+        table.read(Table(with_mappings_expanded(frame), reading.columns, "The table"), reading), "DataFrame"
+    )
     return _as_stated(dataset, reading)
 
 
@@ -106,9 +108,9 @@ def _read(config: DatasetConfig) -> Dataset:
     try:
         if callable(config.format) or references.is_reference(config.format):
             return joining.joined([(each, _read_with(config.format, _local(each))) for each in sources])
-        found: registry.Found = {}
+        found: detection.Found = {}
         for source in sources:
-            for kind, paths in registry.find(files.matching(_local(source)), config, source).items():
+            for kind, paths in detection.find(files.matching(_local(source)), config, source).items():
                 found.setdefault(kind, []).extend(paths)
         _check_options(config, found, name)
         parts = [(str(paths[0]), _read_as(kind, paths, config, name)) for kind, paths in found.items()]
@@ -120,22 +122,19 @@ def _read(config: DatasetConfig) -> Dataset:
     return dataset if sum(map(len, found.values())) == 1 else _with_origin(dataset, source=name)
 
 
-def _read_as(kind: Format, paths: list[Path], reading: Reading, name: str) -> Dataset:
-    dataset = registry.READERS[kind].read(list({path.resolve(): path for path in paths}.values()), reading)
-    return dataset if kind == "rleval" else _checked(dataset, name)
+def _read_as(kind: str, paths: list[Path], reading: Reading, name: str) -> Dataset:
+    distinct = list({path.resolve(): path for path in paths}.values())
+    dataset: Dataset = detection.reader_of(kind).read(distinct, reading)
+    return dataset if kind == "rleval" else _checked(_with_origin(dataset, format=kind), name)
 
 
 def _local(source: str) -> Path:
-    if not is_of_run(source):
-        return Path(source)
-    from rleval.tracking import datasets
-
-    return datasets.download(source)
+    return remote.downloader(source)(source) if is_of_run(source) else Path(source)
 
 
-def _check_options(reading: Reading, found: registry.Found, name: str) -> None:
+def _check_options(reading: Reading, found: detection.Found, name: str) -> None:
     for option in ("columns", "categories", "policy_id", "normalize_actions"):
-        takers = [kind for kind, reader in registry.READERS.items() if option in reader.options]
+        takers = [kind for kind in FORMATS if option in getattr(detection.reader_of(kind), "OPTIONS", ())]
         if getattr(reading, option) is not None and not set(takers) & set(found):
             raise InputError(
                 f"`{option}` is for the format {' or '.join(takers)}, but {name} is {' and '.join(found)}."

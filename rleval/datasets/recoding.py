@@ -1,5 +1,6 @@
 """Matching a log's categories to those of a policy, an env or another log."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -44,6 +45,11 @@ def matched(dataset: Dataset, observation_space: Space | None, action_space: Spa
         else:
             dataset = _in_numbered_actions(dataset, acted, action_space)
     return dataset
+
+
+def comparable(name: object) -> str:
+    """A column's name, whatever its letter case and spacing."""
+    return re.sub(r"[\s-]+", "_", str(name).strip().lower())
 
 
 def vector_columns(dataset: Dataset) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from rleval.config.base import checked_options
 from rleval.config.env import EnvConfig
 from rleval.datasets import Dataset
 from rleval.datasets.checks import listing, ranges
-from rleval.datasets.checks.failures import CheckError
+from rleval.datasets.failures import CheckError
 from rleval.datasets.fitting import fitted
 from rleval.datasets.reading import DatasetSource, as_dataset
 from rleval.envs.making import EnvFacts, EnvMaker

@@ -11,14 +11,14 @@ from rleval.config.ope import Estimation
 from rleval.datasets import Dataset
 from rleval.metrics.summary import Summary, summarise
 from rleval.metrics.values import per_step, value_of
-from rleval.ope.selection import part_of
+from rleval.ope.logs.selection import part_of
 from rleval.spaces.trees import Array
 
 Row = Mapping[str, Any]
 
 
 def played_value(dataset: Dataset, settings: Estimation, horizon: int) -> Summary:
-    """What the estimates are of, measured on episodes that the policy played itself."""
+    """The quantity that was estimated, measured on episodes that the policy played itself."""
     of, episodes = settings.quantity(settings.of), (part_of(each, 0, horizon) for each in dataset)
     if isinstance(of, str):
         values = [np.nansum(per_step(each, of) * settings.gamma ** np.arange(len(each))) for each in episodes]
@@ -27,16 +27,14 @@ def played_value(dataset: Dataset, settings: Estimation, horizon: int) -> Summar
     return summarise(np.array(values, float), settings.confidence)
 
 
-def recommended_row(rows: Mapping[str, Row]) -> Row | None:
-    return next((row for row in rows.values() if row["recommended"]), None)
-
-
 def backtest(
     estimates: Sequence[Mapping[str, Row]], truths: Sequence[Row], sign: int | None
 ) -> dict[str, dict[str, float]]:
     """By estimator, over the policies for which it has a value. `sign` is 1 if more is better."""
     columns: dict[str, list[Row | None]] = {name: [rows[name] for rows in estimates] for name in estimates[0]}
-    columns["recommended"] = list(map(recommended_row, estimates))
+    columns["recommended"] = [
+        next((row for row in rows.values() if row["recommended"]), None) for rows in estimates
+    ]
     true, least, most = (np.array([row[key] for row in truths], float) for key in ("mean", "low", "high"))
     found = {}
     for name, rows in columns.items():

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rleval.catalog import ESTIMATORS
 from rleval.config.base import checked_options
 from rleval.config.execution import Backend
 from rleval.config.fields import Device, Estimator, Mode, Unit
@@ -21,11 +22,11 @@ from rleval.errors import InputError, RlevalError, explain
 from rleval.metrics.result import Metrics
 from rleval.ope import trust
 from rleval.ope.auditing import prepared
-from rleval.ope.diagnostics import WeightFigures
 from rleval.ope.findings import recommended
-from rleval.ope.selection import Selection, select
+from rleval.ope.logs.selection import Selection, select
 from rleval.ope.study import Study
 from rleval.ope.target import implied_action_space
+from rleval.ope.weights.trust import WeightFigures
 from rleval.policies.loading import as_policy
 from rleval.policies.naming import by_name
 from rleval.policies.policy import Policy
@@ -40,7 +41,7 @@ def estimate(
     policy: Any,
     dataset: Dataset | DatasetSource,
     *,
-    estimators: Sequence[Estimator] = get_args(Estimator),
+    estimators: Sequence[Estimator] = tuple(ESTIMATORS),
     gamma: float = 0.99,
     mode: Mode = "sample",
     duration: int | None = None,
@@ -150,6 +151,7 @@ def estimate(
 
 @contextmanager
 def studying(policy: Policy, dataset: Dataset, settings: Estimation) -> Iterator[Study]:
+    """Fit the log to the policy, check it, and run the policy on it. Inside, numerics use one thread."""
     if settings.env:
         settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
     facts = EnvMaker(settings.env).facts() if settings.env else None
@@ -178,7 +180,7 @@ def studying(policy: Policy, dataset: Dataset, settings: Estimation) -> Iterator
 
 
 def _warn_of(origin: Origin, read_with: Origin, settings: Estimation) -> None:
-    """Of new corrections, which no `reason` shows, and again of the probabilities that reading doubted."""
+    """Warn of corrections made since reading, which no `reason` shows, and of doubted probabilities."""
     for failure in origin.failures:
         if failure.affects == "nothing" and failure not in read_with.failures:
             notices.warn(failure.detail)
@@ -201,6 +203,7 @@ def _provenance_doubts(policy: Policy, selection: Selection, settings: Estimatio
 
 
 def table_of(study: Study, of: str | MetricConfig, settings: Estimation) -> pd.DataFrame:
+    """The table that `estimate` returns."""
     findings, logged = study.find(of)
     best, log = recommended(findings, settings.confidence), study.log
     weights = study.weights.figures if study.weights else WeightFigures()

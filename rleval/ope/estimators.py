@@ -1,34 +1,27 @@
-"""Importance sampling (Precup, Sutton and Singh, 2000), and doubly robust (Thomas and Brunskill, 2016).
+"""What an estimator is given, and the three kinds of estimator. `rleval.catalog` lists them by name.
 
-w_it is the product of episode i's ratios up to step t, and w_i is its last one. Weights stay
-logarithms until they have been divided by the largest that they are summed with.
-
-Each estimator takes `counts`, with a row per resample and a column per bundle of episodes, and gives a
-value per row. A row of ones gives the estimate itself.
+An estimator is only its formula. Its kind decides how it gets its interval, and when it is trusted.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from pkgutil import resolve_name
+from typing import TypeVar
 
 import numpy as np
-from scipy import sparse
 
-from rleval.config.fields import Estimator
-from rleval.ope import bundles
-from rleval.ope.steps import Steps
+from rleval.catalog import ESTIMATORS
+from rleval.datasets.steps import Steps
+from rleval.ope.intervals import Estimate
 from rleval.spaces.trees import Array
-
-_BAND_CELLS = 2_000_000
-_STEPS_AT_ONCE = 2**18
-_SAFE_EXPONENT = 500
-_NO_WEIGHT = -1e300
-"""Stands for log 0 where it is subtracted."""
 
 
 @dataclass(frozen=True)
 class WeightedSteps:
+    """A row per step. w_it is the product of episode i's ratios up to step t, and w_i is its last one."""
+
     rows: Steps
     log_weights: Array
     """log w_it"""
@@ -42,8 +35,7 @@ class WeightedSteps:
             np.add.accumulate(log_ratios[start:stop], out=sums[start:stop])
         return cls(rows, sums, rewards, gamma)
 
-    def paying(self, rewards: Array, gamma: float) -> "WeightedSteps":
-        """The same weights on other rewards."""
+    def with_rewards(self, rewards: Array, gamma: float) -> "WeightedSteps":
         return replace(self, rewards=rewards, gamma=gamma)
 
     @property
@@ -75,161 +67,36 @@ class WeightedSteps:
         return float(self.relative_weights.sum() ** 2 / (self.relative_weights**2).sum())
 
 
-Estimate = Callable[[Array], Array]
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    preference: int = 0
+    """Of the trusted estimators, the one with the highest is recommended."""
 
 
-def _mean_of_products(log_weights: Array, values: Array, totals: Callable[[Array], Array]) -> Estimate:
-    """1/n sum w x. It is infinite only where the true result is beyond a float."""
-    if log_weights.max() < _SAFE_EXPONENT:  # Nothing overflows, and plain products round least.
-        largest, per_episode = 0.0, totals(np.exp(log_weights) * values)
-    else:
-        with np.errstate(divide="ignore"):
-            log_sizes = log_weights + np.log(np.abs(values))
-        largest = max(log_sizes.max(), _NO_WEIGHT)
-        per_episode = totals(np.sign(values) * np.exp(log_sizes - largest))
-    scaled = mean_of(per_episode)
+@dataclass(frozen=True)
+class ImportanceSampling(Method):
+    """Uses the importance weights alone, and is trusted where they are."""
 
-    def estimate(counts: Array) -> Array:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.asarray(scaled(counts) * np.exp(largest))
-
-    return estimate
+    formula: Callable[[WeightedSteps], Estimate]
+    _: KW_ONLY
+    is_self_normalized: bool = False
+    """Whether it divides by the sum of the weights. If not, trust also needs their mean to be near 1."""
 
 
-def ordinary(steps: WeightedSteps) -> Estimate:
-    """1/n sum_i w_i G_i"""
-    return _mean_of_products(steps.final_log_weights, steps.returns, np.asarray)
+@dataclass(frozen=True)
+class DoublyRobust(Method):
+    """Uses the weights and a Q-function, and is trusted where either is."""
+
+    formula: Callable[[WeightedSteps, Array], Estimate]
+    """Gets steps whose rewards are r + gamma V(s') - Q(s, a), and V of each episode's first state."""
 
 
-def per_decision(steps: WeightedSteps) -> Estimate:
-    """1/n sum_i sum_t gamma^t w_it r_it"""
-    return _mean_of_products(steps.log_weights, steps.discounted, steps.rows.totals)
+FQE = Method(preference=1)
+"""Uses a model alone. `rleval.ope.models` chooses and fits it."""
+
+Kind = TypeVar("Kind", bound=Method)
 
 
-def share_of(weights: Array, values: Array) -> Estimate:
-    """(sum_i w_i x_i) / (sum_i w_i)"""
-    products, totals = bundles.sums(weights * np.where(weights > 0, values, 0)), bundles.sums(weights)
-
-    def estimate(counts: Array) -> Array:
-        with np.errstate(invalid="ignore"):
-            return np.asarray(counts @ products / (counts @ totals))
-
-    return estimate
-
-
-def mean_of(values: Array) -> Estimate:
-    return share_of(np.ones(len(values)), values)
-
-
-def linearised(value: float, influence: Array, groups: Array) -> Estimate:
-    """A value that each further copy of an episode moves by its influence.
-
-    The episodes of one group have equal influences, sized so that their variances add up.
-    """
-    cells = bundles.of(len(groups)) + groups  # Both only ever rise, so this tells their pairs apart.
-    by_bundle = bundles.sums(influence / np.sqrt(np.bincount(cells)[cells]))
-    return lambda counts: np.asarray(value + (counts - 1) @ by_bundle)
-
-
-def weighted(steps: WeightedSteps) -> Estimate:
-    """(sum_i w_i G_i) / (sum_i w_i)"""
-    return share_of(steps.relative_weights, steps.returns)
-
-
-def weighted_per_decision(steps: WeightedSteps, unweighted: float = np.nan) -> Estimate:
-    """sum_t gamma^t (sum_i w_it r_it) / (sum_i w_it); an ended episode keeps its last weight.
-
-    A time at which every weight is 0 counts as `unweighted`.
-    """
-    bundle = bundles.of(len(steps.rows.lengths))
-    lengths = np.zeros(bundle[-1] + 1, int)
-    np.maximum.at(lengths, bundle, steps.rows.lengths)
-    order = np.argsort(-lengths, kind="stable")
-    place, lengths = np.argsort(order)[bundle], lengths[order]
-    scale, log_ended = _largest(steps.log_weights, steps.rows.time), _log_ended(steps, place)
-    bands = list(_bands(_bundled(steps, scale, place, lengths), lengths))
-
-    def estimate(counts: Array) -> Array:
-        by_place = counts.T[order]
-        running, earned = np.concatenate([band @ by_place[: band.shape[2]] for band in bands], axis=1)
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            total = running + np.exp(log_ended(by_place) - scale[:, None])
-            return np.asarray(np.where(total == 0, unweighted, earned / total).sum(axis=0))
-
-    return estimate
-
-
-def _log_ended(steps: WeightedSteps, place: Array) -> Callable[[Array], Array]:
-    """From counts by bundle and resample: for each time, log sum_i w_i over the episodes that have ended."""
-    lengths = steps.rows.lengths
-    scale = _largest(steps.final_log_weights, lengths)
-    if is_narrow := bool((scale[scale > _NO_WEIGHT] > scale.max() - _SAFE_EXPONENT).all()):
-        scale[:] = scale.max()  # One scale serves all times, and plain sums are much quicker.
-    finals = np.exp(steps.final_log_weights - scale[lengths])
-    ending = sparse.csr_array((finals, (lengths, place)))[:-1]
-
-    def log_ended(counts: Array) -> Array:
-        if is_narrow:
-            return np.asarray(np.log((ending @ counts).cumsum(axis=0)) + scale[0])
-        return np.logaddexp.accumulate(np.log(ending @ counts) + scale[:-1, None])
-
-    return log_ended
-
-
-def _largest(log_weights: Array, time: Array) -> Array:
-    largest = np.full(time.max() + 1, _NO_WEIGHT)
-    np.maximum.at(largest, time, log_weights)
-    return largest
-
-
-def _bundled(steps: WeightedSteps, scale: Array, place: Array, lengths: Array) -> Array:
-    """Two rows, w / scale and w r / scale, summed by bundle and time. `place` ranks each episode's bundle."""
-    firsts, sums = Steps(lengths).starts[place], np.zeros((2, lengths.sum()))
-    for start in range(0, len(steps.rewards), _STEPS_AT_ONCE):
-        part = slice(start, start + _STEPS_AT_ONCE)
-        time = steps.rows.time[part]
-        cells, weights = (
-            firsts[steps.rows.episode[part]] + time,
-            np.exp(steps.log_weights[part] - scale[time]),
-        )
-        np.add.at(sums[0], cells, weights)
-        np.add.at(sums[1], cells, weights * steps.discounted[part])
-    return sums
-
-
-def _bands(rows: Array, lengths: Array) -> Iterator[Array]:
-    """The rows as time-by-bundle matrices, for one stretch of time after another. The longest come first.
-
-    A stretch ends when a third of its bundles have, so the matrices are dense and hold little padding.
-    """
-    start, firsts = 0, Steps(lengths).starts
-    while alive := int((lengths > start).sum()):
-        stop = min(lengths[alive * 2 // 3], start + _BAND_CELLS // alive)
-        time = np.arange(start, stop)[:, None]
-        cells = firsts[:alive] + np.minimum(time, lengths[:alive] - 1)
-        yield np.where(time < lengths[:alive], rows.take(cells, axis=1), 0)
-        start = stop
-
-
-def doubly_robust(residuals: WeightedSteps, first_values: Array) -> Estimate:
-    """1/n sum_i (V(s_i0) + sum_t gamma^t w_it d_it), on the residuals d = r + gamma V(s') - Q(s, a)."""
-    start, correction = mean_of(first_values), per_decision(residuals)
-    return lambda counts: np.asarray(start(counts) + correction(counts))
-
-
-def weighted_doubly_robust(residuals: WeightedSteps, first_values: Array) -> Estimate:
-    """The same with weights that sum to 1 at each time. Once all are 0, the model stands uncorrected."""
-    start, correction = mean_of(first_values), weighted_per_decision(residuals, unweighted=0.0)
-    return lambda counts: np.asarray(start(counts) + correction(counts))
-
-
-ESTIMATORS: dict[Estimator, Callable[[WeightedSteps], Estimate]] = {
-    "is": ordinary,
-    "wis": weighted,
-    "pdis": per_decision,
-    "wpdis": weighted_per_decision,
-}
-DOUBLY_ROBUST: dict[Estimator, Callable[[WeightedSteps, Array], Estimate]] = {
-    "dr": doubly_robust,
-    "wdr": weighted_doubly_robust,
-}
+def of_kind(kind: type[Kind], names: Iterable[str]) -> dict[str, Kind]:
+    methods = {name: resolve_name(ESTIMATORS[name]) for name in names}
+    return {name: method for name, method in methods.items() if isinstance(method, kind)}

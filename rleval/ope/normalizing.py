@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 
 from rleval.datasets import Dataset
 from rleval.datasets.checks import ranges
-from rleval.datasets.checks.failures import Failure
+from rleval.datasets.failures import Failure
 from rleval.datasets.fitting import fitted
 from rleval.errors import InputError
 from rleval.ope.target import log_probabilities
@@ -20,13 +20,13 @@ from rleval.policies.rllib.model import Module
 from rleval.spaces import trees
 from rleval.spaces.trees import Array, Tree
 
-_LEAST_STEPS, _MOST_STEPS = 20, 1000
+_MIN_STEPS, _MAX_STEPS = 20, 1000
 _SAME_POLICY = 0.05
 """The mean distance between log-probabilities."""
 
 
 @dataclass(frozen=True)
-class _Parts:
+class _Normalizing:
     bare: Policy
     """Takes normalized observations."""
     scales: Scale | dict[str, Scale]
@@ -44,13 +44,13 @@ def normalized_once(policy: Policy, dataset: Dataset) -> tuple[Policy | None, li
         return None, []
     try:
         some = fitted(
-            ranges.some_episodes(dataset, _MOST_STEPS), parts.bare.observation_space, policy.action_space
+            ranges.some_episodes(dataset, _MAX_STEPS), parts.bare.observation_space, policy.action_space
         )
         parts.bare.check_fit(some.observation_space, some.action_space, "log")
     except InputError:  # What is wrong is said when the log is fitted to the policy itself.
         return None, []
     seen = ranges.some_steps(some, "observations")
-    if trees.count(seen) < _LEAST_STEPS:
+    if trees.count(seen) < _MIN_STEPS:
         return None, []
     once, twice = _distances_from_logged(parts, some, seen)
     if twice < once / 5 and twice < _SAME_POLICY:
@@ -68,21 +68,21 @@ def normalized_once(policy: Policy, dataset: Dataset) -> tuple[Policy | None, li
     return parts.bare, [Failure(check="normalized_once", affects="all", detail=doubt)]
 
 
-def _parts(policy: Policy) -> _Parts | None:
+def _parts(policy: Policy) -> _Normalizing | None:
     model: Any = policy.model
     if isinstance(model, Module):
         for place, step in enumerate(model.steps):
             if isinstance(step, Scale):
                 space = Box(-np.inf, np.inf, np.broadcast_shapes(np.shape(step.mean), np.shape(step.std)))
                 bare = replace(model, steps=model.steps[place + 1 :])
-                return _Parts(replace(policy, model=bare, observation_space=space), step, step)
+                return _Normalizing(replace(policy, model=bare, observation_space=space), step, step)
         return None
     statistics = getattr(model, "statistics", None)
     if statistics is None or getattr(statistics, "scales", None) is None:
         return None
     without = copy.copy(model)
     without.statistics = None
-    return _Parts(replace(policy, model=without), statistics.scales, statistics.normalize_obs)
+    return _Normalizing(replace(policy, model=without), statistics.scales, statistics.normalize_obs)
 
 
 def _is_in_trained_space(dataset: Dataset, policy: Policy) -> bool:
@@ -95,7 +95,7 @@ def _is_in_trained_space(dataset: Dataset, policy: Policy) -> bool:
     )
 
 
-def _distances_from_logged(parts: _Parts, some: Dataset, seen: Tree) -> tuple[float, float]:
+def _distances_from_logged(parts: _Normalizing, some: Dataset, seen: Tree) -> tuple[float, float]:
     """Of the policy's log-probabilities, on the observations as they are and on normalized ones."""
     space, episodes = some.action_space, some.with_unfinished
     if space is None or parts.bare.is_recurrent or any(each.action_logp is None for each in episodes):

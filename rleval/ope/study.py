@@ -10,15 +10,15 @@ from gymnasium.spaces import Box
 from rleval.config.metrics import MetricConfig
 from rleval.config.ope import Estimation
 from rleval.ope import trust
-from rleval.ope.actions import code_for
-from rleval.ope.bootstrap import UNDEFINED
-from rleval.ope.estimators import DOUBLY_ROBUST
+from rleval.ope.action_encoding import encoding_for
+from rleval.ope.estimators import DoublyRobust, ImportanceSampling, of_kind
 from rleval.ope.findings import Finding, Findings
-from rleval.ope.fqe.features import UnfitError
-from rleval.ope.log import Log
-from rleval.ope.selection import Selection
+from rleval.ope.intervals import UNDEFINED
+from rleval.ope.logs.log import Log
+from rleval.ope.logs.selection import Selection
+from rleval.ope.models.features import UnsuitableModelError
 from rleval.ope.target import target_on
-from rleval.ope.weighting import Weighting
+from rleval.ope.weights.weighting import Weighting
 from rleval.policies.policy import Policy
 from rleval.runtime import notices
 from rleval.spaces.trees import Array
@@ -38,26 +38,27 @@ _BARE_DONE = (
 
 
 class Study:
+    """Runs the policy on the log once. `find` then estimates any quantity with every estimator."""
+
     def __init__(self, policy: Policy, selection: Selection, settings: Estimation, doubts: list[str]) -> None:
         """`doubts` are those that hold for every estimator."""
         self._policy, self._selection, self._settings = policy, selection, settings
         self._doubts, self.log = [*selection.doubts, *doubts], selection.log
         self._of_probabilities = list(selection.dataset.origin.doubts)
         if settings.behaviour == "fit":
-            from rleval.ope.behaviour import with_fitted_behaviour
+            from rleval.ope.models.behaviour import with_fitted_behaviour  # It is slow to import.
 
             self.log, self._of_probabilities = with_fitted_behaviour(self.log, settings)
-        self._code = code_for(self.log) if {"fqe", *DOUBLY_ROBUST} & set(settings.estimators) else None
-        logp, self._target = target_on(self.log, policy, self._code, settings)
-        self._takes_no_logged_action, self._logp_digest = (
-            np.isneginf(logp).all(),
-            hashlib.sha256(logp.data).digest(),
-        )
+        self._with_model = set(settings.estimators) - set(of_kind(ImportanceSampling, settings.estimators))
+        self._encoding = encoding_for(self.log) if self._with_model else None
+        logp, self._target = target_on(self.log, policy, self._encoding, settings)
+        self._takes_no_logged_action = np.isneginf(logp).all()
+        self._logp_digest = hashlib.sha256(logp.data).digest()
         of_weights = [*self._of_probabilities, *selection.ends_early]
         self.weights = None if self.log.logp is None else Weighting(self.log, logp, settings, of_weights)
 
     def find(self, of: str | MetricConfig) -> tuple[Findings, Array]:
-        """Also gives the quantity in each logged episode."""
+        """The findings by estimator, and the value of the quantity in each logged episode."""
         settings, shared = self._settings, list(self._doubts)
         if isinstance(of, str):
             log = self.log if of == "reward" else replace(self.log, rewards=self._selection.per_step(of))
@@ -85,37 +86,37 @@ class Study:
 
     def _of_steps(self, log: Log) -> Findings:
         settings, asked = self._settings, self._settings.estimators
-        if self._code is None:
+        if self._encoding is None:
             return self.weights.of_steps(log, asked, None) if self.weights else {}
         if not isinstance(log.action_space, Box) and self._takes_no_logged_action:
             return {"fqe": Finding([_NO_OVERLAP.format(mode=settings.mode)])}
-        from rleval.ope import modelling  # scikit-learn takes a second to import.
+        from rleval.ope.models import judging  # scikit-learn takes a second to import.
 
         if self._selection.dataset.origin.bare_done and not settings.bandit and settings.env is None:
             notices.warn(_BARE_DONE)
-        needs_q = self.weights is not None and bool(set(DOUBLY_ROBUST) & set(asked))
+        needs_q = self.weights is not None and bool(of_kind(DoublyRobust, asked))
         try:
-            fit, crossed = modelling.fit_model(
-                log, self._code, self._policy, self._target, settings, needs_q=needs_q
+            fit, crossed = judging.fit_model(
+                log, self._encoding, self._policy, self._target, settings, needs_q=needs_q
             )
-        except UnfitError as error:
-            unfit: Findings = dict.fromkeys(("fqe", *DOUBLY_ROBUST), Finding([str(error)]))
+        except UnsuitableModelError as error:
+            unfit: Findings = dict.fromkeys(self._with_model, Finding([str(error)]))
             return unfit | (self.weights.of_steps(log, asked, None) if self.weights else {})
         # Only a table can tell that the states past the log's limit are among those before it.
         if fit.model != "table" and log.horizon > log.lengths.max() and self._selection.ends_early:
             fit.doubts.append(f"{self._selection.ends_early[0]} The model has seen nothing that late.")
         found, unseen, returns = {}, 0.0, log.returns(settings.gamma)
         if self.weights:
-            found, unseen = (
-                self.weights.of_steps(log, [*asked, "wpdis", "wdr"], crossed),
-                self.weights.unseen(returns),
-            )
-            found = modelling.cross_checked(found, fit, self.weights.figures.mean_weight, settings.confidence)
-        model = found["fqe"] = modelling.finding_of(fit, log, found, unseen, settings)
-        for name in DOUBLY_ROBUST.keys() & found.keys() if not self._of_probabilities else ():
-            found[name] = modelling.vouched_for(found[name], model, returns, settings.confidence)
+            found = self.weights.of_steps(
+                log, [*asked, "wpdis", "wdr"], crossed
+            )  # These two check the model.
+            unseen = self.weights.unseen(returns)
+            found = judging.cross_checked(found, fit, self.weights.figures.mean_weight, settings.confidence)
+        model = found["fqe"] = judging.finding_of(fit, log, found, unseen, settings)
+        for name in of_kind(DoublyRobust, found) if not self._of_probabilities else ():
+            found[name] = judging.trusted_through_model(found[name], model, returns, settings.confidence)
         # A model goes on where the logged episodes stop, so their mean is nothing to compare it with.
-        for name in {"fqe", *DOUBLY_ROBUST} & found.keys() if self._selection.ends_early else ():
+        for name in self._with_model & found.keys() if self._selection.ends_early else ():
             found[name] = replace(found[name], difference=UNDEFINED)
         return found
 

@@ -11,8 +11,8 @@ from rleval.config.fields import Mode
 from rleval.config.ope import Estimation
 from rleval.datasets import Dataset
 from rleval.errors import InputError
-from rleval.ope.actions import ActionCode
-from rleval.ope.log import Log
+from rleval.ope.action_encoding import ActionEncoding
+from rleval.ope.logs.log import Log
 from rleval.policies.distributions import Distribution, Gaussian
 from rleval.policies.outputs import as_array
 from rleval.policies.policy import Actor, Policy, takes_masks
@@ -29,7 +29,7 @@ _SHARD_ROWS = 2**17
 @dataclass(frozen=True)
 class Target:
     codes: Array
-    """By state: the mean code of its actions. With no model to fit, there are no columns."""
+    """By state: the mean encoding of its actions. With no model to fit, there are no columns."""
     drawn: Array
     """By state: one of its actions."""
 
@@ -46,19 +46,19 @@ class _Shard:
 
 
 def target_on(
-    log: Log, policy: Policy, code: ActionCode | None, settings: Estimation
+    log: Log, policy: Policy, encoding: ActionEncoding | None, settings: Estimation
 ) -> tuple[Array, Target]:
-    """Also gives, by step, the log-probability of the logged action, of the same kind as the log's.
+    """The log-probability of each logged action under the policy, and what the policy does in each state.
 
-    The shards do not depend on the workers, so neither does the result.
+    The log is cut into shards that do not depend on the workers, so neither does the result.
     """
-    ask = partial(_ask, policy, log.action_space, settings.mode, settings.batch_size, code)
+    ask = partial(_run_policy, policy, log.action_space, settings.mode, settings.batch_size, encoding)
     rows = int(np.clip(_SHARD_BYTES // log.states.row_bytes, 1, _SHARD_ROWS))
     logp, drawn = (
         np.empty(log.state_count),
         np.empty((log.state_count, *log.actions.shape[1:]), np.float32),
     )
-    codes, done = np.empty((log.state_count, code.width if code else 0), np.float32), 0
+    codes, done = np.empty((log.state_count, encoding.width if encoding else 0), np.float32), 0
     with shared_workers(settings.execution) as workers:
         shards = _shards(log, rows, policy.is_recurrent, settings.seed)
         for part_logp, part in workers.map(ask, shards) if log.state_count > rows else map(ask, shards):
@@ -86,19 +86,21 @@ def _shards(log: Log, size: int, whole_episodes: bool, seed: int) -> Iterator[_S
         )
 
 
-def _ask(
-    policy: Policy, space: Space, mode: Mode, batch_size: int, code: ActionCode | None, shard: _Shard
+def _run_policy(
+    policy: Policy, space: Space, mode: Mode, batch_size: int, encoding: ActionEncoding | None, shard: _Shard
 ) -> tuple[Array, Target]:
     actor, count = Actor(policy, space, mode), len(shard.actions)
     logp = np.empty(count)
-    found = Target(np.empty((count, code.width if code else 0), np.float32), shard.actions.copy())
+    found = Target(np.empty((count, encoding.width if encoding else 0), np.float32), shard.actions.copy())
     uniform = np.random.default_rng(shard.seed).random((count, shard.actions[0].size + 1))
     with one_thread():
-        for rows, choices in (_in_step if policy.is_recurrent else _in_rows)(actor, shard, batch_size):
+        for rows, choices in (_step_by_step if policy.is_recurrent else _in_batches)(
+            actor, shard, batch_size
+        ):
             point_mass = None if shard.point_mass is None else shard.point_mass[rows]
             logp[rows] = log_probabilities(choices, shard.actions[rows], point_mass, isinstance(space, Box))
-            if code:
-                found.codes[rows] = code.mean(choices)
+            if encoding:
+                found.codes[rows] = encoding.mean(choices)
                 found.drawn[rows] = choices.sample(uniform[rows]).reshape(found.drawn[rows].shape)
     return logp, found
 
@@ -117,13 +119,13 @@ def _masks(shard: _Shard, rows: Array) -> Array | None:
     return None if shard.masks is None else shard.masks[rows]
 
 
-def _in_rows(actor: Actor, shard: _Shard, batch_size: int) -> Iterator[tuple[Array, Distribution]]:
+def _in_batches(actor: Actor, shard: _Shard, batch_size: int) -> Iterator[tuple[Array, Distribution]]:
     for start in range(0, len(shard.actions), batch_size):
         rows = np.arange(start, min(start + batch_size, len(shard.actions)))
         yield rows, actor(trees.take(shard.observations, rows), None, _masks(shard, rows))[0]
 
 
-def _in_step(actor: Actor, shard: _Shard, batch_size: int) -> Iterator[tuple[Array, Distribution]]:
+def _step_by_step(actor: Actor, shard: _Shard, batch_size: int) -> Iterator[tuple[Array, Distribution]]:
     """A recurrent policy goes through episodes side by side, each with its own state."""
     assert shard.lengths is not None
     ends = np.cumsum(shard.lengths)

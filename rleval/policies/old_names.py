@@ -9,7 +9,7 @@ _MODULES = {
     "rleval.categorical": "rleval.spaces.categorical",
     "rleval.devices": "rleval.runtime.devices",
     "rleval.evaluation": "rleval.rollout.evaluation",
-    "rleval.exporting": "rleval.datasets.formats.minari.exporting",
+    "rleval.exporting": "rleval.datasets.exporting",
     "rleval.notices": "rleval.runtime.notices",
     "rleval.policies.exported": "rleval.policies.exported.network",
     "rleval.policies.onnx_graph": "rleval.policies.exported.onnx_graph",

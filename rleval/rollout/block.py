@@ -7,7 +7,7 @@ from functools import partial
 
 from rleval.config.fields import Mode
 from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode
-from rleval.datasets.paging.page_store import Shelf
+from rleval.datasets.paging.page_store import PageStore
 from rleval.envs.layers import Env, measured_limit
 from rleval.envs.making import DEFAULT_CAP, EnvFacts, EnvMaker, VectorEnv
 from rleval.errors import InputError, RlevalError
@@ -81,7 +81,7 @@ def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
         facts = job.make_env.facts_of(envs[0])
         actor = job.actor(facts, range(first, first + len(seeds)))
         player = LockStep(job, actor, envs, job.cap or (None if facts.time_limit else DEFAULT_CAP), watchdog)
-        shelf, numbers, opening = Shelf(), [], []
+        shelf, numbers, opening = PageStore(), [], []
         for index, episode in player.play(enumerate(seeds, start=first)):
             opening += [episode] if index == job.episodes.start else []
             shelf.append(episode.keeping(job.keep))
@@ -126,7 +126,7 @@ def _new_envs(
 
 def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
     """Round after round, each with the seed of its first episode."""
-    shelf, steps, starts = Shelf(), 0, set[bytes | None]()
+    shelf, steps, starts = PageStore(), 0, set[bytes | None]()
     findings: list[Finding] = []
     for start in range(0, len(seeds), job.envs):
         index, seed = first + start, seeds[start]

@@ -11,7 +11,7 @@ from rleval.datasets.amounts import amount_of
 from rleval.datasets.copies import are_copies
 from rleval.datasets.episode import MAY_BE_LEFT_OUT
 from rleval.datasets.origin import Luck
-from rleval.datasets.paging.page_store import Shelf
+from rleval.datasets.paging.page_store import PageStore
 from rleval.envs.making import DEFAULT_CAP, EnvMaker
 from rleval.errors import InputError
 from rleval.policies.policy import Policy
@@ -98,7 +98,7 @@ def _played(
         noise=noise,
         cap=cap,
     )
-    shelf, done, starts = Shelf(), 0, set[bytes | None]()
+    shelf, done, starts = PageStore(), 0, set[bytes | None]()
     checked: Block | None = None
     progress.report(done, settings.duration, settings.unit)
     plans, finished = _plans(job, given, layout.block_size), FinishedBlocks.of(policy, settings)

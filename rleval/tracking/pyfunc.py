@@ -9,7 +9,7 @@ import pandas as pd
 from gymnasium.spaces import Dict
 
 from rleval import spaces
-from rleval.datasets.formats.table.columns import comparable
+from rleval.datasets.recoding import comparable
 from rleval.errors import InputError, brief
 from rleval.policies import load_policy
 from rleval.policies.naming import translated

@@ -243,7 +243,8 @@ def test_only_secrets_are_masked_and_only_where_they_stand():
 
 def test_the_published_schema_is_current_and_describes_every_field():
     schema = json_schema()
-    assert json.loads((ROOT / "docs/rleval.schema.json").read_text()) == schema
+    published = json.loads((ROOT / "docs/rleval.schema.json").read_text())
+    assert published == schema, "Run `rleval schema > docs/rleval.schema.json`."
     fields = [
         field for model in (schema, *schema["$defs"].values()) for field in model["properties"].values()
     ]

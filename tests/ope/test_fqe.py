@@ -11,10 +11,11 @@ from scipy import stats
 from toys import DATA, QUARTER, ROOT, Endless, PaysAction, Scripted, fixed, log_of, oracle_target, reference
 
 import rleval
+from rleval.datasets.steps import Steps
 from rleval.ope import estimators
 from rleval.ope.backtest import scores
-from rleval.ope.diagnostics import tail_shape
-from rleval.ope.steps import Steps
+from rleval.ope.weights.doubly_robust import doubly_robust, weighted_doubly_robust
+from rleval.ope.weights.trust import tail_shape
 
 COIN, ONE = fixed([0.5, 0.5]), fixed([0.0, 1.0])
 BANDIT = ROOT.parent / "shared/public/open_bandit/bts_men.csv"
@@ -80,7 +81,7 @@ def test_dr_with_no_model_is_the_per_decision_estimate():
     steps = estimators.WeightedSteps.of_ratios(
         Steps(np.array([2])), np.log([2, 0.5]), np.array([1.0, 4.0]), 0.5
     )
-    assert estimators.doubly_robust(steps, np.zeros(1))(np.ones((1, 1))) == pytest.approx(4.0)
+    assert doubly_robust(steps, np.zeros(1))(np.ones((1, 1))) == pytest.approx(4.0)
 
 
 steps = st.tuples(st.floats(0.3, 3), st.integers(-5, 5))
@@ -95,7 +96,7 @@ def test_dr_and_wdr_with_q_of_zero_are_pdis_and_wpdis(log, gamma):
     )
     found = [
         each(weighted, np.zeros(len(log)))(np.ones((1, len(log))))[0]
-        for each in estimators.DOUBLY_ROBUST.values()
+        for each in (doubly_robust, weighted_doubly_robust)
     ]
     expected = rleval.estimate(QUARTER, log_of(*log), gamma=gamma, estimators=["pdis", "wpdis"])["value"]
     assert found == pytest.approx(list(expected), abs=1e-9)
@@ -322,7 +323,7 @@ def test_a_real_bandit_log_with_categorical_contexts():
 def test_a_log_whose_observations_go_to_disk_gives_the_same_estimates(monkeypatch):
     log, policy = drift_log(0.0)[:60], fixed(([0.3], [1.0]), "gaussian")
     expected = rleval.estimate(policy, log, estimators=["wis", "fqe"], seed=1)
-    monkeypatch.setattr("rleval.ope.states._BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("rleval.ope.logs.states._BYTES_IN_MEMORY", 0)
     rleval.estimate(policy, log[:2], estimators=["fqe"])  # So that the model is fitted anew.
     pd.testing.assert_frame_equal(rleval.estimate(policy, log, estimators=["wis", "fqe"], seed=1), expected)
 

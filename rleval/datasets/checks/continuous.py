@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium.spaces import Box
 from scipy import special
 
-from rleval.datasets.checks import betting
-from rleval.datasets.checks.betting import SLACK
+from rleval.datasets.checks import e_values
+from rleval.datasets.checks.e_values import SLACK
 from rleval.datasets.checks.sample import Predictor, Sample
 from rleval.spaces import Space
 from rleval.spaces.trees import Array
@@ -22,10 +22,10 @@ ADVICE = (
     "set `behaviour: fit`."
 )
 
-_LEAST_STEPS = 60
-_MOST_CELLS = 8000
+_MIN_STEPS = 60
+_MAX_CELLS = 8000
 _WIDTHS = (1.0, 0.5, 1.6)
-_SLABS = (0.1, 0.3, 0.7, 0.9)
+_QUANTILES = (0.1, 0.3, 0.7, 0.9)
 
 
 def clipping(sample: Sample, space: Space | None) -> str | None:
@@ -56,7 +56,7 @@ def _piled_up(column: Array) -> Array:
 def contradictions(sample: Sample) -> Iterator[str]:
     assert sample.logp is not None
     actions = sample.actions[:, np.ptp(sample.actions, axis=0) > 0]
-    if len(sample) < _LEAST_STEPS or actions.shape != sample.actions.shape:
+    if len(sample) < _MIN_STEPS or actions.shape != sample.actions.shape:
         return
     low, high = actions.min(axis=0), actions.max(axis=0)
     actions, logp = (actions - low) / (high - low), sample.logp + np.log(high - low).sum()
@@ -71,21 +71,21 @@ def contradictions(sample: Sample) -> Iterator[str]:
     counts = ((actions > 0) & (actions < 1)).all(axis=1)
     if sample.point_mass is not None:
         counts &= ~sample.point_mass
-    rows = np.random.default_rng(0).permutation(len(sample))[: max(_MOST_CELLS // actions.shape[1], 2000)]
+    rows = np.random.default_rng(0).permutation(len(sample))[: max(_MAX_CELLS // actions.shape[1], 2000)]
     actions, mean, std = (np.ascontiguousarray(each[rows].T) for each in (actions, mean, std))
     logp, counts = logp[rows], counts[rows]
 
     fitted = [_log_density(actions, mean, std * width) for width in _WIDTHS]
     ratios = [np.exp(np.minimum(each - logp, 30)) * counts for each in fitted]
     for each in ratios:
-        if betting.wins(each / SLACK - 1, len(_WIDTHS)):
+        if e_values.rejects(each / SLACK - 1, len(_WIDTHS)):
             if not sample.logp.any():
                 yield (
                     "each is 1, as for a deterministic policy, but a continuous action needs a density. Mark "
                     "such steps in a column `point_mass`."
                 )
             yield f"they are too small for how close together the actions lie. {ADVICE}"
-    if _too_small_in_a_slab(actions, mean, std, ratios[0]):
+    if _too_small_in_a_bin(actions, mean, std, ratios[0]):
         yield f"in a part of the range, they are too small for how many actions lie there. {ADVICE}"
     if counts.mean() > 0.8:
         if factor := _too_large(logp, fitted[0], ratios[0], len(actions)):
@@ -107,14 +107,16 @@ def _log_density(actions: Array, mean: Array, std: Array) -> Array:
     )
 
 
-def _too_small_in_a_slab(actions: Array, mean: Array, std: Array, ratios: Array) -> bool:
+def _too_small_in_a_bin(actions: Array, mean: Array, std: Array, ratios: Array) -> bool:
     """A missing slope makes densities too small near the bounds, and may make up for it in the middle."""
     for values, centre, spread in list(zip(actions, mean, std, strict=True))[:3]:
-        edges = np.r_[0, np.quantile(values, _SLABS), 1]
+        edges = np.r_[0, np.quantile(values, _QUANTILES), 1]
         below = special.ndtr((edges[:, None] - centre) / spread)
         shares = np.diff(below, axis=0) / (below[-1] - below[0])
         for start, stop, share in zip(edges, edges[1:], shares, strict=False):
-            if betting.wins(ratios * ((values > start) & (values <= stop)) / SLACK - share, 3 * len(shares)):
+            if e_values.rejects(
+                ratios * ((values > start) & (values <= stop)) / SLACK - share, 3 * len(shares)
+            ):
                 return True
     return False
 

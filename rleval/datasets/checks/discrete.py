@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 
 from rleval import spaces
-from rleval.datasets.checks import betting
-from rleval.datasets.checks.betting import SLACK, STAKES
-from rleval.datasets.checks.sample import Predictor, Sample, keys_of, numbered
+from rleval.datasets.checks import e_values
+from rleval.datasets.checks.e_values import SLACK, STAKES
+from rleval.datasets.checks.sample import Predictor, Sample, numbered, row_hashes
 from rleval.spaces import Space
 from rleval.spaces.categorical import NamedActions
 from rleval.spaces.trees import Array
@@ -20,14 +20,14 @@ from rleval.spaces.trees import Array
 ADVICE = "Log the probability of the action that was taken, with exploration and masks, and do not round it."
 
 _CERTAIN = 1 - 1e-9
-_MOST_PREDICTED = 16
+_MAX_PREDICTED = 16
 _FLOORS = (0.001, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
 
 
 def contradictions(sample: Sample, space: Space | None, *, is_ours: bool) -> Iterator[str]:
     """rleval's own collector may be certain of two actions in one state: it can have a memory."""
     assert sample.logp is not None
-    chances, actions = np.exp(sample.logp.clip(-300, 300)), numbered(keys_of(sample.actions))
+    chances, actions = np.exp(sample.logp.clip(-300, 300)), numbered(row_hashes(sample.actions))
     if chances.max() > 1 + 1e-5:
         yield f"one is {chances.max():.4g}, for a discrete action. Is it in percent, or not a logarithm?"
     if not is_ours and _is_certain_of_two(sample, actions, chances):
@@ -77,7 +77,7 @@ def _too_few_others(sample: Sample, actions: Array, chances: Array, space: Space
     """For each step whose action has p > 1/2, (1 - p) / p steps are expected with a less likely one."""
     likely = chances > 0.5 * SLACK
     expected = np.where(likely, (1 - chances) / chances, 0)
-    if not betting.wins(np.where(likely, expected / SLACK, -1)):
+    if not e_values.rejects(np.where(likely, expected / SLACK, -1)):
         return None
     return (
         f"they lead one to expect {expected.sum():.0f} steps with an unlikely action, and there are "
@@ -93,22 +93,22 @@ def _too_often(sample: Sample, actions: Array, chances: Array, space: Space | No
     for where, groups in groupings.items():
         cells = numbered(groups * (actions.max() + 1) + actions) if where else actions
         sizes, hits = np.bincount(groups)[groups], np.bincount(cells)
-        # The cap keeps a rare action of a huge space, tested only for having been seen, from winning.
+        # The cap keeps a rare action of a huge space, tested only for having been seen, from rejecting.
         weights = np.minimum(1 / (chances * SLACK), sizes / 3).astype(np.float32)
         rows = np.zeros(len(hits), int)
         rows[cells] = np.arange(len(sample))
-        excess, needed = np.bincount(cells, weights) - sizes[rows], betting.enough(len(hits))
+        excess, needed = np.bincount(cells, weights) - sizes[rows], e_values.log_threshold(len(hits))
         if excess.max() * STAKES[0] < needed:
             continue
-        wealth = np.max(
+        log_e_values = np.max(
             [
                 np.bincount(cells, np.log1p(stake * (weights - 1))) + (sizes[rows] - hits) * np.log1p(-stake)
                 for stake in STAKES
             ],
             axis=0,
         )
-        if wealth.max() > needed:
-            row = rows[cell := wealth.argmax()]
+        if log_e_values.max() > needed:
+            row = rows[cell := log_e_values.argmax()]
             return (
                 f"{where}action {_name(sample, row, space)} was taken in {hits[cell]} of {sizes[row]} steps, "
                 f"{(1 / chances[cells == cell]).sum() / sizes[row]:.3g} times as often as they allow."
@@ -117,13 +117,13 @@ def _too_often(sample: Sample, actions: Array, chances: Array, space: Space | No
 
 
 def _too_often_together(sample: Sample, actions: Array, chances: Array, space: Space | None) -> str | None:
-    """Of many actions, none may show it alone. Half of the log says which to bet on in the other half."""
+    """Actions may be too frequent only as a set. One half of the log picks it, and the other tests it."""
     for half in (sample.is_second_half, ~sample.is_second_half):
         chosen = np.bincount(actions[half], 1 / chances[half], actions.max() + 1) > half.sum() * SLACK
         if (count := chosen.sum()) < 2:
             continue
         ratios = chosen[actions[~half]] / (count * chances[~half])
-        if betting.wins(ratios / SLACK - 1, 2):
+        if e_values.rejects(ratios / SLACK - 1, 2):
             return f"{count} actions were together taken {ratios.mean():.3g} times as often as they allow."
     return None
 
@@ -138,7 +138,7 @@ def _too_small(sample: Sample, actions: Array, chances: Array, space: Space | No
         count = np.prod(spaces.choices(space)[0], dtype=float)
     else:
         return None
-    if not betting.wins((ratios := among / (count * chances)) / SLACK - 1):
+    if not e_values.rejects((ratios := among / (count * chances)) / SLACK - 1):
         return None
     return f"they are {ratios.mean():.3g} times too small to add up to 1 over the actions that were allowed."
 
@@ -172,15 +172,15 @@ def _floored(sample: Sample, actions: Array, chances: Array, space: Space | None
     for floor in floors[:2] if np.bincount(actions).min() >= 5 else ():
         counted = (chances >= floor / SLACK) & (chances <= 1 - 0.8 * floor)
         gains = np.where(counted, 1 / (count * chances * SLACK) - 1, 0)
-        if betting.wins(gains, 2):
+        if e_values.rejects(gains, 2):
             return "the small ones are too large for how seldom their actions were taken. Were they clipped?"
     return None
 
 
 def _too_often_somewhere(sample: Sample, actions: Array, chances: Array, space: Space | None) -> str | None:
-    """Half of the log says which action to bet on in each state of the other half."""
+    """One half of the log predicts which action is too frequent in each state. The other half tests that."""
     counts = np.bincount(actions)
-    common = np.argsort(-counts, kind="stable")[:_MOST_PREDICTED]
+    common = np.argsort(-counts, kind="stable")[:_MAX_PREDICTED]
     common = common[counts[common] >= 10]
     if len(sample) < 60 or not common.size or not sample.state_numbers.any():
         return None
@@ -188,12 +188,12 @@ def _too_often_somewhere(sample: Sample, actions: Array, chances: Array, space: 
     excess = (actions[:, None] == common) * np.minimum(weights, 4 * len(counts))[:, None] - 1
     predicted = _predicted(sample, excess)
     best = predicted.argmax(axis=1)
-    hope, ratios = predicted[np.arange(len(sample)), best], (actions == common[best]) * weights
+    expected, ratios = predicted[np.arange(len(sample)), best], (actions == common[best]) * weights
     for least in (0, 0.3):
-        if betting.wins(ratios[hope > least] - 1, 2):
+        if e_values.rejects(ratios[expected > least] - 1, 2):
             return (
                 "the observation tells which action will be taken, "
-                f"{ratios[hope > least].mean() * SLACK:.3g} times as often as they allow."
+                f"{ratios[expected > least].mean() * SLACK:.3g} times as often as they allow."
             )
     return None
 
@@ -208,7 +208,7 @@ def _predicted(sample: Sample, values: Array) -> Array:
 
 def _sticky(sample: Sample, actions: Array, chances: Array, space: Space | None) -> str | None:
     ratios = ((actions == np.roll(actions, 1)) / chances)[sample.time > 0]
-    if not betting.wins(ratios / SLACK - 1):
+    if not e_values.rejects(ratios / SLACK - 1):
         return None
     return f"an action repeats the one before {ratios.mean():.3g} times as often as they allow."
 
@@ -221,7 +221,7 @@ def _constant(sample: Sample, actions: Array, chances: Array) -> str | None:
     )
     if (
         is_open
-        or len(counts) > _MOST_PREDICTED
+        or len(counts) > _MAX_PREDICTED
         or counts.min() < 100
         or counts.max() > 0.75 * chances[0] * len(sample)
     ):

@@ -4,44 +4,46 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rleval.datasets.checks.failures import Affects, Failure
-from rleval.datasets.checks.motion import Motion
-from rleval.datasets.checks.sample import Sample, described, stacked
+from rleval.datasets.checks.continuity import Continuity
+from rleval.datasets.checks.sample import Sample, features_and_hashes, stacked
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
+from rleval.datasets.failures import Affects, Failure
 from rleval.spaces import trees
 from rleval.spaces.trees import Array
 
-AUTO_RESET = (
-    "Each episode's last observation is the first of another, as where an env resets itself. What the last "
-    "steps led to is taken as unknown. Log the final observation in its place."
+AUTO_RESET = Failure(
+    check="ends_match_flags",
+    affects="nothing",
+    detail="Each episode's last observation is the first of another, as where an env resets itself. What "
+    "the last steps led to is taken as unknown. Log the final observation in its place.",
 )
 
-_LEAST_ENDS, _MOST_ENDS = 5, 150
+_MIN_ENDS, _MAX_ENDS = 5, 150
 
 
-def failures(dataset: Dataset, sample: Sample, motion: Motion) -> Iterator[Failure]:
+def failures(dataset: Dataset, sample: Sample, continuity: Continuity) -> Iterator[Failure]:
     if sample.lengths.max() < 2 or not sample.states.any():
         return
     chosen = [
         number
-        for number in np.flatnonzero(sample.places < len(dataset) - 1)[:_MOST_ENDS].tolist()
+        for number in np.flatnonzero(sample.places < len(dataset) - 1)[:_MAX_ENDS].tolist()
         if sample.lengths[number] == len(sample.episodes[number])
     ]
-    if len(chosen) < _LEAST_ENDS:
+    if len(chosen) < _MIN_ENDS:
         return
     episodes = [sample.episodes[number] for number in chosen]
     later = [dataset[int(place) + 1] for place in sample.places[chosen]]
-    lasts = (sample.starts + sample.lengths - 1)[chosen]
+    lasts = sample.lasts[chosen]
     features, firsts = _observed(later, 0)
     finals = _observed(episodes, -1)[1] if dataset.origin.final_observations else None
     has_idle_start = not any(each.rewards[0] for each in later)
 
-    if motion.is_smooth:
-        goes_on, by_chance = (~motion.jumps(lasts, np.roll(features, shift, axis=0)) for shift in (0, 2))
+    if continuity.is_smooth:
+        goes_on, by_chance = (~continuity.jumps(lasts, np.roll(features, shift, axis=0)) for shift in (0, 2))
         if _is_beyond_chance(goes_on, by_chance):
             yield from _of_continued(
-                sample, motion, goes_on.mean() - by_chance.mean(), goes_on, has_idle_start
+                sample, continuity, goes_on.mean() - by_chance.mean(), goes_on, has_idle_start
             )
             return
     if finals is None:
@@ -55,13 +57,11 @@ def failures(dataset: Dataset, sample: Sample, motion: Motion) -> Iterator[Failu
     same, by_chance = (finals == firsts)[moved], (finals == np.roll(firsts, 2))[moved]
     all_firsts = sample.states[sample.starts]
     are_distinct = len(np.unique(sample.states)) > 0.95 * len(sample)
-    restarts = are_distinct and np.isin(finals[moved], all_firsts).sum() >= max(
-        0.8 * len(finals), _LEAST_ENDS
-    )
+    restarts = are_distinct and np.isin(finals[moved], all_firsts).sum() >= max(0.8 * len(finals), _MIN_ENDS)
     if restarts or (_is_beyond_chance(same, by_chance) and same.mean() > 0.9):
         # A task that never resets, cut into equal days, looks the same if any state may be a start.
         is_reset = (
-            motion.is_smooth
+            continuity.is_smooth
             or np.ptp(sample.lengths[chosen]) > 0
             or (
                 not are_distinct
@@ -70,13 +70,13 @@ def failures(dataset: Dataset, sample: Sample, motion: Motion) -> Iterator[Failu
             )
         )
         if is_reset and (dataset.origin.bare_done or not all(each.terminated for each in dataset)):
-            yield _failure("nothing", AUTO_RESET)
+            yield AUTO_RESET
     elif _is_beyond_chance(same, by_chance):
         yield _in_the_middle(same.mean() - by_chance.mean())
 
 
 def _observed(episodes: list[Episode], step: int) -> tuple[Array, Array]:
-    return described(
+    return features_and_hashes(
         stacked([trees.take(each.observations, slice(step, step + 1 or None)) for each in episodes])
     )
 
@@ -88,10 +88,10 @@ def _is_beyond_chance(found: Array, by_chance: Array) -> bool:
 
 
 def _of_continued(
-    sample: Sample, motion: Motion, share: float, goes_on: Array, has_idle_start: bool
+    sample: Sample, continuity: Continuity, share: float, goes_on: Array, has_idle_start: bool
 ) -> Iterator[Failure]:
     """A task that never resets, cut into days, goes on at every end and has no jumps. That is no fault."""
-    before, jumps = motion.inner_jumps
+    before, jumps = continuity.inner_jumps
     is_first, is_last = sample.time[before] == 0, np.append(sample.time, 0)[before + 2] == 0
     if jumps[is_first].mean() > 0.6 + jumps.mean() / 3:
         yield (

@@ -9,10 +9,10 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from rleval import spaces
 from rleval.datasets.checks import continuous, discrete, ends
-from rleval.datasets.checks.failures import Affects, Check, CheckError, Failure, of_probabilities
-from rleval.datasets.checks.motion import Motion
-from rleval.datasets.checks.sample import Sample, keys_of
+from rleval.datasets.checks.continuity import Continuity
+from rleval.datasets.checks.sample import Sample, row_hashes
 from rleval.datasets.dataset import Dataset
+from rleval.datasets.failures import Affects, Check, CheckError, Failure, of_probabilities
 from rleval.spaces import Space
 
 NOT_CHECKED, CORRECTED = "Not checked: ", "Corrected."
@@ -38,7 +38,7 @@ _EFFECTS: dict[Affects, str] = {
     "all": "No estimate is trusted.",
 }
 _FEW_STEPS = 100
-_MOST_LEVELS = 12
+_MAX_LEVELS = 12
 
 
 def checked(dataset: Dataset, *, needs_arrays: bool) -> Dataset:
@@ -58,7 +58,7 @@ def checked(dataset: Dataset, *, needs_arrays: bool) -> Dataset:
     with np.errstate(all="ignore"):
         found = [each for each in _failures(dataset, sample, known) if each.check not in known]
     origin = dataset.origin.failing(found)
-    if any(each.detail == ends.AUTO_RESET for each in found):
+    if ends.AUTO_RESET in found:
         origin = origin.model_copy(update={"final_observations": False})
     return dataset.changed(origin=origin) if found else dataset
 
@@ -70,8 +70,8 @@ def _failures(dataset: Dataset, sample: Sample, known: set[Check]) -> Iterator[F
         yield Failure(check="action_units", affects="all", detail="The log's actions hold NaN or infinity.")
         return
     if not is_ours and not known & {"rows_follow", "time_runs_forward", "ends_match_flags"}:
-        motion = Motion(sample)
-        yield from list(motion.failures()) or ends.failures(dataset, sample, motion)
+        continuity = Continuity(sample)
+        yield from list(continuity.failures()) or ends.failures(dataset, sample, continuity)
     if dataset.origin.luck == "repeated":
         detail = "The env had the same luck whatever its seed, so the episodes are not independent draws."
         yield Failure(check="no_copies", affects="all", detail=detail)
@@ -116,7 +116,7 @@ def _is_discrete(sample: Sample, space: Space | None) -> bool:
     if not (sample.actions % 1).any():
         return len(sample) >= 20 or sample.logp.max() <= 0
     return (
-        len(np.unique(sample.actions[:500])) <= min(_MOST_LEVELS, len(sample) / 5) and sample.logp.max() <= 0
+        len(np.unique(sample.actions[:500])) <= min(_MAX_LEVELS, len(sample) / 5) and sample.logp.max() <= 0
     )
 
 
@@ -130,7 +130,7 @@ def _copies(sample: Sample, is_discrete: bool) -> Iterator[Failure]:
         is_unlikely = np.add.reduceat(is_random, sample.starts, dtype=int) >= 5
     if is_unlikely.sum() < 2:
         return
-    steps = keys_of(
+    steps = row_hashes(
         np.column_stack([sample.actions, sample.rewards, sample.time, sample.states >> np.uint64(11)])
     )
     keys = np.add.reduceat(steps, sample.starts)[is_unlikely]
@@ -145,7 +145,7 @@ def _copies(sample: Sample, is_discrete: bool) -> Iterator[Failure]:
 
 
 def require_kept(dataset: Dataset, stored: Dataset) -> None:
-    """A user's writer and reader may keep only the episodes, and with that restore trust in them."""
+    """Refuse a user's `storage` that loses failed checks, since the stored log would be trusted again."""
     kept = {(each.check, each.affects) for each in stored.origin.failures}
     for each in dataset.origin.failures:
         if each.affects != "nothing" and (each.check, each.affects) not in kept:

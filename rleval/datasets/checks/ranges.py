@@ -5,29 +5,29 @@ from collections.abc import Iterator
 import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple
 
-from rleval.datasets.checks.failures import Failure
 from rleval.datasets.dataset import Dataset
+from rleval.datasets.failures import Failure
 from rleval.spaces import Space, trees
 from rleval.spaces.trees import Array, Tree
 
-_MOST_EPISODES, _MOST_STEPS, _MOST_BYTES = 500, 5000, 2**24
-_LEAST_STEPS = 20
+_MAX_EPISODES, _MAX_STEPS, _MAX_BYTES = 500, 5000, 2**24
+_MIN_STEPS = 20
 _FEW = 0.05
 
 
 def some_episodes(dataset: Dataset, steps: int) -> Dataset:
     """From all over the log: at least 20 episodes, or as many as have about this many steps."""
     episodes = dataset.with_unfinished
-    count = min(_MOST_EPISODES, len(episodes), steps // len(episodes[0]) + 20)
+    count = min(_MAX_EPISODES, len(episodes), steps // len(episodes[0]) + 20)
     places = np.sort(np.random.default_rng(0).choice(len(episodes), count, replace=False))
     return dataset.changed(episodes=[], unfinished=[episodes[place] for place in places])
 
 
 def some_steps(dataset: Dataset, field: str) -> Tree:
     """The field, for the same steps whichever it is."""
-    episodes = some_episodes(dataset, _MOST_STEPS).with_unfinished
+    episodes = some_episodes(dataset, _MAX_STEPS).with_unfinished
     first = episodes[0].observations if episodes[0].has("observations") else ()
-    most = min(_MOST_STEPS, _MOST_BYTES // (1 + sum(leaf[0].nbytes for leaf in trees.leaves(first))) + 1)
+    most = min(_MAX_STEPS, _MAX_BYTES // (1 + sum(leaf[0].nbytes for leaf in trees.leaves(first))) + 1)
     parts = (
         trees.take(getattr(each, field), np.arange(0, len(each), len(each) * len(episodes) // most + 1))
         for each in episodes
@@ -43,7 +43,7 @@ def of_observations(dataset: Dataset) -> Iterator[Failure]:
         margin = 0.1 * np.where(high - low < 1e30, high - low, 1)
         values = trees.flatten(values)
         outside = ((values < low - margin) | (values > high + margin)).mean(axis=0)
-        if len(values) >= _LEAST_STEPS and outside.max(initial=0) > 2 * _FEW:
+        if len(values) >= _MIN_STEPS and outside.max(initial=0) > 2 * _FEW:
             at = int(outside.argmax())
             yield Failure(
                 check="observation_units",
@@ -68,7 +68,7 @@ def of_actions(dataset: Dataset, space: Box) -> Iterator[Failure]:
     """The actions are still as they were logged. Draws from before clipping may lie outside any bounds."""
     low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
     actions = trees.flatten(some_steps(dataset, "actions")).astype(float)
-    if not space.is_bounded() or len(actions) < _LEAST_STEPS or actions.shape[1] != len(low):
+    if not space.is_bounded() or len(actions) < _MIN_STEPS or actions.shape[1] != len(low):
         return
     origin, unit = dataset.origin, np.ones(len(low))
     is_stated, is_unit = origin.normalize_actions is not None, (low == -1).all() and (high == 1).all()

@@ -7,24 +7,23 @@ import numpy as np
 
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
+from rleval.datasets.steps import Steps
 from rleval.spaces import trees
 from rleval.spaces.trees import Array, Tree
 
-MOST_STEPS, MOST_EPISODES = 10_000, 4000
-_MOST_BYTES = 2**25
-_MOST_FEATURES, _WIDEST = 24, 512
+MAX_STEPS, MAX_EPISODES = 10_000, 4000
+_MAX_BYTES = 2**25
+_MAX_FEATURES, _WIDEST = 24, 512
 _WAVES = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
-    """Arrays have a row per step."""
+class Sample(Steps):
+    """Arrays have a row per step. The last episode drawn may be cut short."""
 
     places: Array
     """Of the episodes in `with_unfinished`, rising. The first is always among them."""
     episodes: list[Episode]
-    lengths: Array
-    """The last one drawn may be cut short."""
     actions: Array
     """A matrix."""
     rewards: Array
@@ -45,7 +44,7 @@ class Sample:
             if has_observations
             else 0
         )
-        places, lengths = _drawn(everything, min(MOST_STEPS, _MOST_BYTES // max(row_bytes, 1) + 1))
+        places, lengths = _drawn(everything, min(MAX_STEPS, _MAX_BYTES // max(row_bytes, 1) + 1))
         episodes = [everything[place] for place in places.tolist()]
         counts = lengths.tolist()
         is_cut = sum(map(len, episodes)) > sum(counts)
@@ -70,32 +69,24 @@ class Sample:
                 ]
             )
         return cls(
+            lengths,
             places,
             episodes,
-            lengths,
             trees.flatten(actions).astype(float),
             rewards,
             joined("action_logp"),
             joined("point_mass"),
             None if masks is None else trees.flatten(masks),
-            *described(seen),
+            *features_and_hashes(seen),
         )
 
     def __len__(self) -> int:
         return len(self.rewards)
 
     @cached_property
-    def starts(self) -> Array:
-        return np.asarray(np.cumsum(self.lengths) - self.lengths)
-
-    @cached_property
-    def time(self) -> Array:
-        return np.asarray(np.arange(len(self)) - np.repeat(self.starts, self.lengths))
-
-    @cached_property
     def state_numbers(self) -> Array:
         """From 0. A mask is part of the state."""
-        return numbered(self.states if self.masks is None else self.states + keys_of(self.masks) * 3)
+        return numbered(self.states if self.masks is None else self.states + row_hashes(self.masks) * 3)
 
     @property
     def states_recur(self) -> bool:
@@ -111,7 +102,7 @@ class Sample:
     @property
     def shows_all(self) -> bool:
         """Whether a fit sees the whole of each observation."""
-        return self.states_recur or 0 < self.features.shape[1] < _MOST_FEATURES
+        return self.states_recur or 0 < self.features.shape[1] < _MAX_FEATURES
 
 
 class Predictor:
@@ -141,7 +132,7 @@ class Predictor:
 
 def _drawn(episodes: list[Episode], most_steps: int) -> tuple[Array, Array]:
     count = len(episodes)
-    others = 1 + np.random.default_rng(0).choice(count - 1, min(count, MOST_EPISODES) - 1, replace=False)
+    others = 1 + np.random.default_rng(0).choice(count - 1, min(count, MAX_EPISODES) - 1, replace=False)
     places = np.append(0, others).astype(int)
     reached = np.cumsum([len(episodes[place]) for place in places.tolist()])
     reached = np.minimum(reached[: np.searchsorted(reached, most_steps) + 1], most_steps)
@@ -153,20 +144,20 @@ def stacked(batches: list[Tree]) -> Tree:
     return np.concatenate(batches) if type(batches[0]) is np.ndarray else trees.concatenate(batches)
 
 
-def described(observations: Tree) -> tuple[Array, Array]:
+def features_and_hashes(observations: Tree) -> tuple[Array, Array]:
     """The `features` and the `states` of a batch. Images and text have no features."""
     flat = trees.flatten(observations)
     if flat.shape[1] > _WIDEST or flat.dtype.kind not in "biuf":
         content = (row.tobytes() if flat.dtype != object else repr(row) for row in flat)
         return np.zeros((len(flat), 0)), np.fromiter(map(hash, content), np.int64).view(np.uint64)
     columns = np.unique(
-        np.linspace(0, flat.shape[1] - 1, min(flat.shape[1], _MOST_FEATURES)).round().astype(int)
+        np.linspace(0, flat.shape[1] - 1, min(flat.shape[1], _MAX_FEATURES)).round().astype(int)
     )
     features = flat[:, columns].astype(float)
-    return np.where(np.abs(features) < 1e30, features, 0.0), keys_of(flat)
+    return np.where(np.abs(features) < 1e30, features, 0.0), row_hashes(flat)
 
 
-def keys_of(matrix: Array) -> Array:
+def row_hashes(matrix: Array) -> Array:
     """A hash of each row."""
     keys = np.zeros(len(matrix), np.uint64)
     for column in matrix.T:
@@ -178,6 +169,7 @@ def keys_of(matrix: Array) -> Array:
 
 
 def numbered(keys: Array) -> Array:
+    """Replace each distinct key by a number from 0."""
     return np.unique(keys, return_inverse=True)[1]
 
 

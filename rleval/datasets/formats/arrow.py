@@ -1,18 +1,13 @@
 """Parquet files that other tools wrote, as plain Arrow data."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rleval.datasets import limits
-from rleval.datasets.formats.rllib import packed
 from rleval.errors import InputError, explain
-from rleval.spaces import trees
 
 _FAILURES = (pa.ArrowException, OSError, ValueError)
 
@@ -77,24 +72,3 @@ def cells(column: Any) -> list[Any]:
 
     values: list[Any] = column.to_pylist()
     return [plain(value, column.type) for value in values] if "map<" in str(column.type) else values
-
-
-def arrays(field: Any, column: Any) -> Any:
-    """A column as an array with a row per cell, or a dict of them."""
-    if column.null_count:
-        raise InputError(f"{field.name!r} is empty in row {column.is_null().to_pylist().index(True)}")
-    kind, notes = field.type, field.metadata or {}
-    if pa.types.is_struct(kind):
-        return {part.name: arrays(part, values) for part, values in zip(kind, column.flatten(), strict=True)}
-    if notes.get(b"ARROW:extension:name") == b"ray.data.arrow_pickled_object":
-        return trees.stack([packed.unpickle(cell) for cell in column.to_pylist()])
-    if not hasattr(kind, "value_field"):
-        return column.to_numpy(zero_copy_only=False)
-    if len(np.unique(pc.list_value_length(column))) > 1:
-        raise InputError(f"the cells of {field.name!r} differ in shape")
-    values = arrays(kind.value_field.with_name(field.name), column.flatten())
-    shape = (-1, *values.shape[1:])
-    if notes.get(b"ARROW:extension:name", b"").startswith(b"ray.data.arrow_tensor"):
-        stated = notes[b"ARROW:extension:metadata"]  # Some releases of Ray pickle it.
-        shape = json.loads(stated) if stated.startswith(b"[") else packed.inert(stated)
-    return values.reshape(len(column), *shape)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, AnyStr
 
@@ -39,7 +40,7 @@ def json_objects(
             except RecursionError:
                 raise InputError(f"{expected}, but it is nested too deeply.") from None
             except ValueError as error:
-                if text.endswith(b"\n") or not text.lstrip().startswith(b"{") or "Extra data" in str(error):
+                if not _is_cut_off(text):
                     raise InputError(f"{expected} ({error}).") from error
                 warn_of_cut(f"{path}, line {number}")
                 on_cut()
@@ -47,3 +48,11 @@ def json_objects(
             if not isinstance(record, dict):
                 raise InputError(f"{expected}, in braces.")
             yield number, record
+
+
+def _is_cut_off(line: bytes) -> bool:
+    """It is the last line, and opens an object that it does not close."""
+    with suppress(ValueError):
+        json.JSONDecoder().raw_decode(line.lstrip().decode())
+        return False
+    return line.lstrip().startswith(b"{") and not line.endswith(b"\n")

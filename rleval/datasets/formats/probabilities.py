@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rleval.datasets.checks.failures import CheckError, Failure, of_probabilities
+from rleval.datasets.failures import CheckError, Failure, of_probabilities
 from rleval.spaces.trees import Array
 
 _ROUNDING = 1e-5

@@ -1,6 +1,6 @@
 """Reading a pickle without running it.
 
-Every name in it leads to a stand-in that only records what it was handed. Arrays are then built anew from
+Every name in it leads to a placeholder that only records what it was handed. Arrays are then built anew from
 those records, so the pickle never reaches numpy, or any other real code.
 """
 
@@ -18,7 +18,7 @@ NUMBERS = "biuf"
 _NUMPY_NAMES = ("_frombuffer", "_reconstruct", "scalar", "ndarray", "dtype")
 
 
-class Standin:
+class Placeholder:
     """A subclass stands for a class or a function, and its instance for what calling that would give."""
 
     origin: tuple[str, str]
@@ -27,12 +27,12 @@ class Standin:
     entries: dict[Any, Any]
     state: Any
 
-    def __new__(cls, *arguments: Any, **_: Any) -> "Standin":
+    def __new__(cls, *arguments: Any, **_: Any) -> "Placeholder":
         made = super().__new__(cls)
         made.arguments, made.entries, made.state = arguments, {}, None
         return made
 
-    def __call__(self, *arguments: Any) -> "Standin":
+    def __call__(self, *arguments: Any) -> "Placeholder":
         return type(self)(*arguments)
 
     def __setstate__(self, state: Any) -> None:
@@ -46,36 +46,36 @@ class Standin:
 
 
 @lru_cache(maxsize=64)  # A log may have a pickle in each cell, and classes are slow to make.
-def _standin(module: str, name: str) -> type[Standin]:
-    return type("Standin", (Standin,), {"origin": (module, name)})
+def _placeholder(module: str, name: str) -> type[Placeholder]:
+    return type("Placeholder", (Placeholder,), {"origin": (module, name)})
 
 
-class _OfAnything(pickle.Unpickler):
+class _AnyNameUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if name == "_make_skeleton_class":  # How cloudpickle writes a class that a script defines.
-            return lambda _, name, _bases, members, *rest: _standin(
+            return lambda _, name, _bases, members, *rest: _placeholder(
                 str(members.get("__module__", "?")), str(name)
             )
-        return _standin(module, name)
+        return _placeholder(module, name)
 
 
-class _OfArrays(pickle.Unpickler):
+class _ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] == "numpy" and name in _NUMPY_NAMES:
-            return _standin(module, name)
+            return _placeholder(module, name)
         raise InputError(f"its pickle names {module}.{name}, but only numpy arrays of numbers are allowed")
 
 
 def load(content: bytes, *, only_arrays: bool) -> Any:
-    """A pickle's plain data, with a stand-in for each other object."""
+    """A pickle's plain data, with a placeholder for each other object."""
     # The unpickler sets aside memory for any length or index that a damaged file states. This pass does not.
     for opcode, argument, place in pickletools.genops(content):
         if opcode.name.endswith("PUT") and int(argument or 0) > (place or 0):
             raise InputError("its pickle numbers more objects than it can hold")
-    return (_OfArrays if only_arrays else _OfAnything)(io.BytesIO(content)).load()
+    return (_ArrayUnpickler if only_arrays else _AnyNameUnpickler)(io.BytesIO(content)).load()
 
 
-def array_of(value: Standin, kinds: str = NUMBERS) -> Any:
+def array_of(value: Placeholder, kinds: str = NUMBERS) -> Any:
     """The numpy array or scalar, on the pickle's own bytes. An array of objects gives its list of them."""
     order, axes = "C", []
     match value.origin[1]:

@@ -21,12 +21,12 @@ PAGE_BYTES = 2**20
 
 _EPISODE_BYTES = 1200
 _OPEN_PAGES = 2
-_AT_HAND = ("terminated", "truncated", "seed", "noise", "id")
-_ON_PAGE = tuple(field.name for field in fields(Episode) if field.name not in _AT_HAND)
+_IN_MEMORY = ("terminated", "truncated", "seed", "noise", "id")
+_ON_PAGE = tuple(field.name for field in fields(Episode) if field.name not in _IN_MEMORY)
 
 
-class Shelf:
-    """Takes episodes one by one, so that they never all meet in memory."""
+class PageStore:
+    """Collects episodes one by one, and moves those beyond `MEMORY_BYTES` to disk."""
 
     def __init__(self, episodes: Iterable[Episode] = ()) -> None:
         self._episodes: list[Episode] = []
@@ -47,15 +47,15 @@ class Shelf:
         self._waiting[len(self._episodes) - 1] = size
         self._on_page += size
         if self._on_page >= PAGE_BYTES:
-            self._turn_page()
+            self._write_page()
 
     def episodes(self) -> list[Episode]:
         """In the order that they came in."""
         if self._waiting:
-            self._turn_page()
+            self._write_page()
         return self._episodes
 
-    def _turn_page(self) -> None:
+    def _write_page(self) -> None:
         sizes, self._waiting, self._on_page = self._waiting, {}, 0
         try:
             page = _Page([self._episodes[place] for place in sizes])
@@ -72,20 +72,20 @@ def size_of(episode: Episode) -> int:
     if isinstance(episode, _ShelvedEpisode) and episode._page:
         return episode._size
     steps, infos, masks = len(episode), episode.infos, episode.action_masks
-    size = _EPISODE_BYTES + weigh(episode.observations) + episode.actions.nbytes + 16 * steps
-    size += weigh(episode.reset_info) + (0 if masks is None else masks.nbytes)
+    size = _EPISODE_BYTES + bytes_in(episode.observations) + episode.actions.nbytes + 16 * steps
+    size += bytes_in(episode.reset_info) + (0 if masks is None else masks.nbytes)
     if isinstance(infos, LeftOut):
         return size
-    return size + (steps - 1) * weigh(infos[steps // 2 - 1]) + weigh(infos[-1])
+    return size + (steps - 1) * bytes_in(infos[steps // 2 - 1]) + bytes_in(infos[-1])
 
 
-def weigh(value: Any) -> int:
+def bytes_in(value: Any) -> int:
     if isinstance(value, dict):
-        return 72 + 40 * len(value) + sum(map(weigh, value.values())) if value else 72
+        return 72 + 40 * len(value) + sum(map(bytes_in, value.values())) if value else 72
     if isinstance(value, np.ndarray):
         return 112 + value.nbytes
     if isinstance(value, list | tuple):
-        return 64 + sum(map(weigh, value))
+        return 64 + sum(map(bytes_in, value))
     return sys.getsizeof(value)
 
 

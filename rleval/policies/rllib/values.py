@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from rleval.datasets.formats.safe_unpickling import NUMBERS, Standin, array_of
+from rleval.datasets.formats.safe_unpickling import NUMBERS, Placeholder, array_of
 from rleval.errors import InputError
 from rleval.spaces import Space
 from rleval.spaces.trees import Array
@@ -18,14 +18,14 @@ def origin_of(value: Any) -> tuple[str, str]:
 
 def as_dict(value: Any) -> dict[Any, Any]:
     """The entries of any mapping, or the fields of an object."""
-    if isinstance(value, Standin):
+    if isinstance(value, Placeholder):
         return value.entries or dict(value.state or {})
     return dict(value or {})
 
 
 def as_array(value: Any) -> Array:
     """From a numpy array or scalar, or a plain number."""
-    array = np.asarray(array_of(value) if isinstance(value, Standin) else value)
+    array = np.asarray(array_of(value) if isinstance(value, Placeholder) else value)
     if array.dtype.kind not in NUMBERS:
         raise InputError(f"it holds an array of {array.dtype}, not of numbers")
     return np.array(array, array.dtype.newbyteorder("="), order="C")

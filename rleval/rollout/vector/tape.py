@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from rleval.datasets.paging.page_store import weigh
+from rleval.datasets.paging.page_store import bytes_in
 from rleval.datasets.paging.spool import Spooled
 from rleval.spaces import trees
 from rleval.spaces.trees import Array, Tree
@@ -24,7 +24,7 @@ class Tape:
     def append(self, rows: Array, batch: Tree) -> None:
         self._batches.append((rows, batch))
         for leaf in trees.leaves(batch):
-            self._size += len(leaf) * weigh(leaf[0]) if leaf.dtype.hasobject else leaf.nbytes
+            self._size += len(leaf) * bytes_in(leaf[0]) if leaf.dtype.hasobject else leaf.nbytes
         if self._size > MEMORY_BYTES:
             for row, piece in self._by_row().items():
                 self._earlier[row].append(Spooled(piece))

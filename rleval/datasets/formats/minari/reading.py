@@ -12,9 +12,9 @@ from gymnasium.spaces import Dict, Tuple
 from rleval import spaces
 from rleval.config.dataset import Reading
 from rleval.datasets import infos, joining
-from rleval.datasets.checks.failures import CheckError
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import OPTIONAL_STEP_ARRAYS, Episode, Info
+from rleval.datasets.failures import CheckError
 from rleval.datasets.origin import Origin
 from rleval.errors import InputError, explain, missing_extra
 from rleval.spaces import Space, trees

@@ -117,7 +117,7 @@ def _dataset_id(target: Path) -> str:
     return name if re.search(r"-v\d+$", name) else f"{name}-v0"
 
 
-def announce(target: Path) -> None:
+def mark_namespaces(target: Path) -> None:
     """Make the folders above an export into namespaces, as Minari does for its own datasets."""
     depth = (_below_root(target) or "").count("/")
     for folder in target.parents[:depth]:

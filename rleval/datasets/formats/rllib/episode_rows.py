@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from rleval import spaces
 from rleval.config.dataset import Reading
 from rleval.datasets.dataset import Dataset
+from rleval.datasets.failures import errors_at
 from rleval.datasets.fitting import fitted
 from rleval.datasets.formats import arrow
 from rleval.datasets.formats.rllib import steps
@@ -33,9 +34,9 @@ def episode_id(episode: object, agent: object) -> str:
 def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     stated: Stated = {}
     batches = steps.of_policy(_batches(paths, stated), reading.policy_id, paths[0])
-    dataset = steps.dataset(batches, "rllib_parquet", reading)
+    dataset = steps.dataset(batches, reading)
     place, described = stated[batches[0].policy]
-    with steps.blamed_on(place):
+    with errors_at(place):
         observation_space, action_space = map(_space, described)
         # A connector may have reshaped the observations, and the space is then not theirs.
         shapes = trees.row_shapes(batches[0].columns["obs"])
@@ -52,7 +53,7 @@ def _batches(paths: Sequence[Path], stated: Stated) -> Iterator[Batch]:
     for path in paths:
         for row, cell in enumerate(arrow.read(path)["item"].to_pylist()):
             place = f"{path}, row {row}"
-            with steps.blamed_on(place):
+            with errors_at(place):
                 if cell in seen:
                     continue
                 seen.add(cell)

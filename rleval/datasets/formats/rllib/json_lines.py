@@ -9,12 +9,14 @@ import numpy as np
 
 from rleval.config.dataset import Reading
 from rleval.datasets.dataset import Dataset
+from rleval.datasets.failures import errors_at
 from rleval.datasets.formats import lines
 from rleval.datasets.formats.rllib import packed, steps
 from rleval.datasets.formats.rllib.steps import FLAGS, PROBABILITIES, REQUIRED, Batch, Columns
 from rleval.spaces import trees
 from rleval.spaces.trees import Tree
 
+OPTIONS = steps.OPTIONS
 _BATCH_TYPE = re.compile(rb'"type"\s*:\s*"(SampleBatch|MultiAgentBatch)"')
 _USED = (*REQUIRED, *FLAGS, *PROBABILITIES, "new_obs", "eps_id", "agent_index", "t")
 
@@ -30,13 +32,13 @@ def recognises(path: Path) -> bool:
 
 def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     batches = (batch for path in paths for batch in _batches(path))
-    return steps.dataset(steps.of_policy(batches, reading.policy_id, paths[0]), "rllib_json", reading)
+    return steps.dataset(steps.of_policy(batches, reading.policy_id, paths[0]), reading)
 
 
 def _batches(path: Path) -> Iterator[Batch]:
     for number, record in lines.json_objects(path, "batch"):
         place = f"{path}, line {number}"
-        with steps.blamed_on(place):
+        with errors_at(place):
             by_policy = record.get("policy_batches", {steps.DEFAULT_POLICY: record})
             found = [Batch(path, place, name, _columns(batch)) for name, batch in by_policy.items()]
         yield from (batch for batch in found if batch.columns["rewards"].size)

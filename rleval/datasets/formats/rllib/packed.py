@@ -8,7 +8,7 @@ import lz4.frame
 
 from rleval.datasets import infos, limits
 from rleval.datasets.formats import safe_unpickling
-from rleval.datasets.formats.safe_unpickling import NUMBERS, Standin
+from rleval.datasets.formats.safe_unpickling import NUMBERS, Placeholder
 from rleval.errors import InputError, explain
 from rleval.spaces.trees import Tree
 
@@ -25,7 +25,7 @@ def unpack(text: str | bytes, *, objects: bool = False) -> Tree:
                 if (size := size + len(piece)) > limits.COLUMN_BYTES:
                     raise _too_large()
         content = b"".join(_expanded(frame))
-        return _Builder(len(content), objects).built(inert(content))
+        return _Builder(len(content), objects).built(plain_data(content))
     except Exception as error:
         raise InputError(f"a compressed column cannot be read: {explain(error)}") from error
 
@@ -33,7 +33,7 @@ def unpack(text: str | bytes, *, objects: bool = False) -> Tree:
 def unpickle(content: bytes) -> Tree:
     """A cell that Ray pickled because Arrow has no type for it, such as a Tuple observation."""
     try:
-        return _Builder(len(content), objects=False).built(inert(content))
+        return _Builder(len(content), objects=False).built(plain_data(content))
     except Exception as error:
         raise InputError(f"a pickled cell cannot be read: {explain(error)}") from error
 
@@ -48,8 +48,8 @@ def _expanded(frame: bytes) -> Iterator[bytes]:
         yield piece
 
 
-def inert(content: bytes) -> Any:
-    """A pickle's plain data, with a stand-in for each of numpy's objects."""
+def plain_data(content: bytes) -> Any:
+    """A pickle's plain data, with a placeholder for each of numpy's objects."""
     return safe_unpickling.load(content, only_arrays=True)
 
 
@@ -69,16 +69,16 @@ class _Builder:
         if isinstance(value, tuple | list):
             parts = [self.built(part, depth + 1) for part in value]
             return parts if self._objects and isinstance(value, list) else tuple(parts)
-        if isinstance(value, Standin):
+        if isinstance(value, Placeholder):
             return self._array(value, depth)
         if isinstance(value, int | float) or (self._objects and isinstance(value, str | bytes | None)):
             return value
         raise InputError("it holds no array of numbers")
 
     def _key(self, key: Any) -> Any:
-        return self._array(key, 0) if isinstance(key, Standin) else key
+        return self._array(key, 0) if isinstance(key, Placeholder) else key
 
-    def _array(self, value: Standin, depth: int) -> Any:
+    def _array(self, value: Placeholder, depth: int) -> Any:
         array = safe_unpickling.array_of(value, f"{NUMBERS}UO" if self._objects else NUMBERS)
         if isinstance(array, list):
             return self.built(array, depth)

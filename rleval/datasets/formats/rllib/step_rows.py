@@ -3,6 +3,7 @@
 They have no step numbers. The order is that of the paths, and each observation must follow from the last.
 """
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,30 +12,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from rleval.config.dataset import Reading
 from rleval.datasets import joining
-from rleval.datasets.checks.failures import CheckError
+from rleval.datasets.checks.row_order import grouped
 from rleval.datasets.dataset import Dataset
+from rleval.datasets.failures import CheckError, errors_at
 from rleval.datasets.formats import arrow
-from rleval.datasets.formats.grouping import grouped
-from rleval.datasets.formats.rllib import episode_rows, packed
-from rleval.datasets.formats.rllib import steps as rllib_steps
-from rleval.datasets.formats.rllib.steps import (
-    FLAGS,
-    PROBABILITIES,
-    REQUIRED,
-    Batch,
-    Columns,
-    differing,
-    ended,
-)
+from rleval.datasets.formats.rllib import episode_rows, packed, steps
+from rleval.datasets.formats.rllib.steps import Batch, Columns, differing, ended
 from rleval.errors import InputError
 from rleval.runtime import files, notices
 from rleval.spaces import trees
 from rleval.spaces.trees import Tree
 
-_USED = (*REQUIRED, *FLAGS, *PROBABILITIES, "new_obs")
+OPTIONS = steps.OPTIONS
+_USED = (*steps.REQUIRED, *steps.FLAGS, *steps.PROBABILITIES, "new_obs")
 _BLOCK = re.compile(r"(?P<write>.+)_(?P<number>\d{6})(_\d{6})?(-\d+)?")
 _RUN = re.compile(r"(?P<worker>run-\d+)-\d+")
 
@@ -46,7 +41,7 @@ def recognises(path: Path) -> bool:
     if path.suffix.lower() != ".parquet" or not path.is_file():
         return False
     names = arrow.column_names(path)
-    return names == ["item"] or {"eps_id", "new_obs", *REQUIRED} <= set(names)
+    return names == ["item"] or {"eps_id", "new_obs", *steps.REQUIRED} <= set(names)
 
 
 def read(paths: Sequence[Path], reading: Reading) -> Dataset:
@@ -62,24 +57,24 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
 def _read_steps(paths: Sequence[Path], reading: Reading) -> Dataset:
     found = (batch for path in paths for batch in _batches(path))
     writes: dict[tuple[Path, str], Write] = {}
-    for batch in rllib_steps.of_policy(found, reading.policy_id, paths[0]):
+    for batch in steps.of_policy(found, reading.policy_id, paths[0]):
         block = _BLOCK.fullmatch(batch.path.stem)
         writes.setdefault((batch.path.parent, block["write"] if block else batch.path.stem), []).append(batch)
     batches = [batch for write in _without_repeats(list(writes.values())) for batch in write]
-    return rllib_steps.dataset(list(_numbered(batches, _after_gaps(paths))), "rllib_parquet", reading)
+    return steps.dataset(list(_numbered(batches, _after_gaps(paths))), reading)
 
 
 def _batches(path: Path) -> Iterator[Batch]:
     table = arrow.read(path)
     if not len(table):
         return
-    with rllib_steps.blamed_on(str(path)):
+    with errors_at(str(path)):
         for name in ("eps_id", "new_obs"):
             if name not in table.column_names:
                 raise InputError(f"RLlib's column {name!r} is missing")
         unpacked: dict[Any, Tree] = {}  # An observation is in two cells.
         columns = {
-            field.name: _unpacked(arrow.arrays(field, table[field.name].combine_chunks()), unpacked)
+            field.name: _unpacked(_arrays(field, table[field.name].combine_chunks()), unpacked)
             for field in table.schema
             if field.name in _USED
         }
@@ -90,11 +85,32 @@ def _batches(path: Path) -> Iterator[Batch]:
         if None in ids:
             raise InputError(f"'eps_id' is empty in row {ids.index(None)}")
         columns["eps_id"] = np.fromiter(map(episode_rows.episode_id, ids, agents), object)
-        columns["new_infos"] = rllib_steps.info_column([None] * len(table))
-        columns = rllib_steps.checked(columns)
+        columns["new_infos"] = steps.info_column([None] * len(table))
+        columns = steps.checked(columns)
         by_policy = grouped(policies)
     for policy, rows in by_policy.items():
-        yield Batch(path, str(path), str(policy or rllib_steps.DEFAULT_POLICY), trees.take(columns, rows))
+        yield Batch(path, str(path), str(policy or steps.DEFAULT_POLICY), trees.take(columns, rows))
+
+
+def _arrays(field: Any, column: Any) -> Any:
+    """A column as an array with a row per cell, or a dict of them."""
+    if column.null_count:
+        raise InputError(f"{field.name!r} is empty in row {column.is_null().to_pylist().index(True)}")
+    kind, notes = field.type, field.metadata or {}
+    if pa.types.is_struct(kind):
+        return {part.name: _arrays(part, values) for part, values in zip(kind, column.flatten(), strict=True)}
+    if notes.get(b"ARROW:extension:name") == b"ray.data.arrow_pickled_object":
+        return trees.stack([packed.unpickle(cell) for cell in column.to_pylist()])
+    if not hasattr(kind, "value_field"):
+        return column.to_numpy(zero_copy_only=False)
+    if len(np.unique(pc.list_value_length(column))) > 1:
+        raise InputError(f"the cells of {field.name!r} differ in shape")
+    values = _arrays(kind.value_field.with_name(field.name), column.flatten())
+    shape = (-1, *values.shape[1:])
+    if notes.get(b"ARROW:extension:name", b"").startswith(b"ray.data.arrow_tensor"):
+        stated = notes[b"ARROW:extension:metadata"]  # Some releases of Ray pickle it.
+        shape = json.loads(stated) if stated.startswith(b"[") else packed.plain_data(stated)
+    return values.reshape(len(column), *shape)
 
 
 def _unpacked(cells: Tree, known: dict[Any, Tree]) -> Tree:
@@ -115,7 +131,7 @@ def _without_repeats(writes: list[Write]) -> list[Write]:
     by_first_episode: dict[str, int] = {}
     for write in writes:
         first = write[0].columns["eps_id"][0]
-        with rllib_steps.blamed_on(write[0].place):
+        with errors_at(write[0].place):
             repeats = first in by_first_episode and _repeats(
                 _rows(kept[by_first_episode[first]]), _rows(write)
             )
@@ -174,19 +190,17 @@ def _numbered(batches: list[Batch], after_gaps: set[Path]) -> Iterator[Batch]:
     for batch in batches:
         numbers = np.empty(len(batch.columns["rewards"]), np.int64)
         for name, rows in grouped(batch.columns["eps_id"]).items():
-            steps = trees.take(batch.columns, rows)
+            own = trees.take(batch.columns, rows)
             start = int(batch.path in after_gaps and rows[0] == 0)
-            with rllib_steps.blamed_on(batch.place):
+            with errors_at(batch.place):
                 if name in latest:
                     before, number = latest[name]
-                    start += number + (1 if _continues(before, steps) else 2)
-                if ended(steps)[:-1].any() or (name in latest and ended(latest[name][0])[0]):
+                    start += number + (1 if _continues(before, own) else 2)
+                if ended(own)[:-1].any() or (name in latest and ended(latest[name][0])[0]):
                     raise CheckError(
                         f"episode {name} has steps after its end, so the rows do not follow each other"
                     )
-            jumps = differing(
-                trees.take(steps["new_obs"], slice(-1)), trees.take(steps["obs"], slice(1, None))
-            )
+            jumps = differing(trees.take(own["new_obs"], slice(-1)), trees.take(own["obs"], slice(1, None)))
             numbers[rows] = start + np.cumsum([0, *(1 + jumps)])
-            latest[name] = trees.take(steps, np.array([-1])), int(numbers[rows[-1]])
+            latest[name] = trees.take(own, np.array([-1])), int(numbers[rows[-1]])
         yield replace(batch, columns=batch.columns | {"t": numbers})

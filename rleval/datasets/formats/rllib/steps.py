@@ -1,8 +1,7 @@
 """What RLlib's formats share: batches of steps in columns, from which episodes are put together."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -12,17 +11,17 @@ import numpy as np
 
 from rleval.config.dataset import Reading
 from rleval.datasets import infos, joining
-from rleval.datasets.checks.failures import CheckError, Failure, of_probabilities
-from rleval.datasets.checks.links import MOST_BROKEN, Links, Run
+from rleval.datasets.checks.row_order import MAX_BROKEN, RowOrder, Segment, grouped
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode, Info
+from rleval.datasets.failures import CheckError, Failure, errors_at, of_probabilities
 from rleval.datasets.formats import probabilities
-from rleval.datasets.formats.grouping import grouped
 from rleval.datasets.origin import Origin
-from rleval.errors import InputError, explain, not_allowed
+from rleval.errors import InputError, not_allowed
 from rleval.spaces import trees
 from rleval.spaces.trees import Array, Tree
 
+OPTIONS = ("policy_id", "normalize_actions")
 DEFAULT_POLICY = "default_policy"
 REQUIRED = ("obs", "actions", "rewards")
 PROBABILITIES = ("action_prob", "action_logp", "action_dist_inputs")
@@ -38,26 +37,6 @@ class Batch:
     place: str
     policy: str
     columns: Columns
-
-
-@contextmanager
-def blamed_on(place: str) -> Iterator[None]:
-    """Whatever data of the wrong form raises inside becomes an error that names the place."""
-    try:
-        yield
-    except CheckError as error:
-        raise CheckError(f"{place}: {error}.", error.check) from error
-    except (
-        InputError,
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        AssertionError,
-        OverflowError,
-        RecursionError,
-    ) as error:
-        raise InputError(f"{place}: {explain(error)}.") from error
 
 
 def info_column(logged: Iterable[Any]) -> Array:
@@ -126,16 +105,16 @@ def of_policy(batches: Iterable[Batch], policy_id: str | None, source: Path) -> 
     return kept
 
 
-def dataset(batches: list[Batch], format: str, reading: Reading) -> Dataset:
+def dataset(batches: list[Batch], reading: Reading) -> Dataset:
     """Files with the same columns are one log, whose episodes may run from one file into another."""
     logs: dict[frozenset[str], list[Batch]] = defaultdict(list)
     names_by_file: dict[Path, frozenset[str]] = {}
     for batch in batches:
         logs[names_by_file.setdefault(batch.path, frozenset(batch.columns))].append(batch)
-    return joining.joined([(str(log[0].path), _log(log, format, reading)) for log in logs.values()])
+    return joining.joined([(str(log[0].path), _log(log, reading)) for log in logs.values()])
 
 
-def _log(batches: list[Batch], format: str, reading: Reading) -> Dataset:
+def _log(batches: list[Batch], reading: Reading) -> Dataset:
     for before, batch in pairwise(batches):
         if trees.row_shapes(batch.columns) != trees.row_shapes(before.columns):
             raise InputError(
@@ -157,19 +136,16 @@ def _log(batches: list[Batch], format: str, reading: Reading) -> Dataset:
         failures += _false_certainty(logp, columns.get("outranked", np.False_), places)
     complete: list[Episode] = []
     unfinished: list[Episode] = []
-    runs, of_order = _runs(columns, places)
-    for run in runs:
-        with blamed_on(places[run.rows[0]]):
-            episode = _episode(trees.take(columns, run.rows))
-        episode.truncated |= run.timed_out
-        (complete if run.has_start and episode.ended else unfinished).append(episode)
+    segments, of_order = _segments(columns, places)
+    for segment in segments:
+        with errors_at(places[segment.rows[0]]):
+            episode = _episode(trees.take(columns, segment.rows))
+        episode.truncated |= segment.timed_out
+        (complete if segment.has_start and episode.ended else unfinished).append(episode)
     normalize_actions = reading.normalize_actions
-    if (
-        normalize_actions is None and "outranked" in columns
-    ):  # RLlib itself wrote it, most likely by its default.
+    if normalize_actions is None and "outranked" in columns:  # RLlib wrote it, most likely by its default.
         normalize_actions = True
     origin = Origin(
-        format=format,
         final_infos="new_infos" in columns or not _has_reset_infos(columns),
         final_observations="new_obs" in columns,
         bare_done="terminateds" not in columns,
@@ -193,31 +169,33 @@ def _false_certainty(logp: Array, outranked: Array, places: Array) -> tuple[Fail
     )
 
 
-def _runs(columns: Columns, places: Array) -> tuple[list[Run], list[Failure]]:
-    """The unbroken runs of steps, in order of first appearance. Repeated rows count once."""
+def _segments(columns: Columns, places: Array) -> tuple[list[Segment], list[Failure]]:
+    """The unbroken segments of steps, in order of first appearance. Repeated rows count once."""
     ends, time = ended(columns), columns.get("t")
-    links = Links(columns["obs"], columns.get("new_obs"), ends, places.__getitem__, "eps_id" in columns, time)
-    links.outcomes = (columns["actions"], columns["rewards"])
+    order = RowOrder(
+        columns["obs"], columns.get("new_obs"), ends, places.__getitem__, "eps_id" in columns, time
+    )
+    order.outcomes = (columns["actions"], columns["rewards"])
     owners = (columns.get(name, np.zeros(len(places))).tolist() for name in ("eps_id", "agent_index"))
-    groups = [Run("", rows) for rows in grouped(zip(*owners, strict=True)).values()]
-    runs, with_gaps = [], 0
-    for group in links.in_order(groups):
+    groups = [Segment("", rows) for rows in grouped(zip(*owners, strict=True)).values()]
+    segments, with_gaps = [], 0
+    for group in order.in_order(groups):
         rows = group.rows
-        if time is not None and links.has_ids:
+        if time is not None and order.has_ids:
             rows = _once_each(rows[np.argsort(time[rows], kind="stable")], columns, places)
         gaps = (
             np.zeros(len(rows) - 1, bool) if time is None else (np.diff(time[rows]) != 1) & ~ends[rows[:-1]]
         )
-        with_gaps += int(gaps.any() if links.has_ids else gaps.sum())
+        with_gaps += int(gaps.any() if order.has_ids else gaps.sum())
         pieces = np.split(rows, np.flatnonzero(ends[rows[:-1]] | gaps) + 1)
-        runs += [Run("", piece, has_start=time is None or time[piece[0]] == 0) for piece in pieces]
-    if with_gaps > max(2, MOST_BROKEN * len(runs)):
+        segments += [Segment("", piece, has_start=time is None or time[piece[0]] == 0) for piece in pieces]
+    if with_gaps > max(2, MAX_BROKEN * len(segments)):
         detail = (
             f"The rows do not follow each other: steps are missing or out of order in {with_gaps} episodes, "
             "which count as unfinished. Read the whole log, in the order that it was written."
         )
-        links.failures.append(Failure(check="rows_follow", affects="episodes", detail=detail))
-    return links.unbroken(runs), links.failures
+        order.failures.append(Failure(check="rows_follow", affects="episodes", detail=detail))
+    return order.unbroken(segments), order.failures
 
 
 def ended(columns: Columns) -> Array:

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from rleval.datasets import limits
-from rleval.datasets.formats.table.columns import Table, comparable, value_of
+from rleval.datasets.formats.table.columns import Table, value_of
+from rleval.datasets.recoding import comparable
 from rleval.errors import InputError, brief, nearest, not_allowed
 from rleval.runtime import notices
 from rleval.spaces.categorical import UNKNOWN, Category, Columns, NamedActions
@@ -19,7 +20,7 @@ Stated = dict[str, Sequence[Category]]
 
 # A number with a sign or separators, a date, a broken list or a printed tensor. As a category it would
 # lose its size.
-_DRESSED_NUMBER = re.compile(
+_FORMATTED_NUMBER = re.compile(
     r"[^\w<>]*\d[\d\s.,'\u2019]*([eE][-+]?\d+)?[^\w+]*|[\[{].*|\d+([-/.])\d+\2\d+([ T]\d.*)?"
     r"|\(?(tensor|array|np\.\w+)\(.*",
     re.DOTALL,
@@ -96,7 +97,7 @@ def _found(table: Table, columns: list["pd.Series[Any]"]) -> list[Category] | No
         if not any(isinstance(value_of(text), str) for text in texts):
             return None
         numbers = {text for text in texts if type(value_of(text)) not in (str, bool)}
-        if numbers or all(map(_DRESSED_NUMBER.fullmatch, texts)):
+        if numbers or all(map(_FORMATTED_NUMBER.fullmatch, texts)):
             _refuse_text_among_numbers(table, columns, texts - numbers)
     if len(texts) > limits.CATEGORIES:
         raise InputError(

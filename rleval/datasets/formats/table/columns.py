@@ -12,6 +12,7 @@ import pandas as pd
 
 from rleval.datasets import infos
 from rleval.datasets.episode import Info
+from rleval.datasets.recoding import comparable
 from rleval.errors import InputError, brief, nearest
 from rleval.runtime import files
 from rleval.spaces.trees import Array
@@ -27,11 +28,6 @@ _NEAR_MISSES = {
     "terminated": r"terminals?|terminateds|terminations|is_terminated|dones|is_done",
     "truncated": r"truncateds|truncations|timeouts?|is_truncated",
 }
-
-
-def comparable(name: object) -> str:
-    """A column's name, whatever its letter case and spacing."""
-    return re.sub(r"[\s-]+", "_", str(name).strip().lower())
 
 
 def named(columns: Mapping[Any, Any] | None, role: str) -> list[str]:
@@ -51,6 +47,11 @@ class Table:
         """For each row, whether its episode may have lost a row that was cut off."""
         if self.frame.empty:
             raise InputError(f"{source} has no rows.")
+
+    @property
+    def mapped(self) -> set[str]:
+        """The columns that the user gave a role."""
+        return {comparable(name) for role in self.columns for name in named(self.columns, role)}
 
     def place(self, row: int) -> str:
         return f"{self.source if self.files is None else self.files[row]}, row {self.frame.index[row]}"
@@ -76,9 +77,8 @@ class Table:
                     f"column in `columns`. ({', '.join(map(str, self.frame.columns))})"
                 )
         if not wanted:
-            taken = {comparable(name) for other in self.columns for name in named(self.columns, other)}
             for name in self.names:
-                if name not in taken and re.fullmatch(_NEAR_MISSES.get(role, "(?!)"), name):
+                if name not in self.mapped and re.fullmatch(_NEAR_MISSES.get(role, "(?!)"), name):
                     raise InputError(
                         f"{self.source}: is {name!r} the {role} column? If so, name it in `columns`. "
                         "If not, drop it."
@@ -177,7 +177,7 @@ def _with_maps(cell: Any) -> Any:
     return {key: _with_maps(part) for key, part in cell} if is_map else cell
 
 
-def spread(frame: pd.DataFrame) -> pd.DataFrame:
+def with_mappings_expanded(frame: pd.DataFrame) -> pd.DataFrame:
     """With a column for each key of observations that are mappings: `obs_<key>`."""
     while True:
         places = [

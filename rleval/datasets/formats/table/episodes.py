@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rleval.datasets.checks import unlinked
-from rleval.datasets.checks.failures import CheckError, Failure
-from rleval.datasets.checks.links import Links, Run
-from rleval.datasets.formats.grouping import grouped
+from rleval.datasets.checks import inferred_order
+from rleval.datasets.checks.row_order import RowOrder, Segment, grouped
+from rleval.datasets.failures import CheckError, Failure
 from rleval.datasets.formats.table import times
 from rleval.datasets.formats.table.columns import Table
 from rleval.errors import InputError
@@ -26,12 +25,14 @@ def episodes(
     following: Array | None,
     actions: Array,
     rewards: Array,
-) -> tuple[list[Run], list[Failure]]:
+) -> tuple[list[Segment], list[Failure]]:
     """Each episode's rows in order, and what was found wrong with the table's."""
     ids, count = _ids(table), len(table.frame)
     steps = table.per_step("step") if ids or "step" in table.names or "step" in table.columns else None
     flags = np.zeros(count, bool) if ended is None else ended
-    links = Links(observations, following, flags, table.place, has_ids=bool(ids), outcomes=(actions, rewards))
+    order = RowOrder(
+        observations, following, flags, table.place, has_ids=bool(ids), outcomes=(actions, rewards)
+    )
     if ids:
         groups = _by_id(table, ids, steps, ended)
         if steps is not None:
@@ -48,35 +49,39 @@ def episodes(
         )
     else:
         if following is None:
-            links.failures += unlinked.of_single_steps(observations, actions)
-        return links.one_step_each(), links.failures
+            order.failures += inferred_order.of_single_steps(observations, actions)
+        return order.one_step_each(), order.failures
     # Steps count from 0 or 1 in each episode, or else run on through the table and say nothing of a start.
     is_single = len(groups) == 1 and (bool(ids) or not flags[:-1].any())
     restarts = steps is not None and (is_single or len(np.unique(steps)) < len(steps))
-    links.steps = steps if restarts or ids else None
-    links.times = times.of(table)
-    if links.times is None and links.steps is None:
-        links.times = steps
-    runs = links.split_at_ends(links.in_order([Run(name, rows) for name, rows in groups.items()]))
-    for run in runs:
-        _refuse_disorder(table, run, steps, flags, restarts)
+    order.steps = steps if restarts or ids else None
+    order.times = times.of(table)
+    if order.times is None and order.steps is None:
+        order.times = steps
+    segments = order.split_at_ends(order.in_order([Segment(name, rows) for name, rows in groups.items()]))
+    for segment in segments:
+        _refuse_disorder(table, segment, steps, flags, restarts)
     if steps is not None and restarts:
         first = steps.min()
-        runs = [replace(run, has_start=bool(steps[run.rows[0]] == first)) for run in runs]
-    runs = links.unbroken(runs)
-    if following is None and steps is None and links.times is None:
-        links.failures += times.counting_down(table, runs)
-        links.failures += () if ids else unlinked.failures(observations, flags)
-    return runs, links.failures
+        segments = [replace(segment, has_start=bool(steps[segment.rows[0]] == first)) for segment in segments]
+    segments = order.unbroken(segments)
+    if following is None and steps is None and order.times is None:
+        order.failures += times.counting_down(table, segments)
+        order.failures += () if ids else inferred_order.failures(observations, flags)
+    return segments, order.failures
 
 
-def _refuse_disorder(table: Table, run: Run, steps: Array | None, ended: Array, restarts: bool) -> None:
-    rows = run.rows
+def _refuse_disorder(
+    table: Table, segment: Segment, steps: Array | None, ended: Array, restarts: bool
+) -> None:
+    rows = segment.rows
     if steps is not None:
         gaps = np.diff(steps[rows])
         if (wrong := np.flatnonzero(gaps != 1 if restarts else gaps == 0)).size:
             before, row, gap = rows[wrong[0]], rows[wrong[0] + 1], gaps[wrong[0]]
-            found = f"{table.place(row)}: in episode {run.name}, step {steps[row]} follows {steps[before]}."
+            found = (
+                f"{table.place(row)}: in episode {segment.name}, step {steps[row]} follows {steps[before]}."
+            )
             if gap < 0:
                 raise CheckError(
                     f"{found} The rows do not follow each other, or an episode ends there without its flag. "
@@ -92,7 +97,7 @@ def _refuse_disorder(table: Table, run: Run, steps: Array | None, ended: Array, 
             else "Is the flag early, or do several episodes share the id?"
         )
         raise CheckError(
-            f"{table.place(rows[early[0]])}: episode {run.name} ends here, but has later steps. {cause}",
+            f"{table.place(rows[early[0]])}: episode {segment.name} ends here, but has later steps. {cause}",
             "ends_match_flags",
         )
 

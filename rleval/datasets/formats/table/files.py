@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from rleval.datasets.formats import arrow, lines
-from rleval.datasets.formats.table.columns import comparable
+from rleval.datasets.recoding import comparable
 from rleval.errors import InputError, explain
 from rleval.runtime import notices
 
@@ -83,12 +83,13 @@ def _rows_below(
     needed = max(place for place, name in enumerate(header, start=1) if name.strip())
     rows: dict[int, list[Any]] = {}
     attrs: dict[Any, Any] = {}
-    latest, number = "", above
+    latest, number, is_at_end = "", above, False
 
     def noted() -> Iterator[str]:
-        nonlocal latest
+        nonlocal latest, is_at_end
         for latest in text:  # noqa: UP028
             yield latest
+        is_at_end = True
 
     reader = csv.reader(noted(), delimiter=separator, skipinitialspace=True, strict=True)
     try:
@@ -110,7 +111,7 @@ def _rows_below(
                 rows[number] = cells[:needed]
     except csv.Error as error:
         is_last = above + reader.line_num == number + 1 and not latest.endswith("\n")
-        if not (is_last and "end of data" in str(error)):
+        if not (is_last and is_at_end):
             raise InputError(f"{path}, row {number + 1}: {error}. Are its quotes closed?") from error
         lines.warn_of_cut(f"{path}, row {number + 1}")
         attrs[CUT] = {}

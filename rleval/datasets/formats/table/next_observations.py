@@ -1,4 +1,4 @@
-"""Next observations under a name of their own. Without them, little shows that rows are out of order."""
+"""Guessing next-observation columns, such as `next_state`. They show whether rows are in order."""
 
 import re
 from copy import copy
@@ -6,7 +6,8 @@ from copy import copy
 import numpy as np
 
 from rleval.datasets.formats.table import categories
-from rleval.datasets.formats.table.columns import Table, comparable, named
+from rleval.datasets.formats.table.columns import Table
+from rleval.datasets.recoding import comparable
 from rleval.errors import InputError
 from rleval.runtime import notices
 from rleval.spaces import trees
@@ -15,13 +16,13 @@ from rleval.spaces.trees import Array
 
 _STEM = r"^(obs|observations?|states?)(?=$|_)"
 _OTHER_STEMS = ("next_observation", "next_observations", "new_obs", "obs_next", "next_state", "next_states")
-_LEAST_SEEN, _ROWS_TRIED = 0.02, 500
+_MIN_SEEN, _ROWS_TRIED = 0.02, 500
 
 
 def observations(
     table: Table, stated: categories.Stated
 ) -> tuple[Array | None, Array | None, Columns | None]:
-    """As `table_categories.observations`. Columns that the user did not name never get a table refused."""
+    """As `categories.observations`. A wrong guess of the next_obs columns gives a warning, not a refusal."""
     if table.find("next_obs") or not (names := _guessed(table)):
         return categories.observations(table, stated)
     is_single = isinstance(table.columns.get("obs"), str) or (
@@ -49,8 +50,7 @@ def observations(
 
 def _guessed(table: Table) -> list[str]:
     observed = [comparable(column.name) for column in table.find("obs")]
-    taken = {comparable(name) for role in table.columns for name in named(table.columns, role)}
-    free = set(table.names) - taken - set(observed)
+    free = set(table.names) - table.mapped - set(observed)
     guesses = [[form.format(name) for name in observed] for form in ("next_{}", "{}_next")]
     guesses += [[re.sub(_STEM, stem, name) for name in observed] for stem in _OTHER_STEMS]
     for names in guesses:
@@ -72,4 +72,4 @@ def _recur(seen: Array, following: Array, rows: Array) -> bool:
         return [hash(row.tobytes()) for row in trees.flatten(values).astype(np.float32)]
 
     tried = keys(following[rows[:: len(rows) // _ROWS_TRIED + 1]])
-    return not tried or bool(np.isin(tried, keys(seen)).mean() > _LEAST_SEEN)
+    return not tried or bool(np.isin(tried, keys(seen)).mean() > _MIN_SEEN)

@@ -17,10 +17,13 @@ from rleval.datasets import joining, limits
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.formats.table import files as table_files
 from rleval.datasets.formats.table import reading as table
-from rleval.datasets.formats.table.columns import Table, comparable, named, spread, value_of
+from rleval.datasets.formats.table.columns import Table, named, value_of, with_mappings_expanded
+from rleval.datasets.recoding import comparable
 from rleval.errors import InputError
 from rleval.runtime import notices
 from rleval.spaces.trees import Array
+
+OPTIONS = ("columns", "categories", "normalize_actions")
 
 
 def recognises(path: Path) -> bool:
@@ -42,7 +45,7 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     for path in paths:
         frame = table_files.read(path, named(reading.columns, "reward")[0])
         cut = frame.attrs.pop(table_files.CUT, None)
-        frame = _with_partitions(spread(frame), path, root)
+        frame = _with_partitions(with_mappings_expanded(frame), path, root)
         if frame.empty and len(paths) > 1:
             continue
         part = Table(frame, reading.columns, str(path))

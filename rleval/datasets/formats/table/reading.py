@@ -9,8 +9,9 @@ from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
 from rleval.datasets.formats import probabilities
 from rleval.datasets.formats.table import categories, episodes, next_observations
-from rleval.datasets.formats.table.columns import Table, comparable, value_of
+from rleval.datasets.formats.table.columns import Table, value_of
 from rleval.datasets.origin import Origin
+from rleval.datasets.recoding import comparable
 from rleval.errors import InputError
 
 
@@ -47,12 +48,12 @@ def read(table: Table, reading: Reading) -> Dataset:
     complete: list[Episode] = []
     unfinished: list[Episode] = []
     has_ids, so_far = bool(table.find("episode")), hashlib.blake2b(digest_size=8)
-    runs, failures = episodes.episodes(
+    segments, failures = episodes.episodes(
         table, terminated | truncated if has_flags else None, observations, following, actions, rewards
     )
-    for run in runs:
-        rows = run.rows
-        is_whole = not (has_flags or run.is_cut or run.timed_out or table.lacks_row[rows].any())
+    for segment in segments:
+        rows = segment.rows
+        is_whole = not (has_flags or segment.is_cut or segment.timed_out or table.lacks_row[rows].any())
         episode = Episode(
             observations=np.concatenate(
                 [observations[rows], (observations if following is None else following)[rows[-1:]]]
@@ -60,17 +61,17 @@ def read(table: Table, reading: Reading) -> Dataset:
             actions=actions[rows],
             rewards=rewards[rows],
             terminated=terminated[rows[-1]] or is_whole,
-            truncated=truncated[rows[-1]] or run.timed_out,
+            truncated=truncated[rows[-1]] or segment.timed_out,
             action_logp=None if logp is None else logp[rows],
             action_masks=None if masks is None else masks[rows],
             point_mass=None if point_mass is None else point_mass[rows],
             infos=[infos[row] for row in rows],
-            id=run.name,
+            id=segment.name,
         )
         if not has_ids:  # A row's number and a few categories would be the same in many an unrelated log.
             so_far.update(episode.fingerprint.encode())
             episode.fingerprint = so_far.hexdigest()
-        (complete if run.has_start and episode.ended else unfinished).append(episode)
+        (complete if segment.has_start and episode.ended else unfinished).append(episode)
     origin = Origin(
         format="table",
         bare_done=done is not None and not table.find("terminated") and not table.find("truncated"),

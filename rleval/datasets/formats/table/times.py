@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from rleval.datasets.checks.failures import Failure
-from rleval.datasets.checks.links import Run
-from rleval.datasets.formats.table.columns import Table, comparable, named, value_of
+from rleval.datasets.checks.row_order import Segment
+from rleval.datasets.failures import Failure
+from rleval.datasets.formats.table.columns import Table, value_of
 from rleval.errors import InputError, brief
 from rleval.spaces.trees import Array
 
@@ -36,11 +36,11 @@ def of(table: Table) -> Array | None:
     return times
 
 
-def counting_down(table: Table, runs: list[Run]) -> Iterator[Failure]:
+def counting_down(table: Table, segments: list[Segment]) -> Iterator[Failure]:
     """Numbers under `time` may be a duration or a countdown, so the rows are never sorted by them unasked."""
     if (times := _unnamed(table, "time", numbers=True)) is None:
         return
-    changes = np.concatenate([np.diff(times[run.rows]) for run in runs])
+    changes = np.concatenate([np.diff(times[segment.rows]) for segment in segments])
     if (changes < 0).sum() >= 10 and not (changes > 0).any():
         yield Failure(
             check="time_runs_forward",
@@ -51,8 +51,7 @@ def counting_down(table: Table, runs: list[Run]) -> Iterator[Failure]:
 
 
 def _unnamed(table: Table, name: str, *, numbers: bool) -> Array | None:
-    taken = {comparable(each) for role in table.columns for each in named(table.columns, role)}
-    if table.names.count(name) != 1 or name in taken:
+    if table.names.count(name) != 1 or name in table.mapped:
         return None
     times, is_valid, is_number = _parsed(table.frame.iloc[:, table.names.index(name)])
     return times if is_valid.all() and (numbers or not is_number) else None

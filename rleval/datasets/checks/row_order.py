@@ -1,0 +1,399 @@
+"""Putting a log's rows into episodes, and checking their order by next observations, step numbers and times.
+
+Only a reader can check this, since an episode keeps each observation once.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+
+from rleval.datasets.failures import Affects, Check, Failure
+from rleval.spaces import trees
+from rleval.spaces.trees import Array, Tree
+
+MAX_BROKEN = 0.05
+"""The share of episodes that may be left out, as with unfinished ones."""
+_MAX_ENVS, _ROWS_TRIED = 256, 3000
+_CELLS_AT_ONCE = 2**22
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Rows that are taken to follow each other."""
+
+    name: str
+    rows: Array
+    has_start: bool = True
+    is_cut: bool = False
+    """It is a piece of an episode, even in a log with no flags."""
+    timed_out: bool = False
+    """It ends at a time limit that has no flag."""
+
+
+@dataclass
+class RowOrder:
+    """The columns that show the order of rows. Its methods add what they find wrong to `failures`."""
+
+    observations: Tree
+    following: Tree | None
+    ended: Array
+    place: Callable[[int], str]
+    has_ids: bool
+    steps: Array | None = None
+    """Where they count within each episode."""
+    times: Array | None = None
+    outcomes: Tree = ()
+    """Actions and rewards, which tell envs in lockstep from copies of one row."""
+    failures: list[Failure] = field(default_factory=list)
+
+    def in_order(self, segments: list[Segment]) -> list[Segment]:
+        """The rows as they stand, unless they follow each other far better in another order.
+
+        With no ids, a segment is a stretch of the log, and holds many episodes.
+        """
+        if (self.has_ids and self.steps is not None) or not (wrong := self._wrong(segments)):
+            return segments
+        if self._time_limit(self.split_at_ends(segments)) and not self._wrong(
+            segments, by_observations=False
+        ):
+            return segments
+        tried = [
+            (self._wrong(other), other, check, detail)
+            for other, check, detail in self._other_orders(segments)
+            if not self._early_flags(other)
+        ]
+        fewest, best, check, detail = min(
+            tried, key=lambda each: each[0], default=(wrong, segments, None, "")
+        )
+        if check is None or fewest > wrong / 4:
+            return segments
+        if check == "rows_follow" and any(self._are_copies(*pair) for pair in pairwise(best)):
+            self._fail(check, "all", "Rows are repeated, each right after itself: drop the copies.")
+            return segments
+        self._fail(check, "nothing", detail)
+        return best
+
+    def _early_flags(self, segments: list[Segment]) -> int:
+        return int(self.ended[_pairs(segments)[0]].sum()) if self.has_ids else 0
+
+    def _are_copies(self, one: Segment, other: Segment) -> bool:
+        count = min(len(one.rows), len(other.rows), _ROWS_TRIED)
+        return count >= 3 and all(
+            np.array_equal(leaf[one.rows[:count]], leaf[other.rows[:count]])
+            for leaf in trees.leaves((self.observations, self.ended, self.outcomes))
+        )
+
+    def _may_sort(self, segments: list[Segment], by_time: list[Segment]) -> bool:
+        """Clocks are set back, and with no ids a sort would mix the rows of workers that ran side by side."""
+        assert self.times is not None
+        untimed = replace(self, times=None)
+        now, then = (untimed._wrong(each) + self._early_flags(each) for each in (segments, by_time))
+        gaps = np.concatenate([np.diff(self.times[segment.rows]) for segment in by_time])
+        if self.following is None and (gaps == 0).any():
+            return False
+        if then < now / 4:
+            return True
+        is_counter = bool((gaps == 1).all())
+        return (self.has_ids or is_counter) and not self._is_seldom_backward(segments)
+
+    def _set_back(self, segments: list[Segment]) -> Array:
+        """Whether each row was logged before the one that it follows."""
+        assert self.times is not None
+        before, after = _pairs(segments)
+        found = np.zeros(len(self.ended), bool)
+        found[after] = self.times[after] < self.times[before]
+        return found
+
+    def _is_seldom_backward(self, segments: list[Segment]) -> bool:
+        backward = self._set_back(segments)
+        if backward.sum() > max(1, MAX_BROKEN * (len(backward) - len(segments))):
+            return False
+        return sum(bool(backward[segment.rows].any()) for segment in segments) <= max(
+            1, MAX_BROKEN * len(segments)
+        )
+
+    def _other_orders(self, segments: list[Segment]) -> Iterator[tuple[list[Segment], Check, str]]:
+        backward = [replace(segment, rows=segment.rows[::-1]) for segment in segments]
+        yield (
+            backward,
+            "time_runs_forward",
+            "The rows run from the newest to the oldest, so they were turned round.",
+        )
+        if self.times is not None:
+            by_time = [
+                replace(segment, rows=segment.rows[np.argsort(self.times[segment.rows], kind="stable")])
+                for segment in segments
+            ]
+            if self._may_sort(segments, by_time):
+                yield (
+                    by_time,
+                    "time_runs_forward",
+                    "The rows are not in the order of their times, so they were sorted.",
+                )
+        if not self.has_ids and (self.following is not None or self.steps is not None):
+            head = segments[0].rows[:_ROWS_TRIED]
+            counts = range(2, min(_MAX_ENVS, len(head) // 3) + 1)
+            shares = [self._is_wrong(head[:-count], head[count:]).mean() for count in counts]
+            if shares:
+                envs = counts[int(np.argmax(np.array(shares) <= min(shares) * 1.2))]
+                yield (
+                    [
+                        replace(segment, rows=segment.rows[env::envs])
+                        for segment in segments
+                        for env in range(min(envs, len(segment.rows)))
+                    ],
+                    "rows_follow",
+                    f"The rows do not follow each other: {envs} envs take turns in them, as in a replay "
+                    "buffer. They were taken apart.",
+                )
+
+    def _wrong(self, segments: list[Segment], *, by_observations: bool = True) -> int:
+        return int(self._is_wrong(*_pairs(segments), by_observations=by_observations).sum())
+
+    def _is_wrong(self, before: Array, after: Array, *, by_observations: bool = True) -> Array:
+        wrong = self.jumps(before, after) if by_observations else np.zeros(len(before), bool)
+        if self.steps is not None:
+            wrong |= self.steps[after] != self.steps[before] + 1
+        if self.times is not None:
+            wrong |= self.times[after] < self.times[before]
+        return np.asarray(wrong if self.has_ids else wrong & ~self.ended[before])
+
+    def jumps(self, before: Array, after: Array) -> Array:
+        """Where the next observation of one row is not the observation of the other, even up to rounding."""
+        found = np.zeros(len(before), bool)
+        for seen, following, tolerance in self._leaves:
+            size = max(_CELLS_AT_ONCE // max(seen.shape[1], 1), 1)
+            for start in range(0, len(before), size):
+                one, other = following[before[start : start + size]], seen[after[start : start + size]]
+                differs = one != other
+                if tolerance is not None and differs.any():
+                    with np.errstate(invalid="ignore", over="ignore"):
+                        differs &= ~(np.abs(one - other) <= tolerance + 1e-7 * np.abs(other).clip(max=1e30))
+                found[start : start + size] |= differs.any(axis=1)
+        return found
+
+    @cached_property
+    def _leaves(self) -> list[tuple[Array, Array, Array | None]]:
+        found = []
+
+        def add(seen: Array, following: Array) -> None:
+            seen, following = (each.reshape(len(each), each[0].size) for each in (seen, following))
+            rows = max(_CELLS_AT_ONCE // max(seen.shape[1], 1), 2)
+            is_float = "f" in (seen.dtype.kind, following.dtype.kind)
+            found.append((seen, following, _tolerance(seen[:rows], following[:rows]) if is_float else None))
+
+        if self.following is not None:
+            trees.apply(add, self.observations, self.following)
+        return found
+
+    def split_at_ends(self, segments: list[Segment]) -> list[Segment]:
+        if self.has_ids:
+            return segments
+        pieces = (
+            replace(segment, rows=rows, has_start=segment.has_start or place > 0)
+            for segment in segments
+            for place, rows in enumerate(
+                np.split(segment.rows, np.flatnonzero(self.ended[segment.rows[:-1]]) + 1)
+            )
+        )
+        return [replace(piece, name=str(number)) for number, piece in enumerate(pieces)]
+
+    def unbroken(self, segments: list[Segment]) -> list[Segment]:
+        """The episodes, cut wherever a row does not follow from the one before."""
+        if self.times is not None:
+            segments = self._checked_against_times(segments)
+        before, after = _pairs(segments)
+        jumps = self.jumps(before, after)
+        if not jumps.any():
+            return segments
+        if limit := self._time_limit(segments):
+            return self._split_every(limit, segments)
+        breaks = np.zeros(len(self.ended), bool)
+        breaks[before[jumps]] = True
+        broken = sum(bool(breaks[segment.rows].any()) for segment in segments)
+        check, cause = self._cause(segments, before[jumps], after[jumps], jumps.mean())
+        found = (
+            f"The rows do not follow each other: in {jumps.sum()} of {len(jumps)} places the next "
+            "observation is not that of the following row, first at "
+            f"{self.place(int(before[jumps].min()))}. {cause}"
+        )
+        is_rare = broken <= MAX_BROKEN * len(segments)
+        if self.has_ids and self.steps is not None and not is_rare:
+            self._fail(check, "episodes", f"{found} If only the next observations are wrong, leave them out.")
+            return segments
+        is_lost = not self.has_ids and (jumps.mean() > 0.2 or check == "ends_match_flags") and not is_rare
+        outcome = "No episode can be told from them" if is_lost else f"{broken} episodes count as unfinished"
+        self._fail(check, "nothing" if is_rare else "episodes", f"{found} {outcome}.")
+        pieces = []
+        for segment in segments:
+            parts = np.split(segment.rows, np.flatnonzero(breaks[segment.rows]) + 1)
+            pieces += [
+                Segment(
+                    segment.name,
+                    rows,
+                    segment.has_start and not place and not is_lost,
+                    segment.is_cut or len(parts) > 1,
+                )
+                for place, rows in enumerate(parts)
+            ]
+        return pieces
+
+    def one_step_each(self) -> list[Segment]:
+        """For a log with neither ids nor flags, unless its next observations show longer episodes."""
+        whole = Segment("0", rows := np.arange(len(self.ended)))
+        if len(rows) >= 10 and self.following is not None and self.jumps(rows, rows).mean() > 0.25:
+            if limit := self._time_limit([whole]):
+                return self._split_every(limit, [whole])
+            if self._chains(rows):
+                self._fail(
+                    "ends_match_flags",
+                    "episodes",
+                    "Most rows follow from the one before, but no column says where episodes end, so each "
+                    "row counts as one. Add `episode` or `terminated`, or set `bandit: true`.",
+                )
+        return [Segment(str(row), rows[row : row + 1]) for row in range(len(rows))]
+
+    def _chains(self, rows: Array) -> bool:
+        """Far more often than rows drawn at random would."""
+        shuffled = np.random.default_rng(0).permutation(rows)
+        by_chance = min(self.jumps(shuffled[:-1], shuffled[1:]).mean(), 0.6)
+        return bool(self.jumps(rows[:-1], rows[1:]).mean() < by_chance * (0.6 if len(rows) > 200 else 0.2))
+
+    def _time_limit(self, segments: list[Segment]) -> int | None:
+        """The number of steps after which, and only after which, observations jump."""
+        before, after = _pairs(segments)
+        jumps = self.jumps(before, after)
+        time = np.concatenate([np.arange(1, len(segment.rows)) for segment in segments])
+        if jumps.sum() < 2 or (limit := int(np.gcd.reduce(time[jumps]))) < 2:
+            return None
+        # A reset may happen to show what the last step led to, but only if episodes do start like that.
+        unseen = after[(time % limit == 0) & ~jumps]
+        starts = trees.flatten(trees.take(self.observations, after[jumps]))
+        known = {row.tobytes() for row in starts}
+        if unseen.size > 2 * jumps.sum() or (
+            unseen.size
+            and np.mean(
+                [row.tobytes() in known for row in trees.flatten(trees.take(self.observations, unseen))]
+            )
+            < 0.9
+        ):
+            return None
+        return limit
+
+    def _split_every(self, limit: int, segments: list[Segment]) -> list[Segment]:
+        self._fail(
+            "ends_match_flags",
+            "nothing",
+            f"Observations jump after every {limit} steps, where no flag ends the episode. That was taken "
+            "for a time limit, and the episodes were split there. Log it as `truncated`.",
+        )
+        pieces = []
+        for segment in segments:
+            for start, stop in pairwise([*range(0, len(segment.rows), limit), len(segment.rows)]):
+                rows = segment.rows[start:stop]
+                is_open = not self.ended[rows[-1]]
+                pieces.append(
+                    Segment(
+                        f"{segment.name}/{start // limit}" if len(segment.rows) > limit else segment.name,
+                        rows,
+                        has_start=segment.has_start or start > 0,
+                        is_cut=is_open and len(rows) < limit and (start > 0 or segment.is_cut),
+                        timed_out=is_open and len(rows) == limit,
+                    )
+                )
+        return pieces
+
+    def _cause(self, segments: list[Segment], before: Array, after: Array, share: float) -> tuple[Check, str]:
+        one, other = (
+            trees.flatten(trees.take((self.observations, self.following), rows[:_ROWS_TRIED]))
+            for rows in (before, after)
+        )
+        if (one == other).all(axis=1).mean() > 0.8:
+            return "rows_follow", "Rows are repeated: drop the copies."
+        if len(before) >= max(3, len(segments) / 2) and not self.has_ids:
+            seconds = [segment.rows[0] for segment in segments[1:]]
+            if self.ended[after].mean() > 0.9:
+                return "ends_match_flags", "The flags come a row late, on the first row of the next episode."
+            if np.isin(before, seconds).mean() > 0.9:
+                return "ends_match_flags", "The flags come a row early."
+        if share > 0.5 and self.jumps(after, before).mean() < 0.1:
+            return "time_runs_forward", "They run from the newest to the oldest."
+        if share > 0.2:
+            return "rows_follow", (
+                "Were they shuffled, as in a replay buffer? Log `episode` and `step`, or for the reward of "
+                "single steps set `bandit: true`."
+            )
+        return "rows_follow", "Rows are missing, or episodes end there without a flag."
+
+    def _checked_against_times(self, segments: list[Segment]) -> list[Segment]:
+        """Clocks are sometimes set back, which does no harm where something else shows the order."""
+        backward, pairs = self._set_back(segments), len(self.ended) - len(segments)
+        is_vouched_for = self.following is not None or self.steps is not None
+        if backward.sum() <= is_vouched_for * max(1, MAX_BROKEN * pairs):
+            return segments
+        found = (
+            f"Time runs backward within episodes in {backward.sum()} of {pairs} places, first at "
+            f"{self.place(int(backward.argmax()))}."
+        )
+        if not self._is_seldom_backward(segments):
+            self._fail(
+                "time_runs_forward", "episodes", f"{found} Log `episode` and `step` in the order of time."
+            )
+            return segments
+        self._fail(
+            "time_runs_forward",
+            "nothing",
+            f"{found} A clock was set back, or another log starts there. Those episodes count as unfinished.",
+        )
+        return [
+            replace(segment, has_start=False) if backward[segment.rows].any() else segment
+            for segment in segments
+        ]
+
+    def _fail(self, check: Check, affects: Affects, detail: str) -> None:
+        self.failures.append(Failure(check=check, affects=affects, detail=detail))
+
+
+def grouped(keys: Iterable[Key]) -> dict[Key, Array]:
+    """The rows that have each key, in order of first appearance."""
+    groups: dict[Key, list[int]] = defaultdict(list)
+    for row, key in enumerate(keys):
+        groups[key].append(row)
+    return {key: np.array(rows) for key, rows in groups.items()}
+
+
+def _tolerance(seen: Array, following: Array) -> Array:
+    """For each feature, a thousandth of its spread, or what was lost by rounding only one of the two."""
+    one, other = (
+        np.where(np.abs(each) < np.float64(1e30), each, 0).astype(float) for each in (seen, following)
+    )
+    spread = one.std(axis=0)
+    rows = slice(None, None, len(one) // _ROWS_TRIED + 1)
+    lost = [_rounding(each[rows]) for each in (one, other)]
+    by_rounding = np.where(np.minimum(*lost) < np.maximum(*lost) / 5, np.maximum(*lost), 0)
+    return np.asarray(1e-3 * spread * (one % 1).any(axis=0) + by_rounding * (by_rounding < 0.1 * spread))
+
+
+def _rounding(values: Array) -> Array:
+    """The largest error in each column, if it has few decimals or is of half precision."""
+    with np.errstate(over="ignore"):
+        found = (values.astype(np.float16) == values).all(axis=0) * np.abs(values).max(axis=0) * 2.0**-11
+    for decimals in range(5, -1, -1):
+        is_round = (np.abs(values - values.round(decimals)) <= 1e-7 * np.abs(values)).all(axis=0)
+        found = np.where(is_round, 0.5 * 10.0**-decimals, found)
+    return np.asarray(found)
+
+
+def _pairs(segments: list[Segment]) -> tuple[Array, Array]:
+    """Each row that has a successor in its segment, and that successor."""
+    rows = np.concatenate([segment.rows for segment in segments])
+    has_next = np.ones(len(rows), bool)
+    has_next[np.cumsum([len(segment.rows) for segment in segments]) - 1] = False
+    return rows[has_next], rows[1:][has_next[:-1]]

@@ -1,0 +1,1 @@
+"""From a dataset to the flat arrays that estimators work on."""

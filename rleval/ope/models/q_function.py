@@ -1,0 +1,128 @@
+"""A Q-function that is linear in features of the state, times the action's encoding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rleval.ope.action_encoding import ActionEncoding
+from rleval.ope.logs.log import Log
+from rleval.ope.models.features import Features
+from rleval.ope.models.folds import value_bounds
+from rleval.spaces.trees import Array
+
+_ACTION_COLUMNS = 260
+_WHOLE_ERROR = 0.05
+_SLACK = 0.25
+
+
+class Design:
+    """The design matrix: each state feature, and the first ones again times the action code."""
+
+    def __init__(self, log: Log, features: Features, encoding: ActionEncoding) -> None:
+        self.features, self.encoding = features, encoding
+        first = features(np.arange(1))
+        width, self._known = first.size, np.empty((log.state_count, first.size), first.dtype)
+        for rows in log.in_chunks(np.arange(log.state_count)):
+            self._known[rows] = features(rows)
+        self._crossed = (
+            width if features.name == "network" else min(width, max(4, _ACTION_COLUMNS // encoding.width))
+        )
+        self.size = width + encoding.width * self._crossed
+
+    def of_states(self, states: Array) -> Array:
+        return self._known[states] if states.max() < len(self._known) else self.features(states)
+
+    def __call__(self, states: Array, codes: Array) -> Array:
+        features = self.of_states(states)
+        crossed = codes[:, :, None] * features[:, None, : self._crossed]
+        return np.hstack([features, crossed.reshape(len(features), -1)])
+
+    def parts(self, states: Array, coefficients: Array) -> tuple[Array, Array]:
+        """With a row of coefficients for each state: its level, and what each column of the encoding adds."""
+        features = self.of_states(states)
+        own, crossed = np.hsplit(coefficients, [features.shape[1]])
+        crossed = crossed.reshape(len(states), -1, self._crossed)
+        return np.einsum("ij,ij->i", features, own), np.einsum(
+            "ij,ikj->ik", features[:, : self._crossed], crossed
+        )
+
+    def of_steps(self, log: Log, steps: Array) -> Array:
+        return self(log.at[steps], self.encoding.of(log.actions[steps]))
+
+
+@dataclass(frozen=True)
+class Backups:
+    """Steps of a log, ready to be valued by coefficients, which have a row per number of steps left."""
+
+    taken: Array
+    onward: Array
+    rewards: Array
+    discounts: Array
+    left: Array
+    bounds: tuple[Array, Array]
+
+    def _values(self, design: Array, left: Array, coefficients: Array) -> Array:
+        rows = coefficients[np.minimum(left, len(coefficients) - 1)]
+        return np.asarray(np.nan_to_num(np.einsum("ij,ij->i", design, rows)), float)
+
+    def loss(self, coefficients: Array, basis: Array) -> float:
+        """The part of the Bellman error that follows the features, of which `basis` is a whitened form.
+
+        The whole error holds the noise of the next state's value too, and so favours values that are too
+        flat. A little of it counts, as do values beyond the bounds, to expose backups that blow up.
+        """
+        taken = self._values(self.taken, self.left, coefficients)
+        bounded = taken.clip(self.bounds[0][self.left], self.bounds[1][self.left])
+        onward = self._values(self.onward, self.left - 1, coefficients)
+        errors = self.rewards + self.discounts * onward - taken
+        rest = _WHOLE_ERROR * errors**2 + (taken - bounded) ** 2 / self.left
+        return float((((errors @ basis) ** 2).sum() + rest.sum()) / len(errors))
+
+
+class PolicyValues:
+    """One policy's Q and V on a log, for given coefficients."""
+
+    def __init__(self, design: Design, log: Log, codes: Array, gamma: float) -> None:
+        self._design, self._log, self._codes, self._gamma = design, log, codes, gamma
+        self._bounds = value_bounds(log, gamma)
+
+    def backups(self, steps: Array) -> Backups:
+        log, after = self._log, self._log.following(steps)
+        return Backups(
+            taken=self._design.of_steps(log, steps),
+            onward=self._design(after, self._codes[after]),
+            rewards=log.rewards[steps],
+            discounts=self._gamma * ~log.terminates[steps],
+            left=log.horizon - log.time[steps],
+            bounds=self._bounds,
+        )
+
+    def targets_and_values(self, steps: Array, coefficients: Array) -> tuple[Array, Array]:
+        """r + gamma V(s') and Q(s, a), for consecutive steps.
+
+        DR is unbiased only while V is the target's mean of Q, which bounding each by itself would undo. So Q
+        is the bounded V plus the action's advantage, or without it where V is far out of bounds.
+        """
+        log, first = self._log, self._log.at[steps[0]]
+        here, after = log.at[steps] - first, log.following(steps) - first
+        states, left = first + np.arange(after[-1] + 1), np.empty(after[-1] + 1, int)
+        left[after] = log.horizon - log.time[steps] - 1
+        left[here] = log.horizon - log.time[steps]
+        level, gains = self._design.parts(states, coefficients[np.minimum(left, len(coefficients) - 1)])
+        usual = (gains * self._codes[states]).sum(axis=1)
+        free, (low, high) = np.nan_to_num(level + usual).astype(float), (each[left] for each in self._bounds)
+        values = free.clip(low, high)
+        advantage = (gains[here] * self._design.encoding.of(log.actions[steps])).sum(axis=1) - usual[here]
+        is_sane = (np.abs(free - values) <= _SLACK * (high - low))[here] & np.isfinite(advantage)
+        return (
+            log.rewards[steps] + self._gamma * ~log.terminates[steps] * values[after],
+            values[here] + np.where(is_sane, advantage, 0),
+        )
+
+    def first_values(self, episodes: range, weights: Array) -> Array:
+        """By episode, and by column of `weights`: the coefficients for the whole horizon."""
+        log = self._log
+        states = log.at[log.starts[episodes.start : episodes.stop]]
+        found = [self._design(rows, self._codes[rows]) @ weights for rows in log.in_chunks(states)]
+        low, high = self._bounds
+        return np.asarray(np.nan_to_num(np.concatenate(found)).astype(float).clip(low[-1], high[-1]))

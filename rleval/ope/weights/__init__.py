@@ -1,0 +1,1 @@
+"""The estimators that use importance weights, and when the weights can be trusted."""
