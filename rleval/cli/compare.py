@@ -9,7 +9,7 @@ from rleval.cli import terminal
 from rleval.cli.logs import read_log
 from rleval.config import load_config
 from rleval.config.metrics import Measuring
-from rleval.config.policy import POLICY_SUFFIXES
+from rleval.config.policy_formats import BY_SUFFIX
 from rleval.datasets.formats import monitor
 from rleval.errors import InputError, not_allowed
 from rleval.metrics import measure
@@ -44,7 +44,7 @@ def show_comparison(
 
 
 def _scores(path: str, metric: str, measuring: Measuring, columns: list[str], policy_id: str | None) -> Any:
-    if Path(path).suffix in POLICY_SUFFIXES or path.startswith("models:/"):
+    if Path(path).suffix in BY_SUFFIX or path.startswith("models:/"):
         raise InputError(
             f"{path} is a policy, and this command compares stored episodes. Evaluate it with `rleval run`, "
             "and name its run as runs:/<id>."

@@ -10,7 +10,7 @@ from rleval.config.base import written
 from rleval.config.fields import relative_to
 from rleval.config.loading import read_settings
 from rleval.config.pipeline import Config
-from rleval.config.policy import PolicyConfig, states_output
+from rleval.config.policy import PolicyConfig, is_registered, states_output
 from rleval.errors import InputError
 from rleval.runtime import files
 from rleval.usercode import references
@@ -42,13 +42,13 @@ def _policy(source: str, settings: dict[str, Any], folder: Path) -> dict[str, An
         if _covers(each.get("source"), source, folder, exactly=exactly):
             own = {name: each[name] for name in PolicyConfig.model_fields if name in each}
             return own | {"source": source}
-    if source.startswith("models:/") or _states_output(source, settings, folder):
+    if is_registered(source) or _states_output(source, settings, folder):
         return {"source": source}
     alike = [
         each
         for each in entries
         if references.is_reference(each.get("source")) == references.is_reference(source)
-        and not str(each.get("source")).startswith("models:/")
+        and not is_registered(each.get("source"))
     ]
     # Where they differ, a guess could take probabilities for logits, and nothing would show it.
     stated = {name: [each.get(name) for each in alike] for name in ("output", "temperature")}
@@ -61,7 +61,7 @@ def _policy(source: str, settings: dict[str, Any], folder: Path) -> dict[str, An
 
 def _covers(pattern: Any, source: str, folder: Path, *, exactly: bool) -> bool:
     """Whether an entry of the file names this source: as it is, or else by a glob or by its folder."""
-    if not isinstance(pattern, str) or references.is_reference(source) or source.startswith("models:/"):
+    if not isinstance(pattern, str) or references.is_reference(source) or is_registered(source):
         return bool(pattern == source)
     wanted, named = (os.path.normpath(folder / Path(each).expanduser()) for each in (source, pattern))
     if exactly:

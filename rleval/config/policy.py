@@ -5,9 +5,7 @@ import inspect
 import itertools
 import os
 import re
-import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, get_args
@@ -27,32 +25,21 @@ from rleval.config.fields import (
     check,
     existing,
 )
+from rleval.config.policy_formats import BY_SUFFIX, LOADER_ADVICE, format_of
 from rleval.errors import InputError, brief, not_allowed
+from rleval.runtime import remote
 from rleval.usercode import references
 
 REGISTERED = re.compile(r"models:/([^/]+?)(?:@([\w-]+)|/(\d+))")
-POLICY_SUFFIXES = (".zip", ".onnx", ".pt2", ".pt", ".d3", ".policy")
-LOADER_ADVICE = (
-    "For weights or any other file, name a function that takes the path and returns the network: "
-    '{source: "runs/*.pth", loader: "my_agent:load", output: logits}.'
-)
 _IN_PLACE_OF = {
     ".pkl": f"For an RLlib checkpoint, name its folder. {LOADER_ADVICE}",
     ".py": "Name the function or network in it as 'module:name', without '.py'.",
 }
 
 
-def is_torchscript(path: Path) -> bool:
-    """By its content, as these files go by many suffixes. A pickle that has one inside opens as a zip too."""
-    with suppress(Exception), path.open("rb") as file:
-        if file.read(2) == b"PK":
-            return any(name.partition("/")[2] == "constants.pkl" for name in zipfile.ZipFile(file).namelist())
-    return False
-
-
-def is_model_file(path: Path) -> bool:
-    """Whether it is of a kind that loads with no `loader`."""
-    return path.suffix.lower() in POLICY_SUFFIXES or is_torchscript(path)
+def is_registered(source: object) -> bool:
+    """Whether it names a model in the registry, such as `models:/name@champion`."""
+    return remote.scheme_of(source) == "models"
 
 
 class _Watched(str):
@@ -71,7 +58,7 @@ def watched(source: Any) -> Any:
 def _source(value: Any) -> Any:
     if isinstance(value, _Watched):
         return str(value)
-    if isinstance(value, str) and value.startswith("models:/"):
+    if is_registered(value):
         if not REGISTERED.fullmatch(value):
             raise InputError(
                 f"{brief(value)} is not of the form 'models:/name@champion' or 'models:/name/3'."
@@ -130,8 +117,8 @@ class PolicyConfig(Settings):
         if data.get("loader") is not None:
             if path is None and data.get("source") is not None:
                 yield ("loader",), "it is for a file, a folder or a glob, and the source is none of these."
-        elif path and os.path.isfile(path) and not is_model_file(path):  # noqa: PTH113 (It never raises.)
-            problem = f"the file type {not_allowed(path.suffix, POLICY_SUFFIXES)}."
+        elif path and os.path.isfile(path) and not format_of(path):  # noqa: PTH113 (It never raises.)
+            problem = f"the file type {not_allowed(path.suffix, BY_SUFFIX)}."
             yield ("source",), f"{path}: {problem} {_IN_PLACE_OF.get(path.suffix, LOADER_ADVICE)}"
         if data.get("output") is None and _is_bare(data.get("source")):
             yield ("output",), f"say what the policy returns. ({', '.join(get_args(Output))})"
@@ -142,7 +129,7 @@ class PolicyConfig(Settings):
 
 
 def _path_of(source: Any) -> Path | None:
-    if not isinstance(source, str | os.PathLike) or str(source).startswith("models:/"):
+    if not isinstance(source, str | os.PathLike) or is_registered(str(source)):
         return None
     path = base_folder() / Path(source).expanduser()
     return None if references.is_reference(source) and not path.exists() else path

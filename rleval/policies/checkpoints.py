@@ -9,21 +9,24 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rleval.config.policy import POLICY_SUFFIXES, PolicyConfig, PolicySelection
-from rleval.policies import bundle, loading
+from rleval.config.policy import PolicyConfig, PolicySelection
+from rleval.config.policy_formats import BY_SUFFIX
+from rleval.policies import half_written, sources
 from rleval.policies.rllib import folders as rllib_folders
 from rleval.usercode import references
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A policy that is yet to be loaded, and where it came from."""
+
     name: str
     step: int | None
     policy: PolicyConfig
     origin: str
     """The file or the name that it came from."""
     bundle: Path | None = None
-    """The run's own frozen copy."""
+    """The folder of the run's own copy, which cannot change."""
     digest: str | None = None
     trained_on: Path | None = None
     """The stored dataset that a trainer of the user's own was given."""
@@ -36,29 +39,27 @@ def find(selection: PolicySelection) -> list[Checkpoint]:
     policy = PolicyConfig.model_construct(
         **{name: getattr(selection, name) for name in PolicyConfig.model_fields}
     )
-    if not loading.is_saved(selection.source):
+    if not sources.is_saved(selection.source):
         origin = references.name_of(selection.source)
         return [Checkpoint(selection.name or origin, None, policy, origin)]
-    paths = loading.policy_files(selection.source, selection.loader)
+    paths = sources.saved_models(selection)
     if not paths and selection.select == "all":
-        raise loading.no_model_in(selection.source)
+        raise sources.no_model_in(selection.source)
     found = []
     for path in sorted(paths, key=_modified) if selection.select == "latest" else paths:
-        own = (
-            loading.unbundled(policy, path)
-            if bundle.is_bundle(path) and policy.loader is None
-            else policy.model_copy(update={"source": str(path)})
-        )
+        try:
+            own = sources.narrowed_to(policy, path)
+        except half_written.HalfWrittenError:
+            half_written.warn_skipped(path)
+            continue
         name = _name_of(path)
         if selection.name is not None:
             name = f"{selection.name}/{name}" if paths[1:] else selection.name
         loader = None if own.loader is None else references.name_of(own.loader)
         step = _step_of(Path(own.source))
-        found.append(
-            Checkpoint(
-                name, _last_number(path) if loader and step is None else step, own, str(path), loader=loader
-            )
-        )
+        if loader and step is None:
+            step = _last_number(path)
+        found.append(Checkpoint(name, step, own, str(path), loader=loader))
     return sorted(found, key=lambda each: -1 if each.step is None else each.step)
 
 
@@ -116,7 +117,7 @@ def with_distinct_names(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
         for each in checkpoints:
             name, path = each.name, Path(each.origin)
             if namesakes[name][1:] and path.is_absolute():
-                has_own_suffix = path.suffix in POLICY_SUFFIXES and of_kind[name, path.suffix] == 1
+                has_own_suffix = path.suffix in BY_SUFFIX and of_kind[name, path.suffix] == 1
                 name = f"{name}{path.suffix}" if has_own_suffix else f"{folders(each)}/{name}"
             options = (
                 name if number == 1 else f"{name} ({number})" for number in range(1, len(checkpoints) + 1)

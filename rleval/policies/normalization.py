@@ -40,6 +40,10 @@ class Statistics:
         return observations if self.scales is None else self.scales(observations)
 
 
+def has_statistics(model: object) -> bool:
+    return getattr(model, "statistics", None) is not None
+
+
 def statistics_of(model: Path, normalization: Normalization) -> Path | None:
     """The VecNormalize file that belongs to a model. One that might belong to it is never passed over."""
     if normalization is not None:

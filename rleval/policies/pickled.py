@@ -12,8 +12,8 @@ from rleval import spaces
 from rleval.config.env import EnvConfig, WrapperConfig
 from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
-from rleval.policies import old_names
-from rleval.policies.policy import Policy
+from rleval.policies import half_written, old_names
+from rleval.policies.policy import Policy, warn_cannot_move
 from rleval.runtime import files
 from rleval.spaces.categorical import NamedBox
 from rleval.usercode import fingerprints
@@ -59,7 +59,15 @@ def fails_elsewhere(folder: Path) -> str | None:
     return None
 
 
+def is_cut_off(path: Path) -> bool:
+    with path.open("rb") as file:
+        header = file.readline(100)
+        is_ours = HEADER.startswith(header) or _HEADER_WITH_ENV.startswith(header)
+        return is_ours and half_written.is_cut_pickle(file.read())
+
+
 def load(path: Path, config: PolicyConfig | None = None) -> Policy:
+    warn_cannot_move(path.name, config.device if config else None)
     with path.open("rb") as file:
         if (header := file.readline(100)) not in (HEADER, _HEADER_WITH_ENV):
             raise InputError(

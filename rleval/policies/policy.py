@@ -6,10 +6,11 @@ from typing import Any, Protocol, assert_never
 
 from rleval import spaces
 from rleval.config.env import EnvConfig
-from rleval.config.fields import Mode, Output, keywords_of
+from rleval.config.fields import Device, Mode, Output, keywords_of
 from rleval.errors import InputError
 from rleval.policies.distributions import Categorical, Certain, Distribution, Gaussian, Mixture
 from rleval.policies.outputs import ActionReader, as_array
+from rleval.runtime import notices
 from rleval.spaces import Space, trees
 from rleval.spaces.trees import Array, Tree
 
@@ -162,3 +163,9 @@ def takes_masks(function: Any) -> bool:
     with suppress(ValueError, TypeError):  # Functions written in C may have no signature.
         return "masks" in keywords_of(function)
     return False
+
+
+def warn_cannot_move(name: str, device: Device | None) -> None:
+    """For a policy whose network, if it has one, is out of rleval's reach."""
+    if device not in (None, "cpu", "auto"):
+        notices.warn(f"device: rleval cannot move {name}, so it computes where its own code puts it.")

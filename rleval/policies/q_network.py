@@ -9,7 +9,8 @@ import torch
 from gymnasium.spaces import Box, Discrete, flatdim
 
 from rleval import spaces
-from rleval.config.policy import LOADER_ADVICE, PolicyConfig
+from rleval.config.policy import PolicyConfig
+from rleval.config.policy_formats import LOADER_ADVICE
 from rleval.errors import InputError
 from rleval.policies.policy import Policy
 from rleval.runtime import files

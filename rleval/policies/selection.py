@@ -1,4 +1,4 @@
-"""Tonight's checkpoints, from a folder that grows and is written to while it is read."""
+"""Choosing a run's checkpoints and copying them, from a folder that a trainer may be writing to."""
 
 import itertools
 import shutil
@@ -8,14 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import assert_never
 
-from rleval.config.policy import PolicyConfig, PolicySelection
-from rleval.policies import bundle, checkpoints, loading, pickled
+from rleval.config.policy import PolicyConfig, PolicySelection, is_registered
+from rleval.policies import bundle, checkpoints, half_written, loading, pickled, sources
 from rleval.policies.checkpoints import Checkpoint
-from rleval.runtime import notices
 
 
 class Selector:
-    """Copies each checkpoint that it takes into a folder of its own, where it cannot change."""
+    """Copies each checkpoint that it takes into a bundle under `folder`, where it cannot change.
+
+    `seen` holds the digests that `select: new` leaves out. Policies that are code are copied only with
+    `freezes_code`, since only a gate and `select: new` need that.
+    """
 
     def __init__(self, folder: Path, seen: Container[str], *, freezes_code: bool) -> None:
         self._folders = (folder / str(number) for number in itertools.count())
@@ -35,15 +38,15 @@ class Selector:
                     assert_never(selection.select)
 
     def kept(self, found: Iterable[Checkpoint], *, only_new: bool = False) -> Iterator[Checkpoint]:
+        """Each checkpoint with its bundle and its digest. Half-written ones are skipped with a warning."""
         for checkpoint in found:
             config = checkpoint.policy
-            if loading.is_code(config.source) and not self._freezes_code:
+            if sources.is_code(config.source) and not self._freezes_code:
                 yield checkpoint
                 continue
-            # Hashing first saves copying a whole folder each night to find what is new in it.
-            has_loader = (
-                config.loader is not None
-            )  # Its digest is that of its files, not of what is made of them.
+            # Hashing first saves copying a whole folder each night to find what is new in it. With a loader,
+            # the digest is always that of the original files, not of what the loader makes of them.
+            has_loader = config.loader is not None
             stamp, digest = _identified(config) if only_new or has_loader else (None, None)
             if only_new and digest is not None and digest in self._seen:
                 continue
@@ -51,23 +54,24 @@ class Selector:
             try:
                 frozen = freeze(config, folder)
             except Exception as error:
-                is_unready = isinstance(error, bundle.HalfWrittenError | FileNotFoundError)
-                if is_unready and loading.is_saved(config.source):
-                    notices.warn(f"{config.source} is half-written or gone, and was skipped.")
+                is_unready = isinstance(error, half_written.HalfWrittenError | FileNotFoundError)
+                if is_unready and sources.is_saved(config.source):
+                    half_written.warn_skipped(config.source)
                 else:  # Loading it will fail too, and then costs only this checkpoint.
                     yield checkpoint
                 continue
             if digest is None or not _is_unchanged(config, stamp):
                 digest = bundle.digest(frozen)
             if not (only_new and digest in self._seen):
-                is_moved = has_loader and config.device not in (None, "cpu")  # A pickled copy cannot be.
-                played = config if loading.is_code(config.source) or is_moved else frozen
+                # A pickled copy cannot be moved to another device.
+                is_moved = has_loader and config.device not in (None, "cpu")
+                played = config if sources.is_code(config.source) or is_moved else frozen
                 yield replace(checkpoint, policy=played, bundle=folder, digest=digest)
 
 
 def _identified(config: PolicyConfig) -> tuple[object, str | None]:
     """A saved policy's stamp and digest. Copying it will deal with whatever is wrong."""
-    if loading.is_saved(config.source):
+    if sources.is_saved(config.source):
         with suppress(Exception):
             return bundle.stamp(config), bundle.digest(config)
     return None, None
@@ -80,12 +84,13 @@ def _is_unchanged(config: PolicyConfig, stamp: object) -> bool:
 
 
 def freeze(config: PolicyConfig, folder: Path) -> PolicyConfig:
-    if loading.is_saved(config.source) and config.loader is None:
+    """Write a bundle, and give the config of the copy. Code, and what a loader returns, is pickled."""
+    if sources.is_saved(config.source) and config.loader is None:
         return bundle.write(config, folder)
     scratch = folder.with_suffix(".draft")
     try:
-        if loading.is_registered(config.source):
-            return bundle.write(loading.fetched(config, scratch), folder)
+        if is_registered(config.source):
+            return bundle.write(sources.downloaded(config, scratch), folder)
         unmoved = config.model_copy(update={"device": None})  # The copy must open on any machine.
         with nullcontext() if config.loader is None else bundle.read_whole(config):
             policy = loading.load(unmoved)

@@ -9,6 +9,7 @@ from rleval.datasets import Dataset
 from rleval.errors import ConfigError
 from rleval.metrics import EvaluationResult
 from rleval.policies.checkpoints import Checkpoint
+from rleval.runtime.randomness import global_state_kept
 from rleval.training.context import TrainingContext
 
 __all__ = ["TrainingContext", "train"]
@@ -24,8 +25,7 @@ def train(
 
     `on_iteration` gets the step, and the metrics of the episodes that ended in that iteration.
     """
-    from rleval.runtime.randomness import global_state_kept
-    from rleval.training import custom, offline_dqn, online
+    from rleval.training import custom, offline_dqn, online  # These import torch, which takes seconds.
 
     if config.train is None:
         raise ConfigError("train: the config has no such section.")

@@ -10,8 +10,9 @@ from typing import Any
 
 from rleval.config import PolicyConfig
 from rleval.errors import RlevalError, brief
-from rleval.policies import loading, pickled
+from rleval.policies import formats, loading, pickled, sources
 from rleval.policies.checkpoints import Checkpoint
+from rleval.policies.normalization import has_statistics
 from rleval.runtime import files, progress
 from rleval.training.context import TrainingContext
 from rleval.usercode import references
@@ -42,13 +43,18 @@ def train(context: TrainingContext) -> list[Checkpoint]:
 def _kept(source: Any, context: TrainingContext, step: int) -> Path:
     """Saved at once, since the trainer goes on to change the network or write over the file."""
     policy = loading.as_policy(source)
-    if isinstance(source, str | Path) and loading.is_saved(str(source)):
-        original = loading.policy_files(PolicyConfig(source=source).source)[0]
-        is_one_file = original.suffix.lower() in (".zip", ".pt", pickled.SUFFIX)
-        if is_one_file and policy.env is None and getattr(policy.model, "statistics", None) is None:
-            with files.atomically(path := context.path_at(step, original.suffix)) as draft:
-                shutil.copyfile(original, draft)
-            return path
+    if (original := _whole_file(source)) and policy.env is None and not has_statistics(policy.model):
+        with files.atomically(path := context.path_at(step, original.suffix)) as draft:
+            shutil.copyfile(original, draft)
+        return path
     path = context.path_at(step, pickled.SUFFIX)
     pickled.save(replace(policy, name=path.stem), path)
     return path
+
+
+def _whole_file(source: Any) -> Path | None:
+    """The file that `source` names, if a copy of it alone is the same policy."""
+    if not isinstance(source, str | Path) or not sources.is_saved(str(source)):
+        return None
+    kind = formats.of(path := sources.only_model(PolicyConfig(source=source)))
+    return None if kind.files or kind.is_exported else path

@@ -17,6 +17,7 @@ import rleval
 from rleval.config import PolicySelection
 from rleval.policies.policy import Actor
 from rleval.policies.selection import Selector
+from rleval.spaces import trees
 from rleval.tracking.pyfunc import GreedyActions
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -227,7 +228,7 @@ def test_torchscript_loads_under_any_name(tmp_path, name, module, space):
     module().save(tmp_path / name)
     (found,) = selected(tmp_path, "actor.*", loader=None)
     for episode in rleval.evaluate(found.bundle, lambda: Noise(space, Discrete(4)), duration=5).dataset:
-        seen = torch.tensor(next(rleval.trees.leaves(episode.observations))[:-1])
+        seen = torch.tensor(next(trees.leaves(episode.observations))[:-1])
         assert episode.actions.tolist() == Net().actor(seen).argmax(1).tolist()
 
 
@@ -275,6 +276,15 @@ def test_torchscript_may_be_recurrent_and_may_come_from_a_loader(tmp_path):
     torch.jit.script(Counting()).save(tmp_path / "actor.pt")
     policy = rleval.load_policy(tmp_path / "actor.pt", loader="torch.jit:load", output="actions")
     assert rleval.evaluate(policy, env, duration=3).dataset[2].actions.tolist() == [0, 1, 2, 3, 0, 1]
+
+
+def test_a_copy_of_torchscript_named_zip_does_not_take_the_statistics_beside_it(tmp_path):
+    shutil.copy(DATA / "sb3/ppo_cartpole_vecnormalize/vecnormalize.pkl", tmp_path)
+    torch.jit.script(layer := torch.nn.Linear(4, 2)).save(tmp_path / "actor.zip")
+    with pytest.warns(rleval.RlevalWarning, match="played without the statistics"):
+        (found,) = selected(tmp_path, "actor.zip", loader=None)
+    seen = np.ones((1, 4), np.float32)
+    assert rleval.load_policy(found.bundle).model(seen) == pytest.approx(layer(torch.tensor(seen)).detach())
 
 
 @pytest.mark.parametrize("loader", [None, "torch.jit:load", lambda _path: Net()])

@@ -1,27 +1,52 @@
 """What an ONNX file tells without a runtime: where its weights lie, and whether it was written to its end."""
 
 import re
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from rleval.errors import InputError
+from rleval.policies import half_written
 
 _LOCATION = re.compile(rb"\x0a\x08location\x12")
 """How protobuf starts the entry that names a tensor's file."""
+_EXTENT = re.compile(rb"(?:\x6a.\x0a\x06offset\x12.(\d+))?(?:\x6a.\x0a\x06length\x12.(\d+))?", re.DOTALL)
+"""The entries that follow it, and say where in that file the tensor lies."""
 
 
-def weight_files(path: Path, content: bytes) -> list[str]:
-    """The files beside it that hold its weights, as torch's exporter writes them by default."""
-    names = set()
+def files(path: Path) -> dict[Path, Path]:
+    names = [path.name, *_cached_weight_files(path, half_written.stamp(path))]
+    return {Path(name): path.parent / name for name in names}
+
+
+@lru_cache(maxsize=1)
+def _cached_weight_files(path: Path, stamp: object) -> dict[str, int]:
+    """Read once for the stamp, the digest and the copy."""
+    return weight_files(path, path.read_bytes())
+
+
+def weight_files(path: Path, content: bytes) -> dict[str, int]:
+    """The files beside it that hold its weights, as torch's exporter writes them, and their least sizes."""
+    sizes: dict[str, int] = {}
     for found in _LOCATION.finditer(content):
         length, start = _varint(content, found.end())
         name = content[start : start + length].decode(errors="replace")
         if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
             raise InputError(f"{path} keeps weights in {name}, but they must lie within its own folder.")
-        names.add(name)
-    return sorted(names)
+        extent = _EXTENT.match(content, start + length)
+        sizes[name] = max(sizes.get(name, 1), sum(map(int, extent.groups(b"0"))) if extent else 0)
+    return dict(sorted(sizes.items()))
 
 
-def is_cut_off(content: bytes) -> bool:
+def is_cut_off(path: Path) -> bool:
+    """Whether the model, or a file of its weights, lacks its end."""
+    if is_cut_model(content := path.read_bytes()):
+        return True
+    return any(
+        (path.parent / name).stat().st_size < size for name, size in weight_files(path, content).items()
+    )
+
+
+def is_cut_model(content: bytes) -> bool:
     """Whether it starts as a model does, but ends inside a field or before the opset, field 8."""
     at = 0
     fields: set[int] = set()

@@ -22,7 +22,7 @@ _DTYPES = {"float": "float32", "double": "float64"}
 
 def load(path: Path, config: PolicyConfig) -> Policy:
     content = path.read_bytes()
-    if onnx_files.is_cut_off(content):
+    if onnx_files.is_cut_model(content):
         raise InputError(f"{path} is not a whole ONNX model: it is empty or cut off.")
     names = onnx_files.weight_files(path, content)
     if lacking := [name for name in names if not (path.parent / name).is_file()]:

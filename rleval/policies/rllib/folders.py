@@ -1,6 +1,5 @@
 """The files of an RLlib checkpoint that make up one policy."""
 
-import pickle
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import msgpack
 from rleval.datasets.formats import safe_unpickling
 from rleval.datasets.formats.rllib import arrays
 from rleval.errors import InputError, explain
+from rleval.policies.half_written import HalfWrittenError, is_cut_pickle
 from rleval.policies.rllib.values import as_array, as_dict
 
 ARGUMENTS = "class_and_ctor_args.pkl"
@@ -20,10 +20,6 @@ WAY_ROUND = (
     "network with all its preprocessing to ONNX or with torch.export."
 )
 _MODULES = ("learner_group/learner/rl_module/*", "learner/rl_module/*", "rl_module/*", "rl_module", "*", ".")
-
-
-class IncompleteError(InputError):
-    """A file of the checkpoint is missing."""
 
 
 def is_checkpoint(path: Path) -> bool:
@@ -66,7 +62,7 @@ def find(path: Path) -> Folders:
     if not (path / ARGUMENTS).is_file():
         if (path / "policies").is_dir() or any(path.glob("policy_state.*")):
             raise InputError(f"{path} is a checkpoint of RLlib's old API stack, not an RLModule. {WAY_ROUND}")
-        raise IncompleteError(f"{path} is not a whole RLlib checkpoint: it lacks {ARGUMENTS}.")
+        raise HalfWrittenError(f"{path} is not a whole RLlib checkpoint: it lacks {ARGUMENTS}.")
     for pattern in _MODULES:
         folders = [path] if pattern == "." else sorted(path.glob(pattern))
         modules = [each for each in folders if any(each.glob("module_state.*"))]
@@ -78,18 +74,27 @@ def find(path: Path) -> Folders:
         if modules:
             root = root_of(path)
             return Folders(root, root / modules[0].resolve().relative_to(root.resolve()))
-    raise IncompleteError(f"{path} is not a whole RLlib checkpoint: it has no module_state.pkl.")
+    raise HalfWrittenError(f"{path} is not a whole RLlib checkpoint: it has no module_state.pkl.")
 
 
 def state_file(folder: Path) -> Path:
     if not (found := [*folder.glob("*state.pkl"), *folder.glob("*state.msgpack")]):
-        raise IncompleteError(f"{folder} is not a whole RLlib checkpoint: it lacks its state file.")
+        raise HalfWrittenError(f"{folder} is not a whole RLlib checkpoint: it lacks its state file.")
     return found[0]
 
 
+def files(path: Path) -> dict[Path, Path]:
+    folders = find(path)
+    return {file.relative_to(folders.root.parent): file for file in folders.files()}
+
+
 def is_cut_off(path: Path) -> bool:
+    return any(map(_is_cut_file, find(path).files()))
+
+
+def _is_cut_file(path: Path) -> bool:
     if path.suffix == ".pkl":
-        return not path.read_bytes().endswith(pickle.STOP)
+        return is_cut_pickle(path.read_bytes())
     unpacker = msgpack.Unpacker(max_buffer_size=0)
     unpacker.feed(path.read_bytes())
     try:
