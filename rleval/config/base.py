@@ -18,7 +18,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _UNKNOWN = "unknown setting."
-_CALLED_HERE = {
+_OTHER_TOOLS_NAMES = {
     "deterministic": "mode",
     "episodes": "duration",
     "explore": "mode",
@@ -136,7 +136,7 @@ def unknown_keys(keys: Iterable[Any], allowed: Iterable[str]) -> Iterator[Proble
     names = list(allowed)
     for key in keys:
         if key not in names:
-            meant = _CALLED_HERE[key] if _CALLED_HERE.get(key) in names else key
+            meant = _OTHER_TOOLS_NAMES[key] if _OTHER_TOOLS_NAMES.get(key) in names else key
             yield (str(key),), f"{_UNKNOWN}{nearest(meant, names)} ({', '.join(names)})"
 
 

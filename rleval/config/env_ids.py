@@ -75,7 +75,7 @@ def _from_package(env_id: str) -> EnvSpec | None:
 class Successor:
     id: str
     kwargs: dict[str, Any] = field(default_factory=dict)
-    """Those that bring the old behaviour back."""
+    """The kwargs that bring the old behaviour back."""
 
 
 # Under MuJoCo 2, on which v2 and v3 last ran, the contact forces in the observations were always 0.

@@ -47,6 +47,11 @@ def base_folder() -> Path:
     return _folder.get() or Path.cwd()
 
 
+def as_glob(pattern: Path) -> Path:
+    """An absolute glob, in which any `[` or `*` in the name of the config's folder stands for itself."""
+    return Path(glob.escape(str(base_folder()))) / pattern
+
+
 def check(function: Callable[[Any], Any]) -> AfterValidator:
     """A validator whose `InputError` is listed with the other mistakes."""
 
@@ -90,7 +95,7 @@ def existing(value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not str(value):
         raise InputError(f"{brief(value)} is not allowed. Expected a path.")
     given = Path(value).expanduser()
-    for path in (base_folder() / given, Path(glob.escape(str(base_folder()))) / given):
+    for path in (base_folder() / given, as_glob(given)):
         try:
             if files.matching(path):
                 return str(path)

@@ -34,7 +34,7 @@ def form_overrides(path: str, fields: Mapping[str, Any], others: Mapping[str, An
 
 
 def _policy(source: str, settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The form takes only a source. Its settings are those that the file gives it, or gives its like."""
+    """The form takes only a source. Its settings come from the file's entry for it, or for similar ones."""
     given = settings["policies"] if isinstance(settings.get("policies"), list) else []
     entries = [each if isinstance(each, Mapping) else {"source": each} for each in given]
     listed = [*entries, written(written(settings.get("collect")).get("policy"))]

@@ -19,7 +19,7 @@ from rleval.config.ope import Estimation, OpeConfig, unknown_quantity
 from rleval.config.playing import CollectConfig, Collection, EvaluateConfig, Evaluation, evaluation_problems
 from rleval.config.policy import PolicySelection
 from rleval.config.training import OnlineAlgorithm, TrainConfig
-from rleval.config.zoo_task import shared_task
+from rleval.config.zoo.task import shared_task
 from rleval.errors import ConfigError, InputError, not_allowed
 from rleval.usercode import references
 

@@ -21,6 +21,7 @@ from rleval.config.fields import (
     Output,
     PathOrFalse,
     Positive,
+    as_glob,
     base_folder,
     check,
     existing,
@@ -52,7 +53,7 @@ def watched(source: Any) -> Any:
     fixed = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), given.parts))
     if fixed == given or not (base_folder() / fixed).is_dir() or (base_folder() / given).exists():
         return source
-    return _Watched(Path(glob.escape(str(base_folder()))) / given)
+    return _Watched(as_glob(given))
 
 
 def _source(value: Any) -> Any:

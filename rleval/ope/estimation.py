@@ -27,8 +27,8 @@ from rleval.ope.logs.selection import Selection, select
 from rleval.ope.study import Study
 from rleval.ope.target import implied_action_space
 from rleval.ope.weights.trust import WeightFigures
+from rleval.policies.category_names import by_name
 from rleval.policies.loading import as_policy
-from rleval.policies.naming import by_name
 from rleval.policies.policy import Policy
 from rleval.policies.trained_env import env_for
 from rleval.rollout.checks.policy_checks import findings_on_log

@@ -58,7 +58,7 @@ def read(folder: Path) -> PolicyConfig:
 
 
 def optional_packages(folder: Path) -> list[str]:
-    """Those of rleval's extras that the policy in this bundle needs."""
+    """The packages, beyond rleval's own dependencies, that the policy in this bundle needs."""
     kind = formats.of(source := Path(read(folder).source))
     if kind is not SB3 and source.suffix.lower() != pickled.SUFFIX:
         return list(kind.packages)

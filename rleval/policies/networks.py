@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -15,6 +15,8 @@ from rleval.policies.policy import takes_masks
 from rleval.runtime.devices import torch_device
 from rleval.spaces import trees
 from rleval.spaces.trees import Array, Tree
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -44,8 +46,19 @@ def on_device(module: torch.nn.Module, device: Device | None) -> torch.nn.Module
     return moved
 
 
+def under(weights: dict[str, T], layer: str) -> dict[str, T]:
+    """The part of a state dict that belongs to one layer, by that layer's own names."""
+    prefix = f"{layer}."
+    return {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
+
+
+def input_dtype(array: Array, floats: torch.dtype, *, embeds: bool) -> torch.dtype:
+    """Discrete observations, and any integers for a network with an embedding, stay integers."""
+    return torch.long if array.dtype.kind in "iu" and (array.ndim == 1 or embeds) else floats
+
+
 class Network:
-    """Hands the module tensors of its own dtype and device. Discrete and embedded inputs stay integers."""
+    """Hands the module tensors of its own dtype and device."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self.module = module
@@ -56,8 +69,8 @@ class Network:
         like = next((each for each in self.module.parameters() if each.is_floating_point()), torch.empty(0))
 
         def tensor(array: Array) -> torch.Tensor:
-            is_index = array.dtype.kind in "iu" and (array.ndim == 1 or self._embeds)
-            return torch.as_tensor(array, dtype=torch.long if is_index else like.dtype, device=like.device)
+            dtype = input_dtype(array, like.dtype, embeds=self._embeds)
+            return torch.as_tensor(array, dtype=dtype, device=like.device)
 
         extra = {}
         if self._takes_masks:

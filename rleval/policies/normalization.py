@@ -64,7 +64,7 @@ def statistics_of(model: Path, normalization: Normalization) -> Path | None:
 
 
 def statistics_near(model: Path) -> Path | None:
-    """Any that lie beside a model, within it, or with the settings of its RL Zoo run."""
+    """Any VecNormalize file beside a model, in its folder, or with the settings of its RL Zoo run."""
     runs = [each.parent for each in zoo.configs_near(model)]
     folders = [model, model.parent / model.stem, model.parent, *runs]
     found = [path for folder in folders for path in sorted(folder.glob("*.pkl")) if path != model]

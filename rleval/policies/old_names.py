@@ -12,6 +12,7 @@ _MODULES = {
     "rleval.exporting": "rleval.datasets.exporting",
     "rleval.notices": "rleval.runtime.notices",
     "rleval.policies.exported": "rleval.policies.exported.network",
+    "rleval.policies.naming": "rleval.policies.category_names",
     "rleval.policies.onnx_graph": "rleval.policies.exported.onnx_graph",
     "rleval.policies.rllib_connectors": "rleval.policies.rllib.connectors",
     "rleval.policies.rllib_layers": "rleval.policies.rllib.layers",

@@ -39,7 +39,7 @@ def save(policy: Policy, path: Path) -> None:
 
 
 def fingerprint(policy: Policy) -> str:
-    """With what the modules of a policy made of code hold, such as weights that they read on import."""
+    """Changes when the policy does, including what its modules hold, such as weights read on import."""
     nameless = replace(policy, name="")
     with suppress(Exception), tempfile.TemporaryDirectory() as scratch:
         save(nameless, path := Path(scratch) / "policy")

@@ -16,7 +16,11 @@ from rleval.spaces.trees import Array, Tree
 
 
 class Model(Protocol):
-    """Any function of a batch of observations. With a parameter `masks` it gets the action masks too."""
+    """Any function of a batch of observations. With a parameter `masks` it gets the action masks too.
+
+    A model may also have `unmet_need(what, space)`, which describes the "observations" or "actions" that it
+    needs if `space` does not fit, and `ready_to_act(mode)`, which returns the model to call in that mode.
+    """
 
     def __call__(self, observations: Tree, /) -> Any: ...
 
@@ -106,7 +110,7 @@ class Policy:
 
 
 class Actor:
-    """A policy at work in one action space and one mode."""
+    """Turns a policy's outputs into distributions over the actions of one space, greedy or sampling."""
 
     def __init__(self, policy: Policy, action_space: Space, mode: Mode, epsilon: float = 0.0) -> None:
         self._model: Any = policy.model
@@ -127,7 +131,7 @@ class Actor:
     def read(
         self, observations: Tree, state: Tree | None, masks: Array | None
     ) -> tuple[Categorical | Gaussian | Certain, Tree]:
-        """What the model says of a batch, whatever the mode, and the batch of next states."""
+        """The model's own distribution for a batch, before mode and epsilon, and the next states."""
         rows = trees.count(observations)
         extra = {"masks": masks} if self._takes_masks else {}
         if self._is_recurrent:
@@ -144,7 +148,7 @@ class Actor:
     def __call__(
         self, observations: Tree, state: Tree | None, masks: Array | None
     ) -> tuple[Distribution, Tree]:
-        """The choices for a batch, and the batch of next states."""
+        """The distribution that actions are drawn from, and the next states."""
         read, state = self.read(observations, state, masks)
         choices: Distribution
         match self._mode:

@@ -47,7 +47,7 @@ class Selector:
             # Hashing first saves copying a whole folder each night to find what is new in it. With a loader,
             # the digest is always that of the original files, not of what the loader makes of them.
             has_loader = config.loader is not None
-            stamp, digest = _identified(config) if only_new or has_loader else (None, None)
+            stamp, digest = _stamp_and_digest(config) if only_new or has_loader else (None, None)
             if only_new and digest is not None and digest in self._seen:
                 continue
             folder = next(self._folders)
@@ -69,7 +69,7 @@ class Selector:
                 yield replace(checkpoint, policy=played, bundle=folder, digest=digest)
 
 
-def _identified(config: PolicyConfig) -> tuple[object, str | None]:
+def _stamp_and_digest(config: PolicyConfig) -> tuple[object, str | None]:
     """A saved policy's stamp and digest. Copying it will deal with whatever is wrong."""
     if sources.is_saved(config.source):
         with suppress(Exception):

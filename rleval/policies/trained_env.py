@@ -1,8 +1,8 @@
-"""Where a policy that knows its env meets one that the user names.
+"""Which env a policy plays when it knows the env that it was trained with, and the user names one too.
 
-The id and the kwargs are the task, so they are the user's, and the same for every policy. The wrappers are
-how a policy sees the task and acts in it, so they come along to its own env. Another env may have them built
-in, so it is played as it is. Whatever of the policy's own is left out is warned of.
+The id and the kwargs are always the user's, so that all policies face the same task. The policy's wrappers
+are added if the user names the same env, in any version, with no wrappers. Any other env is played as it is,
+since it may have them built in. A warning names whatever of the policy's own is left out.
 """
 
 import re

@@ -95,7 +95,7 @@ def same_layout(one: Space, other: Space) -> bool:
 
 
 def with_sorted_keys(space: Space) -> Space:
-    """RLlib goes through a Dict in the order of its keys, whatever the order of the space."""
+    """Sorted at every level. RLlib goes through a Dict in that order, whatever the order of the space."""
     if isinstance(space, Dict):
         return Dict([(key, with_sorted_keys(space[key])) for key in sorted(space)])
     return Tuple(map(with_sorted_keys, space)) if isinstance(space, Tuple) else space

@@ -23,9 +23,8 @@ class Frames:
             raise InputError(f"Frames can be stacked only in a Box or a Dict of them, not in {frame}.")
         is_image = frame.dtype == np.uint8 and len(frame.shape) == 3
         is_image = is_image and bool((frame.low == 0).all() and (frame.high == 255).all())
-        self._axis = (
-            -3 if is_image and np.argmin(frame.shape) == 0 else -1
-        )  # From the end: there may be a batch.
+        # Counted from the end, since there may be a batch axis.
+        self._axis = -3 if is_image and np.argmin(frame.shape) == 0 else -1
         self._older = (..., slice(frame.shape[self._axis], None), *[slice(None)] * (-1 - self._axis))
         low, high = (np.concatenate([end] * count, self._axis) for end in (frame.low, frame.high))
         self.space = Box(low, high, dtype=frame.dtype.type)

@@ -12,7 +12,7 @@ from rleval import spaces
 from rleval.datasets.recoding import comparable
 from rleval.errors import InputError, brief
 from rleval.policies import load_policy
-from rleval.policies.naming import translated
+from rleval.policies.category_names import translated
 from rleval.policies.policy import Actor
 from rleval.spaces import Space, trees
 from rleval.spaces.categorical import Columns, NamedActions, NamedBox, column_order

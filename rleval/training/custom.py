@@ -32,7 +32,7 @@ def train(context: TrainingContext) -> list[Checkpoint]:
         step = int(item[0])
         if step <= earlier:
             raise RlevalError(f"{name} yielded step {step}, but steps must rise, from 0 or above.")
-        checkpoints.append(context.checkpoint(_kept(item[1], context, step), step))
+        checkpoints.append(context.checkpoint(_save(item[1], context, step), step))
         progress.report(min(step, own.timesteps), own.timesteps, "timesteps")
         earlier = step
     if not checkpoints:
@@ -40,10 +40,10 @@ def train(context: TrainingContext) -> list[Checkpoint]:
     return checkpoints
 
 
-def _kept(source: Any, context: TrainingContext, step: int) -> Path:
+def _save(source: Any, context: TrainingContext, step: int) -> Path:
     """Saved at once, since the trainer goes on to change the network or write over the file."""
     policy = loading.as_policy(source)
-    if (original := _whole_file(source)) and policy.env is None and not has_statistics(policy.model):
+    if (original := _single_file(source)) and policy.env is None and not has_statistics(policy.model):
         with files.atomically(path := context.path_at(step, original.suffix)) as draft:
             shutil.copyfile(original, draft)
         return path
@@ -52,7 +52,7 @@ def _kept(source: Any, context: TrainingContext, step: int) -> Path:
     return path
 
 
-def _whole_file(source: Any) -> Path | None:
+def _single_file(source: Any) -> Path | None:
     """The file that `source` names, if a copy of it alone is the same policy."""
     if not isinstance(source, str | Path) or not sources.is_saved(str(source)):
         return None

@@ -35,7 +35,7 @@ from rleval.training.context import TrainingContext
 _ITERATION_TIMESTEPS = 1000
 
 
-class _Recorded(gymnasium.Wrapper[Any, Any, Any, Any]):
+class _RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Appends each finished episode to a list that all the training envs share."""
 
     def __init__(self, env: Env, hooks: Hooks, numbers: Iterator[int], finished: list[Episode]) -> None:
@@ -60,7 +60,7 @@ class _Recorded(gymnasium.Wrapper[Any, Any, Any, Any]):
         return recorder.observation, reward, running.terminated, running.truncated, dict(recorder.info)
 
 
-class _Keeper(BaseCallback):
+class _CheckpointCallback(BaseCallback):
     """Between updates, saves the checkpoints that are due and ends iterations."""
 
     def __init__(self, context: TrainingContext, end_iteration: Callable[[int], None]) -> None:
@@ -105,27 +105,27 @@ def train(
             on_iteration(step, measured(Dataset(finished), config))
             finished.clear()
 
-    keeper = _Keeper(context, end_iteration)
+    callback = _CheckpointCallback(context, end_iteration)
     envs = DummyVecEnv(
-        [lambda: _Recorded(context.make_env(), hooks, numbers, finished)] * context.config.envs
+        [lambda: _RecordEpisodes(context.make_env(), hooks, numbers, finished)] * context.config.envs
     )
     try:
         with one_thread():
-            _model(context, envs).learn(context.config.timesteps, callback=keeper)
+            _model(context, envs).learn(context.config.timesteps, callback=callback)
     finally:
         envs.close()
-    if len(keeper.checkpoints) < len(context.checkpoint_steps):
+    if len(callback.checkpoints) < len(context.checkpoint_steps):
         notices.warn(
             f"{context.config.algorithm} updated its network too seldom for {context.config.checkpoints} "
-            f"distinct checkpoints, and kept {len(keeper.checkpoints)}. Raise `timesteps`, or lower the "
+            f"distinct checkpoints, and kept {len(callback.checkpoints)}. Raise `timesteps`, or lower the "
             "steps per update."
         )
-    return keeper.checkpoints
+    return callback.checkpoints
 
 
 def rehearse(context: TrainingContext) -> None:
     """Build the model, and let it take one step."""
-    made = DummyVecEnv([lambda: _Recorded(context.make_env(), Hooks(()), itertools.count(), [])])
+    made = DummyVecEnv([lambda: _RecordEpisodes(context.make_env(), Hooks(()), itertools.count(), [])])
     with closing(made) as envs, global_state_kept():
         envs.step(_model(context, envs).predict(envs.reset())[0])
 

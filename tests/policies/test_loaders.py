@@ -151,6 +151,7 @@ def test_a_loader_of_sb3_models_does_not_pass_over_their_statistics():
     assert policy.model.statistics is not None
 
 
+@pytest.mark.slow
 def test_a_champion_outlives_its_file_and_its_loader(tmp_path, pipeline, store):
     save_weights(tmp_path / "runs/agent_1.pt", 1)
     policy = {

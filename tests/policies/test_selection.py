@@ -57,6 +57,7 @@ def test_frozen_policy_format_version_1_keeps_opening():
     assert (policy.temperature, policy.model(np.float32([[5]])).tolist()) == (0.5, [[10, 3]])
 
 
+@pytest.mark.slow
 def test_a_network_made_of_code_has_the_same_digest_in_every_process(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import torch\ntorch.manual_seed(0)\n"

@@ -234,7 +234,8 @@ def test_an_edited_clone_of_the_zoo_and_the_packages_of_a_run_are_imported(tmp_p
         assert policy.env.id == "my_envs:Moon-v0"
         assert returns(policy) == near(library_returns(model, env, SEEDS))
     finally:
-        for name in ("rl_zoo3", "rl_zoo3.wrappers"):
+        gymnasium.registry.pop("Moon-v0", None)
+        for name in ("rl_zoo3", "rl_zoo3.wrappers", "my_envs"):
             sys.modules.pop(name, None)
 
 
@@ -277,6 +278,7 @@ def test_a_named_env_gets_the_folders_wrappers_and_what_is_left_out_is_named(ski
             assert returns(folder, env | {"kwargs": {"g": 4}}) == near(expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*Pendulum-v1 is out of date")
 def test_only_the_runs_own_env_gets_its_wrappers_unasked(skipping, monkeypatch):
     folder, _, expected = skipping
     makers = {
@@ -464,6 +466,7 @@ def test_a_broken_folder_exits_with_2(skipping, write_config, cli):
     assert (done.returncode, "config.yml: line 1" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_folder_becomes_a_champion_that_keeps_its_own_wrappers(skipping, pipeline, store, tmp_path):
     folder, model, expected = skipping
     night = {"name": tmp_path.name, "evaluate": {"seeds": SEEDS}, "gate": {"max_episodes": 20}}

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from rleval.errors import InputError
+from rleval.policies.networks import under
 
 Weights = dict[str, torch.Tensor]
 
@@ -62,14 +63,6 @@ def scaler(settings: dict[str, Any], *, of_actions: bool) -> nn.Module:
         case "pixel" if not of_actions:
             return Affine(width=255)
     raise InputError(f"its scaler {settings['type']!r} is not supported")
-
-
-def under(weights: Weights, prefix: str) -> Weights:
-    return {
-        key.removeprefix(f"{prefix}."): value
-        for key, value in weights.items()
-        if key.startswith(f"{prefix}.")
-    }
 
 
 def linear(weights: Weights) -> nn.Module:

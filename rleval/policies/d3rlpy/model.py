@@ -17,24 +17,25 @@ from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError, explain
 from rleval.policies import networks
 from rleval.policies.d3rlpy import layers
-from rleval.policies.d3rlpy.layers import Weights, under
+from rleval.policies.d3rlpy.layers import Weights
+from rleval.policies.networks import under
 from rleval.policies.policy import Policy
 from rleval.runtime.randomness import global_state_kept
 from rleval.spaces import Space
 
-_BY_VALUES = ("dqn", "double_dqn", "nfq", "discrete_cql")
-_BY_ACTOR = ("awac", "cal_ql", "cql", "ddpg", "iql", "prdc", "rebrac", "sac", "td3", "td3_plus_bc")
-_BY_DRAWS = ("bcq", "bear", "crr")
+_Q_LEARNING = ("dqn", "double_dqn", "nfq", "discrete_cql")
+_ACTOR_CRITIC = ("awac", "cal_ql", "cql", "ddpg", "iql", "prdc", "rebrac", "sac", "td3", "td3_plus_bc")
+_STOCHASTIC_PREDICT = ("bcq", "bear", "crr")
 
 
-class _OfPlainData(pickle.Unpickler):
+class _DataOnlyUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         raise pickle.UnpicklingError(f"it names {module}.{name}")
 
 
 def load(path: Path, config: PolicyConfig) -> Policy:
     try:
-        content = _OfPlainData(io.BytesIO(path.read_bytes())).load()
+        content = _DataOnlyUnpickler(io.BytesIO(path.read_bytes())).load()
         shapes = json.loads(content["config"])
         weights = torch.load(io.BytesIO(content["torch"]), map_location="cpu", weights_only=True)
         kind, settings, version = shapes["config"]["type"], shapes["config"]["params"], content["version"]
@@ -100,9 +101,9 @@ def _body(
         return _Mean(_QValues(settings, each, actions) for each in members)
 
     match kind:
-        case _ if kind in _BY_VALUES:
+        case _ if kind in _Q_LEARNING:
             return values(), "q_values"
-        case _ if kind in _BY_ACTOR:
+        case _ if kind in _ACTOR_CRITIC:
             return network("policy", "actor_encoder_factory").append(nn.Tanh()), "actions"
         case "bc":
             return network("imitator", "encoder_factory").append(nn.Tanh()), "actions"
@@ -121,7 +122,7 @@ def _body(
             ]
             parts += [network("perturbation", "actor_encoder_factory")] if kind != "plas" else []
             return _Decoded(parts, settings.get("action_flexibility", 0)), "actions"
-        case _ if kind in _BY_DRAWS:
+        case _ if kind in _STOCHASTIC_PREDICT:
             raise InputError(
                 f"{kind} draws random numbers even in `predict`, so its episodes would not repeat"
             )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol, get_args
+from zipfile import ZipFile
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, MultiBinary, Tuple
@@ -45,7 +46,7 @@ class Slot:
         return f"{self.name}: {self.dtype}[{', '.join(str(size or 'any') for size in self.shape)}]"
 
     def is_named(self, pattern: str) -> bool:
-        return re.fullmatch(f"(action_)?({pattern})", _plain(self.name)) is not None
+        return re.fullmatch(f"(action_)?({pattern})", _snake_case(self.name)) is not None
 
 
 class Graph(Protocol):
@@ -62,7 +63,7 @@ def policy_of(graph: Graph, path: Path, config: PolicyConfig) -> Policy:
         graph = _Unbatched(graph)
     output, places = chosen(graph.outputs, config.output, config.output_name, str(path))
     model = ExportedModel(graph, output, places)
-    if not model.is_steady():
+    if not model.is_deterministic():
         raise InputError(
             f"{path} does not always give one observation the same result: it draws random numbers, or mixes "
             "the rows of a batch. Export it in eval mode, with the distribution or its mode as the output, "
@@ -71,7 +72,13 @@ def policy_of(graph: Graph, path: Path, config: PolicyConfig) -> Policy:
     return Policy(model, output, path.stem)
 
 
-def _plain(name: object) -> str:
+def verify_checksums(archive: ZipFile) -> None:
+    """Torch does not, and would play damaged weights."""
+    if damaged := archive.testzip():
+        raise InputError(f"{archive.filename} is damaged: the checksum of {damaged} is wrong.")
+
+
+def _snake_case(name: object) -> str:
     return re.sub(r"[\W_]+", "_", str(name).lower())
 
 
@@ -80,7 +87,7 @@ def _listed(slots: Sequence[Slot]) -> str:
 
 
 def name_at(path: Any) -> str:
-    """Of an output, from where torch finds it among tuples and dicts."""
+    """The name of an output, from its path through nested tuples and dicts."""
     return "".join(map(str, path)).strip("[].'").replace("']['", ".") or "0"
 
 
@@ -156,7 +163,7 @@ class ExportedModel:
     def __call__(self, observations: Tree, masks: Array | None = None) -> Any:
         paths, leaves = zip(*_by_path(observations), strict=True)
         slots, rows = self._graph.inputs, len(leaves[0])
-        sources = _matched(tuple(slots), paths)
+        sources = _input_sources(tuple(slots), paths)
         if sources is None or not all(
             at is None or _takes(slot, leaves[at].shape[1:], flat_too=True)
             for slot, at in zip(slots, sources, strict=True)
@@ -165,7 +172,7 @@ class ExportedModel:
             raise InputError(f"the observations have shape {shapes}, but the policy takes {_listed(slots)}")
         return self._run(
             [
-                _fed(slot, _masks_for(slot, masks, rows) if at is None else leaves[at])
+                _as_input(slot, _masks_for(slot, masks, rows) if at is None else leaves[at])
                 for slot, at in zip(slots, sources, strict=True)
             ]
         )
@@ -177,7 +184,7 @@ class ExportedModel:
             return None if fits else f"whose {self._output} are ({slot})"
         paths, parts = zip(*_by_path(space), strict=True)
         slots = self._graph.inputs
-        sources = _matched(tuple(slots), paths)
+        sources = _input_sources(tuple(slots), paths)
         if sources is None:
             return (
                 f"that match the inputs {_listed(slots)} by name (to feed other inputs, such as a recurrent "
@@ -186,7 +193,7 @@ class ExportedModel:
         pairs = [(slot, parts[at]) for slot, at in zip(slots, sources, strict=True) if at is not None]
         return None if all(_takes(slot, part.shape) for slot, part in pairs) else f"like {_listed(slots)}"
 
-    def is_steady(self) -> bool:
+    def is_deterministic(self) -> bool:
         """Whether a made-up observation always gives the same result, whatever else is in its batch."""
         generator, results = np.random.default_rng(0), []
         with suppress(Exception):  # A graph may refuse made-up inputs. Real ones will show any fault.
@@ -217,13 +224,13 @@ class ExportedModel:
 
 
 @lru_cache(maxsize=16)
-def _matched(slots: tuple[Slot, ...], paths: tuple[tuple[Any, ...], ...]) -> list[int | None] | None:
+def _input_sources(slots: tuple[Slot, ...], paths: tuple[tuple[Any, ...], ...]) -> list[int | None] | None:
     """For each input, the place of its part of the observation, or None if it takes the masks."""
-    keys = [_plain("_".join(map(str, path))) for path in paths]
+    keys = [_snake_case("_".join(map(str, path))) for path in paths]
     sources: list[int | None] = []
     if any(isinstance(key, str) for path in paths for key in path):
         for slot in slots:  # Exporters put the name of the argument before a dict's keys.
-            fitting = [key for key in keys if f"_{_plain(slot.name)}".endswith(f"_{key}")]
+            fitting = [key for key in keys if f"_{_snake_case(slot.name)}".endswith(f"_{key}")]
             if not fitting and not slot.is_named(_MASK):
                 return None
             sources.append(keys.index(max(fitting, key=len)) if fitting else None)
@@ -256,7 +263,7 @@ def _takes(slot: Slot, shape: tuple[int, ...], *, flat_too: bool = False) -> boo
     return [size for size in mine if size != 1] == [size for size in shape if size != 1]
 
 
-def _fed(slot: Slot, values: Array) -> Array:
+def _as_input(slot: Slot, values: Array) -> Array:
     shape: Any = values.shape if None in slot.shape[1:] else (len(values), *slot.shape[1:])
     fed = np.ascontiguousarray(values, slot.dtype)
     if slot.dtype.kind != "f" and values.dtype != slot.dtype and (fed != values).any():

@@ -34,8 +34,7 @@ def load(path: Path, config: PolicyConfig) -> Policy:
             name.endswith(("models/model.json", "exported_program.json")) for name in archive.namelist()
         ):
             raise InputError(f"{path} was not written by torch.export.save.")
-        if damaged := archive.testzip():
-            raise InputError(f"{path} is damaged: the checksum of {damaged} is wrong.")
+        network.verify_checksums(archive)
     with global_state_kept():  # The program is tried out, and may turn out to draw random numbers.
         return network.policy_of(_program(path.read_bytes(), config.device), path, config)
 
@@ -60,10 +59,7 @@ class Program:
         self.inputs = [_slot(str(signature.user_inputs[at]), self._leaves[at]) for at in self._places]
         places = pytree.tree_unflatten(list(range(len(signature.user_outputs))), program.call_spec.out_spec)
         self.outputs = [
-            _slot(
-                network.name_at(path),
-                examples.get(signature.user_outputs[at]),
-            )
+            _slot(network.name_at(path), examples.get(signature.user_outputs[at]))
             for path, at in pytree.tree_leaves_with_path(places)
         ]
         self.rows = _batch_sizes(self._leaves[self._places[0]].shape[0], program.range_constraints)

@@ -17,6 +17,7 @@ from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
 from rleval.policies.exported import network
 from rleval.policies.exported.network import Slot
+from rleval.policies.networks import input_dtype
 from rleval.policies.outputs import as_array
 from rleval.policies.policy import Policy
 from rleval.runtime.devices import torch_device
@@ -32,8 +33,7 @@ _SINGLE_WAYS: tuple[_Way, ...] = ("rows", "bare")
 
 def load(path: Path, config: PolicyConfig) -> Policy:
     with zipfile.ZipFile(path) as archive:
-        if damaged := archive.testzip():
-            raise InputError(f"{path} is damaged: the checksum of {damaged} is wrong.")
+        network.verify_checksums(archive)
         traces = b"".join(archive.read(name) for name in archive.namelist() if name.endswith(".debug_pkl"))
     if config.output is None and b"d3rlpy" in traces and b"save_policy" in traces:
         config = config.model_copy(update={"output": "actions"})
@@ -83,14 +83,14 @@ class Script:
         """Code that was written for one observation may take a batch without complaint, and get it wrong."""
         few = _rows((inputs, masks), np.arange(min(trees.count(inputs), _ROWS_REPEATED)))
         ways = [way for way in _SINGLE_WAYS if self._tried(way, *few) is not None] or ["rows"]
-        self._check_steady(ways[0], *few)
+        self._check_deterministic(ways[0], *few)
         inputs, masks = _rows((inputs, masks), np.arange(_ROWS_COMPARED) % trees.count(inputs))
-        varied = (_varied(inputs[0]), *inputs[1:])
+        varied = (_perturbed(inputs[0]), *inputs[1:])
         if (first := self._tried(ways[0], varied, masks)) is None:  # It refuses made-up observations.
             varied, first = inputs, self._called(ways[0], inputs, masks)
-        elif ways[0] == "rows" and _alike(first, self._tried("batch", varied, masks)):
+        elif ways[0] == "rows" and _are_close(first, self._tried("batch", varied, masks)):
             return "batch"
-        if not ways[1:] or (bare := self._tried("bare", varied, masks)) is None or _alike(first, bare):
+        if not ways[1:] or (bare := self._tried("bare", varied, masks)) is None or _are_close(first, bare):
             return ways[0]
         if _is_constant(first[0]) and not _is_constant(bare[0]):  # As a softmax over a batch of one is.
             return "bare"
@@ -102,13 +102,15 @@ class Script:
             "in the right way from a function that a `loader` returns"
         )
 
-    def _check_steady(self, way: _Way, inputs: tuple[Tree, ...], masks: Array | None) -> None:
+    def _check_deterministic(self, way: _Way, inputs: tuple[Tree, ...], masks: Array | None) -> None:
         before = torch.get_rng_state()
         first, *others = (self._called(way, inputs, masks) for _ in range(network.TRIAL_CALLS))
         draws = not torch.equal(before, torch.get_rng_state())
         # Of several outputs, the draws may be for one that is not used.
         returns = _module(self._content, self._device).forward.schema.returns
-        if (draws and str(returns[0].type) == "Tensor") or not all(_alike(first, each) for each in others):
+        if (draws and str(returns[0].type) == "Tensor") or not all(
+            _are_close(first, each) for each in others
+        ):
             raise InputError(
                 "the TorchScript file draws random numbers or keeps a state, so its episodes would not "
                 "repeat. Save it in eval mode, with the distribution or its mode as the output, and any "
@@ -133,10 +135,8 @@ class Script:
         device = torch_device(self._device or "cpu")
 
         def tensor(array: Array) -> torch.Tensor:
-            is_index = array.dtype.kind in "iu" and (array.ndim == 1 or self._embeds)
-            return torch.tensor(
-                array[0] if is_bare else array, dtype=torch.long if is_index else like.dtype, device=device
-            )
+            dtype = input_dtype(array, like.dtype, embeds=self._embeds)
+            return torch.tensor(array[0] if is_bare else array, dtype=dtype, device=device)
 
         seen, *state = trees.apply(tensor, inputs)
         names = [each.name for each in module.forward.schema.arguments[1:]]
@@ -189,8 +189,8 @@ def _rows(call: tuple[Tree, Array | None], rows: slice | Array) -> tuple[Tree, A
     return trees.take(inputs, rows), None if masks is None else masks[rows]
 
 
-def _varied(observations: Tree) -> Tree:
-    """The first states of episodes are much alike. Each row but the first is moved, further and further."""
+def _perturbed(observations: Tree) -> Tree:
+    """Adds growing noise to each row but the first, since the first states of episodes are much alike."""
     generator = np.random.default_rng(0)
 
     def moved(values: Array) -> Array:
@@ -212,7 +212,7 @@ def _is_constant(outputs: Tree) -> bool:
     return bool((rows == rows[0]).all())
 
 
-def _alike(one: Tree, other: Tree | None) -> bool:
+def _are_close(one: Tree, other: Tree | None) -> bool:
     if other is None:
         return False
     first, second = (trees.flatten(each).astype(float) for each in (one, other))

@@ -13,13 +13,13 @@ from rleval.datasets.formats.rllib import arrays
 from rleval.errors import InputError
 from rleval.policies.normalization import Scale
 from rleval.policies.rllib import folders as rllib_folders
-from rleval.policies.rllib.folders import ARGUMENTS, FILTER, TO_ENV, TO_MODULE, WAY_ROUND, Folders
+from rleval.policies.rllib.folders import ARGUMENTS, FILTER, TO_ENV, TO_MODULE, WORKAROUND, Folders
 from rleval.policies.rllib.values import as_array, as_dict, as_space, origin_of
 from rleval.runtime import notices
 from rleval.spaces import Space
 from rleval.spaces.trees import Array, Tree
 
-_PLUMBING = {
+_WITHOUT_EFFECT = {
     "AddObservationsFromEpisodesToBatch",
     "AddStatesFromEpisodesToBatch",
     "AddTimeDimToBatchAndZeroPad",
@@ -52,7 +52,7 @@ def read(folders: Folders, module_space: Space, action_space: Space) -> Connecto
     _warn_of_defaults(folders, config, module_space, action_space)
     for name in (TO_MODULE, TO_ENV):
         if config.get(f"_{name}") is not None and folders.connector(name) is None:
-            raise InputError(f"its config has an {name}, which the checkpoint does not hold. {WAY_ROUND}")
+            raise InputError(f"its config has an {name}, which the checkpoint does not hold. {WORKAROUND}")
     rescales = config.get("normalize_actions", True)
     if folder := folders.connector(TO_ENV):
         rescales = any(settings["normalize_actions"] for _, settings in _pipeline(folder, {_RESCALE})[1])
@@ -82,17 +82,17 @@ def _pipeline(folder: Path, known: set[str]) -> tuple[Any, list[tuple[str, dict[
     for kind, _, settings in keywords["connectors"]:
         module, name = origin_of(kind)
         is_rllibs = module.startswith("ray.rllib.connectors.")
-        if is_rllibs and name in _PLUMBING:
+        if is_rllibs and name in _WITHOUT_EFFECT:
             continue
         if not is_rllibs or name not in known or settings.get("multi_agent") or name in dict(pieces):
             which = " for several agents" if settings.get("multi_agent") else ""
-            raise InputError(f"rleval cannot apply its connector {name}{which}. {WAY_ROUND}")
+            raise InputError(f"rleval cannot apply its connector {name}{which}. {WORKAROUND}")
         pieces.append((name, settings))
     return arguments[0], pieces
 
 
 def _warn_of_defaults(folders: Folders, config: dict[str, Any], observed: Space, acted: Space) -> None:
-    """Of those that the checkpoint does not state, where another choice in training would change the play."""
+    """Warn where the checkpoint lacks a setting that changes the actions, so its default is assumed."""
     if "normalize_actions" in config:
         return
     assumed = []
@@ -118,7 +118,7 @@ def _check_starts(space: Space) -> None:
         for part in space.values() if isinstance(space, Dict) else space:
             _check_starts(part)
     elif np.any(getattr(space, "start", 0)):
-        raise InputError(f"RLlib counts from 0, but its observations have the part {space}. {WAY_ROUND}")
+        raise InputError(f"RLlib counts from 0, but its observations have the part {space}. {WORKAROUND}")
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class _Flatten:
 
 def _filter(folder: Path, space: Space) -> Scale:
     if not isinstance(space, Box):
-        raise InputError(f"rleval cannot apply its connector {FILTER} to {space}. {WAY_ROUND}")
+        raise InputError(f"rleval cannot apply its connector {FILTER} to {space}. {WORKAROUND}")
     state = rllib_folders.read(rllib_folders.state_file(folder))[None]
     (running,) = state["running_stats"]
     if (count := int(as_array(running["num_pushes"]))) < 2:

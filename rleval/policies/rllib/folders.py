@@ -15,7 +15,7 @@ from rleval.policies.rllib.values import as_array, as_dict
 
 ARGUMENTS = "class_and_ctor_args.pkl"
 TO_MODULE, TO_ENV, FILTER = "env_to_module_connector", "module_to_env_connector", "MeanStdFilter"
-WAY_ROUND = (
+WORKAROUND = (
     "Load it with RLlib in a function or class of your own and name that as 'module:name', or export the "
     "network with all its preprocessing to ONNX or with torch.export."
 )
@@ -61,7 +61,9 @@ class Folders:
 def find(path: Path) -> Folders:
     if not (path / ARGUMENTS).is_file():
         if (path / "policies").is_dir() or any(path.glob("policy_state.*")):
-            raise InputError(f"{path} is a checkpoint of RLlib's old API stack, not an RLModule. {WAY_ROUND}")
+            raise InputError(
+                f"{path} is a checkpoint of RLlib's old API stack, not an RLModule. {WORKAROUND}"
+            )
         raise HalfWrittenError(f"{path} is not a whole RLlib checkpoint: it lacks {ARGUMENTS}.")
     for pattern in _MODULES:
         folders = [path] if pattern == "." else sorted(path.glob(pattern))

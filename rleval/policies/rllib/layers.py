@@ -13,7 +13,8 @@ from torch import nn
 from rleval.config.fields import Device
 from rleval.errors import InputError
 from rleval.policies import networks, perceptron
-from rleval.policies.rllib.folders import WAY_ROUND
+from rleval.policies.networks import under
+from rleval.policies.rllib.folders import WORKAROUND
 from rleval.policies.rllib.values import origin_of
 from rleval.spaces.trees import Array
 
@@ -32,10 +33,6 @@ _DEFAULT_STRIDES = {96: (4, 2, 2), 84: (4, 2, 1), 64: (2, 2, 2, 2), 42: (2, 2, 1
 Weights = dict[str, Array]
 
 
-def under(prefix: str, weights: Weights) -> Weights:
-    return {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
-
-
 def runnable(module: nn.Module, device: Device | None) -> Callable[..., Any]:
     module = networks.on_device(module.eval(), device)
     return perceptron.of([module]) or networks.Network(module)
@@ -43,21 +40,21 @@ def runnable(module: nn.Module, device: Device | None) -> Callable[..., Any]:
 
 def encoder(weights: Weights, config: dict[str, Any], shape: tuple[int, ...]) -> nn.Module:
     if config.get("use_lstm"):
-        tokenizer = encoder(under("tokenizer.", weights), config | {"use_lstm": False}, shape)
-        return Lstm(tokenizer, under("lstm.", weights))
+        tokenizer = encoder(under(weights, "tokenizer"), config | {"use_lstm": False}, shape)
+        return Lstm(tokenizer, under(weights, "lstm"))
     if len(shape) == 3:
-        return _convolutions(under("net.0.cnn.", weights), config, shape)
-    return _dense(under("net.mlp.", weights), config.get("fcnet_activation", "tanh"), is_head=False)
+        return _convolutions(under(weights, "net.0.cnn"), config, shape)
+    return _dense(under(weights, "net.mlp"), config.get("fcnet_activation", "tanh"), is_head=False)
 
 
 def head(weights: Weights, config: dict[str, Any]) -> nn.Module:
-    return _dense(under("net.mlp.", weights), config.get("head_fcnet_activation", "relu"), is_head=True)
+    return _dense(under(weights, "net.mlp"), config.get("head_fcnet_activation", "relu"), is_head=True)
 
 
 def _numbered(weights: Weights) -> list[Array]:
     names = [name for name in weights if re.fullmatch(r"\d+\.weight", name)]
     if not names:
-        raise InputError(f"its weights are not those of RLlib's default networks. {WAY_ROUND}")
+        raise InputError(f"its weights are not those of RLlib's default networks. {WORKAROUND}")
     return [weights[name] for name in sorted(names, key=lambda name: int(name.partition(".")[0]))]
 
 
@@ -98,7 +95,7 @@ def _activation(given: Any) -> list[nn.Module]:
     module, name = ("torch.nn", given) if isinstance(given, str) else origin_of(given)
     known = _ALIASES.get(name.lower(), name)
     if not module.startswith("torch.nn") or known not in _ACTIVATIONS:
-        raise InputError(f"rleval cannot rebuild its activation {name}. {WAY_ROUND}")
+        raise InputError(f"rleval cannot rebuild its activation {name}. {WORKAROUND}")
     return [getattr(nn, known)()]
 
 

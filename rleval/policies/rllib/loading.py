@@ -10,21 +10,22 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from rleval.config.fields import Device, Output
 from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
+from rleval.policies.networks import under
 from rleval.policies.policy import Policy
 from rleval.policies.rllib import connectors as rllib_connectors
 from rleval.policies.rllib import folders as rllib_folders
 from rleval.policies.rllib import layers
-from rleval.policies.rllib.folders import ARGUMENTS, WAY_ROUND, Folders
-from rleval.policies.rllib.layers import Weights, under
+from rleval.policies.rllib.folders import ARGUMENTS, WORKAROUND, Folders
+from rleval.policies.rllib.layers import Weights
 from rleval.policies.rllib.model import LstmModule, Module, Normal, Part, QValues
 from rleval.policies.rllib.values import as_array, as_dict, as_space, origin_of
 
-_ACTOR_CRITIC, _SOFT = (("encoder.actor_encoder.", "encoder.encoder."), "pi."), (("pi_encoder.",), "pi.")
+_ACTOR_CRITIC, _SOFT = (("encoder.actor_encoder", "encoder.encoder"), "pi"), (("pi_encoder",), "pi")
 _PREFIXES = {
     "PPO": _ACTOR_CRITIC,
     "APPO": _ACTOR_CRITIC,
-    "BC": (("_encoder.",), "_pi_head."),
-    "DQN": (("encoder.",), "af."),
+    "BC": (("_encoder",), "_pi_head"),
+    "DQN": (("encoder",), "af"),
     "SAC": _SOFT,
     "CQL": _SOFT,
     "IQL": _SOFT,
@@ -56,9 +57,9 @@ def _policy(folders: Folders, device: Device | None) -> Policy:
     weights = {name: as_array(value) for name, value in state.items()}
 
     encoders, head_prefix = _PREFIXES[algorithm]
-    of_encoder = next(filter(None, (under(prefix, weights) for prefix in encoders)), {})
+    of_encoder = next(filter(None, (under(weights, prefix) for prefix in encoders)), {})
     encoder = layers.encoder(of_encoder, config, observed.shape or ())
-    of_head = under(head_prefix, weights)
+    of_head = under(weights, head_prefix)
     head: Part = layers.runnable(layers.head(of_head, config), device)
     output: Output = "logits"
     if algorithm == "DQN":
@@ -78,17 +79,17 @@ def _algorithm(kind: Any, catalog: Any) -> str:
     module, name = origin_of(kind)
     named = re.fullmatch(r"Default(\w+)TorchRLModule", name)
     if not (module.startswith("ray.rllib.algorithms.") and named and named[1] in _PREFIXES):
-        raise InputError(f"its module, {module}.{name}, is not one of RLlib's default ones. {WAY_ROUND}")
+        raise InputError(f"its module, {module}.{name}, is not one of RLlib's default ones. {WORKAROUND}")
     module, name = origin_of(catalog)
     if catalog is not None and not module.startswith("ray.rllib.algorithms."):
-        raise InputError(f"its catalog, {module}.{name}, is not one of RLlib's default ones. {WAY_ROUND}")
+        raise InputError(f"its catalog, {module}.{name}, is not one of RLlib's default ones. {WORKAROUND}")
     return named[1]
 
 
 def _q_values(advantages: Part, weights: Weights, config: dict[str, Any], device: Device | None) -> QValues:
     value = atoms = None
     if config["dueling"]:
-        value = layers.runnable(layers.head(under("vf.", weights), config), device)
+        value = layers.runnable(layers.head(under(weights, "vf"), config), device)
     if config["num_atoms"] > 1:
         atoms = np.linspace(config["v_min"], config["v_max"], config["num_atoms"])
     return QValues(advantages, value, atoms)
@@ -100,7 +101,7 @@ def _normal(
     low, high, free = space.low.astype(float), space.high.astype(float), weights.get("log_std")
     if output == "squashed_gaussian":  # The tanh leads into the bounds, so its input is not scaled.
         if not rescales and ((low != -1) | (high != 1)).any():
-            raise InputError(f"without normalize_actions it acts in [-1, 1], not in {space}. {WAY_ROUND}")
+            raise InputError(f"without normalize_actions it acts in [-1, 1], not in {space}. {WORKAROUND}")
         return Normal(head, free, _SQUASHED_LOG_STD_RANGE, 0.0, 1.0)
     limit = float(weights.get("log_std_clip_param_const", [config.get("log_std_clip_param", 20)])[0])
     if rescales and space.is_bounded():

@@ -1,4 +1,4 @@
-"""What a VecEnv did to observations after normalising them, done within the policy as its statistics are."""
+"""Models that normalise observations, and then stack or flatten them as the VecEnv did in training."""
 
 import copy
 from typing import Any
@@ -23,7 +23,7 @@ def frame_of(stacked: Space, count: int) -> Space:
 
 
 class NormalizedModel:
-    """A model that knows nothing of the statistics that it was trained with."""
+    """Normalises the observations for a model that does not do so itself."""
 
     def __init__(self, model: Any, statistics: Statistics | None) -> None:
         self.model, self.statistics, self._takes_masks = model, statistics, takes_masks(model)
@@ -46,7 +46,7 @@ class RecurrentNormalizedModel(NormalizedModel):
 
 
 class StackedModel:
-    """The frames before the first are 0 once normalised, which no wrapper of the env could show.
+    """Normalises, then stacks frames. No env wrapper can do this, as the padding is 0 after normalising.
 
     Its state is the stack, and then the state of the network, if that has one.
     """

@@ -32,8 +32,8 @@ from rleval.runtime.randomness import global_state_kept
 from rleval.spaces import trees
 
 # The rest serves training only, and may be pickled functions that another Python cannot load.
-_NEEDED = ("policy_class", "policy_kwargs", "observation_space", "action_space")
-_HINTS = (
+_REQUIRED = ("policy_class", "policy_kwargs", "observation_space", "action_space")
+_OPTIONAL = (
     *("use_sde", "sde_sample_freq", "exploration_rate", "exploration_final_eps"),
     *("gae_lambda", "model_class", "_last_obs", "_last_original_obs"),
 )
@@ -41,12 +41,12 @@ _TRIALS = 16
 
 
 def from_object(source: Any, config: PolicyConfig) -> Policy:
-    """An algorithm, or its policy."""
+    """From a live algorithm, such as `PPO(...)`, or from its `policy`."""
     saved = _read_statistics(Path(config.normalization)) if config.normalization else None
     if config.normalization is None and hasattr(source, "get_vec_normalize_env"):
         saved = source.get_vec_normalize_env()
     network: Any = networks.on_device(getattr(source, "policy", source), config.device)
-    statistics = _frozen(saved, network.observation_space, type(source).__name__)
+    statistics = _copy_statistics(saved, network.observation_space, type(source).__name__)
     return _policy(network, statistics, type(source).__name__, vars(source), is_live=True)
 
 
@@ -58,18 +58,18 @@ def load(path: Path, config: PolicyConfig) -> Policy:
     saved, name, seen = _saved_statistics(path, config, data, run), path.stem, network.observation_space
     if "model_class" in data and isinstance(seen, Box):  # Only the HER class of release 1.0 wrote that.
         policy = _policy(network, None, name, data, is_live=False)
-        statistics = _frozen(saved, saved.observation_space, name) if saved else None
+        statistics = _copy_statistics(saved, saved.observation_space, name) if saved else None
         policy = replace(policy, model=inputs.GoalModel(policy.model, statistics), observation_space=None)
     elif run and run.normalizes and run.frame_stack > 1:
         policy, frame = (
             _policy(network, None, name, data, is_live=False),
             inputs.frame_of(seen, run.frame_stack),
         )
-        statistics = _frozen(saved, frame, name) or Statistics(None)
+        statistics = _copy_statistics(saved, frame, name) or Statistics(None)
         model = inputs.StackedModel(policy.model, statistics, frame, run.frame_stack)
         policy = replace(policy, model=model, observation_space=frame)
     else:
-        policy = _policy(network, _frozen(saved, seen, name), name, data, is_live=False)
+        policy = _policy(network, _copy_statistics(saved, seen, name), name, data, is_live=False)
     return replace(policy, env=run.env()) if run else policy
 
 
@@ -78,7 +78,7 @@ def with_statistics(policy: Policy, file: Path) -> Policy:
     saved = _read_statistics(file)
     space = policy.observation_space or saved.observation_space
     kind = inputs.RecurrentNormalizedModel if policy.is_recurrent else inputs.NormalizedModel
-    model = kind(policy.model, _frozen(saved, space, policy.name))
+    model = kind(policy.model, _copy_statistics(saved, space, policy.name))
     return replace(policy, model=model, observation_space=space)
 
 
@@ -117,23 +117,23 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
         stored = json.loads(archive.read("data"))
         weights = torch.load(io.BytesIO(archive.read("policy.pth")), map_location="cpu", weights_only=True)
         system = archive.read("system_info.txt") if "system_info.txt" in archive.namelist() else b""
-    if lacking := [key for key in _NEEDED if key not in stored]:
+    if lacking := [key for key in _REQUIRED if key not in stored]:
         raise InputError(f"{path} is not a whole Stable-Baselines3 model: it lacks its {lacking[0]}.")
     python = re.search(rb"Python: (\d+\.\d+)", system)
     data = {}
-    for key in (key for key in _NEEDED + _HINTS if key in stored):
+    for key in (key for key in _REQUIRED + _OPTIONAL if key in stored):
         try:
             data[key] = _value(stored[key], python[1].decode() if python else None)
         except ModuleNotFoundError as error:
             if (error.name or "").partition(".")[0] == "sb3_contrib":
                 raise missing_extra("sb3-contrib", str(path)) from error
-            if key in _NEEDED:
+            if key in _REQUIRED:
                 raise InputError(
                     f"{path} was saved with the module {error.name}, which cannot be imported here. Install "
                     "it, or put it on the import path."
                 ) from error
         except Exception as error:
-            if key in _NEEDED:
+            if key in _REQUIRED:
                 raise InputError(f"{path}: its {key} cannot be read. {explain(error)}") from error
     return data, weights
 
@@ -173,7 +173,7 @@ def _descends_from(kind: type, name: str) -> bool:
 
 
 def _was_normalised(data: dict[str, Any]) -> bool | None:
-    """From the last observations of training. None if they do not tell."""
+    """Whether it was trained under VecNormalize, judged by its last observations. None if unclear."""
     seen, original = data.get("_last_obs"), data.get("_last_original_obs")
     if "gae_lambda" in data:  # On-policy algorithms keep an original observation only under VecNormalize.
         return None if seen is None and original is None else original is not None
@@ -197,7 +197,7 @@ def _read_statistics(path: Path) -> VecNormalize:
     return statistics
 
 
-def _frozen(saved: VecNormalize | None, space: spaces.Space, name: str) -> Statistics | None:
+def _copy_statistics(saved: VecNormalize | None, space: spaces.Space, name: str) -> Statistics | None:
     if saved is None:
         return None
 

@@ -19,7 +19,7 @@ class _Dropped:
 
 
 def _as_of_gym(kind: type) -> type:
-    """Turns into `kind` once it has its attributes. Not every space knows that `shape` became `_shape`."""
+    """A class that unpickles gym's space as Gymnasium's `kind`, where `shape` is called `_shape`."""
 
     def set_state(space: Any, state: dict[str, Any]) -> None:
         space.__class__ = kind

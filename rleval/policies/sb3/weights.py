@@ -1,4 +1,4 @@
-"""The networks of earlier releases of Stable-Baselines3 and sb3-contrib, in the layout of today's."""
+"""The networks of earlier releases of Stable-Baselines3 and sb3-contrib, converted to the current layout."""
 
 import re
 from typing import Any
@@ -23,11 +23,10 @@ def upgraded(settings: dict[str, Any], weights: Weights) -> tuple[dict[str, Any]
 
 
 def _unshared(settings: dict[str, Any], weights: Weights) -> tuple[dict[str, Any], Weights]:
-    """Before 1.8 the actor and the critic could share their first layers. Now each gets a copy."""
+    """Before 1.8 the actor and the critic could share their first layers. Each gets a copy."""
     found = {key: parts for key in weights if (parts := _BODY.fullmatch(key))}
-    shared = sum(
-        parts[1] == "shared" for parts in found.values()
-    )  # A weight and a bias: a layer and its activation.
+    # Each shared layer has two keys, weight and bias, and takes two places, with its activation.
+    shared = sum(parts[1] == "shared" for parts in found.values())
     moved = {key: value for key, value in weights.items() if key not in found}
     widths: dict[str, list[int]] = {"policy": [], "value": []}
     for key, parts in found.items():

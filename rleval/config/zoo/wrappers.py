@@ -25,7 +25,7 @@ _OURS = {
     "YAMLCompatResizeObservation": "resized",
 }
 _RENAMED = {"FrameStack": "FrameStackObservation", "GrayScaleObservation": "GrayscaleObservation"}
-_ONLY_WATCH = ("VecMonitor", "VecCheckNan", "VecVideoRecorder")
+_WITHOUT_EFFECT = ("VecMonitor", "VecCheckNan", "VecVideoRecorder")
 
 
 def ours(name: str, **kwargs: Any) -> WrapperConfig:
@@ -40,7 +40,7 @@ def vec_env_wrappers(listed: Any) -> list[WrapperConfig]:
     return [
         _unchecked("rleval.envs.vec_wrapped:VecWrapped", {"wrapper": f"{module}:{name}", "kwargs": kwargs})
         for module, name, kwargs in _entries(listed)
-        if not (module.startswith("stable_baselines3.") and name in _ONLY_WATCH)
+        if not (module.startswith("stable_baselines3.") and name in _WITHOUT_EFFECT)
     ]
 
 

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from rleval.config import zoo
 from rleval.config.base import written
-from rleval.config.fields import base_folder
+from rleval.config.fields import as_glob, base_folder
+from rleval.config.zoo.run import run_of
 from rleval.errors import InputError
 from rleval.runtime import files
 
 
 def shared_task(policies: Iterable[Any]) -> dict[str, Any] | None:
-    """The id and the kwargs, on which all must agree. Each policy brings its own wrappers to it."""
-    runs = {run.folder: run for path in _paths(policies) if (run := zoo.run_of(path))}
+    """The env id and kwargs, on which all the runs must agree. Each policy adds its own wrappers."""
+    runs = {run.folder: run for path in _paths(policies) if (run := run_of(path))}
     tasks = [(folder, run.task()) for folder, run in runs.items()]
     for folder, task in tasks[1:]:
         if task != tasks[0][1]:
@@ -35,7 +35,7 @@ def _paths(policies: Iterable[Any]) -> Iterator[Path]:
         if os.path.exists(base_folder() / given):  # noqa: PTH110 (A name that is too long is no error here.)
             yield base_folder() / given
         elif glob.has_magic(str(given)):
-            pattern = Path(glob.escape(str(base_folder()))) / given
+            pattern = as_glob(given)
             yield from files.matching(pattern) or files.matching(pattern.parent)  # It may have no model yet.
 
 

@@ -1,4 +1,4 @@
-"""A user's function and a log with categories meet by name, never by the log's own codes."""
+"""A log stores categories as integer codes. A user's function sees their names, and answers with names."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,7 +18,7 @@ from rleval.spaces.trees import Array, Tree
 
 
 def by_name(policy: Policy, dataset: Dataset) -> Policy:
-    """The policy, taking the codes in the dataset's arrays and answering in them.
+    """Wrap a policy so that it takes and returns the dataset's integer codes.
 
     Call it once the dataset is fitted. With no categories, or spaces of its own, the policy is unchanged.
     """
