@@ -187,7 +187,9 @@ def test_what_is_past_a_limit_is_refused_in_less_memory_than_it_would_take(tmp_p
     (tmp_path / "aliases.yaml").write_text("a0: &a0 1\n" + aliases)
     with (tmp_path / "large.yaml").open("wb") as file:
         file.truncate(2**31)
+    write_repeated_text(tmp_path / "text.parquet", 10_000, 10**6)
     expected = {
+        "text.parquet": "the column note expands to more than",
         "output-long.json": "line 1: a line may have at most",
         "long.csv": "line 1: a line may have at most",
         "long.jsonl": "line 1: a line may have at most",
@@ -206,3 +208,36 @@ def test_a_parquet_column_past_the_limit_is_refused_before_it_is_read(tmp_path, 
     pd.DataFrame({"action": np.zeros(1001), "reward": 0}).to_parquet(tmp_path / "log.parquet")
     with pytest.raises(rleval.InputError, match="the column action expands to more than 1,000 bytes"):
         rleval.read_dataset(tmp_path / "log.parquet")
+
+
+def write_repeated_text(path, rows, size, nest=lambda texts: texts):
+    """The text is stored once, and the file does not ask to be read as a dictionary."""
+    texts = pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), ["x" * size])
+    table = pa.table({"action": np.zeros(rows, int), "reward": np.zeros(rows), "note": nest(texts)})
+    pq.write_table(table, path, compression="zstd", store_schema=False)
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [
+        lambda texts: texts,
+        lambda texts: pa.StructArray.from_arrays([texts], ["text"]),
+        lambda texts: pa.ListArray.from_arrays(range(101), texts),
+        lambda texts: pa.MapArray.from_arrays(range(101), ["key"] * 100, texts),
+    ],
+    ids=["plain", "struct", "list", "map"],
+)
+def test_repeated_text_counts_towards_the_limit_as_expanded(nest, tmp_path, monkeypatch):
+    write_repeated_text(tmp_path / "log.parquet", 100, 50, nest)
+    monkeypatch.setattr(limits, "COLUMN_BYTES", 5000)
+    assert len(rleval.read_dataset(tmp_path / "log.parquet")) == 100
+    monkeypatch.setattr(limits, "COLUMN_BYTES", 4999)
+    with pytest.raises(rleval.InputError, match=r"the column note\S* expands to more than 4,999 bytes"):
+        rleval.read_dataset(tmp_path / "log.parquet")
+
+
+def test_a_categorical_column_is_not_expanded(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "COLUMN_BYTES", 4999)
+    log = pd.DataFrame({"action": 0, "reward": 0, "note": pd.Categorical(["x" * 50] * 100)})
+    log.to_parquet(tmp_path / "log.parquet")
+    assert len(rleval.read_dataset(tmp_path / "log.parquet")) == 100

@@ -1,9 +1,11 @@
 """Parquet files that other tools wrote, as plain Arrow data."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rleval.datasets import limits
@@ -22,18 +24,46 @@ def column_names(path: Path) -> list[str]:
 def read(path: Path) -> Any:
     try:
         with pq.ParquetFile(path) as file:
-            for group in map(file.metadata.row_group, range(file.num_row_groups)):
-                for column in map(group.column, range(group.num_columns)):
-                    if max(column.total_uncompressed_size, column.num_values) > limits.COLUMN_BYTES:
-                        raise InputError(
-                            f"{path}: the column {column.path_in_schema} expands to more than "
-                            f"{limits.COLUMN_BYTES:,} bytes in one row group. Write smaller row groups."
-                        )
+            for group, leaf in product(range(file.num_row_groups), range(file.metadata.num_columns)):
+                if _is_too_large(path, file, group, leaf):
+                    raise InputError(
+                        f"{path}: the column {file.schema.column(leaf).path} expands to more than "
+                        f"{limits.COLUMN_BYTES:,} bytes in one row group. Write smaller row groups."
+                    )
             table = file.read()
         table.validate(full=True)
         return table.cast(pa.schema(map(_plain, table.schema), table.schema.metadata))
     except _FAILURES as error:
         raise _damaged(path, error) from error
+
+
+def _is_too_large(path: Path, file: Any, group: int, leaf: int) -> bool:
+    """Parquet stores a text once however often it repeats, so text is measured in that form, unexpanded."""
+    column = file.metadata.row_group(group).column(leaf)
+    count, size = column.num_values, column.total_uncompressed_size
+    if max(size, count, count * file.schema.column(leaf).length) > limits.COLUMN_BYTES:
+        return True
+    if (
+        column.physical_type != "BYTE_ARRAY"
+        or not column.has_dictionary_page
+        or count * size <= limits.COLUMN_BYTES
+    ):
+        return False
+    if any(
+        each.name == column.path_in_schema and pa.types.is_dictionary(each.type) for each in file.schema_arrow
+    ):
+        return False  # A categorical column is never expanded.
+    with pq.ParquetFile(path, metadata=file.metadata, read_dictionary=[column.path_in_schema]) as coded:
+        table = coded.read_row_group(group, columns=[column.path_in_schema])
+    return sum(_text_bytes(chunk) for each in table.columns for chunk in each.chunks) > limits.COLUMN_BYTES
+
+
+def _text_bytes(cells: Any) -> int:
+    if isinstance(cells, pa.DictionaryArray):
+        return int(pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0)
+    if isinstance(cells, pa.StructArray):
+        return sum(map(_text_bytes, cells.flatten()))
+    return _text_bytes(cells.values) if hasattr(cells, "values") else int(cells.nbytes)
 
 
 def _damaged(path: Path, error: Exception) -> InputError:
