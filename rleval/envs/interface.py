@@ -1,6 +1,6 @@
 """What is wrong with an env that does not keep to Gymnasium's interface."""
 
-import re
+import inspect
 import traceback
 from collections.abc import Mapping
 from math import prod
@@ -9,14 +9,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rleval.envs.layers import Env
+from rleval.envs.layers import Env, layers_of
 from rleval.errors import InputError, brief
 from rleval.spaces import trees
 from rleval.usercode.own_code import raised_at
 
 FLAGS = frozenset({bool, np.bool_})
 
-_KEYWORDS = ("seed", "options")
 ORDER = "(observation, reward, terminated, truncated, info)"
 _FROM_GYM = "That is Gym's old interface, which shimmy's GymV21CompatibilityV0 converts."
 
@@ -34,7 +33,7 @@ def reset(env: Env, seed: int | None) -> tuple[Any, Any]:
     try:
         returned: Any = env.reset(seed=seed)
     except TypeError as error:
-        if any(f"reset() got an unexpected keyword argument '{name}'" in str(error) for name in _KEYWORDS):
+        if not all(_takes_seed(layer) for layer in (*layers_of(env), env.unwrapped)):
             raise InputError(f"{error}. It must be reset(self, *, seed=None, options=None).") from error
         raise
     if not isinstance(returned, tuple) or len(returned) != 2 or not isinstance(returned[1], Mapping | None):
@@ -46,6 +45,14 @@ def reset(env: Env, seed: int | None) -> tuple[Any, Any]:
     return returned
 
 
+def _takes_seed(env: Env) -> bool:
+    try:
+        inspect.signature(env.reset).bind(seed=None, options=None)
+    except TypeError:
+        return False
+    return True
+
+
 def _require_one_observation(env: Env, observation: Any) -> None:
     leaf = next(trees.leaves(observation), None)
     shape, count = tuple(getattr(leaf, "shape", ())), vars(env.unwrapped).get("num_envs")
@@ -54,19 +61,27 @@ def _require_one_observation(env: Env, observation: Any) -> None:
         raise _batched(f"reset returned {shape[0]} observations at once, in {_kind(leaf)} of shape {shape}")
 
 
-def require_five_values(error: Exception) -> None:
-    """It may be one of Gymnasium's wrappers that meets the mistake, so only the error can tell of it."""
+def require_five_values(returned: Any, where: str = "") -> None:
+    if returned is None:
+        raise InputError(f"step returned None, not Gymnasium's {ORDER}.{where}")
+    if isinstance(returned, tuple | list) and (count := len(returned)) != 5:
+        advice = f" {_FROM_GYM}" if count == 4 else ""
+        how_many = count if count < 5 else "over 5"
+        raise InputError(f"step returned {how_many} values, not Gymnasium's {ORDER}.{advice}{where}")
+
+
+def check_step_beneath_wrapper(error: Exception, action: Any) -> None:
+    """If a wrapper may have failed to unpack a step, take another one beneath it and look at that."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    owner = frame.f_locals.get("self")
-    if frame.f_code.co_name != "step" or (isinstance(owner, gymnasium.Env) and owner is owner.unwrapped):
+    wrapper = frame.f_locals.get("self")
+    is_in_wrapper = frame.f_code.co_name == "step" and isinstance(wrapper, gymnasium.Wrapper)
+    if not is_in_wrapper or type(error) not in (TypeError, ValueError):
         return
-    if str(error) == "cannot unpack non-iterable NoneType object" and not raised_at(error):
-        raise InputError(f"step returned None, not Gymnasium's {ORDER}.") from error
-    if count := re.search(r"values to unpack \(expected 5(?:, got (\d+))?", str(error)):
-        advice = f" {_FROM_GYM}" if count[1] == "4" else ""
-        raise InputError(
-            f"step returned {count[1] or 'over 5'} values, not Gymnasium's {ORDER}.{advice}{raised_at(error)}"
-        ) from error
+    try:
+        returned = frame.f_locals["self"].env.step(frame.f_locals.get("action", action))
+    except Exception:
+        return
+    require_five_values(returned, raised_at(error))
 
 
 def require_flags(reward: Any, terminated: Any, truncated: Any) -> None:

@@ -132,10 +132,9 @@ def creator_of(entry_point: Any) -> Callable[..., Any]:
 
 
 def _not_made(what: str, error: Exception) -> RlevalError:
-    """A misspelt keyword or an absent simulator is bad input, which no retry mends."""
-    is_misspelt = isinstance(error, TypeError) and "unexpected keyword argument" in str(error)
-    is_absent = isinstance(error, gymnasium.error.DependencyNotInstalled)
-    return (InputError if is_misspelt or is_absent else RlevalError)(
+    """Arguments that do not fit, or an absent simulator, are bad input, which no retry mends."""
+    is_bad_input = isinstance(error, TypeError | gymnasium.error.DependencyNotInstalled)
+    return (InputError if is_bad_input else RlevalError)(
         f"{what} cannot be made: {explain(error)}{raised_at(error)}"
     )
 

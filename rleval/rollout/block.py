@@ -1,61 +1,23 @@
 """Playing one block: consecutive episodes side by side, with one policy call per step."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from rleval.config.fields import Mode
-from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode
+from rleval.datasets.episode import Episode
 from rleval.datasets.paging.page_store import PageStore
 from rleval.envs.layers import Env, measured_limit
 from rleval.envs.making import DEFAULT_CAP, EnvFacts, EnvMaker, VectorEnv
 from rleval.errors import InputError, RlevalError
-from rleval.policies.policy import Actor, Policy
 from rleval.rollout.checks.env_checks import EnvChecks
 from rleval.rollout.checks.findings import Cause, Finding
 from rleval.rollout.checks.policy_checks import Witness
 from rleval.rollout.failures import IF_SHARED, charging, charging_anew, failure
+from rleval.rollout.job import Job
 from rleval.rollout.lockstep import LockStep
-from rleval.rollout.recording import Hooks
-from rleval.rollout.seeds import NoiseKey
 from rleval.rollout.vector.native import Round
 from rleval.runtime.threads import one_thread
 from rleval.workers.watchdog import Watchdog
-
-
-@dataclass(frozen=True)
-class Job:
-    """What all the blocks of one evaluation share."""
-
-    policy: Policy
-    make_env: EnvMaker
-    hooks: Hooks
-    mode: Mode
-    epsilon: float
-    seed: int
-    envs: int
-    episodes: range
-    """The numbers of all its episodes. The block with the first of them checks the env."""
-    step_budget: int | None
-    """No episode is started once the block has taken this many steps."""
-    timeout: float | None
-    """The seconds that an episode may take."""
-    keep: tuple[str, ...] = MAY_BE_LEFT_OUT
-    noise: Sequence[NoiseKey] = ()
-    """For episodes that the user chose, the action noise of each."""
-    cap: int | None = None
-    """Where episodes are cut, if sooner than the env would."""
-
-    def noise_of(self, index: int) -> NoiseKey:
-        return self.noise[index] if self.noise else (self.seed, index)
-
-    def actor(self, facts: EnvFacts, episodes: range) -> Actor:
-        """The policy is checked early where a memory would mix episodes, and else when it can do no harm."""
-        self.policy.check_fit(facts.observation_space, facts.action_space, "env")
-        checked_at = self.episodes[-1 if self.envs == 1 and not self.step_budget else 0]
-        kind = Witness if checked_at in episodes else Actor
-        return kind(self.policy, facts.action_space, self.mode, self.epsilon)
 
 
 @dataclass(frozen=True)

@@ -16,14 +16,16 @@ from rleval.envs.making import DEFAULT_CAP, EnvMaker
 from rleval.errors import InputError
 from rleval.policies.policy import Policy
 from rleval.policies.trained_env import env_for
-from rleval.rollout.block import Block, Job
+from rleval.rollout.block import Block
 from rleval.rollout.checks.findings import Cause, Finding
 from rleval.rollout.finished import FinishedBlocks
+from rleval.rollout.hooks import Hooks
+from rleval.rollout.job import Job
 from rleval.rollout.layout import layout_of
-from rleval.rollout.recording import Hooks
+from rleval.rollout.scheduling import BlockPlan, play_blocks
 from rleval.rollout.seeds import NoiseKey, noise_keys, reset_seeds
-from rleval.rollout.workers import BlockPlan, hook_state, shared_workers
 from rleval.runtime import notices, progress
+from rleval.workers.shared import Workers, shared_workers
 
 _TOO_MANY_FOR_CHANCE = 10
 
@@ -44,9 +46,9 @@ def play(
     if note and settings.mode == "sample" and policy.temperature == 1:
         notices.warn(note)
     hooks = hooks or Hooks(())
-    tally = hook_state(hooks)
-    with shared_workers(settings):
-        played = _played(policy, settings, hooks, first, cap)
+    tally = hooks.state()
+    with shared_workers(settings) as workers:
+        played = _played(workers, policy, settings, hooks, first, cap)
         if isinstance(played, Dataset):
             return played
         if memory := [each for each in played if each.cause is Cause.MEMORY]:
@@ -54,19 +56,21 @@ def play(
                 f"{memory[0]} Side by side, episodes would get each other's memories. If it clears its "
                 "memory itself when an episode starts, or a hook does, set `envs_per_worker: 1`."
             )
-        if hook_state(hooks) != tally:
+        if hooks.state() != tally:
             raise InputError(
                 f"{played[0]} Set `envs_per_worker: 1`. rleval cannot start again by itself, since a hook "
                 "that keeps a tally of its own would count episodes twice."
             )
         for finding in played:
             notices.warn(f"{finding} Episodes are played one at a time, as with `envs_per_worker: 1`.")
-        alone = _played(policy, settings.model_copy(update={"envs_per_worker": 1}), hooks, first, cap, played)
+        settings = settings.model_copy(update={"envs_per_worker": 1})
+        alone = _played(workers, policy, settings, hooks, first, cap, played)
     assert isinstance(alone, Dataset)
     return alone
 
 
 def _played(
+    workers: Workers,
     policy: Policy,
     settings: Collection | Evaluation,
     hooks: Hooks,
@@ -77,9 +81,9 @@ def _played(
     """The episodes, or why they cannot be played side by side."""
     match settings.unit:
         case "episodes":
-            end, step_budget, ahead = first + settings.duration, None, 2
+            end, step_budget = first + settings.duration, None
         case "timesteps":
-            end, step_budget, ahead = sys.maxsize, settings.duration, 1
+            end, step_budget = sys.maxsize, settings.duration
         case _:
             assert_never(settings.unit)
     layout, (given, noise) = layout_of(settings), _chosen(settings)
@@ -102,10 +106,7 @@ def _played(
     checked: Block | None = None
     progress.report(done, settings.duration, settings.unit)
     plans, finished = _plans(job, given, layout.block_size), FinishedBlocks.of(policy, settings)
-    with (
-        shared_workers(settings) as workers,
-        closing(workers.play(job, plans, ahead, settings.retries, finished)) as blocks,
-    ):
+    with closing(play_blocks(workers, job, plans, settings.retries, finished)) as blocks:
         for block in blocks:
             mixing = [each for each in block.findings if each.mixes_episodes]
             if mixing and min(job.envs, len(block.episodes)) > 1:

@@ -17,10 +17,11 @@ from rleval.metrics.result import EvaluationResult, Metrics, measured
 from rleval.metrics.values import as_numbers
 from rleval.policies.loading import as_policy
 from rleval.policies.policy import Policy
-from rleval.rollout import play, shared_workers
-from rleval.rollout.recording import Hooks
+from rleval.rollout.engine import play
+from rleval.rollout.hooks import Hooks
 from rleval.runtime import notices, progress
 from rleval.usercode import references
+from rleval.workers.shared import shared_workers
 
 EnvSource = str | Mapping[str, Any] | EnvConfig | Callable[..., Any]
 

@@ -12,6 +12,7 @@ from rleval.rollout.checks.policy_checks import Witness
 from rleval.spaces import trees
 from rleval.spaces.trees import Tree
 from rleval.usercode.own_code import raised_at
+from rleval.workers.retries import EpisodeError
 from rleval.workers.watchdog import Watchdog
 
 IF_SHARED = ". If the env's instances share a simulator, set `envs_per_worker: 1`."
@@ -28,8 +29,8 @@ def charging_anew(watchdog: Watchdog | None, index: int, seed: int) -> AbstractC
 
 
 def failure(index: int, seed: int, when: str, error: Exception, hint: str = "") -> RlevalError:
-    kind = InputError if isinstance(error, InputError) else RlevalError
-    return kind(f"Episode {index} (seed {seed}), {when}: {explain(error)}{raised_at(error)}{hint}")
+    message = f"Episode {index} (seed {seed}), {when}: {explain(error)}{raised_at(error)}{hint}"
+    return InputError(message) if isinstance(error, InputError) else EpisodeError(message, index)
 
 
 def blame_policy(

@@ -1,7 +1,7 @@
 """Playing ordinary envs side by side, one policy call per step. A finished env takes the next episode."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -14,14 +14,12 @@ from rleval.errors import RlevalError
 from rleval.policies.distributions import Distribution
 from rleval.policies.policy import Actor
 from rleval.rollout.failures import IF_SHARED, blame_policy, charging, failure
+from rleval.rollout.job import Job
 from rleval.rollout.recording import Recorder
 from rleval.rollout.seeds import NO_NOISE, Noise, noise_width
 from rleval.spaces import trees
 from rleval.spaces.trees import Array, Tree
 from rleval.workers.watchdog import Watchdog
-
-if TYPE_CHECKING:
-    from rleval.rollout.block import Job
 
 
 class _Lane:
@@ -49,7 +47,7 @@ class _Lane:
 
 class LockStep:
     def __init__(
-        self, job: "Job", actor: Actor, envs: list[Env], cap: int | None, watchdog: Watchdog | None
+        self, job: Job, actor: Actor, envs: list[Env], cap: int | None, watchdog: Watchdog | None
     ) -> None:
         self._job, self._actor, self._watchdog = job, actor, watchdog
         self._codec = spaces.Codec(envs[0].observation_space)

@@ -1,9 +1,7 @@
 """Keeping what happens in an env as it happens, and showing it to the user's hooks."""
 
 import copy
-import inspect
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from math import inf, isfinite, isnan
 from typing import Any
 
@@ -19,92 +17,16 @@ from rleval.envs.interface import FLAGS
 from rleval.envs.layers import Env
 from rleval.envs.making import RewardTap, as_reward, beneath_bookkeeping
 from rleval.errors import RlevalError, brief
-from rleval.metrics.values import as_number
+from rleval.rollout.hooks import Hooks, RunningEpisode
 from rleval.spaces import trees
 from rleval.spaces.trees import Tree
-from rleval.usercode import references
 
 PIECE_BYTES = 2**20
 """A running episode's observations go to disk in pieces of this size."""
+_NOT_RETURNED = object()
 _UNCHANGING = frozenset(
     {int, float, bool, str, bytes, type(None), *(np.dtype(code).type for code in "?bhilqBHILQefd")}
 )
-
-
-@dataclass(slots=True, eq=False)
-class RunningEpisode:
-    """What a hook's methods get. Episodes run side by side, so per-episode state belongs in `user_data`.
-
-    Example:
-        >>> import rleval
-        >>> class CountPushes:
-        ...     def on_episode_start(self, episode):
-        ...         episode.metrics["pushes"] = 0
-        ...
-        ...     def on_episode_step(self, episode):
-        ...         episode.metrics["pushes"] += episode.action
-        >>> right = rleval.load_policy(lambda batch: [1] * len(batch), output="actions")
-        >>> env = {"id": "CartPole-v1", "max_episode_steps": 5}
-        >>> result = rleval.evaluate(right, env, duration=2, hooks=[CountPushes])
-        >>> result.episodes["pushes"].tolist()
-        [5.0, 5.0]
-    """
-
-    env: Env
-    """The env that plays this episode, with its wrappers. A native vector env has none."""
-    index: int
-    """The episode's number, from 0."""
-    seed: int | None
-    """The seed that the env was reset with."""
-    observation: Tree
-    """The latest one: from the reset, or from the step just taken."""
-    info: Info
-    """The info that came with `observation`."""
-    training: bool = False
-    """Whether this episode is part of online training."""
-    action: Any = None
-    """The action just taken, or None after the reset."""
-    reward: float = 0.0
-    """The env's own reward for the step just taken."""
-    length: int = 0
-    """The number of steps taken so far."""
-    terminated: bool = False
-    """Whether the episode has reached a terminal state."""
-    truncated: bool = False
-    """Whether the episode has been cut short, as by a time limit."""
-    user_data: dict[Any, Any] = field(default_factory=dict)
-    """Yours, and new for each episode."""
-    metrics: dict[str, Any] = field(default_factory=dict)
-    """Numbers to report for this episode."""
-
-    def reported(self) -> dict[str, float]:
-        """Convert `metrics` to the numbers that are stored with the episode.
-
-        Returns:
-            Each metric as a float, by name.
-
-        Example:
-            >>> import rleval
-            >>> rleval.RunningEpisode(None, 0, 0, None, {}, metrics={"crashed": True}).reported()
-            {'crashed': 1.0}
-        """
-        return {
-            str(name): as_number(value, f"the hook's metric {name!r}") for name, value in self.metrics.items()
-        }
-
-
-class Hooks:
-    """The user's hooks. A class is instantiated anew for each evaluation; an object is used as it is."""
-
-    def __init__(self, hooks: Iterable[Any]) -> None:
-        made = [hook() if inspect.isclass(hook) else hook for hook in map(references.resolve, hooks)]
-
-        def methods(name: str) -> list[Any]:
-            return [getattr(hook, name) for hook in made if hasattr(hook, name)]
-
-        self.start, self.step = methods("on_episode_start"), methods("on_episode_step")
-        self.end, self.result = methods("on_episode_end"), methods("on_result")
-        self.watch_episodes = bool(self.start or self.step or self.end)
 
 
 class Recorder:
@@ -152,12 +74,13 @@ class Recorder:
 
     def step(self, action: Any) -> float:
         """Take the action, and return the reward as the wrappers left it."""
+        returned: Any = _NOT_RETURNED
         try:
-            observation, wrapped, terminated, truncated, info = self._stepped.step(
-                action.copy() if self._copies_actions else action
-            )
+            returned = self._stepped.step(action.copy() if self._copies_actions else action)
+            observation, wrapped, terminated, truncated, info = returned
         except Exception as error:
-            interface.require_five_values(error)
+            interface.require_five_values(returned)
+            interface.check_step_beneath_wrapper(error, action)
             if self._tap and len(self._tap.latest) == 5:  # A wrapper may have tripped over their order.
                 interface.require_flags(*self._tap.latest[1:4])
             raise

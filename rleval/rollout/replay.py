@@ -20,7 +20,8 @@ from rleval.datasets.episode import Info
 from rleval.envs.layers import Env
 from rleval.envs.making import EnvMaker, creator_of
 from rleval.errors import InputError, RlevalError, explain
-from rleval.rollout.recording import Hooks, Recorder
+from rleval.rollout.hooks import Hooks
+from rleval.rollout.recording import Recorder
 from rleval.runtime import files, notices
 from rleval.spaces import trees
 from rleval.spaces.trees import Array, Tree

@@ -26,7 +26,8 @@ from rleval.errors import InputError, RlevalError, explain
 from rleval.metrics.result import EvaluationResult, measured
 from rleval.policies.checkpoints import Checkpoint
 from rleval.policies.sb3.loading import refuse_offset_actions
-from rleval.rollout.recording import Hooks, Recorder
+from rleval.rollout.hooks import Hooks
+from rleval.rollout.recording import Recorder
 from rleval.runtime import files, notices, progress
 from rleval.runtime.randomness import global_state_kept
 from rleval.runtime.threads import one_thread

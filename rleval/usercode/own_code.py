@@ -5,6 +5,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
+from functools import cache
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
@@ -20,6 +21,7 @@ _INSTALLED = tuple(
 _first_seen: dict[str, tuple[object, str]] = {}
 
 
+@cache
 def _is_own(path: str) -> bool:
     return not path.startswith(_INSTALLED) and not {"site-packages", "dist-packages"} & {*Path(path).parts}
 
@@ -31,13 +33,20 @@ def _is_own_module(name: str, file: str) -> bool:
 def loaded() -> dict[str, Path]:
     """The files of the user's modules that have been imported, by name."""
     found = {
-        name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())
+        name: getattr(module, "__dict__", {}).get("__file__") for name, module in sys.modules.copy().items()
     }
     return {
         name: Path(file)
         for name, file in found.items()
         if isinstance(file, str) and _is_own_module(name, file)
     }
+
+
+def is_importable(name: str) -> bool:
+    """Whether this names a loaded module of the user's, other than the script."""
+    attributes = getattr(sys.modules.get(name), "__dict__", {})
+    is_named = name != "__main__" and attributes.get("__name__") == name
+    return is_named and isinstance(file := attributes.get("__file__"), str) and _is_own_module(name, file)
 
 
 def as_imported(name: str) -> str | None:
@@ -77,7 +86,7 @@ def roots() -> list[Path]:
 
 def sources() -> list[Path]:
     """The modules and packages under the roots, with the small data files inside those packages."""
-    imported = {name.partition(".")[0] for name in list(sys.modules)}
+    imported = {name.partition(".")[0] for name in sys.modules.copy()}
     found: list[Path] = []
     for root in roots():
         for entry in _visible(root):

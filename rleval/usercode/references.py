@@ -38,14 +38,15 @@ def _forget_modules_shadowed_by(folder: Path) -> None:
         return
     shadowed = {
         name
-        for name, module in list(sys.modules.items())
+        for name, module in sys.modules.copy().items()
         if "." not in name
         and name not in ("rleval", "__main__")
         and _folder_of(module) in earlier
         and PathFinder.find_spec(name, [str(folder)])
     }
-    for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
-        del sys.modules[name]
+    for name in sys.modules.copy():
+        if name.partition(".")[0] in shadowed:
+            sys.modules.pop(name, None)
 
 
 def _folder_of(module: object) -> Path | None:

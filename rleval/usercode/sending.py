@@ -1,168 +1,226 @@
-"""Sending work to a worker, with the values that the user's modules have here.
+"""What a worker is sent: some work, and the present state of the user's modules.
 
-A worker imports those modules anew. Left at that, it would not see the weights that a script has loaded into
-one since, and would read other weights if their file had changed.
+The rule: a worker imports the user's modules that it needs, and is given the present value of each of their
+variables. One that cannot be copied, or that the played code fills in itself, stays the worker's own, and
+the work is refused if a sample then comes out otherwise than in this process.
+
+A payload has only a digest of each variable. The worker asks for the values that differ from its own, and
+for any further module that it comes to import. `receiving` is its side.
 """
 
 import io
 import os
-import pickle
 import random
+import re
 import struct
+import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable
+import uuid
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
+import gymnasium
 import numpy as np
 
 from rleval.errors import InputError, explain
-from rleval.runtime import notices
 from rleval.usercode import own_code, references, values
-from rleval.usercode.reach import Reach, Variable
+from rleval.usercode.variables import Variable, variables_of
 
-MOST_BYTES = 2**28
-
-_EACH_PROCESS_ITS_OWN = (
-    *(random.Random, np.memmap, io.IOBase, type(os.environ), struct.Struct, tempfile.TemporaryDirectory),
+_PER_PROCESS = (
+    *(
+        random.SystemRandom,
+        np.memmap,
+        io.IOBase,
+        type(os.environ),
+        struct.Struct,
+        tempfile.TemporaryDirectory,
+    ),
     *(type(threading.Lock()), type(threading.RLock()), threading.local),
 )
-_received: dict[Variable, str] = {}
+_CACHED_FUNCTION = type(cache(abs))
 
-_Group = tuple[Variable, ...]
+Group = tuple[Variable, ...]
 """Variables whose values share an object. They are set together, so that they still do."""
 
 
-def packed(value: object, pickler: Callable[[object], bytes] = cloudpickle.dumps) -> bytes:
+class Work(NamedTuple):
+    """Each function takes an item and a watchdog."""
+
+    run: Callable[..., Any]
+    sample: Callable[..., Any]
+    """A little of the work, with no side effects. A worker and this process must get the same."""
+    trial: Callable[..., Any]
+    """A little of the work, to see what it assigns. A third argument is to be called before it cleans up."""
+
+
+@dataclass
+class Learned:
+    """What workers have told of the user's code. It holds for later work too."""
+
+    modules: set[str] = field(default_factory=set)
+    """Those that they import."""
+    changed: set[Variable] = field(default_factory=set)
+    """Those whose values they have asked for."""
+    self_assigned: set[Variable] = field(default_factory=set)
+    tried: dict[frozenset[object], set[Variable]] = field(default_factory=dict)
+    """By the code of some work, the variables that have had their trial with it."""
+
+
+class Uncopyable(NamedTuple):
+    kind: str
+    digest: str
+    problem: str
+
+
+@dataclass(frozen=True)
+class Payload:
+    work: bytes
+    modules: dict[str, str | None]
+    """The checksum of the file of each module that is described here."""
+    undescribed: set[str]
+    """The user's other modules that this process has imported. A worker must ask before it uses one."""
+    digests: dict[Group, str]
+    uncopyable: dict[Variable, Uncopyable]
+    unsent: set[Variable]
+    """What each process has its own of: files, locks, and what the played code assigns itself."""
+    doubtful: set[Variable]
+    """Those that a worker does not get, and whose values here may matter."""
+    data: set[Variable]
+    """Floats, arrays and models. Unlike a flag or a handle, they mean the same in every process."""
+    envs: dict[str, bytes]
+    """Gymnasium's specs, by id."""
+    script_names: set[str]
+    """The globals of `__main__`, which a worker does not import."""
+    tried: set[Variable]
+    """Those that have had their trial with this work's code. It is the very set that `Learned` has."""
+    pickles: dict[Group, bytes] = field(default_factory=dict)
+    identity: uuid.UUID = field(default_factory=uuid.uuid4)
+
+    @property
+    def digest_by_variable(self) -> dict[Variable, str]:
+        return {name: digest for group, digest in self.digests.items() for name in group}
+
+    def with_values(self, wanted: set[Variable]) -> "Payload":
+        pickler = partial(values.dumps, modules=self.modules)
+        added = {
+            group: packed([each.get() for each in group], pickler)
+            for group in self.digests
+            if group not in self.pickles and not wanted.isdisjoint(group)
+        }
+        return replace(self, pickles=self.pickles | added)
+
+
+def packed(value: object, pickler: Callable[[object], Any] = cloudpickle.dumps) -> Any:
     try:
-        return bytes(pickler(value))
+        return pickler(value)
     except Exception as error:
         raise InputError(f"The policy, env or hooks cannot be sent to a worker: {explain(error)}") from error
 
 
-class Packed(NamedTuple):
-    function: bytes
-    withheld: list[str]
-    """The variables that have a value here, but that the code assigns itself, so a worker has its own."""
+def payload_of(work: Work, learned: Learned) -> Payload:
+    packed(work, (pickler := values.Pickler(pickled := io.BytesIO())).dump)
+    loaded = set(filter(own_code.is_importable, own_code.loaded()))
+    modules = (learned.modules | pickler.named) & loaded
+    held = variables_of(sorted(modules))
+    unsent = {name for name, value in held.items() if _is_per_process(value)}
+    doubtful = {name for name, value in held.items() if _has_hidden_content(value)}
+    digests = {name: values.digest(held[name], modules) for name in held.keys() - unsent}
+    data = {name for name, found in digests.items() if _is_data(held[name], found)}
+    self_assigned = learned.self_assigned & digests.keys() - data
+    for name in self_assigned:
+        del digests[name]
+    uncopyable = {
+        name: Uncopyable(type(held[name]).__qualname__, found.text, found.problem)
+        for name, found in digests.items()
+        if found.problem
+    }
+    if pickler.copied & (whole := modules - {each.module for each in uncopyable}):
+        packed(work, values.Pickler(pickled := io.BytesIO(), whole).dump)
+    return Payload(
+        work=pickled.getvalue(),
+        modules={name: own_code.as_imported(name) for name in sorted(modules)},
+        undescribed=loaded - modules,
+        digests={
+            group: (digest_of(group, modules) if group[1:] else digests[group[0]].text)
+            for group in _groups({name: each for name, each in digests.items() if not each.problem})
+        },
+        uncopyable=uncopyable,
+        unsent=unsent | self_assigned,
+        doubtful=doubtful | {name for name in self_assigned if held[name] is not None},
+        data=data,
+        envs=_registered_envs(),
+        script_names={name for name in vars(sys.modules["__main__"]).copy() if not name.startswith("__")},
+        tried=learned.tried.setdefault(frozenset(pickler.code), set()),
+    ).with_values(learned.changed)
 
 
-def packed_with_variables(function: Callable[..., Any]) -> Packed:
-    reach = Reach()
-    alone = packed(function, reach.pickled)
-    surveys = {variable: found for variable in reach.variables if (found := _survey_if_sent(variable, reach))}
-    groups = {}
-    for group in _groups(surveys):
-        held = [reach.variables[each] for each in group]
-        groups[group] = (
-            (values.survey(held) if group[1:] else surveys[group[0]]).digest,
-            packed(held, values.dumps),
-        )
-    code = {name: own_code.as_imported(name) for name in sorted(reach.modules)}
-    withheld = [
-        str(variable)
-        for variable, value in reach.variables.items()
-        if value is not None and variable not in surveys and reach.is_assigned(variable)
-    ]
-    return Packed(pickle.dumps(_Consignment(alone, code, groups)), sorted(withheld))
+def digest_of(group: Group, modules: set[str]) -> str:
+    held = [each.get() for each in group]
+    return values.digest(held if group[1:] else held[0], modules, len(group) * values.MOST_BYTES).text
 
 
-def state_of(thing: object) -> dict[str, str | None]:
-    """Digests of an object, under "", and of each variable that its code may read. Generators aside."""
-    reach = Reach()
-    with suppress(Exception):
-        reach.pickled(thing)
-    held = {"": thing} | {str(variable): value for variable, value in reach.variables.items()}
-    return {name: values.digest_if_any(value, MOST_BYTES) for name, value in held.items()}
-
-
-def read_by(functions: Iterable[Callable[..., Any]]) -> dict[Variable, str | None]:
-    """A digest of each variable that these functions may read."""
-    reach = Reach()
-    for function in functions:
-        reach.follow(getattr(function, "__func__", function))
-    return {variable: values.digest_if_any(value, MOST_BYTES) for variable, value in reach.variables.items()}
-
-
-def _survey_if_sent(variable: Variable, reach: Reach) -> values.Survey | None:
-    value, is_assigned = reach.variables[variable], reach.is_assigned(variable)
-    owner = value.__self__ if callable(value) and hasattr(value, "__self__") else value
-    if isinstance(owner, _EACH_PROCESS_ITS_OWN) or values.is_generator(owner):
-        return None
-    try:
-        found = values.survey([value], MOST_BYTES)
-    except Exception as error:
-        if _is_weights(value) or not (is_assigned or variable.is_defaults):
-            notices.warn(
-                f"{variable} cannot be sent to a worker ({explain(error)}), so each uses the one that it "
-                "makes on import. A change that was made to it since then does not reach the workers."
-            )
-        return None
-    return found if not is_assigned or any(map(_is_weights, found.parts.values())) else None
-
-
-def _is_weights(value: object) -> bool:
-    """An array, a network or a model. Unlike a flag or a handle, it means the same in every process."""
-    return any(hasattr(type(value), name) for name in ("__array__", "state_dict", "predict"))
-
-
-def _groups(surveys: dict[Variable, values.Survey]) -> list[_Group]:
-    groups: dict[_Group, set[int]] = {}
-    for variable, found in surveys.items():
-        parts = set(found.parts)
-        met = [group for group, others in groups.items() if not parts.isdisjoint(others)]
-        merged = parts.union(*map(groups.pop, met))
-        groups[tuple(sorted([variable, *(each for group in met for each in group)]))] = merged
-    return list(groups)
-
-
-@dataclass(frozen=True)
-class _Consignment:
-    """It unpickles as the function."""
-
-    function: bytes
-    code: dict[str, str | None]
-    groups: dict[_Group, tuple[str, bytes]]
-    """The digest and the pickle of each group's values."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _opened, (self.function, self.code, self.groups)
-
-
-def _opened(function: bytes, code: dict[str, str | None], groups: dict[_Group, tuple[str, bytes]]) -> Any:
-    """A variable is set once for each value that it has on the driver, so a cache outlives a block."""
-    for name, checksum in code.items():
-        references.import_module(name)
-        if own_code.as_imported(name) != checksum:
-            raise InputError(
-                f"the file of the module {name} has changed since it was imported, so workers would play "
-                "other code than this process. Start again"
-            )
-    for group, (digest, given) in groups.items():
-        is_news = any(_received.get(each) != digest for each in group)
-        if is_news and values.digest_if_any([each.value() for each in group]) != digest:
-            for variable, value in zip(group, values.loads(given), strict=True):
-                _set(variable, value)
-        _received.update(dict.fromkeys(group, digest))
-    return pickle.loads(function)
-
-
-def _set(variable: Variable, value: object) -> None:
-    own, theirs = _temporary_entry(variable.value()), _temporary_entry(value)
-    if own and theirs and own != theirs and own.exists():
-        notices.warn(
-            f"{variable} is a temporary path, and all workers now have that of the main process. If each "
-            "needs its own, make it in the env's constructor."
-        )
-    setattr(*variable.place(), value)
-
-
-def _temporary_entry(value: object) -> Path | None:
+def temporary_entry(value: object) -> Path | None:
     """The file or folder, directly in the system's temporary folder, that a path is or lies in."""
-    if not isinstance(value, str | Path):
+    if not issubclass(type(value), str | Path):
         return None
-    folder = Path(tempfile.gettempdir())
-    return next((each for each in (Path(value), *Path(value).parents) if each.parent == folder), None)
+    path, folder = Path(str(value)), Path(tempfile.gettempdir())
+    return next((each for each in (path, *path.parents) if each.parent == folder), None)
+
+
+def _is_per_process(value: Any) -> bool:
+    owner = value.__self__ if type(value) in (type(abs), type(random.seed)) else value
+    return issubclass(type(owner), _PER_PROCESS)
+
+
+def _has_hidden_content(value: Any) -> bool:
+    return type(value) is np.memmap or (type(value) is _CACHED_FUNCTION and value.cache_info().currsize > 0)
+
+
+def _is_data(value: object, found: values.Digest) -> bool:
+    kinds = {type(each) for each in (value, *found.parts.values())}
+    is_model = any(hasattr(kind, name) for kind in kinds for name in ("__array__", "state_dict", "predict"))
+    return type(value) is float or (is_model and not found.problem)
+
+
+def _groups(digests: dict[Variable, values.Digest]) -> list[Group]:
+    holders: dict[int, Variable] = {}
+    groups = {name: {name} for name in digests}
+    for name, found in digests.items():
+        for other in {holders.setdefault(part, name) for part in found.parts}:
+            if groups[other] is not groups[name]:
+                groups[other] |= groups[name]
+                groups |= dict.fromkeys(groups[name], groups[other])
+    return [tuple(sorted(each)) for each in {id(each): each for each in groups.values()}.values()]
+
+
+def _registered_envs() -> dict[str, bytes]:
+    """Those that the user's code defines, and may make by id."""
+    found = {}
+    for spec in gymnasium.registry.copy().values():
+        module = references.name_of(spec.entry_point or spec.vector_entry_point).partition(":")[0]
+        if module == "__main__" or any(map(own_code.is_importable, (module, module.partition(".")[0]))):
+            with suppress(Exception):
+                lazy = {name: _lazy(getattr(spec, name)) for name in ("entry_point", "vector_entry_point")}
+                found[spec.id] = cloudpickle.dumps(replace(spec, **lazy))
+    return found
+
+
+def _lazy(entry_point: Any) -> Any:
+    """So that a worker imports nothing for an env that it does not make."""
+    if entry_point is None or isinstance(entry_point, str):
+        return entry_point
+    with suppress(InputError):
+        name = references.name_of(entry_point)
+        if re.fullmatch(r"(?!__main__)[\w.]+:\w+", name) and references.resolve(name) is entry_point:
+            return name
+    return partial(_make_pickled, cloudpickle.dumps(entry_point))
+
+
+def _make_pickled(maker: bytes, /, **kwargs: Any) -> Any:
+    return cloudpickle.loads(maker)(**kwargs)

@@ -4,27 +4,28 @@ import enum
 import hashlib
 import io
 import logging
-import math
+import marshal
 import os
 import pickle
 import random
 import sys
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from functools import partial
 from importlib import import_module
 from itertools import islice
 from pathlib import Path, PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
-from rleval.errors import InputError
+from rleval.errors import InputError, explain
 from rleval.usercode import own_code
 from rleval.usercode.pickling import RepeatablePickler
 
+MOST_BYTES = 2**28
 COPIED_TO = "RLEVAL_COPIED_TO"
 """On a Ray node, the environment variable with the folder that stands for the root of the driver's disk."""
 
@@ -35,38 +36,112 @@ _SHARED_HARMLESSLY = (
 )
 
 
-@dataclass(frozen=True)
-class Survey:
-    digest: str
-    """Whatever the order of its sets, and the state of its random generators."""
+class Digest(NamedTuple):
+    text: str
+    """Equal for equal values, whatever the order of their sets and the state of their random generators."""
+    problem: str | None
+    """Why the value cannot be sent. A part that cannot be pickled goes into `text` by its type alone."""
     parts: dict[int, object]
     """By id, the objects within that another value might hold too."""
+    modules: set[str]
+    """The user's modules that it names."""
 
 
-def survey(value: object, most_bytes: float = math.inf) -> Survey:
-    (pickler := _Surveyor(sink := _Hashing(most_bytes))).dump(value)
-    return Survey(sink.hash.hexdigest(), pickler.parts)
+def digest(value: object, modules: Collection[str] = (), most_bytes: float = MOST_BYTES) -> Digest:
+    pickler = _Digester(sink := _Hashing(most_bytes), modules)
+    try:
+        pickler.dump(value)
+    except Exception as error:
+        return Digest("", explain(error), {}, pickler.named)
+    return Digest(sink.hash.hexdigest(), pickler.problem, pickler.parts, pickler.named)
 
 
-def digest_if_any(value: object, most_bytes: float = math.inf) -> str | None:
-    with suppress(Exception):
-        return survey(value, most_bytes).digest
-    return None
+def dumps(value: object, modules: Collection[str]) -> bytes:
+    _VariablePickler(pickled := io.BytesIO(), modules).dump(value)
+    return pickled.getvalue()
 
 
-def is_generator(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    kinds = (random.Random, np.random.Generator, np.random.RandomState, torch and torch.Generator)
-    return type(value) in kinds
+def loads(pickled: bytes) -> Any:
+    return _VariableUnpickler(io.BytesIO(pickled)).load()
 
 
-def dumps(value: object) -> bytes:
-    _Marker(packed := io.BytesIO()).dump(value)
-    return packed.getvalue()
+def module_of(function: FunctionType) -> str | None:
+    """The user's module whose globals a function sees, if any."""
+    name = function.__globals__.get("__name__", "")
+    return name if own_code.is_importable(name) and vars(sys.modules[name]) is function.__globals__ else None
 
 
-def loads(packed: bytes) -> Any:
-    return _Settler(io.BytesIO(packed)).load()
+def global_generators() -> list[object]:
+    draws: list[Any] = [random.random, np.random.rand]
+    return [draw.__self__ for draw in draws]
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """For a process that imports `modules`, whose lambdas and closures then share their module's globals.
+
+    Any other function that cannot be imported gets copies of the globals that it names.
+    """
+
+    def __init__(self, file: Any, modules: Collection[str] = ()) -> None:
+        super().__init__(file)
+        self._modules = modules
+        self.named: set[str] = set()
+        """The user's modules that unpickling, or making an env, will import."""
+        self.copied: set[str] = set()
+        """The user's modules whose functions got copies of globals."""
+        self.code: set[object] = set()
+        """What tells apart each function, class and registered env within."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is _GlobalsOf:
+            return _globals_of, (value.module,)
+        if type(value) is FunctionType:
+            self.code.add(value.__code__)
+        elif type(value) is EnvSpec or isinstance(value, type):
+            self.code.add(value.id if type(value) is EnvSpec else (value.__module__, value.__qualname__))
+        reduced = super().reducer_override(value)
+        if reduced is not NotImplemented and type(value) is FunctionType:
+            return self._with_globals(value, reduced)
+        if own_code.is_importable(name := _imported_for(value)) and (
+            reduced is NotImplemented or isinstance(value, ModuleType)
+        ):
+            self.named.add(name)
+        return reduced
+
+    def _with_globals(self, function: FunctionType, reduced: Any) -> Any:
+        make, (code, namespace, *arguments), (attributes, slots), *rest = reduced
+        if (module := module_of(function)) in self._modules:
+            namespace, slots = _GlobalsOf(module), slots | {"__globals__": {}}
+        elif module:
+            self.copied.add(module)
+            namespace.setdefault("globals", partial(_globals_of, module))
+        elif function.__globals__.get("__name__") == "__main__":
+            namespace.setdefault("globals", partial(refuse_script_variable, "globals()"))
+        return make, (code, namespace, *arguments), (attributes, slots), *rest
+
+
+class _GlobalsOf:
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+
+def _globals_of(module: str) -> dict[str, Any]:
+    return vars(import_module(module))
+
+
+def refuse_script_variable(how: str) -> None:
+    raise InputError(
+        f"{how} cannot be used on a worker, which has only those variables of your script or notebook that "
+        "its functions name directly. Name the variable, or move the code to a module"
+    )
+
+
+def _imported_for(value: Any) -> str:
+    if type(value) is EnvSpec:
+        return str(value.entry_point or value.vector_entry_point).partition(":")[0]
+    if isinstance(value, ModuleType):
+        return value.__name__
+    return value.__module__ if isinstance(value, type | FunctionType) else ""
 
 
 class _Hashing:
@@ -80,20 +155,34 @@ class _Hashing:
         self.hash.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
 
 
-class _Surveyor(RepeatablePickler):
-    def __init__(self, sink: _Hashing) -> None:
-        super().__init__(sink)
+class _Digester(Pickler, RepeatablePickler):
+    def __init__(self, sink: _Hashing, modules: Collection[str]) -> None:
+        super().__init__(sink, modules)
         self.parts: dict[int, object] = {}
+        self.problem: str | None = None
 
     def persistent_id(self, value: Any) -> object:
+        if type(value) is CodeType:
+            return marshal.dumps(value, 2)  # Later versions depend on reference counts.
         if type(value) in _PLAIN or isinstance(value, _SHARED_HARMLESSLY):
             return None
-        if is_generator(value):
+        if _is_generator(value):
             return "a generator"
         is_new, self.parts[id(value)] = id(value) not in self.parts, value
         if type(value) in (set, frozenset):
             return sorted(value, key=_rank) if is_new else len(value)
         return None
+
+    def reducer_override(self, value: Any) -> Any:
+        try:
+            reduced = super().reducer_override(value)
+            if reduced is not NotImplemented or isinstance(value, type | FunctionType):
+                return reduced
+            reducer = self.dispatch_table.get(type(value))
+            return reducer(value) if reducer else value.__reduce_ex__(self.proto)
+        except Exception as error:
+            self.problem = explain(error)
+            return str, (type(value).__qualname__,)
 
 
 def _rank(member: Any, depth: int = 2) -> str:
@@ -104,45 +193,29 @@ def _rank(member: Any, depth: int = 2) -> str:
     return f"{type(member).__name__}{[_rank(each, depth - 1) for each in islice(held, 32)] if depth else ''}"
 
 
-def _is_stateless(value: object) -> bool:
-    if (kind := type(value)) in _PLAIN or isinstance(value, _SHARED_HARMLESSLY):
-        return False
-    return kind is object or (kind.__base__ is object and getattr(value, "__dict__", None) == {})
+def _is_generator(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    kinds = (random.Random, np.random.Generator, np.random.RandomState, getattr(torch, "Generator", None))
+    return type(value) in kinds
 
 
-def _library_name(value: object) -> tuple[str, str] | None:
-    """Where a library keeps an object, such as its mark for a missing argument."""
-    kind = type(value)
-    names = sys.modules.keys() if kind is object else sys.modules.keys() & {kind.__module__}
-    for module in sorted(names - own_code.loaded().keys() - {"__main__"}):
-        for name, each in list(getattr(sys.modules[module], "__dict__", {}).items()):
-            if each is value:
-                return module, name
-    return None
-
-
-def global_generators() -> list[object]:
-    draws: list[Any] = [random.random, np.random.rand]
-    return [draw.__self__ for draw in draws]
-
-
-class _Marker(cloudpickle.Pickler):  # type: ignore[misc]
+class _VariablePickler(Pickler):
     """Leaves out what each process must have its own of.
 
     Copies of a generator would all draw the same numbers, a library would not know a copy of its sentinel,
     and a path that a module works out from its own must lead to a Ray node's copy of the file.
     """
 
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
+    def __init__(self, file: io.BytesIO, modules: Collection[str]) -> None:
+        super().__init__(file, modules)
         self._names: dict[int, tuple[str, str] | None] = {}
 
     def persistent_id(self, value: object) -> tuple[Any, ...] | None:
-        if _is_stateless(value):
+        if _is_sentinel(value):
             if id(value) not in self._names:
                 self._names[id(value)] = _library_name(value)
             return (_named, *name) if (name := self._names[id(value)]) else None
-        if is_generator(value):
+        if _is_generator(value):
             places = [place for place, each in enumerate(global_generators()) if each is value]
             return _generator, type(value), id(value), *places
         is_path = isinstance(value, Path)
@@ -154,7 +227,7 @@ class _Marker(cloudpickle.Pickler):  # type: ignore[misc]
         return _path, is_path, os.fsencode(text), os.fsencode(real)
 
 
-class _Settler(pickle.Unpickler):
+class _VariableUnpickler(pickle.Unpickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self._made: dict[tuple[Any, ...], object] = {}
@@ -162,6 +235,23 @@ class _Settler(pickle.Unpickler):
     def persistent_load(self, mark: tuple[Any, ...]) -> object:
         make: Callable[..., object] = mark[0]
         return self._made.setdefault(mark, make(*mark[1:]))
+
+
+def _is_sentinel(value: object) -> bool:
+    if (kind := type(value)) in _PLAIN or isinstance(value, _SHARED_HARMLESSLY):
+        return False
+    return kind is object or (kind.__base__ is object and getattr(value, "__dict__", None) == {})
+
+
+def _library_name(value: object) -> tuple[str, str] | None:
+    """Where a library keeps an object, such as its mark for a missing argument."""
+    kind, modules = type(value), sys.modules.copy()
+    names = modules.keys() if kind is object else modules.keys() & {kind.__module__}
+    for module in sorted(names - own_code.loaded().keys() - {"__main__"}):
+        for name, each in getattr(modules[module], "__dict__", {}).copy().items():
+            if each is value:
+                return module, name
+    return None
 
 
 def _named(module: str, name: str) -> object:

@@ -13,7 +13,7 @@ from rleval.datasets import Dataset
 from rleval.metrics.result import EvaluationResult, measured
 from rleval.policies import Policy
 from rleval.rollout import play
-from rleval.rollout.recording import Hooks
+from rleval.rollout.hooks import Hooks
 from rleval.runtime import progress
 from rleval.verdict.comparable import Side, independent
 from rleval.verdict.comparison import sign_of, with_copies_as_one

@@ -22,6 +22,7 @@ from rleval.config.execution import ExecutionConfig
 from rleval.errors import InputError, RlevalError, explain
 from rleval.runtime import processes
 from rleval.usercode import own_code
+from rleval.usercode.receiving import Action
 from rleval.usercode.values import COPIED_TO
 from rleval.workers.process import LocalWorker, Worker, WorkerDiedError, perform
 
@@ -62,8 +63,8 @@ def joined(execution: ExecutionConfig, connect: Connector) -> Iterator["Cluster"
         except Exception as error:
             failed = f"at {execution.address} cannot be reached" if execution.address else "cannot start"
             raise RlevalError(f"execution: Ray {failed}: {explain(error)}") from error
-        parcel = None if is_new else _Parcel.of(execution.files)
-        yield Cluster(ray, execution.workers, {"num_cpus": 1} | for_workers, parcel)
+        code = None if is_new else _CodeArchive.of(execution.files)
+        yield Cluster(ray, execution.workers, {"num_cpus": 1} | for_workers, code)
 
 
 @contextmanager
@@ -95,7 +96,7 @@ def _signals_kept() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _Parcel:
+class _CodeArchive:
     """The user's files, to be laid out on a worker as they are here, under a folder of its own."""
 
     archive: bytes
@@ -103,7 +104,7 @@ class _Parcel:
     working_folder: Path
 
     @classmethod
-    def of(cls, data: list[str]) -> "_Parcel":
+    def of(cls, data: list[str]) -> "_CodeArchive":
         with zipfile.ZipFile(packed := io.BytesIO(), "w", strict_timestamps=False) as archive:
             for path in dict.fromkeys([*own_code.sources(), *own_code.data_files(data)]):
                 with suppress(FileNotFoundError, PermissionError):
@@ -132,26 +133,28 @@ class _Actor:
 
     _child: LocalWorker | None = None
 
-    def prepare(self, parcel: _Parcel | None, import_path: list[str]) -> dict[str, str]:
-        if parcel is None:
+    def prepare(self, code: _CodeArchive | None, import_path: list[str]) -> dict[str, str]:
+        if code is None:
             sys.path[:] = import_path
         else:
-            parcel.unpack(folder := Path(tempfile.mkdtemp(prefix="rleval-code-")))
+            code.unpack(folder := Path(tempfile.mkdtemp(prefix="rleval-code-")))
             processes.remove_after_us(folder)
         return _versions()
 
-    def perform(self, function: bytes, item: bytes, limit: float | None) -> bytes:
+    def perform(self, action: Action, payload: bytes, item: bytes, limit: float | None) -> bytes:
         if limit is None:
-            return perform(function, item)
+            return perform(action, payload, item)
         self._child = self._child or LocalWorker()
-        return self._child.perform(function, item, limit)
+        return self._child.perform(action, payload, item, limit)
 
 
 class Cluster:
-    def __init__(self, ray: Any, count: int | None, options: dict[str, Any], parcel: _Parcel | None) -> None:
+    def __init__(
+        self, ray: Any, count: int | None, options: dict[str, Any], code: _CodeArchive | None
+    ) -> None:
         self.count: int = count or max(int(ray.cluster_resources().get("CPU", 0)), 1)
         self.share = ray.put
-        self._ray, self._parcel = ray, ray.put(parcel)
+        self._ray, self._code = ray, ray.put(code)
         self._actors = ray.remote(**options)(_Actor)
         self._living: set[_RayWorker] = set()
         self._has_told = False
@@ -160,7 +163,7 @@ class Cluster:
         """Wait until the cluster has room for it. Meanwhile the other workers take the work."""
         worker, alone_since = _RayWorker(self._ray, self._actors.remote(), self._living), time.monotonic()
         try:
-            ready = worker.actor.prepare.remote(self._parcel, sys.path)
+            ready = worker.actor.prepare.remote(self._code, sys.path)
             while not self._ray.wait([ready], timeout=0.5)[0]:
                 alone_since = time.monotonic() if self._living else alone_since
                 if time.monotonic() - alone_since > _QUIET_SECONDS and not self._has_told:
@@ -190,8 +193,8 @@ class _RayWorker:
     def __init__(self, ray: Any, actor: Any, living: set["_RayWorker"]) -> None:
         self._ray, self.actor, self._living = ray, actor, living
 
-    def perform(self, function: Any, item: bytes, limit: float | None) -> bytes:
-        return bytes(self.fetch(self.actor.perform.remote(function, item, limit)))
+    def perform(self, action: Action, payload: Any, item: bytes, limit: float | None) -> bytes:
+        return bytes(self.fetch(self.actor.perform.remote(action, payload, item, limit)))
 
     def fetch(self, reference: Any) -> Any:
         try:

@@ -6,16 +6,19 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
 
 from rleval.workers.process import Worker, WorkerDiedError
 from rleval.workers.retries import Attempts
 
 
+class SpoiltWorkerError(Exception):
+    """The piece has not failed, but needs a new worker, since the state of this one cannot be trusted."""
+
+
 @dataclass(eq=False)
 class Piece:
-    function: Any
-    item: bytes
+    perform: Callable[[Worker, float | None], bytes]
+    """Has a worker do it, within a time limit for each episode."""
     timeout: float | None
     attempts: Attempts
     on_done: Callable[[bytes], None] | None = None
@@ -97,10 +100,10 @@ class Pool:
         """Whether the worker lives on. A retry is watched, to learn the episode if the worker dies again."""
         limit = piece.timeout or (math.inf if piece.attempts.failures else None)
         try:
-            outcome: bytes | BaseException = worker.perform(piece.function, piece.item, limit)
+            outcome: bytes | BaseException = piece.perform(worker, limit)
         except BaseException as error:
             outcome = error
-        return self._settle(piece, outcome) and not isinstance(outcome, WorkerDiedError)
+        return self._settle(piece, outcome) and not isinstance(outcome, WorkerDiedError | SpoiltWorkerError)
 
     def _settle(self, piece: Piece, outcome: bytes | BaseException) -> bool:
         """Whether its worker was spared."""
@@ -113,7 +116,8 @@ class Pool:
                     piece.on_done(outcome)
                 piece.outcome.set_result(outcome)
             elif isinstance(outcome, Exception):
-                piece.attempts.failed(outcome)
+                if not isinstance(outcome, SpoiltWorkerError):
+                    piece.attempts.failed(outcome)
                 self._put_back(piece)
             else:
                 raise outcome

@@ -13,39 +13,48 @@ from typing import Any, Protocol
 
 import cloudpickle
 
-from rleval.errors import InputError, RlevalError, explain
+from rleval.errors import RlevalError, explain
 from rleval.runtime import notices, processes
+from rleval.usercode.receiving import Action
 from rleval.workers import watchdog
+from rleval.workers.retries import EpisodeError
 
 _SECONDS_BETWEEN_CHECKS = 0.1
 _starting = threading.Lock()
 
 
-class WorkerDiedError(RlevalError):
+class WorkerDiedError(EpisodeError):
     """Its process ended, or could not start."""
 
 
 class Worker(Protocol):
-    def perform(self, function: Any, item: bytes, limit: float | None) -> bytes:
+    def perform(self, action: Action, payload: Any, item: bytes, limit: float | None) -> bytes:
         """As `perform` below. With a `limit`, which may be infinite, a watchdog follows the episodes."""
 
     def kill(self) -> None:
         """From any thread."""
 
 
-def perform(function: bytes, item: bytes, watcher: watchdog.Watchdog | None = None) -> bytes:
-    """`function(item, watcher)` and its warnings. The function is unpickled anew, so it keeps no state."""
+def perform(action: Action, payload: bytes, item: bytes, watcher: watchdog.Watchdog | None = None) -> bytes:
+    """In a worker: the pickle of the action's result and of its warnings."""
     with notices.gather() as warnings:
         try:
-            call, argument = pickle.loads(function), pickle.loads(item)
-        except Exception as error:
-            raise InputError(f"A worker cannot load the policy, env or hooks: {explain(error)}") from error
-        try:
-            return bytes(cloudpickle.dumps((call(argument, watcher), warnings)))
+            return bytes(cloudpickle.dumps((action(pickle.loads(payload), item, watcher), warnings)))
         except SystemExit as error:
-            died = f"A worker process died: your code called sys.exit({error.code!r})."
-            place = watcher.place if watcher else None
-            raise WorkerDiedError(f"{place}: {died}" if place else died) from None
+            raise _died(
+                f"your code called sys.exit({error.code!r}).", watcher and watcher.exited_at
+            ) from None
+        except Exception as error:
+            try:
+                pickle.loads(cloudpickle.dumps(error))
+            except Exception:  # It would break the connection, and so pass for a death.
+                raise RlevalError(explain(error)) from None
+            raise
+
+
+def _died(why: str, place: watchdog.Place | None) -> WorkerDiedError:
+    died = f"A worker process died: {why}"
+    return WorkerDiedError(f"{place}: {died}", place.episode) if place else WorkerDiedError(died)
 
 
 class LocalWorker:
@@ -62,26 +71,25 @@ class LocalWorker:
         self._killing = threading.Lock()
         self._is_alive = True
 
-    def perform(self, function: bytes, item: bytes, limit: float | None) -> bytes:
+    def perform(self, action: Action, payload: bytes, item: bytes, limit: float | None) -> bytes:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) if limit else nullcontext("") as board:
             try:
                 with _starting:
-                    future = self._pool.submit(_perform_here, sys.path, function, item, board, limit)
+                    future = self._pool.submit(_perform_here, sys.path, action, payload, item, board, limit)
                 while limit and not wait([future], _SECONDS_BETWEEN_CHECKS).done:
                     self._check(Path(board), limit)
                 return bytes(future.result())
             except BrokenExecutor as error:
                 self.kill()
-                died = "A worker process died: the env or the policy crashed it, or memory ran out."
                 place = watchdog.last_seen(Path(board)) if limit else None
-                raise WorkerDiedError(f"{place}: {died}" if place else died) from error
+                raise _died("the env or the policy crashed it, or memory ran out.", place) from error
 
     def _check(self, board: Path, limit: float) -> None:
         try:
             watchdog.check(board, limit)
-        except RlevalError as error:
+        except EpisodeError as error:
             self.kill()
-            raise WorkerDiedError(str(error)) from None
+            raise WorkerDiedError(str(error), error.episode) from None
 
     def kill(self) -> None:
         with self._killing:
@@ -90,6 +98,8 @@ class LocalWorker:
                 self._pool.shutdown(kill_workers=True)
 
 
-def _perform_here(path: list[str], function: bytes, item: bytes, board: str, limit: float | None) -> bytes:
+def _perform_here(
+    path: list[str], action: Action, payload: bytes, item: bytes, board: str, limit: float | None
+) -> bytes:
     sys.path[:] = path
-    return perform(function, item, watchdog.Watchdog(Path(board), limit) if limit else None)
+    return perform(action, payload, item, watchdog.Watchdog(Path(board), limit) if limit else None)

@@ -11,11 +11,21 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from rleval.errors import RlevalError
+from rleval.workers.retries import EpisodeError
 
 _POST = struct.Struct("dqqq")
 """The deadline, or 0 for none; and the episode, its seed and its step."""
+
+
+class Place(NamedTuple):
+    episode: int
+    seed: int
+    step: int
+
+    def __str__(self) -> str:
+        return f"Episode {self.episode} (seed {self.seed}), step {self.step}"
 
 
 class Watchdog:
@@ -23,7 +33,7 @@ class Watchdog:
 
     def __init__(self, folder: Path, seconds: float) -> None:
         self._seconds, self._spent = seconds, dict[int, float]()
-        self.place: str | None = None
+        self.exited_at: Place | None = None
         """Where the user's code asked to end the process."""
         with (folder / str(os.getpid())).open("a+b") as file:
             file.truncate(_POST.size)
@@ -37,13 +47,13 @@ class Watchdog:
         try:
             yield
         except SystemExit:
-            self.place = _place(episode, seed, step)
+            self.exited_at = Place(episode, seed, step)
             raise
         finally:
             self._board[:] = bytes(_POST.size)
             self._spent[episode] = spent + time.monotonic() - start
         if self._spent[episode] > self._seconds:
-            raise _timed_out(episode, seed, step, self._seconds)
+            raise _timed_out(Place(episode, seed, step), self._seconds)
 
     def charging_anew(self, episode: int, seed: int) -> AbstractContextManager[None]:
         """For an episode that is played a second time."""
@@ -53,26 +63,23 @@ class Watchdog:
 
 def check(folder: Path, seconds: float) -> None:
     """The parent's side."""
-    for deadline, episode, seed, step in _posts(folder):
+    for deadline, place in _posts(folder):
         if deadline < time.monotonic():
-            raise _timed_out(episode, seed, step, seconds)
+            raise _timed_out(place, seconds)
 
 
-def last_seen(folder: Path) -> str | None:
+def last_seen(folder: Path) -> Place | None:
     """Where a worker that died had got to."""
-    return next((_place(*place) for _, *place in _posts(folder)), None)
+    return next((place for _, place in _posts(folder)), None)
 
 
-def _posts(folder: Path) -> Iterator[tuple[float, int, int, int]]:
+def _posts(folder: Path) -> Iterator[tuple[float, Place]]:
     for path in folder.iterdir():
         posted = path.read_bytes()
         if len(posted) == _POST.size and any(posted) and path.read_bytes() == posted:
-            yield _POST.unpack(posted)
+            deadline, *place = _POST.unpack(posted)
+            yield deadline, Place(*place)
 
 
-def _place(episode: int, seed: int, step: int) -> str:
-    return f"Episode {episode} (seed {seed}), step {step}"
-
-
-def _timed_out(episode: int, seed: int, step: int, seconds: float) -> RlevalError:
-    return RlevalError(f"{_place(episode, seed, step)}: over the episode_timeout of {seconds:g} seconds.")
+def _timed_out(place: Place, seconds: float) -> EpisodeError:
+    return EpisodeError(f"{place}: over the episode_timeout of {seconds:g} seconds.", place.episode)

@@ -19,8 +19,8 @@ from rleval.envs.making import EnvMaker
 from rleval.rollout.checks.findings import Cause, Finding
 from rleval.rollout.checks.policy_checks import Timer
 from rleval.rollout.replay import played_again, steps_of
-from rleval.usercode.sending import state_of
 from rleval.usercode.values import global_generators
+from rleval.usercode.variables import state_of
 
 _SHARE_REPLAYED = 0.02
 _FIRST_STEPS, _FEWEST_STEPS, _MOST_STEPS = 100, 10, 2000

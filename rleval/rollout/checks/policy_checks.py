@@ -15,7 +15,7 @@ from rleval.policies.policy import Actor, Policy
 from rleval.rollout.checks.findings import Cause, Finding
 from rleval.spaces import Space, trees
 from rleval.spaces.trees import Array, Tree
-from rleval.usercode.sending import state_of
+from rleval.usercode.variables import state_of
 
 Timer = Callable[[], AbstractContextManager[None]]
 """Gives what is done inside it the time limit of an episode."""
@@ -80,7 +80,7 @@ class Witness(Actor):
             self._holds(exchange, timer)
             if state_of(self._policy.model) != before:
                 return Cause.MEMORY
-        return Cause.UNSTEADY if None in before.values() else Cause.OWN_DRAWS
+        return Cause.UNSTEADY if any(each.is_partial for each in before.values()) else Cause.OWN_DRAWS
 
 
 def findings_on_log(

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, takewhile
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -21,16 +21,15 @@ from rleval.envs.making import DEFAULT_CAP, EnvFacts, VectorEnv
 from rleval.errors import InputError, RlevalError
 from rleval.policies.policy import Actor
 from rleval.rollout.failures import blame_policy, charging, failure
-from rleval.rollout.recording import Hooks, RunningEpisode, copy_info, not_finite
+from rleval.rollout.hooks import Hooks, RunningEpisode
+from rleval.rollout.job import Job
+from rleval.rollout.recording import copy_info, not_finite
 from rleval.rollout.seeds import NO_NOISE, noise_generator, noise_width
 from rleval.rollout.vector.autoreset import Outcome, Vector
 from rleval.rollout.vector.tape import Tape
 from rleval.spaces import trees
 from rleval.spaces.trees import Array, Tree
 from rleval.workers.watchdog import Watchdog
-
-if TYPE_CHECKING:
-    from rleval.rollout.block import Job
 
 _STEPS_REPLAYED = 10
 _TOO_MANY_FOR_CHANCE = 8
@@ -40,7 +39,7 @@ class Round:
     """Episodes `first`, `first + 1`, ..., one on each sub-env."""
 
     def __init__(
-        self, job: "Job", actor: Actor, env: VectorEnv, facts: EnvFacts, first: int, seed: int
+        self, job: Job, actor: Actor, env: VectorEnv, facts: EnvFacts, first: int, seed: int
     ) -> None:
         self._job, self._first, self._seed, self._space = job, first, seed, facts.action_space
         self._vector = Vector(env, job.make_env.obeys_masks)

@@ -1,0 +1,44 @@
+"""What all the blocks of one evaluation share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rleval.config.fields import Mode
+from rleval.datasets.episode import MAY_BE_LEFT_OUT
+from rleval.envs.making import EnvFacts, EnvMaker
+from rleval.policies.policy import Actor, Policy
+from rleval.rollout.checks.policy_checks import Witness
+from rleval.rollout.hooks import Hooks
+from rleval.rollout.seeds import NoiseKey
+
+
+@dataclass(frozen=True)
+class Job:
+    policy: Policy
+    make_env: EnvMaker
+    hooks: Hooks
+    mode: Mode
+    epsilon: float
+    seed: int
+    envs: int
+    episodes: range
+    """The numbers of all its episodes. The block with the first of them checks the env."""
+    step_budget: int | None
+    """No episode is started once the block has taken this many steps."""
+    timeout: float | None
+    """The seconds that an episode may take."""
+    keep: tuple[str, ...] = MAY_BE_LEFT_OUT
+    noise: Sequence[NoiseKey] = ()
+    """For episodes that the user chose, the action noise of each."""
+    cap: int | None = None
+    """Where episodes are cut, if sooner than the env would."""
+
+    def noise_of(self, index: int) -> NoiseKey:
+        return self.noise[index] if self.noise else (self.seed, index)
+
+    def actor(self, facts: EnvFacts, episodes: range) -> Actor:
+        """The policy is checked early where a memory would mix episodes, and else when it can do no harm."""
+        self.policy.check_fit(facts.observation_space, facts.action_space, "env")
+        checked_at = self.episodes[-1 if self.envs == 1 and not self.step_budget else 0]
+        kind = Witness if checked_at in episodes else Actor
+        return kind(self.policy, facts.action_space, self.mode, self.epsilon)
