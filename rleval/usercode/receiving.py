@@ -1,6 +1,7 @@
 """A worker's side of `sending`: giving its modules the driver's values, and doing the work."""
 
 import pickle
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -129,7 +130,7 @@ def _received(payload: Payload, item: bytes, *, is_trial: bool = False) -> Itera
 
 
 def _import(payload: Payload) -> None:
-    if any(name not in sys.modules for name in payload.modules):
+    if not all(map(sys.modules.get, payload.modules)):
         for name in payload.envs:  # Or Gymnasium warns as a module registers it again.
             gymnasium.registry.pop(name, None)
     for name, checksum in payload.modules.items():
@@ -173,7 +174,7 @@ def _possible_flags(payload: Payload) -> set[Variable]:
     return {
         name
         for name in {*theirs, *payload.uncopyable} - payload.data - payload.tried
-        if not name.path[-1].startswith("__")
+        if re.fullmatch(r"<?(?!__\w+__)\w+>?", name.path[-1])  # No name of Python's or of a tool's.
         and ((own := _history.at_import(name)) is Absent or own is None or type(own) in (bool, int))
         and values.digest(own).text != theirs.get(name)
     }
@@ -206,9 +207,9 @@ def _update(payload: Payload) -> None:
     for name, (kind, digest, problem) in payload.uncopyable.items():
         if type(_history.at_import(name)).__qualname__ != kind:
             new[name] = _Unavailable(name, problem)
-        elif values.digest(_history.at_import(name), modules).text != digest:
+        elif kind != "function" and values.digest(_history.at_import(name), modules).text != digest:
             notices.warn(_not_sent(name, problem))
-    overwritten |= new.keys()
+    overwritten.update(new)
     for name in {*known, *(name for module in modules for name in _history.imported[module])}:
         is_gone = name.module in modules and name not in theirs and name not in unsent
         if is_gone and overwritten.isdisjoint(name.holders):

@@ -97,8 +97,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _globals_of, (value.module,)
         if type(value) is FunctionType:
             self.code.add(value.__code__)
-        elif type(value) is EnvSpec or isinstance(value, type):
-            self.code.add(value.id if type(value) is EnvSpec else (value.__module__, value.__qualname__))
+        elif isinstance(value, type | EnvSpec):
+            self.code.add(repr(value) if isinstance(value, type) else value.id)
         reduced = super().reducer_override(value)
         if reduced is not NotImplemented and type(value) is FunctionType:
             return self._with_globals(value, reduced)

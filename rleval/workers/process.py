@@ -42,7 +42,7 @@ def perform(action: Action, payload: bytes, item: bytes, watcher: watchdog.Watch
             return bytes(cloudpickle.dumps((action(pickle.loads(payload), item, watcher), warnings)))
         except SystemExit as error:
             raise _died(
-                f"your code called sys.exit({error.code!r}).", watcher and watcher.exited_at
+                f"your code called sys.exit({error.code!r}).", watcher.exited_at if watcher else None
             ) from None
         except Exception as error:
             try:

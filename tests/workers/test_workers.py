@@ -14,6 +14,7 @@ from rleval.config.execution import ExecutionConfig
 from rleval.rollout import shared_workers
 from rleval.rollout.finished import keeping_blocks
 from rleval.runtime import files, notices
+from rleval.workers.retries import Attempts, EpisodeError
 
 COIN = fixed([0.5, 0.5])
 
@@ -169,3 +170,32 @@ def test_an_env_that_now_and_then_cannot_be_made_is_retried():
 
     with pytest.warns(rleval.RlevalWarning, match="failed 4 times and succeeded"):
         assert len(rleval.collect(fixed([0.5, 0.5]), make, duration=8, block_size=8)) == 8
+
+
+def test_a_message_that_starts_like_another_episodes_does_not_earn_more_retries():
+    counted = Attempts("A block", 2, Exception)
+    with pytest.raises(rleval.RlevalError, match="failed 3 times"):  # noqa: PT012
+        for number in range(9):
+            counted.failed(rleval.RlevalError(f"Episode {number} went wrong"))
+
+
+class NeedsTwo(Exception):
+    def __init__(self, one, two):
+        super().__init__(f"{one} and {two}")
+
+
+@pytest.mark.slow
+def test_an_error_on_a_worker_keeps_its_type_and_never_passes_for_a_death():
+    def raised(make):
+        def fail(_):
+            raise make()
+
+        with pytest.raises(Exception, match="a") as caught:
+            list(workers.map(fail, [0]))
+        return caught.value
+
+    with shared_workers(2) as workers:
+        assert type(raised(lambda: KeyError("a"))) is KeyError
+        assert raised(lambda: rleval.ConfigError("a", "b")).problems == ("a", "b")
+        assert raised(lambda: EpisodeError("a", 7)).episode == 7
+        assert str(raised(lambda: NeedsTwo("a", "b"))) == "NeedsTwo: a and b"

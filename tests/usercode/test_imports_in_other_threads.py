@@ -1,0 +1,45 @@
+"""Another thread may import at any moment, as Prefect's do."""
+
+import re
+import sys
+import threading
+from types import ModuleType
+
+import toys
+from toys import ROOT
+
+from rleval.usercode import own_code, references, values
+from rleval.usercode.variables import variables_of
+
+
+def test_nothing_iterates_over_sys_modules_itself():
+    """Even `list(sys.modules.items())` can run a finalizer, and so let another thread in."""
+    safe = re.compile(r"sys\.modules(\[|\.(copy|get|pop)\b)|(if|and|or) \S+ (not )?in sys\.modules\b(?!\.)")
+    sources = [path for folder in ("rleval", "tasks", "flows") for path in (ROOT / folder).rglob("*.py")]
+    lines = [f"{path.name}: {line}" for path in sources for line in path.read_text().splitlines()]
+    assert [line for line in lines if "sys.modules" in safe.sub("", line)] == []
+
+
+def test_modules_and_their_variables_may_come_and_go_meanwhile(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    done, interval = threading.Event(), sys.getswitchinterval()
+
+    def churn():
+        while not done.is_set():
+            for name in (names := [f"passing{number}" for number in range(50)]):
+                sys.modules[name] = vars(toys)[name] = ModuleType(name)
+            for name in names:
+                del sys.modules[name], vars(toys)[name]
+
+    (thread := threading.Thread(target=churn)).start()
+    sys.setswitchinterval(1e-5)
+    try:
+        for turn in range(4):
+            references.look_in([tmp_path / str(turn)])
+            assert "toys" in own_code.loaded()
+            assert toys.coin in [each for each in variables_of(["toys"]).values() if callable(each)]
+            assert type(values.loads(values.dumps(object(), ()))) is object
+    finally:
+        done.set()
+        thread.join()
+        sys.setswitchinterval(interval)
