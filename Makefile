@@ -5,7 +5,7 @@ SIDE_BY_SIDE ?= --numprocesses 2 --dist loadfile
 # RLlib pins an older Gymnasium, so the benchmarks run it from a venv of its own.
 export RLLIB_VENV ?= .venv-rllib
 
-.PHONY: install demo up test test-slow test-all test-faults lint bench
+.PHONY: install demo up test test-slow test-all test-faults lint docs bench
 
 install: $(INSTALLED)
 
@@ -36,6 +36,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 $(RLLIB_VENV)/installed:
 	$(PYTHON) -m venv $(RLLIB_VENV)

@@ -1,0 +1,48 @@
+"""The API reference is built from docstrings, so their examples must run."""
+
+import doctest
+import inspect
+import re
+from importlib import import_module
+
+import pytest
+from toys import ROOT
+
+MODULES = ("rleval", "rleval.config", "rleval.tasks", "rleval.flows")
+
+
+def exported():
+    """Each exported function and class, under the first of its names. Tasks and flows are unwrapped."""
+    found = {}
+    for module in map(import_module, MODULES):
+        for name in getattr(module, "__all__", dir(module)):
+            value = getattr(module, name)
+            value = inspect.unwrap(getattr(value, "fn", value))
+            is_ours = callable(value) and getattr(value, "__module__", "").startswith("rleval")
+            if is_ours and not name.startswith("_"):
+                found.setdefault(value, f"{module.__name__}.{name}")
+    return {name: value for value, name in found.items()}
+
+
+EXPORTED = exported()
+
+
+def as_case(name):
+    starts_a_flow = name.startswith(("rleval.tasks", "rleval.flows"))
+    return pytest.param(name, marks=[pytest.mark.slow] if starts_a_flow else [])
+
+
+@pytest.mark.parametrize("name", [as_case(name) for name in EXPORTED])
+def test_the_examples_of_a_docstring_run(name, tmp_path, monkeypatch):
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    report = []
+    for docstring in doctest.DocTestFinder().find(EXPORTED[name], name, globs={"__name__": "__main__"}):
+        (tmp_path / docstring.name).mkdir()
+        monkeypatch.chdir(tmp_path / docstring.name)
+        runner.run(docstring, out=report.append)
+    assert not runner.failures, "".join(report)
+
+
+def test_the_reference_lists_everything_that_rleval_exports():
+    listed = re.findall(r"^::: (\S+)$", (ROOT / "docs/api/rleval.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(name for name in EXPORTED if name.count(".") == 1)
