@@ -7,7 +7,7 @@ import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -80,9 +80,17 @@ def check(
     ] = False,
 ) -> None:
     """Validate a config, try its env, policies and logs, and print it resolved. Starts no server."""
-    from rleval.cli.check import check_config
+    from rleval.cli.terminal import stdout_to_stderr
+    from rleval.config import load_config
 
-    check_config(config, overrides or [], quick)
+    with stdout_to_stderr():
+        loaded = load_config(config, overrides or [])
+        if not quick:
+            from rleval.cli.rehearsal import rehearse
+
+            for line in rehearse(loaded, str(config)):
+                print(line, file=sys.stderr)
+    print(loaded.to_yaml(), end="")
 
 
 @app.command()
@@ -233,12 +241,15 @@ def export(
     normalize_actions: NormalizeActions = None,
 ) -> None:
     """Write a dataset as Minari's."""
-    from rleval.cli.export import export_dataset
+    from rleval import export_minari
     from rleval.cli.logs import read_log
+    from rleval.usercode import references
 
-    export_dataset(
-        read_log(datasets, format, columns or [], policy_id, normalize_actions), target, data_format, env
-    )
+    dataset = read_log(datasets, format, columns or [], policy_id, normalize_actions)
+    if env is not None:
+        references.look_in([Path.cwd()])
+    folder = export_minari(dataset, target, data_format=cast(Any, data_format), env=env)
+    print(f"Wrote {len(dataset)} episodes to {folder}.")
 
 
 @app.command()

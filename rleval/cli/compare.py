@@ -27,7 +27,7 @@ def show_comparison(
     as_json: bool,
     **options: Any,
 ) -> int:
-    with terminal.output_reserved():
+    with terminal.stdout_to_stderr():
         measuring = load_config(config) if config else Measuring()
         scores = [_scores(path, options["metric"], measuring, columns, policy_id) for path in paths]
     verdict = compare(*scores, **options)

@@ -56,7 +56,7 @@ def show_dataset(
                 raise
             if policy or env:
                 references.look_in([Path.cwd()])
-            with terminal.output_reserved():
+            with terminal.stdout_to_stderr():
                 checks = audit(dataset, policy=policy, env=env)
             facts = _facts(dataset)
             metrics = rows_of(measure(dataset).summary.drop("discounted_return")) if len(dataset) else {}

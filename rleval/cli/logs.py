@@ -18,7 +18,7 @@ def read_log(
 ) -> Dataset:
     if references.is_reference(format):
         references.look_in([Path.cwd()])
-    with terminal.output_reserved():
+    with terminal.stdout_to_stderr():
         return read_dataset(
             paths,
             format=format,

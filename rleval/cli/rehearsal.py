@@ -1,4 +1,4 @@
-"""The first steps of each stage of a run, to show that it will start. Nothing is recorded."""
+"""The dry run of `rleval check`: the first steps of each stage. Nothing is recorded."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -28,7 +28,7 @@ _STEPS, _EPISODES_PLAYED, _EPISODES_READ = 12, 2, 5
 
 
 def rehearse(config: Config, where: str) -> list[str]:
-    """A line for each thing that worked. What did not is raised as one `ConfigError`, by its setting."""
+    """Give a line for each step that worked. Failures are raised together, each named by its setting."""
     with tempfile.TemporaryDirectory() as scratch:
         rehearsal = _Rehearsal(config, Path(scratch))
         rehearsal.run()
@@ -54,7 +54,7 @@ class _Rehearsal:
                 if key == "env":
                     self._collect_and_train()
                 if config.evaluate and (key != "env" or env == config.evaluation().env):
-                    self._evaluate(policies or {key: _stand_in(actions)}, env)
+                    self._evaluate(policies or {key: _constant_policy(actions)}, env)
         for key, policy in policies.items() if "ope.dataset" in logs else ():
             with self._trying(key) as worked:
                 self._estimate(policy, logs["ope.dataset"])
@@ -90,7 +90,7 @@ class _Rehearsal:
             yield f"evaluate.variants.{name}", evaluated.merged(overrides)
 
     def _policies(self) -> dict[str, Policy]:
-        """One of each entry, copied as a run does it, so that one that could not be promoted shows here."""
+        """The latest checkpoint of each entry, copied as in a run, so that one that cannot be saved fails."""
         policies, has_gate = {}, self._config.gate is not None
         selector = Selector(self._folder / "policies", (), freezes_code=has_gate)
         for place, selection in enumerate(self._config.policies):
@@ -126,24 +126,19 @@ class _Rehearsal:
     def _estimate(self, policy: Policy, log: Dataset) -> None:
         few = {"estimators": ["wis"], "duration": _EPISODES_READ, "unit": "episodes", "behaviour": "logged"}
         settings = self._config.estimation().model_copy(update=few | {"execution": ExecutionConfig()})
-        with notices.gather(), studying(policy, log, settings):  # So few episodes would only be doubted.
+        with notices.gather(), studying(policy, log, settings):  # So few episodes always cause warnings.
             pass
 
 
 def _played(policy: Policy, settings: Collection | Evaluation) -> str:
-    """Two short episodes side by side, which the checks on the policy and the env see too."""
-    short = {
-        "duration": _EPISODES_PLAYED,
-        "unit": "episodes",
-        "seeds": None,
-        "retries": 0,
-    }
+    """Play two short episodes side by side. That also runs the checks on the policy and the env."""
+    short = {"duration": _EPISODES_PLAYED, "unit": "episodes", "seeds": None, "retries": 0}
     here = {"backend": "local", "address": None, "workers": 1}
     played = play(policy, settings.model_copy(update=short | here), cap=_STEPS)
     return f"{policy.name} took {played.steps} steps"
 
 
-def _stand_in(space: Space) -> Policy:
+def _constant_policy(space: Space) -> Policy:
     """For a run that has no policy yet: zeros, which are the first allowed action or the nearest to 0."""
     width = flatdim(space)
     output: Output = "actions" if isinstance(space, Box) else "logits"

@@ -22,7 +22,7 @@ _TERMINATED = 128 + signal.SIGTERM
 
 
 def run_once(path: Path, overrides: list[str], as_json: bool, resume: bool) -> int:
-    with terminal.output_reserved() if as_json else nullcontext():
+    with terminal.stdout_to_stderr() if as_json else nullcontext():
         result = _run(load_config(path, overrides), resume)
     if as_json:
         print(json.dumps(result.to_json(), indent=1))
@@ -55,7 +55,7 @@ def _run(config: Config, resume: bool) -> RunResult:
     from rleval.flows import pipeline
 
     try:
-        with terminal.showing_progress(), terminal.showing_news():
+        with terminal.showing_progress(), terminal.showing_log():
             result: RunResult = pipeline(config, resume=resume)
     except BadNewsError as error:
         return error.result

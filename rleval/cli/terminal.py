@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def output_reserved() -> Iterator[None]:
+def stdout_to_stderr() -> Iterator[None]:
     """Send whatever users' code, workers and servers print to standard error."""
     sys.stdout.flush()
     original = os.dup(1)
@@ -39,7 +39,7 @@ def show(table: Table) -> None:
     console, unbounded = Console(), Console(width=10_000)
     groups = [[0]]
     for column in range(1, len(table.header)):
-        too_wide = unbounded.measure(_drawn(table, [*groups[-1], column])).maximum > console.width
+        too_wide = unbounded.measure(_rich_table(table, [*groups[-1], column])).maximum > console.width
         if console.is_terminal and too_wide and groups[-1] != [0]:
             groups.append([0])
         groups[-1].append(column)
@@ -47,22 +47,22 @@ def show(table: Table) -> None:
     for place, columns in enumerate(groups):
         if place:
             print()
-        unbounded.print(_drawn(table, columns))
+        unbounded.print(_rich_table(table, columns))
     print(*table.notes, "", sep="\n")
 
 
-def _drawn(table: Table, columns: list[int]) -> rich.table.Table:
-    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+def _rich_table(table: Table, columns: list[int]) -> rich.table.Table:
+    shown = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column in columns:
-        drawn.add_column(Text(table.header[column]), justify="right" if column else "left")
+        shown.add_column(Text(table.header[column]), justify="right" if column else "left")
     for row in table.rows:
-        drawn.add_row(*(Text(row[column]) for column in columns))
-    return drawn
+        shown.add_row(*(Text(row[column]) for column in columns))
+    return shown
 
 
 @contextmanager
-def showing_news() -> Iterator[None]:
-    """Enter it after `showing_progress`, whose bars take over standard error to stay at the bottom."""
+def showing_log() -> Iterator[None]:
+    """Print rleval's log messages. Enter it after `showing_progress`, whose bars replace `sys.stderr`."""
     logger, handler = logging.getLogger("rleval"), logging.StreamHandler(sys.stderr)
     logger.setLevel(logging.INFO)
     logger.propagate = False

@@ -1,4 +1,4 @@
-"""Figures as text, so that every medium shows them in the same way."""
+"""Numbers and tables as text, the same in the terminal, in Markdown and in HTML."""
 
 import math
 from collections.abc import Callable
@@ -19,7 +19,7 @@ class Table:
 
 
 def number(value: float, like: float | None = None, more: int = 0) -> str:
-    """Three or four significant digits, or as many decimals as `like` would get, and then `more`."""
+    """To three or four significant digits, or to the decimals that `like` would get. `more` adds decimals."""
     if not math.isfinite(value):
         return "undefined" if math.isnan(value) else f"{value}"
     size = abs(value if like is None else like)
@@ -30,11 +30,9 @@ def number(value: float, like: float | None = None, more: int = 0) -> str:
 
 
 def with_interval(row: Row) -> str:
-    value, low, high = (
-        next(row[key] for key in ("mean", "value", "difference") if key in row),
-        row["low"],
-        row["high"],
-    )
+    """A mean, an estimate or a difference, as in `1.50 [1.20, 1.80]`."""
+    value = next(row[key] for key in ("mean", "value", "difference") if key in row)
+    low, high = row["low"], row["high"]
     if not math.isfinite(value):
         return number(value)
     if not (math.isfinite(low) and math.isfinite(high)):
@@ -42,11 +40,11 @@ def with_interval(row: Row) -> str:
     size = abs(value) or max(abs(low), abs(high))
     figures = (value, low, high)
     forms = [[number(each, size, more) for each in figures] for more in range(_MOST_FURTHER_DIGITS + 1)]
-    shown = next(form for form in forms if _tells(form) == _tells(forms[-1]))
+    shown = next(form for form in forms if _must_show(form) == _must_show(forms[-1]))
     return "{} [{}, {}]".format(*shown)
 
 
-def _tells(figures: list[str]) -> list[bool]:
+def _must_show(figures: list[str]) -> list[bool]:
     """What rounding must not hide: that the interval has a width, and that an end is not 0 or 1."""
     value, low, high = map(float, figures)
     return [low == high, low == 0, high == 0, value == high == 1]

@@ -20,8 +20,8 @@ def diagnostic_plots(result: RunResult) -> Iterator[str]:
 
 
 def _backtest(checkpoints: list[CheckpointResult]) -> str:
-    """The axes span the online and the trusted figures. A wild estimate is an arrow at the edge."""
-    axes = canvas("Backtest (hollow: not trusted; arrow: off the scale)")
+    """The axes span the online and the trusted figures. An estimate far outside is an arrow at the edge."""
+    axes = canvas("Backtest (hollow: not trusted; arrow: off the scale)", "online", "estimate")
     true = np.array([each.truth["mean"] for each in checkpoints if each.truth])
     ends = [
         row[end]
@@ -31,8 +31,8 @@ def _backtest(checkpoints: list[CheckpointResult]) -> str:
         for end in ("low", "high")
     ]
     least, most = min(*true, *ends, np.inf), max(*true, *ends, -np.inf)
-    spare = 0.15 * (most - least or abs(most) or 1)
-    least, most = least - spare, most + spare
+    padding = 0.15 * (most - least or abs(most) or 1)
+    least, most = least - padding, most + padding
     axes.plot([least, most], [least, most], color=GREY, linewidth=1)
     for name, colour in zip(checkpoints[0].ope, cycle(PALETTE)):
         value, trusted = (
@@ -41,24 +41,17 @@ def _backtest(checkpoints: list[CheckpointResult]) -> str:
         if not np.isnan(value).all():
             axes.plot(true[trusted], value[trusted], "o", color=colour, label=name, markersize=4)
             untrusted(axes, true[~trusted], value[~trusted], colour, (least, most))
-    axes.set_xlabel("online", fontsize=9)
-    axes.set_ylabel("estimate", fontsize=9)
     return svg(axes)
 
 
 def _weights(checkpoints: list[CheckpointResult]) -> str:
-    axes = over_checkpoints(checkpoints, "Effective sample size of the weights")
+    axes = over_checkpoints(checkpoints, "Effective sample size of the weights", "episodes")
     sizes = [next(iter(each.ope.values()))["ess"] for each in checkpoints]
     logged = max(row["episodes"] for each in checkpoints for row in each.ope.values())
-    axes.bar(
-        range(len(sizes)),
-        sizes,
-        0.5,
-        color=[BLUE if size >= MIN_EFFECTIVE_EPISODES else GREY for size in sizes],
-    )
+    colours = [BLUE if size >= MIN_EFFECTIVE_EPISODES else GREY for size in sizes]
+    axes.bar(range(len(sizes)), sizes, 0.5, color=colours)
     axes.axhline(logged, color=GREY, linestyle="--", linewidth=1, label="logged")
     axes.axhline(MIN_EFFECTIVE_EPISODES, color=RED, linestyle=":", label="needed for trust")
     axes.set_yscale("symlog", linthresh=1)
     axes.set_ylim(0, 2 * max(logged, MIN_EFFECTIVE_EPISODES))
-    axes.set_ylabel("episodes", fontsize=9)
     return svg(axes)

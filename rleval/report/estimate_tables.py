@@ -16,11 +16,11 @@ def _share(value: float) -> str:
 
 def estimates_table(result: RunResult) -> Table:
     estimated = [each for each in result.checkpoints if each.ope]
-    beside = any(each.truth for each in estimated)
+    has_online = any(each.truth for each in estimated)
     first = max(estimated[0].ope.values(), key=lambda row: row["steps"])
     body, notes = [], []
     for each in estimated:
-        online = [with_interval(each.truth) if each.truth else "-"] if beside else []
+        online = [with_interval(each.truth) if each.truth else "-"] if has_online else []
         marked = [_estimate(row) + " *" * row["recommended"] for row in each.ope.values()]
         best = next((row for row in each.ope.values() if row["recommended"]), None)
         gain = best and {
@@ -29,7 +29,7 @@ def estimates_table(result: RunResult) -> Table:
             "high": best["difference_high"],
         }
         body.append([each.name, *online, *marked, with_interval(gain) if gain else "-"])
-        notes += _doubts(each.name, each.ope)
+        notes += _reasons(each.name, each.ope)
     what = {"reward": "discounted return"}.get(
         first["of"], "discounted " * first["of"].startswith("info.") + first["of"]
     )
@@ -40,13 +40,14 @@ def estimates_table(result: RunResult) -> Table:
     return Table(
         f"Off-policy {what}: mode {first['mode']}, horizon {first['horizon']}, "
         f"from {first['episodes']} episodes ({first['steps']} steps)",
-        ["policy", *(["online"] if beside else []), *estimated[0].ope, "* minus behaviour"],
+        ["policy", *(["online"] if has_online else []), *estimated[0].ope, "* minus behaviour"],
         body,
-        [f"{legend} {behaviour}", *_merged(notes)],
+        [f"{legend} {behaviour}", *_notes(notes)],
     )
 
 
-def _doubts(policy: str, rows: Rows) -> list[tuple[str, str, str]]:
+def _reasons(policy: str, rows: Rows) -> list[tuple[str, str, str]]:
+    """Why estimates are not trusted, each as (policy, estimators, reason)."""
     by_reason: dict[str, list[str]] = {}
     for name, row in rows.items():
         if row["reason"]:
@@ -54,9 +55,10 @@ def _doubts(policy: str, rows: Rows) -> list[tuple[str, str, str]]:
     return [(policy, ", ".join(names), reason) for reason, names in by_reason.items()]
 
 
-def _merged(doubts: list[tuple[str, str, str]]) -> list[str]:
+def _notes(reasons: list[tuple[str, str, str]]) -> list[str]:
+    """One note for all the policies that share a reason."""
     policies: dict[tuple[str, str], list[str]] = {}
-    for policy, names, reason in doubts:
+    for policy, names, reason in reasons:
         policies.setdefault((names, reason), []).append(policy)
     return [
         f"? Not trusted, {', '.join(whose)} ({names}): {reason}"
@@ -74,15 +76,15 @@ def metrics_table(checkpoints: list[CheckpointResult]) -> Table:
         ]
         for each in checkpoints
     ]
-    said = {row["reason"] for each in checkpoints for row in each.ope.values()}
-    doubts = [
-        doubt
+    noted_above = {row["reason"] for each in checkpoints for row in each.ope.values()}
+    reasons = [
+        (policy, metrics, reason)
         for each in checkpoints
-        for doubt in _doubts(each.name, each.ope_metrics)
-        if doubt[2] not in said
+        for policy, metrics, reason in _reasons(each.name, each.ope_metrics)
+        if reason not in noted_above
     ]
-    notes = _merged(doubts)
-    if any(row["reason"] in said - {""} for each in checkpoints for row in each.ope_metrics.values()):
+    notes = _notes(reasons)
+    if any(row["reason"] in noted_above - {""} for each in checkpoints for row in each.ope_metrics.values()):
         notes.append("Where one is undefined or marked ?, the reasons under the table above hold too.")
     return Table(f"Off-policy metrics, by wis: mode {first['mode']}", ["policy", *names], body, notes)
 
@@ -98,15 +100,8 @@ def backtest_table(rows: Rows) -> Table:
         ]
         for name, row in rows.items()
     ]
-    header = [
-        "estimator",
-        "mean error",
-        "rank correlation",
-        "regret",
-        "estimates",
-        "trusted",
-        "of those, agreeing",
-    ]
+    header = ["estimator", "mean error", "rank correlation", "regret"]
+    header += ["estimates", "trusted", "of those, agreeing"]
     note = "The online means have errors of their own. An estimate agrees if the two intervals meet."
     return Table("Backtest against online episodes of the same mode", header, body, [note])
 
@@ -118,15 +113,6 @@ def diagnostics_table(result: RunResult) -> Table | None:
         weights = (or_dash(row[name]) for name in ("ess", "mean_weight", "max_weight", "weight_tail"))
         model = (or_dash(row[name], _share) for name in ("unsupported", "misfit", "disagreement"))
         body.append([each.name, *weights, row["model"] or "-", *model])
-    header = [
-        "policy",
-        "ess",
-        "mean weight",
-        "largest",
-        "tail",
-        "model",
-        "unsupported",
-        "misfit",
-        "disagreement",
-    ]
+    header = ["policy", "ess", "mean weight", "largest", "tail"]
+    header += ["model", "unsupported", "misfit", "disagreement"]
     return Table("Off-policy diagnostics", header, body) if body else None

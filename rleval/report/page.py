@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rleval.config import Config
-from rleval.report import estimate_plots, evidence, plots, tables
+from rleval.report import estimate_plots, plots, review_plots, tables
 from rleval.report.cells import Table
 from rleval.report.estimate_tables import diagnostics_table
 from rleval.report.headline import headline
@@ -14,8 +14,8 @@ from rleval.report.review import Review
 from rleval.results import RunResult
 
 
-def _drawn(plots: Iterator[str]) -> list[str]:
-    """A figure too large to draw must not cost the verdict. The tables still have it."""
+def _plots_or_note(plots: Iterator[str]) -> list[str]:
+    """A number too large to plot must not fail the report. The tables still show it."""
     drawn: list[str] = []
     try:
         drawn.extend(plots)
@@ -40,14 +40,15 @@ def render(result: RunResult, config: Config, review: Review) -> str:
         label=label if result.gate else None,
         headline=rest if result.gate else headline(result),
         gate=tables.gate_table(result),
-        match_plots=_drawn(evidence.match_plots(result, review)),
+        match_plots=_plots_or_note(review_plots.match_plots(result, review)),
         worst=review.worst(result.run_id, result.best),
         videos={path.stem: base64.b64encode(path.read_bytes()).decode() for path in review.videos},
-        curves=_drawn(plots.curves(result)) + _drawn(evidence.returns_plot(result, review)),
+        curves=_plots_or_note(plots.curves(result))
+        + _plots_or_note(review_plots.returns_plot(result, review)),
         tables=list(tables.checkpoint_tables(result)),
         diagnostics=diagnostics_table(result),
-        diagnostic_plots=_drawn(estimate_plots.diagnostic_plots(result)),
-        trend=_drawn(evidence.trend_plot(result, review)),
+        diagnostic_plots=_plots_or_note(estimate_plots.diagnostic_plots(result)),
+        trend=_plots_or_note(review_plots.trend_plot(result, review)),
         changes=None if review.changes is None else changes,
         details=[tables.summary_table(each.name, each.online) for each in result.checkpoints if each.online],
     )

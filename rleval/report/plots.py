@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from rleval.config.metrics import BUILT_IN_METRICS
-from rleval.report.drawing import GREY, INK, PALETTE, canvas, label_places, svg, untrusted
+from rleval.report.drawing import GREY, INK, PALETTE, canvas, set_x_labels, svg, untrusted
 from rleval.results import CheckpointResult, Row, RunResult
 
 _MOST_METRICS = 8
@@ -24,12 +24,11 @@ def curves(result: RunResult) -> Iterator[str]:
         yield _metric(checkpoints, result, name)
 
 
-def over_checkpoints(checkpoints: list[CheckpointResult], title: str) -> Axes:
-    axes = canvas(title)
-    label_places(
-        axes, [f"{each.step:,}" if _is_one_training(checkpoints) else each.name for each in checkpoints]
-    )
-    axes.set_xlabel("training step" if _is_one_training(checkpoints) else "", fontsize=9)
+def over_checkpoints(checkpoints: list[CheckpointResult], title: str, ylabel: str = "") -> Axes:
+    """Empty axes with a position for each checkpoint, labelled with its step or else with its name."""
+    by_step = _is_one_training(checkpoints)
+    axes = canvas(title, "training step" if by_step else "", ylabel)
+    set_x_labels(axes, [f"{each.step:,}" if by_step else each.name for each in checkpoints])
     return axes
 
 
@@ -57,13 +56,13 @@ def _metric(checkpoints: list[CheckpointResult], result: RunResult, name: str) -
 def _estimates(checkpoints: list[CheckpointResult]) -> str:
     first = next(each.ope for each in checkpoints if each.ope)
     settings = next(iter(first.values()))
-    axes = over_checkpoints(checkpoints, f"Off-policy, mode {settings['mode']} (hollow: not trusted)")
+    quantity = "discounted return" if settings["of"] == "reward" else settings["of"]
+    axes = over_checkpoints(
+        checkpoints, f"Off-policy, mode {settings['mode']} (hollow: not trusted)", quantity
+    )
     series = {"online": [each.truth for each in checkpoints]}
     series |= {name: [each.ope.get(name) for each in checkpoints] for name in first}
     _draw(axes, series, _is_one_training(checkpoints))
-    axes.set_ylabel(
-        "discounted return" if settings["of"] == "reward" else settings["of"], fontsize=9, parse_math=False
-    )
     return svg(axes)
 
 
@@ -71,7 +70,7 @@ def _draw(axes: Axes, series: dict[str, list[Row | None]], joined: bool) -> None
     """Only trusted figures are joined or given their interval: an untrusted one's would mean little."""
     span = _span(series)
     for order, ((label, rows), colour) in enumerate(zip(series.items(), cycle((INK, *PALETTE)))):
-        places = np.arange(len(rows)) + (order - (len(series) - 1) / 2) * min(0.06, 0.5 / len(series))
+        positions = np.arange(len(rows)) + (order - (len(series) - 1) / 2) * min(0.06, 0.5 / len(series))
         value, low, high = np.array(
             [
                 [row.get("mean", row.get("value")), row["low"], row["high"]] if row else [np.nan] * 3
@@ -81,20 +80,20 @@ def _draw(axes: Axes, series: dict[str, list[Row | None]], joined: bool) -> None
         if np.isnan(value).all():
             continue
         trusted = np.array([bool(row and row.get("trusted", True)) for row in rows])
-        sound, low, high = (np.where(trusted, each, np.nan) for each in (value, low, high))
+        solid, low, high = (np.where(trusted, each, np.nan) for each in (value, low, high))
         axes.plot(
-            places, sound, "o-" if joined else "o", color=colour, label=label, markersize=4, linewidth=1.3
+            positions, solid, "o-" if joined else "o", color=colour, label=label, markersize=4, linewidth=1.3
         )
-        untrusted(axes, places[~trusted], value[~trusted], colour, span)
-        axes.vlines(places, low, high, color=colour, linewidth=1)
+        untrusted(axes, positions[~trusted], value[~trusted], colour, span)
+        axes.vlines(positions, low, high, color=colour, linewidth=1)
         if joined:
-            axes.fill_between(places, low, high, color=colour, alpha=0.12, linewidth=0)
+            axes.fill_between(positions, low, high, color=colour, alpha=0.12, linewidth=0)
 
 
 def _span(series: dict[str, list[Row | None]]) -> tuple[float, float]:
     """An untrusted estimate can be off by orders of magnitude, and must not flatten the others."""
-    sound = (row for rows in series.values() for row in rows if row and row.get("trusted", True))
-    ends = [row[end] for row in sound for end in ("low", "high") if np.isfinite(row[end])]
+    trusted = (row for rows in series.values() for row in rows if row and row.get("trusted", True))
+    ends = [row[end] for row in trusted for end in ("low", "high") if np.isfinite(row[end])]
     if not ends:
         return -np.inf, np.inf
     reach = (max(ends) - min(ends) or abs(ends[0]) or 1) / 2

@@ -1,4 +1,4 @@
-"""The evidence behind a verdict, beyond the figures of the result: episodes, earlier nights, changes."""
+"""What the report shows beyond a run's result: single episodes, earlier runs, and changed settings."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -60,20 +60,12 @@ class Review:
             ]
             for episode in ranked(self.episodes, self.criterion).index[:_WORST_SHOWN]
         ]
-        header = [
-            "episode",
-            "seed",
-            metric,
-            *(["champion"] if champion else []),
-            "steps",
-            "end",
-            "to replay it",
-        ]
+        header = ["episode", "seed", metric, *["champion"] * len(champion), "steps", "end", "to replay it"]
         return Table(f"The worst episodes of {name}", header, rows)
 
 
 def ranked(episodes: pd.DataFrame, criterion: Criterion) -> pd.DataFrame:
-    """Worst first, less those that have no value."""
+    """The episodes that have a value of the metric, worst first."""
     known = episodes.dropna(subset=criterion.metric)
     return known.sort_values(criterion.metric, ascending=sign_of(criterion.direction) > 0, kind="stable")
 

@@ -56,8 +56,8 @@ def checkpoint_tables(result: RunResult) -> Iterator[Table]:
         yield metrics_table(having)
     if result.backtest:
         yield backtest_table(result.backtest)
-    if idle := [each for each in checkpoints if not (each.online or each.ope or each.failures)]:
-        yield Table("Checkpoints", ["policy", "step"], [[each.name, str(each.step)] for each in idle])
+    if unmeasured := [each for each in checkpoints if not (each.online or each.ope or each.failures)]:
+        yield Table("Checkpoints", ["policy", "step"], [[each.name, str(each.step)] for each in unmeasured])
 
 
 def summary_table(title: str, rows: Rows) -> Table:
@@ -98,17 +98,12 @@ def gate_table(result: RunResult) -> Table | None:
     if not (gate := result.gate) or not gate.verdicts:
         return None
     if gate.off_policy:
-        table = verdicts_table(
-            f"{gate.candidate} against the champion, estimated on the log", gate.verdicts, "champion"
-        )
-        return replace(
-            table, notes=["These intervals are widened to hold across all checkpoints and guards."]
-        )
-    title = f"{gate.candidate} against the champion, on fresh episodes (seed {gate.seed}, look {gate.looks})"
-    table = verdicts_table(title, gate.verdicts, "champion")
-    return replace(
-        table, notes=[f"These intervals are widened to hold across all looks and guards. {table.notes[0]}"]
-    )
+        basis, across = "estimated on the log", "checkpoints"
+    else:
+        basis, across = f"on fresh episodes (seed {gate.seed}, look {gate.looks})", "looks"
+    table = verdicts_table(f"{gate.candidate} against the champion, {basis}", gate.verdicts, "champion")
+    widened = f"These intervals are widened to hold across all {across} and guards."
+    return replace(table, notes=[widened if gate.off_policy else f"{widened} {table.notes[0]}"])
 
 
 def tables(result: RunResult) -> list[Table]:

@@ -1,4 +1,4 @@
-"""The processes of `rleval up`. Each imports only its own part, and those that stay are kept small."""
+"""The processes of `rleval up`. Each function is one, and imports only what it needs, to save memory."""
 
 import json
 import os
@@ -25,9 +25,8 @@ def check(handover: str, *configs: str) -> None:
 def prefect(host: str, port: str) -> None:
     from prefect.server.api.server import create_app
 
-    _serve(
-        Guard(create_app(final=True), any_host=LOGIN in os.environ), host, port
-    )  # Prefect asks for the login.
+    # Prefect checks the login itself.
+    _serve(Guard(create_app(final=True), any_host=LOGIN in os.environ), host, port)
 
 
 def mlflow(host: str, port: str) -> None:

@@ -16,7 +16,7 @@ _STARTUP_SECONDS = 300
 
 
 class StoppedError(Exception):
-    """A signal asked for the end."""
+    """SIGINT, SIGTERM or SIGHUP arrived."""
 
 
 class Children:
@@ -41,7 +41,7 @@ class Children:
             )
 
     def finish(self, role: str, *arguments: object) -> tuple[int, str]:
-        """Run a role to its end, and give its exit code and what it printed."""
+        """Run a function of `__main__` to its end, and give its exit code and what it printed."""
         self.start(role, *arguments)
         process = self._running[role]
         self.wait_until(lambda: process.poll() is not None, role, ending=role)
@@ -49,7 +49,7 @@ class Children:
         return process.returncode, self.printed(role)
 
     def wait_until(self, condition: Callable[[], bool], what: str | None, ending: str | None = None) -> None:
-        """With no `what`, there is no time limit. Any child's end is an error, but for that of `ending`."""
+        """`what` names the wait, and None means no time limit. It fails if any child but `ending` exits."""
         deadline = time.monotonic() + _STARTUP_SECONDS
         while not condition():
             if self.is_asked_to_stop:
@@ -66,7 +66,7 @@ class Children:
             time.sleep(0.2)
 
     def stop(self, role: str, seconds: float) -> None:
-        """One SIGTERM, some patience, and then SIGKILL for whatever is left of its group."""
+        """Send SIGTERM, wait up to `seconds`, and then send SIGKILL to what is left of its process group."""
         if process := self._running.pop(role, None):
             process.terminate()
             with suppress(subprocess.TimeoutExpired):

@@ -1,4 +1,4 @@
-"""What stands in front of both servers, since whoever can start a flow can run code."""
+"""Access control for both servers, since whoever can start a flow can run code."""
 
 import base64
 import hmac
@@ -37,7 +37,7 @@ class Guard:
 
     def _refusal(self, headers: dict[bytes, bytes]) -> tuple[int, bytes] | None:
         host, origin = headers.get(b"host", b""), headers.get(b"origin")
-        # A page's own domain can be made to resolve to 127.0.0.1, and is then its own origin.
+        # DNS rebinding: a page whose domain resolves to 127.0.0.1 would pass the check of the origin.
         if not self._any_host and not is_loopback(urlsplit(f"//{host.decode('latin-1')}").hostname):
             return 403, b"This server answers only as localhost."
         if origin is not None and origin.partition(b"://")[2] != host:

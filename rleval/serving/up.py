@@ -53,7 +53,7 @@ def up(configs: Sequence[Path], host: str, ports: dict[str, int]) -> None:
     try:
         with suppress(StoppedError), tempfile.TemporaryDirectory() as scratch:
             ids = _start(children, configs, host, ours, Path(scratch))
-            _greet(
+            _print_links(
                 {server: masking.without_login(url).rstrip("/") for server, url in (theirs | ours).items()},
                 ids,
             )
@@ -114,7 +114,7 @@ def _start(
         for server, url in ours.items():
             children.start(server, host, urlsplit(url).port)
         children.wait_until(
-            lambda: all(_answers(url, _HEALTH[server]) for server, url in ours.items()), "A server"
+            lambda: all(_is_healthy(url, _HEALTH[server]) for server, url in ours.items()), "A server"
         )
     with files.atomically(home() / "up.json") as draft:
         draft.write_text(json.dumps(ours), encoding="utf-8")
@@ -127,7 +127,7 @@ def _start(
     return dict(json.loads(ids.read_bytes()))
 
 
-def _answers(url: str, path: str) -> bool:
+def _is_healthy(url: str, path: str) -> bool:
     """Asked directly, since a proxy from the environment must not see it."""
     try:
         with closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=2)) as connection:
@@ -137,7 +137,7 @@ def _answers(url: str, path: str) -> bool:
         return False
 
 
-def _greet(urls: dict[str, str], ids: dict[str, str]) -> None:
+def _print_links(urls: dict[str, str], ids: dict[str, str]) -> None:
     links = {
         "MLflow": f"{urls['mlflow']}/#/experiments?workflowType=machine_learning",
         "Prefect": f"{urls['prefect']}/v2/deployments",

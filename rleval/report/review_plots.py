@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from rleval.report.drawing import BLUE, GREEN, GREY, INK, RED, canvas, label_places, svg
+from rleval.report.drawing import BLUE, GREEN, GREY, INK, RED, canvas, set_x_labels, svg
 from rleval.report.plots import over_checkpoints
 from rleval.report.review import Review
 from rleval.results import Night, RunResult
 from rleval.spaces.trees import Array
 
 _BINS = 30
-_OUTCOME_COLOURS = {"first": GREEN, "better": GREEN, "regressed": RED}
+_OUTCOME_STYLES = {"first": ("s", GREEN), "better": ("^", GREEN), "regressed": ("v", RED)}
 
 
 def match_plots(result: RunResult, review: Review) -> Iterator[str]:
@@ -21,7 +21,7 @@ def match_plots(result: RunResult, review: Review) -> Iterator[str]:
     if gains is None or review.episodes is None or review.champion is None or result.gate is None:
         return
     verdict = result.gate.verdicts[0]
-    axes = canvas(f"Gain over the champion in {result.metric}, by paired episode")
+    axes = canvas(f"Gain over the champion in {result.metric}, by paired episode", ylabel="episodes")
     sides = [gains[gains < 0], gains[gains == 0], gains[gains > 0]]
     axes.hist(sides, _edges(gains.to_numpy()), color=[RED, GREY, GREEN], stacked=True, alpha=0.65, rwidth=0.9)
     axes.axvline(0, color=GREY, linewidth=1)
@@ -29,24 +29,22 @@ def match_plots(result: RunResult, review: Review) -> Iterator[str]:
     axes.axvspan(verdict["low"], verdict["high"], color=INK, alpha=0.15, linewidth=0, label="its interval")
     if verdict["margin"]:
         axes.axvline(-verdict["margin"], color=RED, linestyle="--", label="margin")
-    axes.set_ylabel("episodes", fontsize=9)
     yield svg(axes)
 
-    axes = canvas(f"{result.metric} on the gate's episodes")
+    axes = canvas(f"{result.metric} on the gate's episodes", ylabel="episodes")
     scores = {"candidate": review.episodes[result.metric], "champion": review.champion[result.metric]}
     edges = _edges(np.concatenate(list(scores.values())))
     for (label, values), colour in zip(scores.items(), (BLUE, GREY), strict=True):
         axes.hist(values, edges, color=colour, alpha=0.6, label=label)
-    axes.set_ylabel("episodes", fontsize=9)
     yield svg(axes)
 
 
 def _edges(values: Array) -> list[float]:
     low, high = float(values.min()), float(values.max())
-    spare = (
+    padding = (
         max((high - low) / _BINS / 2, 1e-6 * max(abs(low), abs(high))) if high > low else max(abs(low), 1) / 2
     )
-    return list(np.linspace(low - spare, high + spare, _BINS + 2))
+    return list(np.linspace(low - padding, high + padding, _BINS + 2))
 
 
 def returns_plot(result: RunResult, review: Review) -> Iterator[str]:
@@ -69,23 +67,17 @@ def trend_plot(result: RunResult, review: Review) -> Iterator[str]:
     if not review.nights:
         return
     nights = [*review.nights, _tonight(result)]
-    axes = canvas(f"{result.metric} over the last {len(nights)} runs")
+    axes = canvas(f"{result.metric} over the last {len(nights)} runs", "started (UTC)")
     started = [datetime.fromtimestamp(night.started_ms / 1000, UTC) for night in nights]
     form = "%d %b" if len({moment.date() for moment in started}) == len(started) else "%d %b %H:%M"
-    label_places(axes, [*(f"{moment:{form}}" for moment in started[:-1]), "this run"])
-    axes.set_xlabel("started (UTC)", fontsize=9)
+    set_x_labels(axes, [*(f"{moment:{form}}" for moment in started[:-1]), "this run"])
     champion = np.array([night.champion for night in nights], float)
     if np.isfinite(champion).any():
         axes.plot(champion, "_-", color=GREY, markersize=14, markeredgewidth=2, linewidth=1, label="champion")
     for outcome in dict.fromkeys(night.outcome for night in nights if night.candidate is not None):
         values = np.array([night.candidate if night.outcome == outcome else None for night in nights], float)
-        marker = {"first": "s", "better": "^", "regressed": "v"}.get(outcome or "", "o")
-        axes.plot(
-            values,
-            marker,
-            color=_OUTCOME_COLOURS.get(outcome or "", BLUE),
-            label=outcome or "best checkpoint",
-        )
+        marker, colour = _OUTCOME_STYLES.get(outcome or "", ("o", BLUE))
+        axes.plot(values, marker, color=colour, label=outcome or "best checkpoint")
     yield svg(axes)
 
 
