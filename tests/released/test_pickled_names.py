@@ -32,6 +32,33 @@ PICKLED = {
     "rleval.spaces": "features",
     "rleval.trees": "apply",
 }
+# Where the release defined what it exported. A pickle names that module, and not `rleval`.
+EXPORTED = {
+    "rleval.config.dataset": "DatasetConfig StorageConfig",
+    "rleval.config.env": "EnvConfig EnvOverrides",
+    "rleval.config.execution": "ExecutionConfig",
+    "rleval.config.gate": "GateConfig GuardConfig ScheduleConfig",
+    "rleval.config.loading": "load_config",
+    "rleval.config.metrics": "MetricConfig",
+    "rleval.config.ope": "OpeConfig",
+    "rleval.config.pipeline": "Config",
+    "rleval.config.playing": "CollectConfig EvaluateConfig Evaluation",
+    "rleval.config.policy": "PolicyConfig PolicySelection",
+    "rleval.config.training": "OfflineDqnConfig TrainConfig",
+    "rleval.datasets.dataset": "Dataset",
+    "rleval.datasets.episode": "Episode",
+    "rleval.datasets.reading": "read_dataset",
+    "rleval.errors": "ConfigError InputError RlevalError RlevalWarning",
+    "rleval.evaluation": "EvaluationContext collect evaluate",
+    "rleval.exporting": "export_minari",
+    "rleval.metrics.result": "EvaluationResult measure",
+    "rleval.ope.estimation": "estimate",
+    "rleval.policies.loading": "load_policy",
+    "rleval.policies.policy": "Policy",
+    "rleval.rollout.recording": "RunningEpisode",
+    "rleval.training.context": "TrainingContext",
+    "rleval.verdict.comparison": "Verdict compare",
+}
 
 
 def stored(module, name):
@@ -39,10 +66,17 @@ def stored(module, name):
 
 
 @pytest.mark.parametrize(
-    ("module", "name"), [(module, name) for module, names in PICKLED.items() for name in names.split()]
+    ("module", "name"),
+    [(module, name) for module, names in [*PICKLED.items(), *EXPORTED.items()] for name in names.split()],
 )
 def test_finds_each_name_that_a_stored_policy_may_hold(module, name):
     assert callable(Unpickler(io.BytesIO(stored(module, name) + pickle.STOP)).load())
+
+
+@pytest.mark.parametrize("module", ["categorical", "devices", "notices", "spaces", "trees"])
+def test_finds_each_module_of_helpers(module):
+    content = stored("cloudpickle.cloudpickle", "subimport") + f"(Vrleval.{module}\ntR.".encode()
+    assert Unpickler(io.BytesIO(content)).load().__name__.endswith(module)
 
 
 def test_finds_a_module_that_the_users_code_imported():
