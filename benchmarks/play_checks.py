@@ -18,7 +18,7 @@ import rleval
 from rleval import spaces
 from rleval.rollout import block, engine
 from rleval.rollout.checks.env_checks import EnvChecks
-from rleval.rollout.checks.policy_checks import Witness
+from rleval.rollout.checks.policy_checks import CheckedActor
 from rleval.runtime import notices
 
 gymnasium.register_envs(ale_py)
@@ -91,7 +91,7 @@ def cost():
 
     for owner, name in (
         *((EnvChecks, name) for name in ("of_wrappers", "repeats", "of_fixed_starts")),
-        (Witness, "findings"),
+        (CheckedActor, "findings"),
         (block, "measured_limit"),
         (engine, "are_copies"),
     ):

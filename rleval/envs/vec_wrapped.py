@@ -4,7 +4,8 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
-from rleval.envs.wrappers import Env, Start, Step, Wrapper
+from rleval.envs.layers import Env
+from rleval.envs.wrappers import Start, Step, Wrapper
 from rleval.errors import InputError
 from rleval.spaces import trees
 from rleval.usercode import references

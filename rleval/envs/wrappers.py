@@ -12,11 +12,11 @@ from gymnasium.spaces import Box, Dict
 from gymnasium.wrappers import ResizeObservation
 
 from rleval.config.env_ids import VELOCITIES
+from rleval.envs.layers import Env
 from rleval.errors import InputError
 from rleval.spaces.frames import Frames
 from rleval.spaces.trees import Array
 
-Env = gymnasium.Env[Any, Any]
 Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]
 Start = tuple[Any, dict[str, Any]]
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]

@@ -11,8 +11,8 @@ from rleval.envs.making import DEFAULT_CAP, EnvFacts, EnvMaker, VectorEnv
 from rleval.errors import InputError, RlevalError
 from rleval.rollout.checks.env_checks import EnvChecks
 from rleval.rollout.checks.findings import Cause, Finding
-from rleval.rollout.checks.policy_checks import Witness
-from rleval.rollout.failures import IF_SHARED, charging, charging_anew, failure
+from rleval.rollout.checks.policy_checks import CheckedActor
+from rleval.rollout.failures import IF_SHARED, failure, timing, timing_replay
 from rleval.rollout.job import Job
 from rleval.rollout.lockstep import LockStep
 from rleval.rollout.vector.native import Round
@@ -51,20 +51,20 @@ def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
         by_number = dict(zip(numbers, shelf.episodes(), strict=True))
         episodes = [by_number[index] for index in sorted(by_number)]
         block = Block(episodes, facts, player.start)
-        timer = partial(charging_anew, watchdog, first, seeds[0])
-        block = replace(block, findings=actor.findings(timer)) if isinstance(actor, Witness) else block
+        timer = partial(timing_replay, watchdog, first, seeds[0])
+        block = replace(block, findings=actor.findings(timer)) if isinstance(actor, CheckedActor) else block
         if first != job.episodes.start:
             return block
         name = type(envs[0].unwrapped).__name__ if "<" in job.make_env.name else job.make_env.name
         checks = EnvChecks(job.make_env, name, [*opening, *episodes[1:]], timer)
         steps = job.step_budget or len(job.episodes) * sum(map(len, episodes)) / len(episodes)
         findings = checks.of_wrappers(envs[0])
-        departs = not findings and not checks.repeats(envs, steps)
-        if not (findings or departs) and block.start is not None and len(job.episodes) > 1:
+        differs = not findings and not checks.repeats(envs, steps)
+        if not (findings or differs) and block.start is not None and len(job.episodes) > 1:
             findings = checks.of_fixed_starts(envs[-1])
         with timer():
             facts = replace(facts, time_limit=measured_limit(envs[-1]))
-    if departs:
+    if differs:
         findings = checks.cause(side_by_side=len(envs) > 1, has_hooks=job.hooks.watch_episodes)
     return replace(block, facts=facts, findings=[*findings, *block.findings])
 
@@ -74,7 +74,7 @@ def _new_envs(
 ) -> list[Env]:
     envs: list[Env] = []
     for index, seed in enumerate(seeds, start=first):
-        with charging(watchdog, index, seed, 0):
+        with timing(watchdog, index, seed, 0):
             try:
                 envs.append(stack.enter_context(job.make_env()))
             except InputError:
@@ -92,7 +92,7 @@ def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | No
     findings: list[Finding] = []
     for start in range(0, len(seeds), job.envs):
         index, seed = first + start, seeds[start]
-        with charging(watchdog, index, seed, 0):
+        with timing(watchdog, index, seed, 0):
             env, facts = job.make_env.vector(min(job.envs, len(seeds) - start))
         with closing(env):
             actor = job.actor(facts, range(index, index + env.num_envs))
@@ -101,11 +101,11 @@ def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | No
                 shelf.append(episode.keeping(job.keep))
                 steps += len(episode)
             starts.add(playing.start)
-            timer = partial(charging_anew, watchdog, index, seed)
+            timer = partial(timing_replay, watchdog, index, seed)
             if index == job.episodes.start:
                 with timer():
                     findings += _of_vector_env(job.make_env, playing, env.num_envs)
-            if isinstance(actor, Witness):
+            if isinstance(actor, CheckedActor):
                 findings += actor.findings(timer)
         if job.step_budget and steps >= job.step_budget:
             break
@@ -114,7 +114,7 @@ def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | No
 
 def _of_vector_env(make_env: EnvMaker, played: Round, count: int) -> list[Finding]:
     repeats = played.repeats()
-    if played.shares_luck():
+    if played.shares_rng():
         raise InputError(
             f"The vector env of {make_env.name} gives all its sub-envs the same luck, so their episodes are "
             "not independent and every interval would be too narrow. Each must draw its own random numbers "

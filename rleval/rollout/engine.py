@@ -131,7 +131,7 @@ def _played(
             policy=policy.name, mode=settings.mode, epsilon=settings.epsilon, temperature=policy.temperature
         ),
         seed=settings.seed,
-        luck=_luck(episodes, checked.findings, start_alike=len(starts) == 1 and None not in starts),
+        luck=_randomness(episodes, checked.findings, start_alike=len(starts) == 1 and None not in starts),
     )
     return Dataset(
         episodes, observation_space=facts.observation_space, action_space=facts.action_space, origin=origin
@@ -161,8 +161,8 @@ def _time_limit(episodes: list[Episode], measured: int | None, env: str) -> int 
     return DEFAULT_CAP if capped else None
 
 
-def _luck(episodes: list[Episode], findings: list[Finding], *, start_alike: bool) -> Luck:
-    if any(each.repeats_luck for each in findings):
+def _randomness(episodes: list[Episode], findings: list[Finding], *, start_alike: bool) -> Luck:
+    if any(each.repeats_episodes for each in findings):
         return "repeated"
     all_alike = start_alike and len(episodes) >= _TOO_MANY_FOR_CHANCE and are_copies(episodes)
     return "none" if all_alike else "seeded"

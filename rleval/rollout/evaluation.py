@@ -78,24 +78,8 @@ def collect(
         >>> len(log), float(np.exp(log[0].action_logp[0]))
         (5, 0.5)
     """
-    policy = as_policy(policy)
-    settings = Collection.of_options(
-        env=_limited(_env_for(policy, env), max_episode_steps),
-        duration=duration,
-        unit=unit,
-        mode=mode,
-        epsilon=epsilon,
-        seed=seed,
-        backend=backend,
-        address=address,
-        workers=workers,
-        envs_per_worker=envs_per_worker,
-        block_size=block_size,
-        episode_timeout=episode_timeout,
-        retries=retries,
-        files=files,
-    )
-    return play(policy, settings)
+    policy, options = _policy_and_options(locals())
+    return play(policy, Collection.of_options(**options))
 
 
 @checked_options
@@ -172,44 +156,23 @@ def evaluate(
         >>> len(result.episodes), float(result.summary.loc["return", "mean"])
         (10, 20.0)
     """
-    policy = as_policy(policy)
-    chosen = playing_again(scenarios, seeds)
-    is_unstated = chosen["seeds"] is not None and duration == Evaluation.model_fields["duration"].default
-    settings = Evaluation.of_options(
-        env=_limited(_env_for(policy, env), max_episode_steps),
-        **({} if is_unstated else {"duration": duration}),
-        unit=unit,
-        mode=mode,
-        epsilon=epsilon,
-        seed=seed,
-        gamma=gamma,
-        confidence=confidence,
-        metrics=metrics,
-        hooks=hooks,
-        **chosen,
-        variants=variants or {},
-        function=function,
-        keep=keep,
-        backend=backend,
-        address=address,
-        workers=workers,
-        envs_per_worker=envs_per_worker,
-        block_size=block_size,
-        episode_timeout=episode_timeout,
-        retries=retries,
-        files=files,
-    )
-    return evaluated(policy, settings)
+    policy, options = _policy_and_options(locals())
+    options |= playing_again(options.pop("scenarios"), options.pop("seeds")) | {"variants": variants or {}}
+    if options["seeds"] is not None and duration == Evaluation.model_fields["duration"].default:
+        del options["duration"]
+    return evaluated(policy, Evaluation.of_options(**options))
 
 
-def _env_for(policy: Policy, env: EnvSource | None) -> EnvSource:
-    if env is not None:
-        return env
-    if policy.env is None:
+def _policy_and_options(arguments: Mapping[str, Any]) -> tuple[Policy, dict[str, Any]]:
+    """From all the arguments of `collect` or `evaluate`, which have the names of the settings."""
+    options = dict(arguments)
+    policy = as_policy(options.pop("policy"))
+    if (env := policy.env if options["env"] is None else options["env"]) is None:
         raise ConfigError(
             f"env: name one, since the files of {policy.name} do not say what it was trained on."
         )
-    return policy.env
+    options["env"] = _limited(env, options.pop("max_episode_steps"))
+    return policy, options
 
 
 def _limited(env: Any, max_episode_steps: int | None) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from rleval.errors import InputError, RlevalError, explain
 from rleval.policies.policy import Actor
 from rleval.rollout.checks.findings import Cause
-from rleval.rollout.checks.policy_checks import Witness
+from rleval.rollout.checks.policy_checks import CheckedActor
 from rleval.spaces import trees
 from rleval.spaces.trees import Tree
 from rleval.usercode.own_code import raised_at
@@ -19,13 +19,13 @@ IF_SHARED = ". If the env's instances share a simulator, set `envs_per_worker: 1
 _UNTIMED = nullcontext()
 
 
-def charging(watchdog: Watchdog | None, index: int, seed: int, step: int) -> AbstractContextManager[None]:
+def timing(watchdog: Watchdog | None, index: int, seed: int, step: int) -> AbstractContextManager[None]:
     """Counts time against an episode, if there is a limit."""
-    return watchdog.charging(index, seed, step) if watchdog else _UNTIMED
+    return watchdog.timing(index, seed, step) if watchdog else _UNTIMED
 
 
-def charging_anew(watchdog: Watchdog | None, index: int, seed: int) -> AbstractContextManager[None]:
-    return watchdog.charging_anew(index, seed) if watchdog else _UNTIMED
+def timing_replay(watchdog: Watchdog | None, index: int, seed: int) -> AbstractContextManager[None]:
+    return watchdog.timing_replay(index, seed) if watchdog else _UNTIMED
 
 
 def failure(index: int, seed: int, when: str, error: Exception, hint: str = "") -> RlevalError:
@@ -33,7 +33,7 @@ def failure(index: int, seed: int, when: str, error: Exception, hint: str = "") 
     return InputError(message) if isinstance(error, InputError) else EpisodeError(message, index)
 
 
-def blame_policy(
+def policy_failure(
     actor: Actor, inputs: tuple[Tree, Tree, Tree], episodes: Iterable[tuple[int, int, int]], error: Exception
 ) -> RlevalError:
     """Find the episode that a batched call failed on, by asking for each alone.
@@ -41,7 +41,7 @@ def blame_policy(
     `inputs` are the call's observations, state and masks. `episodes` has each row's number, seed and step.
     """
     # A memory with a row for each env fails as soon as the batch shrinks.
-    for finding in actor.findings() if isinstance(actor, Witness) else ():
+    for finding in actor.findings() if isinstance(actor, CheckedActor) else ():
         if finding.cause is Cause.MEMORY:
             return InputError(f"{explain(error)}{raised_at(error)}. {finding}")
     for row, (index, seed, step) in enumerate(episodes):

@@ -16,6 +16,7 @@ from rleval.runtime import files
 from rleval.usercode import fingerprints
 
 _folders: ContextVar[Iterator[Path] | None] = ContextVar("rleval_finished_blocks", default=None)
+"""The user's own functions call `rleval.evaluate` within a stage, so no argument could carry the folder."""
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from rleval.config.fields import Mode
 from rleval.datasets.episode import MAY_BE_LEFT_OUT
 from rleval.envs.making import EnvFacts, EnvMaker
 from rleval.policies.policy import Actor, Policy
-from rleval.rollout.checks.policy_checks import Witness
+from rleval.rollout.checks.policy_checks import CheckedActor
 from rleval.rollout.hooks import Hooks
 from rleval.rollout.seeds import NoiseKey
 
@@ -40,5 +40,5 @@ class Job:
         """The policy is checked early where a memory would mix episodes, and else when it can do no harm."""
         self.policy.check_fit(facts.observation_space, facts.action_space, "env")
         checked_at = self.episodes[-1 if self.envs == 1 and not self.step_budget else 0]
-        kind = Witness if checked_at in episodes else Actor
+        kind = CheckedActor if checked_at in episodes else Actor
         return kind(self.policy, facts.action_space, self.mode, self.epsilon)

@@ -41,12 +41,12 @@ def layout_of(settings: Collection | Evaluation) -> Layout:
         blocks = max(min(ceil(episodes / _SMALL_BLOCK), _ENOUGH_BLOCKS), ceil(episodes / _LARGE_BLOCK))
     size = ceil(episodes / blocks)
     if size > (asked or 1):
-        size = min(size, _most_that_travel(settings) or size)
+        size = min(size, _most_by_size(settings) or size)
     # Each of the envs that were asked for gets as many episodes as the others.
     return Layout(asked * ceil(size / asked) if asked else size, envs)
 
 
-def _most_that_travel(settings: Collection | Evaluation) -> int | None:
+def _most_by_size(settings: Collection | Evaluation) -> int | None:
     """A block comes back from its worker in one piece, so it must hold few episodes of images."""
     if settings.episode_timeout:  # Making the env might hang, and nobody watches this process.
         return None

@@ -13,7 +13,7 @@ from rleval.envs.making import MaskReader
 from rleval.errors import RlevalError
 from rleval.policies.distributions import Distribution
 from rleval.policies.policy import Actor
-from rleval.rollout.failures import IF_SHARED, blame_policy, charging, failure
+from rleval.rollout.failures import IF_SHARED, failure, policy_failure, timing
 from rleval.rollout.job import Job
 from rleval.rollout.recording import Recorder
 from rleval.rollout.seeds import NO_NOISE, Noise, noise_width
@@ -22,7 +22,7 @@ from rleval.spaces.trees import Array, Tree
 from rleval.workers.watchdog import Watchdog
 
 
-class _Lane:
+class _Slot:
     """One env, and the episode that it is playing."""
 
     def __init__(self, place: int, recorder: Recorder, read_mask: MaskReader | None) -> None:
@@ -55,8 +55,8 @@ class LockStep:
         reads_masks = job.make_env.obeys_masks and not self._is_continuous
         self._is_random = job.mode == "sample" or job.epsilon > 0
         self._noise = Noise(len(envs), noise_width(envs[0].action_space))
-        self._lanes = [
-            _Lane(
+        self._slots = [
+            _Slot(
                 place,
                 Recorder(env, job.hooks, cap=cap, codec=self._codec),
                 MaskReader(env) if reads_masks else None,
@@ -64,7 +64,7 @@ class LockStep:
             for place, env in enumerate(envs)
         ]
         self._masks_outside_infos = any(
-            lane.read_mask and lane.read_mask.looks_beyond_info for lane in self._lanes
+            slot.read_mask and slot.read_mask.looks_beyond_info for slot in self._slots
         )
         self._met_a_mask = False
         self._starts: set[bytes] = set()
@@ -76,114 +76,114 @@ class LockStep:
 
     def play(self, waiting: Iterator[tuple[int, int]]) -> Iterator[tuple[int, Episode]]:
         """From the number and seed of each episode: its number and the episode, in the order of ending."""
-        lanes, budget, steps = self._lanes, self._job.step_budget, 0
-        for lane in lanes:
-            self._start(lane, *next(waiting))
-        while lanes:
-            places = np.array([lane.place for lane in lanes])
-            state = None if lanes[0].state is None else trees.stack([lane.state for lane in lanes])
-            ended: list[_Lane] = []
+        slots, budget, steps = self._slots, self._job.step_budget, 0
+        for slot in slots:
+            self._start(slot, *next(waiting))
+        while slots:
+            places = np.array([slot.place for slot in slots])
+            state = None if slots[0].state is None else trees.stack([slot.state for slot in slots])
+            ended: list[_Slot] = []
             while not ended:
-                actions, state = self._choose(lanes, places, state)
-                ended = self._step(lanes, actions)
-                steps += len(lanes)
+                actions, state = self._choose(slots, places, state)
+                ended = self._step(slots, actions)
+                steps += len(slots)
             if state is not None:
-                for row, lane in enumerate(lanes):
-                    lane.state = trees.take(state, row)
-            for lane in ended:
-                yield lane.index, self._finish(lane)
+                for row, slot in enumerate(slots):
+                    slot.state = trees.take(state, row)
+            for slot in ended:
+                yield slot.index, self._finish(slot)
                 if not (budget and steps >= budget) and (following := next(waiting, None)):
-                    self._start(lane, *following)
-            lanes = [lane for lane in lanes if not lane.recorder.ended]
+                    self._start(slot, *following)
+            slots = [slot for slot in slots if not slot.recorder.ended]
 
-    def _start(self, lane: _Lane, index: int, seed: int) -> None:
-        lane.index, lane.seed, lane.logp, lane.point_mass, lane.masks = index, seed, [], [], {}
+    def _start(self, slot: _Slot, index: int, seed: int) -> None:
+        slot.index, slot.seed, slot.logp, slot.point_mass, slot.masks = index, seed, [], [], {}
         if self._is_random:
-            self._noise.start(lane.place, self._job.noise_of(index))
-        with charging(self._watchdog, index, seed, 0):
+            self._noise.start(slot.place, self._job.noise_of(index))
+        with timing(self._watchdog, index, seed, 0):
             try:
-                lane.state = self._actor.initial_state()
+                slot.state = self._actor.initial_state()
                 # The first episode's observations show whether the env obeys its seed.
                 is_kept = "observations" in self._job.keep or index == self._job.episodes.start
-                lane.recorder.reset(index, seed, keep_observations=is_kept)
-                self._look_for_mask(lane)
+                slot.recorder.reset(index, seed, keep_observations=is_kept)
+                self._look_for_mask(slot)
             except Exception as error:
-                raise lane.failure(error, "the reset") from error
+                raise slot.failure(error, "the reset") from error
         if len(self._starts) < 2:
-            self._starts.add(lane.recorder.seen)
+            self._starts.add(slot.recorder.seen)
 
-    def _choose(self, lanes: list[_Lane], places: Array, state: Tree | None) -> tuple[Array, Tree | None]:
-        batch = self._codec.decode(bytearray().join([lane.recorder.seen for lane in lanes]))
+    def _choose(self, slots: list[_Slot], places: Array, state: Tree | None) -> tuple[Array, Tree | None]:
+        batch = self._codec.decode(bytearray().join([slot.recorder.seen for slot in slots]))
         if (row := spaces.first_with_nan(batch)) is not None:
-            raise lanes[row].failure_after_step(RlevalError(spaces.HOLDS_NAN))
-        masks = _stacked([lane.masks.get(lane.steps) for lane in lanes]) if self._met_a_mask else None
-        with charging(self._watchdog, lanes[0].index, lanes[0].seed, lanes[0].steps):
+            raise slots[row].failure_after_step(RlevalError(spaces.HOLDS_NAN))
+        masks = _stacked([slot.masks.get(slot.steps) for slot in slots]) if self._met_a_mask else None
+        with timing(self._watchdog, slots[0].index, slots[0].seed, slots[0].steps):
             try:
                 choices, next_state = self._actor(batch, state, masks)
             except Exception as error:
-                batch = self._codec.decode(bytearray().join([lane.recorder.seen for lane in lanes]))
-                episodes = [(lane.index, lane.seed, lane.steps) for lane in lanes]
-                raise blame_policy(self._actor, (batch, state, masks), episodes, error) from error
-        return self._draw(choices, lanes, places), next_state
+                batch = self._codec.decode(bytearray().join([slot.recorder.seen for slot in slots]))
+                episodes = [(slot.index, slot.seed, slot.steps) for slot in slots]
+                raise policy_failure(self._actor, (batch, state, masks), episodes, error) from error
+        return self._draw(choices, slots, places), next_state
 
-    def _draw(self, choices: Distribution, lanes: list[_Lane], places: Array) -> Array:
+    def _draw(self, choices: Distribution, slots: list[_Slot], places: Array) -> Array:
         if not self._is_random:
             return choices.sample(NO_NOISE).copy()
         actions = choices.sample(self._noise.next(places))
         logp, point_mass = choices.likelihood(actions)
-        for lane, value in zip(lanes, logp.tolist(), strict=True):
-            lane.logp.append(value)
+        for slot, value in zip(slots, logp.tolist(), strict=True):
+            slot.logp.append(value)
         if self._is_continuous:
-            for lane, flag in zip(lanes, point_mass.tolist(), strict=True):
-                lane.point_mass.append(flag)
+            for slot, flag in zip(slots, point_mass.tolist(), strict=True):
+                slot.point_mass.append(flag)
         return actions.copy()
 
-    def _step(self, lanes: list[_Lane], actions: Array) -> list[_Lane]:
-        """Step every lane, and return those whose episodes have ended."""
+    def _step(self, slots: list[_Slot], actions: Array) -> list[_Slot]:
+        """Step every slot, and return those whose episodes have ended."""
         if self._watchdog is None:
-            return self._step_untimed(lanes, actions)
+            return self._step_untimed(slots, actions)
         ended = []
-        for row, lane in enumerate(lanes):
-            with self._watchdog.charging(lane.index, lane.seed, lane.steps):
-                ended += self._step_untimed([lane], actions[row : row + 1])
+        for row, slot in enumerate(slots):
+            with self._watchdog.timing(slot.index, slot.seed, slot.steps):
+                ended += self._step_untimed([slot], actions[row : row + 1])
         return ended
 
-    def _step_untimed(self, lanes: list[_Lane], actions: Array) -> list[_Lane]:
+    def _step_untimed(self, slots: list[_Slot], actions: Array) -> list[_Slot]:
         ended, masks_outside_infos = [], self._masks_outside_infos
-        for lane, action in zip(lanes, actions.flat if actions.ndim == 1 else actions, strict=False):
-            recorder = lane.recorder
+        for slot, action in zip(slots, actions.flat if actions.ndim == 1 else actions, strict=False):
+            recorder = slot.recorder
             step = recorder.running.length
             try:
                 recorder.step(action)
                 if recorder.ended:
-                    ended.append(lane)
+                    ended.append(slot)
                 elif masks_outside_infos or "action_mask" in recorder.info:
-                    self._look_for_mask(lane)
+                    self._look_for_mask(slot)
             except Exception as error:
-                may_be_shared = len(self._lanes) > 1 and not isinstance(error, RlevalError)
-                raise lane.failure(error, f"step {step}", IF_SHARED * may_be_shared) from error
+                may_be_shared = len(self._slots) > 1 and not isinstance(error, RlevalError)
+                raise slot.failure(error, f"step {step}", IF_SHARED * may_be_shared) from error
         return ended
 
-    def _look_for_mask(self, lane: _Lane) -> None:
-        recorder = lane.recorder
+    def _look_for_mask(self, slot: _Slot) -> None:
+        recorder = slot.recorder
         if (
-            lane.read_mask
-            and (mask := lane.read_mask(lambda: recorder.observation, recorder.info)) is not None
+            slot.read_mask
+            and (mask := slot.read_mask(lambda: recorder.observation, recorder.info)) is not None
         ):
-            lane.masks[lane.steps], self._met_a_mask = mask, True
+            slot.masks[slot.steps], self._met_a_mask = mask, True
 
-    def _finish(self, lane: _Lane) -> Episode:
-        steps = lane.steps
-        with charging(self._watchdog, lane.index, lane.seed, steps - 1):
+    def _finish(self, slot: _Slot) -> Episode:
+        steps = slot.steps
+        with timing(self._watchdog, slot.index, slot.seed, steps - 1):
             try:
-                return lane.recorder.finish(
-                    noise=self._job.noise_of(lane.index) if self._is_random else None,
-                    action_logp=np.array(lane.logp) if self._is_random else np.zeros(steps),
-                    point_mass=np.array(lane.point_mass or [True] * steps) if self._is_continuous else None,
-                    action_masks=_stacked(list(map(lane.masks.get, range(steps)))) if lane.masks else None,
+                return slot.recorder.finish(
+                    noise=self._job.noise_of(slot.index) if self._is_random else None,
+                    action_logp=np.array(slot.logp) if self._is_random else np.zeros(steps),
+                    point_mass=np.array(slot.point_mass or [True] * steps) if self._is_continuous else None,
+                    action_masks=_stacked(list(map(slot.masks.get, range(steps)))) if slot.masks else None,
                 )
             except Exception as error:
-                raise lane.failure_after_step(error) from error
+                raise slot.failure_after_step(error) from error
 
 
 def _stacked(masks: list[Any]) -> Array | None:

@@ -24,7 +24,7 @@ from rleval.spaces.trees import Tree
 PIECE_BYTES = 2**20
 """A running episode's observations go to disk in pieces of this size."""
 _NOT_RETURNED = object()
-_UNCHANGING = frozenset(
+_IMMUTABLE = frozenset(
     {int, float, bool, str, bytes, type(None), *(np.dtype(code).type for code in "?bhilqBHILQefd")}
 )
 
@@ -177,7 +177,7 @@ def copy_info(info: Any, depth: int = 0) -> Info:
     kept = dict(info)
     for key, value in kept.items():
         kind = type(value)
-        if kind in _UNCHANGING:
+        if kind in _IMMUTABLE:
             continue
         if kind is np.ndarray and not value.dtype.hasobject:
             kept[key] = value.copy()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import tee
 from types import SimpleNamespace
 
 from rleval.datasets.copies import content_of
@@ -45,13 +45,13 @@ def play_blocks(
         yield from (_play_here(job, plan, attempts(plan), finished) for plan in plans)
         return
     work = Work(partial(_play_on_worker, job), partial(_sample, job), partial(_trial, job))
-    dispatch, first = workers.dispatch(work), next(plans)
-    ahead = 1 if job.step_budget else 2
-    with closing(workers.in_order(map(piece, chain([first], plans)), ahead)) as blocks:
-        for block in islice(blocks, 1):
-            workers.verify(dispatch, first, job.timeout, repeats=not block.findings)
+    dispatch, (plans, again) = workers.dispatch(work), tee(plans)
+    ahead, repeats = 1 if job.step_budget else 2, True
+    with closing(workers.in_order(map(piece, plans), ahead)) as blocks:
+        for block in blocks:
+            repeats = repeats and not block.findings
+            workers.verify(dispatch, next(again), job.timeout, repeats=repeats)
             yield block
-        yield from blocks
 
 
 def _play_on_worker(job: Job, plan: BlockPlan, watchdog: Watchdog | None) -> Block:

@@ -52,25 +52,25 @@ def noise_width(action_space: Space) -> int:
 
 
 class Noise:
-    """The uniform numbers of episodes that run side by side, each in a lane.
+    """The uniform numbers of episodes that run side by side, each in a slot.
 
     An episode gets a row from its own generator at each step, whatever the policy or its neighbours do.
     """
 
-    def __init__(self, lanes: int, width: int) -> None:
+    def __init__(self, slots: int, width: int) -> None:
         self._used = 0
         self._generators: dict[int, np.random.Generator] = {}
-        self._table = np.empty((lanes, _STEPS_PER_DRAW, width))
+        self._table = np.empty((slots, _STEPS_PER_DRAW, width))
 
-    def start(self, lane: int, key: NoiseKey) -> None:
-        self._generators[lane] = noise_generator(*key)
-        self._generators[lane].random(out=self._table[lane, self._used :])
+    def start(self, slot: int, key: NoiseKey) -> None:
+        self._generators[slot] = noise_generator(*key)
+        self._generators[slot].random(out=self._table[slot, self._used :])
 
-    def next(self, lanes: Array) -> Array:
-        """A row for each of the lanes, which must be all that are still playing."""
+    def next(self, slots: Array) -> Array:
+        """A row for each of the slots, which must be all that are still playing."""
         if self._used == _STEPS_PER_DRAW:
             self._used = 0
-            for lane in lanes.tolist():
-                self._generators[lane].random(out=self._table[lane])
+            for slot in slots.tolist():
+                self._generators[slot].random(out=self._table[slot])
         self._used += 1
-        return np.asarray(self._table[lanes, self._used - 1])
+        return np.asarray(self._table[slots, self._used - 1])

@@ -31,7 +31,7 @@ class IncompletePayloadError(Exception):
     values: set[Variable] = field(default_factory=set)
     trial: set[Variable] = field(default_factory=set)
     """Variables that have changed since the import, and may be flags or handles."""
-    spoils_worker: bool = False
+    needs_new_worker: bool = False
     """Whether the user's code was interrupted after it had assigned variables."""
 
 
@@ -284,4 +284,4 @@ class _ImportGuard:
         if self._wanted:
             now = variables_of(self._payload.modules)
             is_changed = any(value is not self._before.get(name, Absent) for name, value in now.items())
-            raise IncompletePayloadError(modules=self._wanted, spoils_worker=is_changed)
+            raise IncompletePayloadError(modules=self._wanted, needs_new_worker=is_changed)

@@ -167,7 +167,7 @@ def digest_of(group: Group, modules: set[str]) -> str:
 
 def temporary_entry(value: object) -> Path | None:
     """The file or folder, directly in the system's temporary folder, that a path is or lies in."""
-    if not issubclass(type(value), str | Path):
+    if not issubclass(type(value), str | Path) or not str(value).startswith(tempfile.gettempdir()):
         return None
     path, folder = Path(str(value)), Path(tempfile.gettempdir())
     return next((each for each in (path, *path.parents) if each.parent == folder), None)

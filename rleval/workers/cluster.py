@@ -157,7 +157,7 @@ class Cluster:
         self._ray, self._code = ray, ray.put(code)
         self._actors = ray.remote(**options)(_Actor)
         self._living: set[_RayWorker] = set()
-        self._has_told = False
+        self._has_warned = False
 
     def start(self, closed: threading.Event) -> Worker:
         """Wait until the cluster has room for it. Meanwhile the other workers take the work."""
@@ -166,8 +166,8 @@ class Cluster:
             ready = worker.actor.prepare.remote(self._code, sys.path)
             while not self._ray.wait([ready], timeout=0.5)[0]:
                 alone_since = time.monotonic() if self._living else alone_since
-                if time.monotonic() - alone_since > _QUIET_SECONDS and not self._has_told:
-                    self._has_told = True
+                if time.monotonic() - alone_since > _QUIET_SECONDS and not self._has_warned:
+                    self._has_warned = True
                     logging.getLogger("rleval").warning("Waiting for a free CPU on Ray.")
                 if closed.is_set() or time.monotonic() - alone_since > PATIENCE_SECONDS:
                     raise InputError(f"execution: Ray had no CPU free for {PATIENCE_SECONDS} seconds.")

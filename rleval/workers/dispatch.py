@@ -9,13 +9,15 @@ from rleval.usercode import receiving
 from rleval.usercode.receiving import Action, IncompletePayloadError
 from rleval.usercode.sending import Learned, Payload, Work, payload_of
 from rleval.usercode.variables import Variable
-from rleval.workers.pool import SpoiltWorkerError
+from rleval.workers.pool import ReplaceWorkerError
 from rleval.workers.process import Worker, WorkerDiedError
 
 
 class Dispatch:
     def __init__(self, work: Work, learned: Learned, share: Callable[[bytes], object]) -> None:
         self.work, self._learned, self._share = work, learned, share
+        self.verified: set[Variable] = set()
+        """The variables in doubt for which a sample has been compared."""
         self._revising = threading.Lock()
         self._publish(payload_of(work, learned))
 
@@ -30,11 +32,11 @@ class Dispatch:
                 with self._revising:
                     if self.payload is payload and asked.trial:
                         self._try_out(asked.trial, item, worker, limit)
-                        raise SpoiltWorkerError from None
+                        raise ReplaceWorkerError from None
                     if self.payload is payload:
                         self._add(asked)
-                if asked.spoils_worker:
-                    raise SpoiltWorkerError from None
+                if asked.needs_new_worker:
+                    raise ReplaceWorkerError from None
 
     def _add(self, asked: IncompletePayloadError) -> None:
         self._learned.modules |= asked.modules

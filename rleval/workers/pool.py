@@ -11,7 +11,7 @@ from rleval.workers.process import Worker, WorkerDiedError
 from rleval.workers.retries import Attempts
 
 
-class SpoiltWorkerError(Exception):
+class ReplaceWorkerError(Exception):
     """The piece has not failed, but needs a new worker, since the state of this one cannot be trusted."""
 
 
@@ -48,15 +48,15 @@ class Pool:
 
     def withdraw(self, pieces: Iterable[Piece], *, interrupt: bool) -> None:
         """One that has begun is left to end, unless its worker is to be killed."""
-        doomed = []
+        to_kill = []
         with self._changed:
             for piece in pieces:
                 piece.is_wanted = False
                 if interrupt and piece.worker:
-                    doomed.append(piece.worker)
+                    to_kill.append(piece.worker)
                     piece.worker = None
             self._waiting = deque(piece for piece in self._waiting if piece.is_wanted)
-        for worker in doomed:
+        for worker in to_kill:
             worker.kill()
 
     def close(self) -> None:
@@ -74,7 +74,7 @@ class Pool:
                 worker = self._start(self._closed)
             except Exception as error:
                 if piece := self._take(None):
-                    self._settle(piece, error)
+                    self._finish(piece, error)
                 continue
             try:
                 while (piece := self._take(worker)) and self._perform(piece, worker):
@@ -103,27 +103,27 @@ class Pool:
             outcome: bytes | BaseException = piece.perform(worker, limit)
         except BaseException as error:
             outcome = error
-        return self._settle(piece, outcome) and not isinstance(outcome, WorkerDiedError | SpoiltWorkerError)
+        return self._finish(piece, outcome) and not isinstance(outcome, WorkerDiedError | ReplaceWorkerError)
 
-    def _settle(self, piece: Piece, outcome: bytes | BaseException) -> bool:
-        """Whether its worker was spared."""
+    def _finish(self, piece: Piece, outcome: bytes | BaseException) -> bool:
+        """Whether its worker was not killed meanwhile."""
         with self._changed:
             self._working.remove(piece)
-            was_spared, piece.worker = piece.worker is not None, None
+            is_alive, piece.worker = piece.worker is not None, None
         try:
             if isinstance(outcome, bytes):
                 if piece.on_done and piece.is_wanted:
                     piece.on_done(outcome)
                 piece.outcome.set_result(outcome)
             elif isinstance(outcome, Exception):
-                if not isinstance(outcome, SpoiltWorkerError):
+                if not isinstance(outcome, ReplaceWorkerError):
                     piece.attempts.failed(outcome)
                 self._put_back(piece)
             else:
                 raise outcome
         except BaseException as error:
             piece.outcome.set_exception(error)
-        return was_spared
+        return is_alive
 
     def _put_back(self, piece: Piece) -> None:
         with self._changed:

@@ -72,21 +72,21 @@ class LocalWorker:
         self._is_alive = True
 
     def perform(self, action: Action, payload: bytes, item: bytes, limit: float | None) -> bytes:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) if limit else nullcontext("") as board:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) if limit else nullcontext("") as folder:
             try:
                 with _starting:
-                    future = self._pool.submit(_perform_here, sys.path, action, payload, item, board, limit)
+                    future = self._pool.submit(_perform_here, sys.path, action, payload, item, folder, limit)
                 while limit and not wait([future], _SECONDS_BETWEEN_CHECKS).done:
-                    self._check(Path(board), limit)
+                    self._check(Path(folder), limit)
                 return bytes(future.result())
             except BrokenExecutor as error:
                 self.kill()
-                place = watchdog.last_seen(Path(board)) if limit else None
+                place = watchdog.last_seen(Path(folder)) if limit else None
                 raise _died("the env or the policy crashed it, or memory ran out.", place) from error
 
-    def _check(self, board: Path, limit: float) -> None:
+    def _check(self, folder: Path, limit: float) -> None:
         try:
-            watchdog.check(board, limit)
+            watchdog.check(folder, limit)
         except EpisodeError as error:
             self.kill()
             raise WorkerDiedError(str(error), error.episode) from None
@@ -99,7 +99,7 @@ class LocalWorker:
 
 
 def _perform_here(
-    path: list[str], action: Action, payload: bytes, item: bytes, board: str, limit: float | None
+    path: list[str], action: Action, payload: bytes, item: bytes, folder: str, limit: float | None
 ) -> bytes:
     sys.path[:] = path
-    return perform(action, payload, item, watchdog.Watchdog(Path(board), limit) if limit else None)
+    return perform(action, payload, item, watchdog.Watchdog(Path(folder), limit) if limit else None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
-from itertools import chain, islice
+from itertools import islice, starmap
 from typing import Any, TypeVar
 
 from rleval.config.execution import ExecutionConfig
@@ -48,17 +48,17 @@ class Workers:
         if self.is_this_process:
             yield from (function(item) for item in items)
             return
-        call, items = partial(_call, function), iter(items)
-        dispatch, opening = self.dispatch(Work(call, call, call)), list(islice(items, 1))
-        pieces = (
-            piece_of(dispatch, item, None, Attempts(f"Shard {number}", self._retries, WorkerDiedError))
-            for number, item in enumerate(chain(opening, items))
-        )
-        with closing(self.in_order(pieces, ahead)) as results:
-            for result in islice(results, 1):
-                self.verify(dispatch, opening[0], None)
+        call, begun = partial(_call, function), deque[T]()
+        dispatch = self.dispatch(Work(call, call, call))
+
+        def piece(number: int, item: T) -> Piece:
+            begun.append(item)
+            return piece_of(dispatch, item, None, Attempts(f"Shard {number}", self._retries, WorkerDiedError))
+
+        with closing(self.in_order(starmap(piece, enumerate(items)), ahead)) as results:
+            for result in results:
+                self.verify(dispatch, begun.popleft(), None)
                 yield result
-            yield from results
 
     def dispatch(self, work: Work) -> Dispatch:
         return Dispatch(work, self._learned, self._share)
@@ -86,7 +86,8 @@ class Workers:
     ) -> None:
         """Where workers lack some of this process's values, refuse work whose sample comes out otherwise.
 
-        Work that does not repeat, or that fails, tells nothing.
+        Call it after each result, which may have brought new ones to light. Work that does not repeat, or
+        that fails, tells nothing.
         """
 
         def on_a_worker(action: receiving.Action) -> Any:
@@ -101,9 +102,13 @@ class Workers:
                 return digest(dispatch.work.sample(item, None))
 
         payload, is_alike = dispatch.payload, True
+        temporary = {name for group in payload.pickles for name in group if temporary_entry(name.get())}
+        if (doubts := {*payload.doubtful, *payload.uncopyable, *temporary}) <= dispatch.verified:
+            return
+        dispatch.verified |= doubts
         reasons = [self._why_unsent(name) for name in sorted(payload.doubtful)]
         with notices.gather() as warnings, suppress(Exception):
-            if payload.uncopyable or any(temporary_entry(group[0].get()) for group in payload.pickles):
+            if payload.uncopyable or temporary:
                 on_a_worker(receiving.warn_of_risks)
             if repeats and (payload.doubtful or payload.uncopyable):
                 theirs, ours = digest(on_a_worker(receiving.sample)), here()

@@ -16,7 +16,7 @@ from toys import BySeed, Endless, PaysAction, Scripted, fixed, same
 import rleval
 from rleval.config import EnvConfig
 from rleval.rollout.replay import replay
-from rleval.rollout.vector import tape
+from rleval.rollout.vector import buffer as batch_buffer
 
 COIN = fixed([0.5, 0.5])
 CARTPOLE = {"id": "CartPole-v1", "vectorized": "native"}
@@ -61,7 +61,7 @@ class Uneven(Scripted):
 @in_each_mode
 @pytest.mark.parametrize("tape_bytes", [300, 2**20])
 def test_episodes_are_those_of_single_envs(mode, tape_bytes, monkeypatch):
-    monkeypatch.setattr(tape, "MEMORY_BYTES", tape_bytes)
+    monkeypatch.setattr(batch_buffer, "MEMORY_BYTES", tape_bytes)
     policy = fixed([0.2, 0.3, 0.5])
     played = rleval.evaluate(policy, native(Uneven, mode), duration=7).dataset
     alone = rleval.evaluate(policy, Uneven, seeds=[played[0].seed + k for k in range(7)]).dataset

@@ -12,6 +12,7 @@ from toys import SUPPORT, fixed
 
 import rleval
 from rleval.rollout import shared_workers
+from rleval.rollout.finished import keeping_blocks
 
 pytestmark = pytest.mark.slow
 
@@ -193,6 +194,23 @@ def test_a_change_that_cannot_be_sent_is_refused(write, source, change, words):
     assert pays(env.Env, workers=1) == {7}
     with pytest.raises(rleval.InputError, match=words):
         pays(env.Env)
+
+
+def test_workers_are_compared_also_where_the_first_block_was_kept_from_before(write, tmp_path):
+    env, _ = write("""
+        WAGE, BROKEN = None, [1]
+        def pay(env):
+            global WAGE
+            WAGE = WAGE or 1
+            assert env.seed not in BROKEN
+            return WAGE
+    """)
+    env.WAGE = 7
+    with keeping_blocks(tmp_path), pytest.raises(rleval.RlevalError, match="AssertionError"):
+        rleval.evaluate(COIN, env.Env, seeds=[0, 1], block_size=1, retries=0)
+    env.BROKEN.clear()
+    with keeping_blocks(tmp_path), pytest.raises(rleval.InputError, match="WAGE itself"):
+        rleval.evaluate(COIN, env.Env, seeds=[0, 1], block_size=1, workers=2)
 
 
 def test_a_file_that_was_edited_before_the_first_evaluation_is_played_as_imported(write):

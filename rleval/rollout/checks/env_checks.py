@@ -50,7 +50,7 @@ class EnvChecks:
     def repeats(self, used: Sequence[Env], steps_in_all: float) -> bool:
         """Replay the first episode on an instance that has played others.
 
-        Luck of one bit may repeat by chance. So further turns follow while there are steps to spare, in
+        One random bit may repeat by chance. So further replays follow while there are steps to spare, in
         which another instance is reset meanwhile.
         """
         episode = self.episodes[0]
@@ -70,7 +70,7 @@ class EnvChecks:
         return True
 
     def of_fixed_starts(self, env: Env) -> list[Finding]:
-        """Where all episodes start alike, the env may have no luck there, or the same luck each time."""
+        """Where all episodes start alike, the env may draw nothing there, or the same numbers each time."""
         episode = self.episodes[0]
         with self.timer(), suppress(Exception):
             env.reset(seed=episode.seed)
@@ -84,11 +84,11 @@ class EnvChecks:
             finally:
                 random.setstate(saved[0])
                 np.random.set_state(saved[1])  # noqa: NPY002
-            if pinned and self._has_no_seeded_luck(env):
+            if pinned and self._ignores_seed_entirely(env):
                 return [self._found(Cause.OVERRIDES_SEED, min(pinned))]
         return []
 
-    def _has_no_seeded_luck(self, env: Env) -> bool:
+    def _ignores_seed_entirely(self, env: Env) -> bool:
         """A fixed layout is no fault in an env that also draws from the seed, however seldom that shows."""
         episode = self.episodes[0]
         trace, states = self._trace(env, episode), _generator_states(env)
@@ -110,7 +110,7 @@ class EnvChecks:
                 self._trace(env, self.episodes[-1])
             self._trace(env, episode, steps=0)
             outside.append(state_of(self.make_env))
-            wrappers = _blaming(added_wrappers(env))
+            wrappers = _wrapper_hint(added_wrappers(env))
         changed = sorted({name for each in outside for name in each if each[name] != outside[0].get(name)})
         trace, generators = new[0]
         if any(each != trace for each, _ in new):
@@ -121,7 +121,9 @@ class EnvChecks:
             findings = [self._found(Cause.IGNORES_SEED)] if is_unseeded else []
             return findings + ([self._found(Cause.OUTSIDE_STATE, where)] if changed else [])
         findings = []
-        if side_by_side and any(self._beside(episode, other) != trace for other in others[: len(turns)]):
+        if side_by_side and any(
+            self._side_by_side(episode, other) != trace for other in others[: len(turns)]
+        ):
             findings.append(self._found(Cause.SHARED_SIMULATOR))
         elif any(each != trace for each, _ in used):
             reseeded, states = self._on_new_instance(episode, self._other_seed())
@@ -167,7 +169,7 @@ class EnvChecks:
         with closing(self._made()) as env:
             return self._trace(env, episode, seed), _generator_states(env)
 
-    def _beside(self, episode: Episode, other: Episode) -> _Trace:
+    def _side_by_side(self, episode: Episode, other: Episode) -> _Trace:
         with closing(self._made()) as env, closing(self._made()) as neighbour:
             beside = chain.from_iterable(
                 self._steps(neighbour, each.seed, each.actions) for each in cycle([other, *self.episodes])
@@ -177,7 +179,7 @@ class EnvChecks:
             )
 
 
-def _blaming(wrappers: list[str]) -> str:
+def _wrapper_hint(wrappers: list[str]) -> str:
     learner = ", as one that learns statistics does"
     return f", itself or in a wrapper ({', '.join(wrappers)}){learner}" if wrappers else ""
 

@@ -105,6 +105,6 @@ class Finding(NamedTuple):
         )
 
     @property
-    def repeats_luck(self) -> bool:
+    def repeats_episodes(self) -> bool:
         """Whether episodes with different seeds may be copies of each other."""
         return self.cause in (Cause.OWN_SEED, Cause.OVERRIDES_SEED, Cause.SAME_SERIES, Cause.SAME_ROUNDS)

@@ -26,14 +26,14 @@ _EPISODES_ASKED, _STEPS_ASKED, _ROWS_ASKED = 16, 7, 8
 _ROUNDING = 1e-3
 
 
-class _Exchange(NamedTuple):
-    question: tuple[Tree, Tree | None, Array | None]
-    answer: Array
+class _Call(NamedTuple):
+    inputs: tuple[Tree, Tree | None, Array | None]
+    outputs: Array
     """A row of numbers for each observation."""
 
 
-class Witness(Actor):
-    """An actor that keeps a few of its calls, to put them to the policy again later and in another order.
+class CheckedActor(Actor):
+    """An actor that keeps a few of its calls, to repeat them later and in another order.
 
     Each batch keeps its shape, so that a network rounds as it did.
     """
@@ -41,7 +41,7 @@ class Witness(Actor):
     def __init__(self, policy: Policy, action_space: Space, mode: Mode, epsilon: float = 0.0) -> None:
         super().__init__(policy, action_space, mode, epsilon)
         self._policy, self._calls = policy, 0
-        self._kept: list[_Exchange] = []
+        self._kept: list[_Call] = []
 
     def read(
         self, observations: Tree, state: Tree | None, masks: Array | None
@@ -49,35 +49,35 @@ class Witness(Actor):
         self._calls += 1
         if self._calls not in _CALLS_KEPT:
             return super().read(observations, state, masks)
-        question = copy.deepcopy((observations, state, masks))
+        inputs = copy.deepcopy((observations, state, masks))
         output, state = super().read(observations, state, masks)
-        self._kept.append(_Exchange(question, _numbers(output)))
+        self._kept.append(_Call(inputs, _numbers(output)))
         return output, state
 
     def findings(self, timer: Timer = nullcontext) -> list[Finding]:
         cause = None
         twice = cycle([each for each in reversed(self._kept) for _ in range(2)])
         asked = islice(twice, int(np.clip(self._calls + 1, _FEWEST_ASKED, _MOST_ASKED)))
-        if not all(self._holds(each, timer) for each in asked):
+        if not all(self._answers_same(each, timer) for each in asked):
             cause = self._why_it_varies(timer)
-        elif self._kept and not self._holds(_spliced(self._kept), timer):
+        elif self._kept and not self._answers_same(_spliced(self._kept), timer):
             cause = Cause.MIXES_ROWS
         return [Finding(cause, self._policy.name)] if cause else []
 
-    def _holds(self, exchange: _Exchange, timer: Timer) -> bool:
+    def _answers_same(self, call: _Call, timer: Timer) -> bool:
         with timer():
             try:
-                again = _numbers(super().read(*copy.deepcopy(exchange.question))[0])
+                again = _numbers(super().read(*copy.deepcopy(call.inputs))[0])
             except Exception:  # It did not fail the first time.
                 return False
         slack = _ROUNDING * (1 + np.abs(again)) if again.dtype.kind == "f" else 0
-        return bool((np.abs(again.astype(float) - exchange.answer) <= slack).all())
+        return bool((np.abs(again.astype(float) - call.outputs) <= slack).all())
 
     def _why_it_varies(self, timer: Timer) -> Cause:
         """Random generators do not count as state."""
         before = state_of(self._policy.model)
-        for exchange in self._kept * 2:
-            self._holds(exchange, timer)
+        for call in self._kept * 2:
+            self._answers_same(call, timer)
             if state_of(self._policy.model) != before:
                 return Cause.MEMORY
         return Cause.UNSTEADY if any(each.is_partial for each in before.values()) else Cause.OWN_DRAWS
@@ -87,7 +87,7 @@ def findings_on_log(
     policy: Policy, episodes: Sequence[Episode], space: Space, most_rows: int
 ) -> list[Finding]:
     """The same checks, on a few small batches of logged steps."""
-    witness, chosen = Witness(policy, space, "sample"), episodes[:_EPISODES_ASKED]
+    actor, chosen = CheckedActor(policy, space, "sample"), episodes[:_EPISODES_ASKED]
     masks_of = mask_filler(chosen)
     steps = [(each, step) for each in chosen for step in range(min(len(each), _STEPS_ASKED))]
     rows = min(most_rows, _ROWS_ASKED)
@@ -95,25 +95,25 @@ def findings_on_log(
         asked = [steps[place] for place in places]
         masks = [found[step] for each, step in asked if (found := masks_of(each)) is not None]
         observations = trees.stack([trees.take(each.observations, step) for each, step in asked])
-        witness.read(observations, witness.initial_states(rows), np.array(masks) if masks else None)
-    return witness.findings()
+        actor.read(observations, actor.initial_states(rows), np.array(masks) if masks else None)
+    return actor.findings()
 
 
-def _spliced(kept: list[_Exchange]) -> _Exchange:
+def _spliced(kept: list[_Call]) -> _Call:
     """The first call, with half of its rows taken from a call that got another answer."""
     first = kept[0]
-    alike = [each for each in kept if (each.question[2] is None) == (first.question[2] is None)]
-    other = next((each for each in alike if not np.allclose(each.answer[0], first.answer[0])), alike[-1])
-    count = len(first.answer)
-    theirs, own = np.arange(count // 2) % len(other.answer), np.arange(count // 2, count)[::-1]
+    alike = [each for each in kept if (each.inputs[2] is None) == (first.inputs[2] is None)]
+    other = next((each for each in alike if not np.allclose(each.outputs[0], first.outputs[0])), alike[-1])
+    count = len(first.outputs)
+    theirs, own = np.arange(count // 2) % len(other.outputs), np.arange(count // 2, count)[::-1]
 
     def joined(of_other: Tree, of_first: Tree) -> Tree:
         if of_first is None:
             return None
         return trees.concatenate([trees.take(of_other, theirs), trees.take(of_first, own)])
 
-    observations, state, masks = map(joined, other.question, first.question)
-    return _Exchange((observations, state, masks), joined(other.answer, first.answer))
+    observations, state, masks = map(joined, other.inputs, first.inputs)
+    return _Call((observations, state, masks), joined(other.outputs, first.outputs))
 
 
 def _numbers(output: Categorical | Gaussian | Certain) -> Array:

@@ -20,13 +20,13 @@ from rleval.datasets.episode import Episode, Info, LeftOut
 from rleval.envs.making import DEFAULT_CAP, EnvFacts, VectorEnv
 from rleval.errors import InputError, RlevalError
 from rleval.policies.policy import Actor
-from rleval.rollout.failures import blame_policy, charging, failure
+from rleval.rollout.failures import failure, policy_failure, timing
 from rleval.rollout.hooks import Hooks, RunningEpisode
 from rleval.rollout.job import Job
 from rleval.rollout.recording import copy_info, not_finite
 from rleval.rollout.seeds import NO_NOISE, noise_generator, noise_width
 from rleval.rollout.vector.autoreset import Outcome, Vector
-from rleval.rollout.vector.tape import Tape
+from rleval.rollout.vector.buffer import BatchBuffer
 from rleval.spaces import trees
 from rleval.spaces.trees import Array, Tree
 from rleval.workers.watchdog import Watchdog
@@ -48,14 +48,14 @@ class Round:
         self._is_random = job.mode == "sample" or job.epsilon > 0
         self._noise = noise_generator(job.seed, first)
         self._keeps_observations = "observations" in job.keep or job.hooks.watch_episodes
-        self._tapes: defaultdict[str, Tape] = defaultdict(partial(Tape, self._count))
+        self._buffers: defaultdict[str, BatchBuffer] = defaultdict(partial(BatchBuffer, self._count))
         """By the field of an episode. Those of masks and infos start at the first step that has any."""
         self._terminated, self._truncated = np.zeros(self._count, bool), np.zeros(self._count, bool)
-        self._opening: list[tuple[Array, Array, Outcome]] = []
+        self._first_steps: list[tuple[Array, Array, Outcome]] = []
 
     def play(self, watchdog: Watchdog | None) -> Iterator[Episode]:
         rows = np.arange(self._count)
-        with charging(watchdog, self._first, self._seed, 0):
+        with timing(watchdog, self._first, self._seed, 0):
             try:
                 self._start, reset_infos = self._vector.reset(self._seed)
                 state = self._actor.initial_states(self._count)
@@ -65,7 +65,7 @@ class Round:
         self._keep_observations(rows, observations, "the reset")
         actions: Array = np.zeros((self._count, *(self._space.shape or ())), self._space.dtype)
         while rows.size:
-            with charging(watchdog, self._first, self._seed, step):
+            with timing(watchdog, self._first, self._seed, step):
                 chosen, state = self._choose(rows, observations, state, step)
                 self._allow_idle(actions)
                 actions[rows] = chosen["actions"]
@@ -80,8 +80,8 @@ class Round:
         for row in range(self._count):
             episode = self._episode(row, reset_infos[row] if reset_infos else {})
             if self._job.hooks.watch_episodes:
-                with charging(watchdog, self._first + row, self._seed, len(episode) - 1):
-                    _show(episode, self._first + row, self._seed, self._job.hooks)
+                with timing(watchdog, self._first + row, self._seed, len(episode) - 1):
+                    _call_hooks(episode, self._first + row, self._seed, self._job.hooks)
             yield episode
 
     @property
@@ -93,7 +93,7 @@ class Round:
     @property
     def varies(self) -> bool:
         """Whether the sub-envs differed from each other before their actions did."""
-        _, actions, outcome = self._opening[0]
+        _, actions, outcome = self._first_steps[0]
         alike = (actions == actions[0]).reshape(self._count, -1).all(axis=1)
         firsts = trees.flatten((outcome.observations, outcome.rewards))[alike]
         return self.start is None or bool((firsts != firsts[0]).any())
@@ -104,27 +104,27 @@ class Round:
         try:
             return trees.equal(vector.reset(self._seed ^ reseeded)[0], self._start) and all(
                 trees.equal(vector.step(actions, rows)[:3], outcome[:3])
-                for rows, actions, outcome in self._opening
+                for rows, actions, outcome in self._first_steps
             )
         except Exception:  # It did not fail the first time.
             return False
 
-    def shares_luck(self) -> bool:
+    def shares_rng(self) -> bool:
         """Whether the seed matters, and yet gives all the sub-envs the same episode."""
         if self._count < _TOO_MANY_FOR_CHANCE:
             return False
         try:
-            one, other = (self._common_opening(seed) for seed in (self._seed, self._seed ^ 1))
+            one, other = (self._common_first_steps(seed) for seed in (self._seed, self._seed ^ 1))
         except Exception:  # The first episode's actions need not be allowed under another seed.
             return False
         return not all(map(trees.equal, one, other))
 
-    def _common_opening(self, seed: int) -> list[Tree]:
+    def _common_first_steps(self, seed: int) -> list[Tree]:
         """What every sub-env gives for the first episode's actions, up to where any two differ."""
         rows = np.arange(self._count)
         steps = (
             self._vector.step(actions[np.zeros_like(rows)], rows)[:3]
-            for playing, actions, _ in self._opening
+            for playing, actions, _ in self._first_steps
             if playing[0] == 0
         )
         given = chain([self._vector.reset(seed)[0]], steps)
@@ -141,15 +141,15 @@ class Round:
         self, rows: Array, observations: Tree, state: Tree | None, step: int
     ) -> tuple[dict[str, Array], Tree | None]:
         masks = None if self._vector.masks is None else self._vector.masks[rows]
-        if masks is not None or "action_masks" in self._tapes:
+        if masks is not None or "action_masks" in self._buffers:
             width = spaces.choices(self._space)[0].sum()  # type: ignore[arg-type]
             kept = np.ones((len(rows), width), bool) if masks is None else masks.copy()
-            self._tapes["action_masks"].append(rows, kept)
+            self._buffers["action_masks"].append(rows, kept)
         try:
             choices, next_state = self._actor(trees.apply(np.copy, observations), state, masks)
         except Exception as error:
             episodes = ((self._first + row, self._seed, step) for row in rows.tolist())
-            raise blame_policy(self._actor, (observations, state, masks), episodes, error) from error
+            raise policy_failure(self._actor, (observations, state, masks), episodes, error) from error
         if not self._is_random:
             return {"actions": choices.sample(NO_NOISE).copy()}, next_state
         actions = choices.sample(self._noise.random((self._count, noise_width(self._space)))[rows])
@@ -175,23 +175,23 @@ class Round:
             raise self._failure(rows[place], f"step {step}", RlevalError(not_finite(outcome.rewards[place])))
         self._keep_observations(rows, outcome.observations, f"step {step}")
         for name, batch in (*chosen.items(), ("rewards", outcome.rewards)):
-            self._tapes[name].append(rows, batch)
-        if outcome.infos is not None or "infos" in self._tapes:
-            self._tapes["infos"].append(
+            self._buffers[name].append(rows, batch)
+        if outcome.infos is not None or "infos" in self._buffers:
+            self._buffers["infos"].append(
                 rows, np.fromiter(outcome.infos or ({} for _ in rows), object, len(rows))
             )
         if step < _STEPS_REPLAYED and self._first == self._job.episodes.start:
-            self._opening.append((rows, actions.copy(), outcome))
+            self._first_steps.append((rows, actions.copy(), outcome))
         return outcome
 
     def _keep_observations(self, rows: Array, observations: Tree, when: str) -> None:
         if (place := spaces.first_with_nan(observations)) is not None:
             raise self._failure(rows[place], when, RlevalError(spaces.HOLDS_NAN))
         if self._keeps_observations:
-            self._tapes["observations"].append(rows, observations)
+            self._buffers["observations"].append(rows, observations)
 
     def _episode(self, row: int, reset_info: Info) -> Episode:
-        fields: dict[str, Any] = {name: tape.take(row) for name, tape in self._tapes.items()}
+        fields: dict[str, Any] = {name: buffer.take(row) for name, buffer in self._buffers.items()}
         steps = len(fields["rewards"])
         if not self._is_random:
             fields["action_logp"] = np.zeros(steps)
@@ -216,7 +216,7 @@ class _NoEnv:
         raise InputError("with `env.vectorized: native` an episode has no env of its own to be `episode.env`")
 
 
-def _show(episode: Episode, index: int, seed: int, hooks: Hooks) -> None:
+def _call_hooks(episode: Episode, index: int, seed: int, hooks: Hooks) -> None:
     """Take the hooks through an episode that is already over."""
     no_env: Any = _NoEnv()
     running = RunningEpisode(no_env, index, seed, None, {})

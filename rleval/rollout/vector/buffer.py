@@ -12,7 +12,7 @@ from rleval.spaces.trees import Array, Tree
 MEMORY_BYTES = 32 * 2**20
 
 
-class Tape:
+class BatchBuffer:
     """A row may drop out from one batch to the next, and none joins. Older batches wait on disk."""
 
     def __init__(self, count: int) -> None:
