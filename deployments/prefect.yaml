@@ -15,7 +15,7 @@ deployments:
       config: "{{ $RLEVAL_CONFIG }}"
     schedules:
       - {cron: "0 3 * * *", timezone: UTC}
-    concurrency_limit: {limit: 1, collision_strategy: CANCEL_NEW}
+    concurrency_limit: {limit: 1, collision_strategy: ENQUEUE}  # CANCEL_NEW would cancel a Retry too.
     work_pool: {name: rleval}
 
   - name: cartpole-watch-manual

@@ -4,12 +4,16 @@ import json
 import os
 import pickle
 import sys
+import threading
+import time
 from pathlib import Path
 from typing import Any
 
 from rleval.errors import InputError
 from rleval.runtime import processes
 from rleval.serving.guard import LOGIN, Guard
+
+_POLL_SECONDS = 3
 
 
 def check(handover: str, *configs: str) -> None:
@@ -47,13 +51,13 @@ def sweep() -> None:
     liveness.sweep()
 
 
-def install(handover: str, ids: str, began: str) -> None:
+def install(handover: str, ids: str) -> None:
     from rleval.serving import deployments
 
     sweep()
     made = pickle.loads(Path(handover).read_bytes())
     Path(ids).write_text(
-        json.dumps({each.name: deployments.install(each, float(began)) for each in made}), encoding="utf-8"
+        json.dumps({each.name: deployments.install(each) for each in made}), encoding="utf-8"
     )
 
 
@@ -62,9 +66,17 @@ def runner(handover: str, ready: str) -> None:
 
     from prefect.runner import Runner
 
-    serving: Any = Runner(name="rleval", pause_on_shutdown=False, query_seconds=3)
-    for deployment in pickle.loads(Path(handover).read_bytes()):
-        serving.add_deployment(deployment)
+    from rleval.serving import deployments
+
+    serving: Any = Runner(name="rleval", pause_on_shutdown=False, query_seconds=_POLL_SECONDS)
+    ids = [serving.add_deployment(each) for each in pickle.loads(Path(handover).read_bytes())]
+
+    def keep_from_overlapping() -> None:
+        while True:
+            time.sleep(_POLL_SECONDS)
+            deployments.cancel_overlapping(ids)
+
+    threading.Thread(target=keep_from_overlapping, daemon=True).start()
     Path(ready).touch()
     asyncio.run(serving.start())
 

@@ -5,7 +5,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, cast
+from uuid import UUID
 
+from httpx import HTTPError
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
@@ -25,6 +27,7 @@ from rleval.errors import ConfigError
 from rleval.flows import deployed
 
 _NOT_IN_NAMES = "/%&><"
+_WAITING = "AwaitingConcurrencySlot"
 
 
 class _ClosedSchema(ParameterSchema):
@@ -54,7 +57,7 @@ def build(paths: Sequence[str]) -> list[RunnerDeployment]:
 
 
 def _pair(path: Path, config: Config) -> list[RunnerDeployment]:
-    """The manual one is apart because the nightly one cancels any run that would overlap another."""
+    """The manual one is apart because the nightly one has only one run at a time."""
 
     def deployment(kind: str, description: str, **options: Any) -> RunnerDeployment:
         made = RunnerDeployment.from_flow(
@@ -71,7 +74,7 @@ def _pair(path: Path, config: Config) -> list[RunnerDeployment]:
         return made
 
     schedule = config.schedule and Cron(config.schedule.cron, timezone=config.schedule.timezone)
-    one_at_a_time = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
+    one_at_a_time = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.ENQUEUE)
     return [
         deployment(
             "nightly", "Runs the config on its schedule.", schedule=schedule, concurrency_limit=one_at_a_time
@@ -80,20 +83,20 @@ def _pair(path: Path, config: Config) -> list[RunnerDeployment]:
     ]
 
 
-def install(deployment: RunnerDeployment, began: float) -> str:
-    """Create or update the deployment, and give its id. Of the runs missed before `began`, one catches up."""
+def install(deployment: RunnerDeployment) -> str:
+    """Create or update the deployment, and give its id. Of the runs that were missed, one catches up."""
     with get_client(sync_client=True) as client:
         has_missed = False
         with suppress(ObjectNotFound):
             existing = client.read_deployment_by_name(f"{deployment.flow_name}/{deployment.name}")
-            has_missed = _tidy(client, existing, datetime.fromtimestamp(began, UTC))
+            has_missed = _tidy(client, existing)
         deployment_id = cast(Any, deployment).apply()
         if has_missed and deployment.schedules:
             client.create_flow_run_from_deployment(deployment_id, tags=["catch-up"])
     return str(deployment_id)
 
 
-def _tidy(client: SyncPrefectClient, existing: DeploymentResponse, began: datetime) -> bool:
+def _tidy(client: SyncPrefectClient, existing: DeploymentResponse) -> bool:
     """Cancel what the last runner left, and say whether any scheduled run was missed."""
 
     def runs(*states: str) -> list[FlowRun]:
@@ -110,11 +113,20 @@ def _tidy(client: SyncPrefectClient, existing: DeploymentResponse, began: dateti
         for run in found:
             client.set_flow_run_state(run.id, Cancelled(message=message), force=True)
 
-    cancel(runs("PENDING", "CANCELLING"), "Its runner stopped.")
+    cancel(stopped := runs("PENDING", "CANCELLING"), "Its runner stopped.")
     if not (limit := existing.global_concurrency_limit):
         return False
-    cancel(runs("SCHEDULED"), "Missed. One run catches up for all.")
+    missed = [run for run in runs("SCHEDULED") if not run.run_count]  # A retry keeps its place.
+    cancel(missed, "Missed. One run catches up for all.")
     if limit.active_slots and not runs("RUNNING"):  # A killed run's slot, which the server has lost track of.
         client.update_global_concurrency_limit(limit.name, GlobalConcurrencyLimitUpdate(active_slots=0))
-    # While that slot was taken, the server may have cancelled the overdue runs before we could.
-    return any(run.state and run.state.timestamp >= began for run in runs("CANCELLED"))
+    return bool(missed or stopped)
+
+
+def cancel_overlapping(deployment_ids: list[UUID]) -> None:
+    """Cancel new runs that wait for another to end. Prefect's `CANCEL_NEW` would cancel a retry too."""
+    waiting = {"deployment_id": {"any_": deployment_ids}, "state": {"name": {"any_": [_WAITING]}}}
+    with suppress(HTTPError), get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(waiting)):
+            if not run.run_count:
+                client.set_flow_run_state(run.id, Cancelled(message="Another run is active."), force=True)

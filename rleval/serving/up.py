@@ -6,7 +6,6 @@ import os
 import signal
 import socket
 import tempfile
-import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -105,7 +104,6 @@ def _start(
     children: Children, configs: Sequence[Path], host: str, ours: dict[str, str], scratch: Path
 ) -> dict[str, str]:
     handover, ids, ready = scratch / "deployments", scratch / "ids", scratch / "ready"
-    began = time.time()
     code, printed = children.finish("check", handover, *configs)
     if code:
         raise (InputError if code == 2 else RlevalError)(printed)
@@ -118,7 +116,7 @@ def _start(
         )
     with files.atomically(home() / "up.json") as draft:
         draft.write_text(json.dumps(ours), encoding="utf-8")
-    code, printed = children.finish("install", handover, ids, began)
+    code, printed = children.finish("install", handover, ids)
     if code:
         raise RlevalError(f"The deployments could not be created: {printed.splitlines()[-1]}")
     if configs:

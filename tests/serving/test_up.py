@@ -211,6 +211,22 @@ def test_nightly_runs_never_overlap_a_live_run_is_left_alone_and_a_cancelled_one
     assert_closed(up, flow_run_id, ["CANCELLED"])
 
 
+def test_a_retry_waits_for_the_active_run_of_its_deployment(up):
+    retried, process = get_stuck(up, "slow-nightly")
+    process.kill()
+    assert_closed(up, retried, ["CRASHED"])
+    active, _ = get_stuck(up, "slow-nightly")
+    up.api(f"flow_runs/{retried}/set_state", {"state": {"type": "SCHEDULED", "name": "AwaitingRetry"}})
+    eventually(lambda: up.state(retried)["name"] == "AwaitingConcurrencySlot")
+    assert up.ended(up.trigger("slow-nightly").json()["id"])["type"] == "CANCELLED"
+    assert up.state(retried)["type"] == "SCHEDULED"
+    (go := up.home.parent / "go").touch()
+    try:
+        assert [up.ended(each)["type"] for each in (active, retried)] == ["COMPLETED"] * 2
+    finally:
+        go.unlink()
+
+
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_a_flow_that_is_killed_is_closed_in_both_tools(up, how):
     flow_run_id, process = get_stuck(up, "slow-manual")
