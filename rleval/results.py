@@ -1,32 +1,95 @@
 """What a run found, as small plain values that tasks can pass and JSON can hold."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
+
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads only this one.
 
 from rleval.errors import RlevalError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 VERSION = 1
 OF_REWARD = ("return", "discounted_return")
 """Off-policy, both stand for the estimate of the discounted return."""
 
-Row = dict[str, Any]
-Rows = dict[str, Row]
-"""A summary by metric, or a table of estimates by estimator."""
+GateOutcome = Literal["first", "better", "no_worse", "inconclusive", "regressed", "unchanged"]
+Row = Mapping[str, Any]
+"""Any of the rows below."""
+Rows = Mapping[str, Row]
 
 
-def rows_of(table: "pd.DataFrame", **same_in_all: Any) -> Rows:
-    return {
-        str(name): {str(column): value for column, value in row.items()} | same_in_all
-        for name, row in table.to_dict("index").items()
-    }
+class MetricRow(TypedDict):
+    """One metric over a set of episodes: a row of `EvaluationResult.summary`, and how they were played."""
+
+    mean: float
+    low: float
+    high: float
+    std: float
+    min: float
+    max: float
+    n: int
+    missing: int
+    mode: str
+
+
+class EstimateRow(TypedDict):
+    """One estimator's row in the table of `rleval.estimate`, and the quantity that it is `of`."""
+
+    of: str
+    value: float
+    low: float
+    high: float
+    trusted: bool
+    reason: str
+    recommended: bool
+    ess: float
+    episodes: int
+    horizon: int
+    steps: int
+    mode: str
+    behaviour: str
+    behaviour_value: float
+    difference: float
+    difference_low: float
+    difference_high: float
+    mean_weight: float
+    max_weight: float
+    weight_tail: float
+    model: str
+    unsupported: float
+    misfit: float
+    disagreement: float
+
+
+class VerdictRow(TypedDict):
+    """The fields of an `rleval.Verdict`."""
+
+    outcome: str
+    difference: float
+    low: float
+    high: float
+    probability_of_improvement: float
+    n: int
+    unseen_rate: float
+    candidate: float
+    baseline: float
+    margin: float
+    metric: str
+    direction: str
+    reason: str
+
+
+Metrics = dict[str, MetricRow]
+"""By the name of the metric."""
+Estimates = dict[str, EstimateRow]
+"""By the name of the estimator or, for custom metrics, of the metric."""
 
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a task gave no result."""
+
     stage: str
     reason: str
     is_bad_input: bool = False
@@ -34,20 +97,24 @@ class Failure:
 
 @dataclass(frozen=True)
 class CheckpointResult:
+    """All that a run found of one checkpoint."""
+
     name: str
     step: int | None
     run_id: str
-    online: Rows = field(default_factory=dict)
-    ope: Rows = field(default_factory=dict)
-    variants: dict[str, Rows] = field(default_factory=dict)
+    online: Metrics = field(default_factory=dict)
+    ope: Estimates = field(default_factory=dict)
+    variants: dict[str, Metrics] = field(default_factory=dict)
     custom: dict[str, float] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
-    ope_metrics: Rows = field(default_factory=dict)
+    ope_metrics: Estimates = field(default_factory=dict)
     """The custom metrics, estimated off-policy."""
-    truth: Row | None = None
+    truth: MetricRow | None = None
     """What `ope` estimates, measured online in the same mode and over the same horizon."""
+    folder: str | None = field(default=None, compare=False, repr=False)
+    """Where its episodes lie on this machine."""
 
-    def trusted_estimate(self, metric: str) -> Row | None:
+    def trusted_estimate(self, metric: str) -> EstimateRow | None:
         of = "reward" if metric in OF_REWARD else metric
         rows = (*self.ope.values(), *self.ope_metrics.values())
         return next((row for row in rows if row["of"] == of and row["recommended"]), None)
@@ -55,21 +122,24 @@ class CheckpointResult:
 
 @dataclass(frozen=True)
 class GateResult:
-    outcome: str
-    """first, better, no_worse, inconclusive, regressed or unchanged."""
+    """The verdict of a night."""
+
+    outcome: GateOutcome
     reason: str = ""
     candidate: str | None = None
     champion: str | None = None
     """The version that was the champion when the run began."""
     promoted: str | None = None
     """The version that the candidate became."""
-    verdicts: list[Row] = field(default_factory=list)
+    verdicts: list[VerdictRow] = field(default_factory=list)
     """For the gate's metric, and then for each guard."""
     seed: int | None = None
     looks: int = 0
     champion_drifted: bool = False
     off_policy: bool = False
     """True where the verdicts come from estimates on a log."""
+    folder: str | None = field(default=None, compare=False, repr=False)
+    """Where the episodes of the match lie on this machine."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +155,8 @@ class Night:
 
 @dataclass(frozen=True)
 class RunResult:
+    """All that a run found. `to_json()` is what `rleval run --json` prints."""
+
     name: str
     run_id: str
     experiment_id: str
@@ -94,7 +166,7 @@ class RunResult:
     report: str
     """The path of report.html on this machine."""
     checkpoints: list[CheckpointResult]
-    behaviour: Rows = field(default_factory=dict)
+    behaviour: Metrics = field(default_factory=dict)
     """The metrics of the episodes that `collect` played."""
     behaviour_is_comparable: bool = True
     """False where `evaluate` changes the env."""
@@ -105,7 +177,7 @@ class RunResult:
     """The gate's candidate, or else the checkpoint with the best online mean or trusted estimate."""
     metric: str = "return"
     """What `best` is the best in."""
-    backtest: Rows = field(default_factory=dict)
+    backtest: dict[str, dict[str, float]] = field(default_factory=dict)
     """By estimator: how near it came to the online results."""
 
     @property
@@ -128,7 +200,8 @@ class RunResult:
         ]
 
     def to_json(self) -> dict[str, Any]:
-        return {"version": VERSION, "outcome": self.outcome, **jsonable(asdict(self))}
+        fields = asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if k != "folder"})
+        return {"version": VERSION, "outcome": self.outcome, **jsonable(fields)}
 
 
 def jsonable(value: Any) -> Any:

@@ -1,17 +1,15 @@
-"""Prefect tasks: each calls the library, then logs to MLflow. They work in a flow of your own too."""
+"""Prefect tasks: each calls a stage of the library, then records its result. Use them in your own flows."""
 
 from rleval.runtime.home import switch_off_telemetry
 
 switch_off_telemetry()
 
-from rleval.tasks.checkpoints import attempt, conclude, evaluate, register  # noqa: E402
+from rleval.tasks.checkpoints import attempt, conclude, evaluate, find_policies, register, train  # noqa: E402
 from rleval.tasks.datasets import collect, prepare_datasets  # noqa: E402
 from rleval.tasks.estimates import estimate, estimate_metrics, truth  # noqa: E402
 from rleval.tasks.gate import gate  # noqa: E402
-from rleval.tasks.reporting import remember, report  # noqa: E402
+from rleval.tasks.reporting import remember, report, videos  # noqa: E402
 from rleval.tasks.run import Run, tracked_run  # noqa: E402
-from rleval.tasks.training import find_policies, train  # noqa: E402
-from rleval.tasks.videos import videos  # noqa: E402
 
 __all__ = [
     "Run",

@@ -1,39 +1,43 @@
-"""The tasks for one checkpoint, which log to a child run of its own."""
+"""The tasks that find a run's checkpoints, and play each one in a child run of its own."""
 
-import json
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import functools
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from rleval import spaces
 from rleval.errors import InputError, explain
-from rleval.metrics import EvaluationResult
 from rleval.policies.checkpoints import Checkpoint
-from rleval.report.tables import as_text
-from rleval.results import CheckpointResult, Failure, Row, Rows, rows_of
-from rleval.rollout.evaluation import evaluated
-from rleval.runtime import files, progress
-from rleval.tasks.resuming import resumable
+from rleval.results import CheckpointResult, Estimates, Failure, MetricRow
+from rleval.resume.inputs import key_of
+from rleval.stages import checkpoints, online
+from rleval.stages.online import Online
 from rleval.tasks.run import Child, Run
-from rleval.tasks.stage import stage
-from rleval.tracking import keys
-from rleval.tracking.record import Record, custom_figures, metric_figures
-from rleval.tracking.registry import ACTION_SPACE, DIGEST
+from rleval.tasks.stage import once, stage
+from rleval.tracking import history, recording
+from rleval.tracking.registry import DIGEST
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-@dataclass(frozen=True)
-class Online:
-    metrics: Rows
-    variants: dict[str, Rows]
-    custom: dict[str, float]
-
-
 def attempt(task: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | Failure:
-    """Run a task. If it fails, say why in place of raising, so that the other checkpoints go on."""
+    """Run a task. If it fails, say why in place of raising, so that the other checkpoints go on.
+
+    Args:
+        task: The task to call.
+        *args: Its arguments.
+        **kwargs: Its keyword arguments.
+
+    Returns:
+        The task's result, or a failure with the task's name as `stage`, and a `reason`.
+
+    Example:
+        >>> from rleval import tasks
+        >>> tasks.attempt(int, "many").reason
+        "ValueError: invalid literal for int() with base 10: 'many'"
+    """
     try:
         return task(*args, **kwargs)
     except Exception as error:
@@ -41,85 +45,140 @@ def attempt(task: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | Fail
         return Failure(name, explain(error), isinstance(error, InputError))
 
 
+@stage("train")
+def train(run: Run, dataset: Path | None = None) -> list[Checkpoint]:
+    """Train, and log the metrics of each online iteration's episodes.
+
+    Args:
+        run: From `tracked_run`, of a config that has `train`.
+        dataset: For offline training, `train` from `prepare_datasets`.
+
+    Returns:
+        The checkpoints, to pass to `find_policies`.
+
+    Example:
+        >>> from rleval import tasks
+        >>> def trained_steps(run):
+        ...     return [each.step for each in tasks.train(run, tasks.prepare_datasets(run).train)]
+    """
+    folder, live = run.folder / "checkpoints", functools.partial(recording.iteration, run.record)
+    trained = once(
+        run,
+        lambda: checkpoints.train(run.config, dataset, folder, live),
+        "train",
+        dataset,
+        unaffected_by=("policies", "ope", "gate"),
+        output=folder,
+    )
+    recording.trained(run.record, trained)
+    is_custom = run.config.train is not None and run.config.train.function is not None
+    return [replace(each, trained_on=dataset) if is_custom else each for each in trained.checkpoints]
+
+
+@stage("find policies")
+def find_policies(run: Run, trained: Sequence[Checkpoint] = ()) -> list[Checkpoint]:
+    """Find what the config's `policies` selects, and copy each file so that it cannot change.
+
+    The retry of a night that regressed gets that night's checkpoints, whatever has come since.
+
+    Args:
+        run: From `tracked_run`.
+        trained: From `train`. These come first.
+
+    Returns:
+        The checkpoints, each with a `name` of its own and a training `step` where one is known.
+
+    Example:
+        >>> from rleval import tasks
+        >>> def names(run):
+        ...     return [each.name for each in tasks.find_policies(run)]
+    """
+    config, journal, folder = run.config, run.journal, run.folder / "policies" / uuid.uuid4().hex[:8]
+    key = key_of(journal, ["find policies", [each.origin for each in trained]])
+    if journal.manifest.is_finished and (found := journal.load(key)):
+        return list(found.checkpoints)
+    seen = history.seen(run.record, config.gate) if config.gate or checkpoints.selects_new(config) else set()
+    find = functools.partial(checkpoints.find, config, trained, seen, folder)
+    return (journal.compute(key, find, folder) if config.gate else find()).checkpoints
+
+
 @stage("register {checkpoint.name}")
 def register(run: Run, checkpoint: Checkpoint) -> Child:
-    """Open the checkpoint's run, and keep its file there."""
-    record = run.record.child(
-        checkpoint.name, run.links | ({DIGEST: checkpoint.digest} if checkpoint.digest else {})
-    )
-    policy = checkpoint.policy.model_dump(mode="json") | {
-        "source": checkpoint.origin,
-        "loader": checkpoint.loader,
-    }
-    record.params({"checkpoint": checkpoint.name, "step": checkpoint.step, "policy": policy})
-    for path in checkpoint.bundle.iterdir() if checkpoint.bundle else ():
-        record.file(path, "policy")
+    """Open the checkpoint's own MLflow run, and keep its file there.
+
+    Args:
+        run: From `tracked_run`.
+        checkpoint: From `find_policies`.
+
+    Returns:
+        The `checkpoint` with its `record`, to pass to the tasks for one checkpoint.
+
+    Example:
+        >>> from rleval import tasks
+        >>> def children(run):
+        ...     return [tasks.register(run, each) for each in tasks.find_policies(run)]
+    """
+    tags = run.links | ({DIGEST: checkpoint.digest} if checkpoint.digest else {})
+    record = run.record.child(checkpoint.name, tags)
+    recording.checkpoint(record, checkpoint)
     return Child(checkpoint, record)
 
 
 @stage("evaluate {child.checkpoint.name}")
-@resumable(
-    unaffected_by=("collect", "train", "policies", "ope", "gate"),
-    output=lambda run, child: evaluation_path(run, child.record.run_id, "online").parent,
-    by_block=True,
-)
 def evaluate(run: Run, child: Child) -> Online:
-    """Play the checkpoint, and log its metrics and its episodes."""
-    settings = run.config.evaluation()
-    with progress.stage(f"evaluate {child.checkpoint.name}"):
-        result = evaluated(child.load(), settings)
-    for name, each in _evaluations(result):
-        keep_evaluation(run, child.record, name, each)
-    if result.dataset.action_space is not None:  # A promoted function needs it to act outside an env.
-        child.record.text(ACTION_SPACE, json.dumps(spaces.to_json(result.dataset.action_space)))
-    variants = result.variants.items()
-    online = Online(
-        rows_of(result.summary, mode=settings.stated_mode),
-        {name: rows_of(each.summary, mode=settings.stated_mode) for name, each in variants},
-        result.custom
-        | {f"{name}/{key}": value for name, each in variants for key, value in each.custom.items()},
+    """Play the checkpoint, and log its metrics and its episodes.
+
+    Args:
+        run: From `tracked_run`, of a config that has `evaluate`.
+        child: From `register`.
+
+    Returns:
+        The `metrics` by name, the same for each of the `variants`, and the `custom` numbers.
+
+    Example:
+        >>> from rleval import tasks
+        >>> def mean_return(run, child):
+        ...     return tasks.evaluate(run, child).metrics["return"]["mean"]
+    """
+    folder = run.folder / "evaluations" / child.record.run_id
+    played = once(
+        run,
+        lambda: online.evaluate(run.config, child.load(), folder),
+        "evaluate",
+        child.checkpoint,
+        unaffected_by=("collect", "train", "policies", "ope", "gate"),
+        output=folder,
+        by_block=True,
     )
-    child.record.params({"evaluate": settings.model_dump(mode="json") | {"env": result.dataset.origin.env}})
-    child.log(online_figures(online.metrics, online.variants) | custom_figures(online.custom))
-    return online
-
-
-def evaluation_path(run: Run, run_id: str, name: str) -> Path:
-    """Where the episodes lie. Their table of metrics is beside them, with the suffix `.parquet`."""
-    return run.folder / "evaluations" / run_id / name
-
-
-def keep_evaluation(run: Run, record: Record, name: str, result: EvaluationResult) -> None:
-    """On disk first, where it stays if MLflow is away."""
-    path = result.dataset.save(evaluation_path(run, record.run_id, name), writer=run.config.storage.writer)
-    with files.atomically(table := path.with_name(f"{name}.parquet")) as draft:
-        result.episodes.to_parquet(draft)
-    record.dataset(result.dataset, path, "evaluation")
-    record.file(table, "episodes")
-
-
-def _evaluations(result: EvaluationResult) -> Iterator[tuple[str, EvaluationResult]]:
-    yield "online", result
-    yield from ((f"variant-{keys.file_name(name)}", each) for name, each in result.variants.items())
-    yield from ((f"custom-{number}", each) for number, each in enumerate(result.extra, start=1))
-
-
-def online_figures(metrics: Rows, variants: dict[str, Rows]) -> dict[str, float]:
-    figures = metric_figures("online", metrics)
-    for name, rows in variants.items():
-        figures |= metric_figures(f"variant/{keys.key(name)}", rows)
-    return figures
+    recording.online(child.record, played, run.config, child.checkpoint.step)
+    return played
 
 
 @stage("conclude {child.checkpoint.name}")
 def conclude(
     child: Child,
     online: Online | Failure | None = None,
-    ope: Rows | Failure | None = None,
-    ope_metrics: Rows | Failure | None = None,
-    truth: Row | Failure | None = None,
+    ope: Estimates | Failure | None = None,
+    ope_metrics: Estimates | Failure | None = None,
+    truth: MetricRow | Failure | None = None,
 ) -> CheckpointResult:
-    """Close the checkpoint's run, with what its stages gave."""
+    """Close the checkpoint's run, as failed if any of its tasks gave a failure.
+
+    Args:
+        child: From `register`.
+        online: From `evaluate`.
+        ope: From `estimate`.
+        ope_metrics: From `estimate_metrics`.
+        truth: From `truth`.
+
+    Returns:
+        All that is known of the checkpoint, to pass to `gate` and `report`.
+
+    Example:
+        >>> from rleval import tasks
+        >>> def played(run, child):
+        ...     return tasks.conclude(child, online=tasks.attempt(tasks.evaluate, run, child))
+    """
     played = online if isinstance(online, Online) else Online({}, {}, {})
     result = CheckpointResult(
         name=child.checkpoint.name,
@@ -132,10 +191,7 @@ def conclude(
         failures=[each for each in (online, ope, ope_metrics, truth) if isinstance(each, Failure)],
         ope_metrics=ope_metrics if isinstance(ope_metrics, dict) else {},
         truth=truth if isinstance(truth, dict) else None,
+        folder=played.folder,
     )
-    if result.failures:
-        reasons = " ".join(f"Failed in {failure.stage}: {failure.reason}" for failure in result.failures)
-        child.record.tag({"rleval.error": reasons})
-        child.record.describe(as_text(reasons))
-    child.record.end("FAILED" if result.failures else "FINISHED")
+    recording.concluded(child.record, result)
     return result

@@ -1,60 +1,45 @@
-"""The task that sums a run up, for MLflow, for Prefect and for whoever listens to its events."""
+"""The tasks that sum a run up, for MLflow, for Prefect and for whoever listens to its events."""
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-import pandas as pd
 from prefect.artifacts import create_markdown_artifact
-from prefect.events import emit_event
 
-from rleval.errors import InputError
-from rleval.ope.backtest import backtest
 from rleval.report import page, tables
 from rleval.report.headline import headline
-from rleval.report.review import Review, changed_settings
-from rleval.results import OF_REWARD, CheckpointResult, Failure, GateResult, Rows, RunResult
-from rleval.runtime import files, masking
-from rleval.tasks.checkpoints import evaluation_path, online_figures
-from rleval.tasks.datasets import Collected
+from rleval.results import CheckpointResult, Failure, GateResult, RunResult
+from rleval.runtime import files, keys, masking
+from rleval.stages import review
+from rleval.stages.datasets import Collected
+from rleval.tasks import decisions
 from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import stage
-from rleval.tracking import history, keys
-from rleval.tracking.record import estimate_figures, estimated_metric_figures
-from rleval.verdict.comparison import sign_of
-from rleval.verdict.match import best_of
+from rleval.tracking import history, recording
 
 
-@dataclass(frozen=True)
-class Spotlight:
-    """The episodes that a review looks into: the gate's, or else the best checkpoint's."""
+@stage("videos")
+def videos(run: Run, checkpoints: list[CheckpointResult], verdict: GateResult | None = None) -> list[Path]:
+    """Film and log the best checkpoint's worst, median and best episodes.
 
-    checkpoint: CheckpointResult
-    run_id: str
-    dataset: Path
+    Args:
+        run: From `tracked_run`.
+        checkpoints: From `conclude`.
+        verdict: From `gate`. If the gate played, its episodes are the ones filmed.
 
-    @property
-    def table(self) -> Path:
-        return self.dataset.with_suffix(".parquet")
+    Returns:
+        The GIFs. For an env that cannot be filmed there are none, and a warning says why.
 
-
-def spotlight(run: Run, checkpoints: list[CheckpointResult], verdict: GateResult | None) -> Spotlight | None:
-    criterion = run.config.criterion
-    means = {
-        each.name: each.online[criterion.metric]["mean"]
-        for each in checkpoints
-        if criterion.metric in each.online
-    }
-    name = (verdict and verdict.candidate) or best_of(means, criterion)
-    best = next((each for each in checkpoints if each.name == name), None)
-    if best is None or not best.online:
-        return None
-    run_id, dataset = (
-        (run.record.run_id, "gate-candidate") if verdict and verdict.verdicts else (best.run_id, "online")
-    )
-    return Spotlight(best, run_id, evaluation_path(run, run_id, dataset))
+    Example:
+        >>> from rleval import tasks
+        >>> def report_with_videos(run, results):
+        ...     return tasks.report(run, results, videos=tasks.videos(run, results))
+    """
+    episodes = review.best_episodes(run.config, checkpoints, verdict)
+    made = review.film(run.config, episodes, run.folder / "videos") if episodes else []
+    for path in made:
+        run.record.file(path, "videos")
+    return made
 
 
 @stage("report")
@@ -65,10 +50,25 @@ def report(
     verdict: GateResult | Failure | None = None,
     videos: Sequence[Path] = (),
 ) -> RunResult:
-    """Write the result and the report to disk, and then log them with the curves over checkpoints."""
+    """Write `result.json` and `report.html`, log them with the curves, and emit the verdict's event.
+
+    Args:
+        run: From `tracked_run`.
+        checkpoints: From `conclude`.
+        collected: From `collect`.
+        verdict: From `gate`.
+        videos: From `videos`.
+
+    Returns:
+        All that the run found, as `rleval.flows.pipeline` returns it.
+
+    Example:
+        >>> from rleval import tasks
+        >>> def page(run, results):
+        ...     return tasks.report(run, results).report
+    """
     record, config = run.record, run.config
     gate = verdict if isinstance(verdict, GateResult) else None
-    shown = spotlight(run, checkpoints, gate)
     result = RunResult(
         name=config.name,
         run_id=record.run_id,
@@ -82,57 +82,17 @@ def report(
         warnings=list(run.warnings),
         gate=gate,
         gate_failure=verdict if isinstance(verdict, Failure) else None,
-        best=shown.checkpoint.name if shown else _best_estimated(run, checkpoints, gate),
+        best=review.best_name(config, checkpoints, gate),
         metric=config.criterion.metric,
-        backtest=_backtest(run, checkpoints),
+        backtest=review.backtest_of(config, checkpoints),
     )
     _publish(run, "result.json", json.dumps(result.to_json(), indent=1))
-    _publish(run, "report.html", page.render(result, config, _review(run, result, shown, videos)))
-    _log_curves(run, checkpoints)
-    _log_columns(run, result, shown)
-    lines = [tables.as_text(line) for line in (headline(result), *result.failures, *result.warnings)]
-    links = f"[Report]({record.artifact_url('report.html')})"
-    if run.links:
-        summary = f"{lines[0]}\n\n[This run in MLflow]({record.url}) · {links}\n\n{tables.markdown(result)}"
-        create_markdown_artifact(summary, key=keys.slug(config.name), description=lines[0])
-        links += f" · [This run in Prefect]({run.links['prefect.flow_run_url']})"
-        _announce(result)
-    record.describe("\n\n".join([lines[0], links, *lines[1:]]))
+    nights = history.nights(record, result.metric)
+    evidence = review.review(config, result, nights, history.config_before(nights), videos)
+    _publish(run, "report.html", page.render(result, config, evidence))
+    recording.summary(record, result, review.best_episodes(config, checkpoints, gate))
+    _describe(run, result)
     return result
-
-
-@stage("remember")
-def remember(run: Run, children: list[Child], result: RunResult) -> None:
-    """Note which checkpoints are no longer new. One that failed, or that the gate never got to, still is."""
-    seen = history.seen(run.record, run.config.gate)
-    sound = {each.run_id for each in result.checkpoints if not each.failures and (each.online or each.ope)}
-    for child in children if result.gate_failure is None else []:
-        if child.record.run_id in sound and child.checkpoint.digest not in (None, *seen):
-            child.record.tag({history.SEEN: history.depth(run.config.gate)})
-
-
-def _best_estimated(run: Run, checkpoints: list[CheckpointResult], gate: GateResult | None) -> str | None:
-    criterion = run.config.criterion
-    rows = {
-        each.name: each.trusted_estimate(criterion.metric) for each in checkpoints if not run.config.evaluate
-    }
-    return (gate and gate.candidate) or best_of(
-        {name: row["value"] for name, row in rows.items() if row}, criterion
-    )
-
-
-def _backtest(run: Run, checkpoints: list[CheckpointResult]) -> Rows:
-    checked = [each for each in checkpoints if each.truth]
-    if not checked:
-        return {}
-    of, gate = run.config.estimation().of, run.config.gate
-    signs = {each.metric: sign_of(each.direction) for each in ([gate, *gate.guards] if gate else [])}
-    sign = sign_of(gate.direction) if gate and gate.metric in OF_REWARD else 1
-    return backtest(
-        [each.ope for each in checked],
-        [each.truth or {} for each in checked],
-        sign if of == "reward" else signs.get(of),
-    )
 
 
 def _publish(run: Run, name: str, content: str) -> None:
@@ -141,85 +101,35 @@ def _publish(run: Run, name: str, content: str) -> None:
     run.record.file(run.folder / name)
 
 
-def _review(run: Run, result: RunResult, shown: Spotlight | None, videos: Sequence[Path]) -> Review:
-    def table(run_id: str, name: str) -> pd.DataFrame:
-        return pd.read_parquet(evaluation_path(run, run_id, name).with_suffix(".parquet"))
-
-    nights = history.nights(run.record, result.metric)
-    before = None
-    with suppress(InputError):  # The artifacts of an old run may have been cleared away.
-        before = history.config_of(nights[-1].run_id) if nights else None
-    return Review(
-        criterion=run.config.criterion,
-        returns={
-            each.name: table(each.run_id, "online")["return"] for each in result.checkpoints if each.online
-        },
-        episodes=pd.read_parquet(shown.table) if shown else None,
-        champion=table(result.run_id, "gate-champion")
-        if shown and result.gate and result.gate.verdicts
-        else None,
-        nights=nights,
-        changes=None if before is None else changed_settings(before, run.config.resolved()),
-        videos=list(videos),
-        can_replay=not (run.config.evaluate and run.config.evaluation().env.vectorized == "native"),
-    )
+def _describe(run: Run, result: RunResult) -> None:
+    """The headline and the links, in both tools."""
+    first, *rest = (tables.as_text(line) for line in (headline(result), *result.failures, *result.warnings))
+    links = f"[Report]({run.record.artifact_url('report.html')})"
+    if run.links:
+        summary = f"{first}\n\n[This run in MLflow]({result.url}) · {links}\n\n{tables.markdown(result)}"
+        create_markdown_artifact(summary, key=keys.slug(result.name), description=first)
+        links += f" · [This run in Prefect]({run.links['prefect.flow_run_url']})"
+        if result.outcome:
+            decisions.announce(result.name, result.outcome, headline(result), run.record)
+    run.record.describe("\n\n".join([first, links, *rest]))
 
 
-def _log_curves(run: Run, checkpoints: list[CheckpointResult]) -> None:
-    """A policy with no step has no place on a curve over steps. Where none has one, their order serves."""
-    has_steps = any(each.step is not None for each in checkpoints)
-    for place, each in enumerate(checkpoints):
-        if each.step is not None or not has_steps:
-            figures = online_figures(each.online, each.variants) | estimate_figures(each.ope)
-            figures |= estimated_metric_figures(each.ope_metrics)
-            run.record.figures(figures, each.step if has_steps else place)
+@stage("remember")
+def remember(run: Run, children: list[Child], result: RunResult) -> None:
+    """Mark the checkpoints as seen. One that failed, or that the gate never got to, stays new.
 
+    Args:
+        run: From `tracked_run`.
+        children: From `register`.
+        result: From `report`.
 
-def _log_columns(run: Run, result: RunResult, shown: Spotlight | None) -> None:
-    """What the table of runs sorts and filters by."""
-    tags = {"outcome": result.outcome, "best": result.best, "rleval.warnings": "\n".join(result.warnings)}
-    tags |= {
-        "rleval.metric": result.metric,
-        "rleval.replay": f"{shown.run_id} {shown.dataset.name}" if shown else None,
-    }
-    figures = (
-        {f"best/{keys.key(name)}": row["mean"] for name, row in shown.checkpoint.online.items()}
-        if shown
-        else {}
-    )
-    figures |= {
-        f"backtest/{name}/{key}": value for name, row in result.backtest.items() for key, value in row.items()
-    }
-    if "value" in result.best_row:
-        figures[f"best/{keys.key(result.metric)}"] = result.best_row["value"]
-    if gate := result.gate:
-        tags |= {
-            "champion": gate.champion,
-            "promoted": gate.promoted,
-            "champion_drifted": str(gate.champion_drifted).lower(),
-        }
-        for place, verdict in enumerate(gate.verdicts):
-            group = f"guard/{keys.key(verdict['metric'])}" if place else "gate"
-            names = ("difference", "low", "high", "probability_of_improvement", "candidate", "n")
-            figures |= {f"{group}/{name}": verdict[name] for name in names} | {
-                f"{group}/champion": verdict["baseline"]
-            }
-    run.record.tag({name: value for name, value in tags.items() if value})
-    run.record.figures(figures, step=None)
-
-
-def _announce(result: RunResult) -> None:
-    if result.outcome:
-        emit_event(
-            f"rleval.verdict.{result.outcome}",
-            resource={
-                "prefect.resource.id": f"rleval.model.{keys.slug(result.name)}",
-                "prefect.resource.name": result.name,
-            },
-            payload={
-                "name": result.name,
-                "outcome": result.outcome,
-                "headline": headline(result),
-                "url": result.url,
-            },
-        )
+    Example:
+        >>> from rleval import tasks
+        >>> def finish(run, children, results):
+        ...     tasks.remember(run, children, tasks.report(run, results))
+    """
+    seen = history.seen(run.record, run.config.gate)
+    sound = {each.run_id for each in result.checkpoints if not each.failures and (each.online or each.ope)}
+    for child in children if result.gate_failure is None else []:
+        if child.record.run_id in sound and child.checkpoint.digest not in (None, *seen):
+            child.record.tag({history.SEEN: history.depth(run.config.gate)})

@@ -15,19 +15,19 @@ from prefect.settings import get_current_settings
 
 from rleval import results
 from rleval.config import Config, load_config
-from rleval.config.execution import PLACEMENT
-from rleval.datasets import Dataset, read_dataset
+from rleval.datasets import Dataset
 from rleval.errors import InputError, RlevalError, explain
 from rleval.policies import Policy, loading
 from rleval.policies.checkpoints import Checkpoint
 from rleval.report.tables import as_text
-from rleval.resume import journal, surroundings
+from rleval.resume import inputs, journal
 from rleval.resume.journal import Journal
 from rleval.rollout import shared_workers
 from rleval.runtime import markers, masking, notices
 from rleval.runtime.home import home
-from rleval.tasks import liveness
-from rleval.tracking import history, store
+from rleval.stages.storing import read_stored
+from rleval.tasks import decisions, liveness
+from rleval.tracking import history, recording, store
 from rleval.tracking.provenance import version_tags
 from rleval.tracking.record import Record
 from rleval.usercode import fingerprints, references
@@ -38,20 +38,35 @@ _CHANGES_SHOWN = 5
 
 @dataclass(frozen=True)
 class Run:
+    """An open run, which each task takes as its first argument. `tracked_run` makes it.
+
+    Attributes:
+        config: The resolved config.
+        record: The MLflow run. Its id is `record.run_id`, and its page `record.url`.
+        folder: Its working files.
+        links: The tags that lead to its Prefect run.
+        warnings: Those that it has had so far.
+        journal: The results that a later attempt can go on from.
+
+    Example:
+        >>> def name_of(run):
+        ...     return f"{run.config.name}: {run.record.url}"
+    """
+
     config: Config
     record: Record
     folder: Path
-    """Its working files."""
     links: dict[str, str]
-    """Tags that lead to its Prefect run."""
     warnings: list[str]
     journal: Journal
 
     def save(self, dataset: Dataset, name: str) -> Path:
+        """Write a dataset under `name` in the run's folder, with the config's writer, and give its path."""
         return dataset.save(self.folder / name, writer=self.config.storage.writer)
 
     def read(self, path: Path) -> Dataset:
-        return read_dataset(path, format=self.config.storage.reader or "rleval")
+        """Read a dataset that the run stored at `path`, with the config's reader."""
+        return read_stored(self.config, path)
 
 
 @dataclass(frozen=True)
@@ -69,17 +84,33 @@ class Child:
             raise InputError(str(error).replace(str(checkpoint.policy.source), checkpoint.origin)) from error
 
     def log(self, figures: dict[str, float]) -> None:
-        self.record.figures(figures, self.checkpoint.step)
-        self.record.flag_undefined(figures)
+        recording.of_checkpoint(self.record, figures, self.checkpoint.step)
 
 
 @contextmanager
 def tracked_run(
     config: Any, overrides: Iterable[str] | Mapping[str, Any] = (), *, resume: bool = False
 ) -> Iterator[Run]:
-    """Open an MLflow run for a config, a mapping or a config file. The tasks inside share their workers.
+    """Open an MLflow run, and close it however the block ends. The tasks inside share their workers.
 
-    With `resume`, or in a flow run that is retried, they go on from what the unfinished run had done.
+    Args:
+        config: A config file's path, a mapping or an `rleval.Config`.
+        overrides: Changes to it, as `"a.b=value"` texts or as a mapping with dotted keys.
+        resume: Go on from what the latest unfinished run of this config had done. A flow run that is
+            retried goes on from its own earlier attempt without this.
+
+    Yields:
+        The `Run` to pass to the tasks.
+
+    Example:
+        >>> from prefect import flow
+        >>> from rleval import tasks
+        >>> @flow
+        ... def evaluate_newest():
+        ...     with tasks.tracked_run("rleval.yaml") as run:
+        ...         child = tasks.register(run, tasks.find_policies(run)[-1])
+        ...         result = tasks.conclude(child, online=tasks.evaluate(run, child))
+        ...         return tasks.report(run, [result])
     """
     with markers.alive(flow_run.id, flow_run.run_count) as process, ExitStack() as stack:
         with notices.gather() as of_config:
@@ -91,21 +122,13 @@ def tracked_run(
         tags |= links | {"rleval.record_version": str(results.VERSION), "mlflow.source.name": "rleval"}
         record = Record.start(config.name, flow_run.name, tags | history.resuming(kept.earlier))
         folder = home() / "runs" / record.run_id
-        with _closing(record, folder), _warnings() as warnings:
+        with _reporting(kept, record), _closing(record, folder), _warnings() as warnings:
             warnings += of_config
-            _begin(kept, config, record)
-            record.params(config.resolved())
-            record.text("config.yaml", config.to_yaml())
-            if links:
-                create_link_artifact(record.url, "This run in MLflow", description="MLflow run")
-                try:
-                    liveness.sweep()
-                except Exception as error:  # On a shared server they may be somebody else's.
-                    notices.warn(f"Runs left open by dead processes could not be closed: {explain(error)}")
+            run = Run(config, record, folder, links, warnings, kept)
+            _begin(run)
             with shared_workers(config.execution, _through_prefect):
-                yield Run(config, record, folder, links, warnings, kept)
-        # Prefect shows a regression as a failure. Retry must repeat that verdict, and not draw a new one.
-        kept.finish(keep_for_retry=record.tags.get("outcome") == "regressed")
+                yield run
+            decisions.report_earlier(config.name, kept, record.run_id)
 
 
 def say(message: str) -> None:
@@ -117,31 +140,47 @@ def say(message: str) -> None:
 
 @contextmanager
 def _journal(config: Config, resume: bool) -> Iterator[Journal]:
-    is_retry = flow_run.run_count > 1
+    retry_of = str(flow_run.id) if flow_run.run_count > 1 else None
     subject = fingerprints.of([config.name, config.code_paths, masking.without_login(store.tracking_uri())])
-    only = str(flow_run.id) if is_retry and not resume else None
-    with journal.opened(subject, resume=resume or is_retry, flow_run_id=only) as kept:
-        if kept.earlier:
+    with journal.opened(subject, resume=resume, retry_of=retry_of) as kept:
+        if kept.manifest.unreported:
+            say(f"Run {kept.earlier[-1]} had come to a decision, which this run finishes.")
+        elif kept.earlier:
             say(f"Resuming run {kept.earlier[-1]}.")
-        elif resume or is_retry:
+        elif resume or retry_of:
             say(f"{home()} holds no unfinished run of {config.name}, so this one starts anew.")
         yield kept
 
 
-def _begin(kept: Journal, config: Config, record: Record) -> None:
-    before = kept.cover
-    sections = {name: value for name, value in config if name != "schedule"}
-    sections["execution"] = {name: value for name, value in config.execution if name not in PLACEMENT}
-    settings = {name: fingerprints.of(value) for name, value in sections.items()}
-    around, absent = surroundings.survey(config, before.surroundings, before.absent)
-    runs = before.runs | {record.run_id: str(flow_run.id)}
-    kept.update(runs=runs, settings=settings, surroundings=around, absent=absent)
-    changed = [f"`{name}`" for name in settings if settings[name] != before.settings.get(name)]
-    changed += surroundings.changes(before.surroundings, around)
-    if kept.earlier and changed:
-        shown = ", ".join(changed[:_CHANGES_SHOWN])
+def _begin(run: Run) -> None:
+    if changed := inputs.begin(run.journal, run.config, run.record.run_id, str(flow_run.id)):
         more = f" and {len(changed) - _CHANGES_SHOWN} more" if changed[_CHANGES_SHOWN:] else ""
+        shown = ", ".join(changed[:_CHANGES_SHOWN])
         say(f"Changed since then: {shown}{more}. What depends on that is done anew.")
+    run.record.params(run.config.resolved())
+    run.record.text("config.yaml", run.config.to_yaml())
+    if run.links:
+        create_link_artifact(run.record.url, "This run in MLflow", description="MLflow run")
+        try:
+            liveness.sweep()
+        except Exception as error:  # On a shared server they may be somebody else's.
+            notices.warn(f"Runs left open by dead processes could not be closed: {explain(error)}")
+    decisions.finish_promotions(run.config.name, run.journal)
+
+
+@contextmanager
+def _reporting(kept: Journal, record: Record) -> Iterator[None]:
+    """A decision counts as reported once the run has ended with it. Until then, the next run repeats it."""
+    try:
+        yield
+    except results.BadNewsError as error:
+        if error.result.gate:
+            decisions.mark_reported(kept, record.run_id)
+        raise
+    # Prefect shows a regression as a failure. Retry must repeat that verdict, and not draw a new one.
+    if has_regressed := record.tags.get("outcome") == "regressed":
+        decisions.mark_reported(kept, record.run_id)
+    kept.finish(keep_for_retry=has_regressed)
 
 
 @contextmanager
@@ -167,15 +206,12 @@ def _closing(record: Record, folder: Path) -> Iterator[None]:
 @contextmanager
 def _warnings() -> Iterator[list[str]]:
     """Gathered for the record, and then passed on."""
-    gathered: list[str] = []
-    try:
-        with notices.gather() as gathered:
+    with notices.noting() as gathered:
+        try:
             yield gathered
-    finally:
-        for message in gathered:
-            if FlowRunContext.get():
+        finally:
+            for message in gathered if FlowRunContext.get() else ():
                 get_run_logger().warning("%s", message)
-            notices.warn(message)
 
 
 @contextmanager

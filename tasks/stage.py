@@ -2,17 +2,25 @@
 
 import functools
 import traceback
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, cast
 
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import task_run
 
 from rleval.errors import InputError, RlevalError, explain
+from rleval.resume.inputs import key_of
+from rleval.rollout.finished import keeping_blocks
 from rleval.runtime import masking
+from rleval.stages.storing import StageResult
+from rleval.tasks.run import Run, say
 
 P = ParamSpec("P")
 R = TypeVar("R")
+S = TypeVar("S", bound=StageResult)
 
 
 def stage(run_name: str) -> Callable[[Callable[P, R]], Task[P, R]]:
@@ -33,3 +41,23 @@ def stage(run_name: str) -> Callable[[Callable[P, R]], Task[P, R]]:
         return Task(without_secrets, task_run_name=run_name, cache_policy=NO_CACHE, persist_result=False)
 
     return as_task
+
+
+def once(
+    run: Run,
+    compute: Callable[[], S],
+    *inputs: Any,
+    unaffected_by: Iterable[str],
+    output: Path | None = None,
+    by_block: bool = False,
+) -> S:
+    """Load the result that an earlier attempt had from the same inputs, or else compute and store it.
+
+    The result may depend on all sections of the config but some, and may write only to `output`.
+    """
+    key = key_of(run.journal, list(inputs), unaffected_by)
+    if stored := run.journal.load(key):
+        say(f"{task_run.name}: kept from the earlier run")
+        return cast(S, stored)
+    with keeping_blocks(run.journal.blocks(key)) if by_block else nullcontext():
+        return run.journal.compute(key, compute, output)

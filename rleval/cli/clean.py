@@ -23,7 +23,9 @@ def clean(days: float, dry_run: bool) -> None:
     runs = list(_older(home() / "runs", deadline))
     journals = [folder for folder in _older(journal.root(), deadline) if not journal.is_live(folder)]
     # Asked last: a run's journal names it before its folder is made.
-    wanted = {run_id for folder, cover in journal.covers() if folder not in journals for run_id in cover.runs}
+    wanted = {
+        run_id for folder, kept in journal.manifests() if folder not in journals for run_id in kept.runs
+    }
     runs = [folder for folder in runs if folder.name not in wanted]
     drafts = [each for each in home().glob(f"artifacts/**/{files.DRAFT}*") if _is_abandoned(each, deadline)]
     size = _size([*runs, *journals, *drafts])

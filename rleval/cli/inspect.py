@@ -20,7 +20,7 @@ from rleval.metrics import measure
 from rleval.metrics.summary import summarise
 from rleval.ope import audit
 from rleval.report.tables import summary_table
-from rleval.results import jsonable, rows_of
+from rleval.results import jsonable
 from rleval.runtime import notices
 from rleval.spaces import trees
 from rleval.spaces.categorical import Columns, NamedActions
@@ -46,7 +46,7 @@ def show_dataset(
         )
         facts = {"format": "monitor", "episodes": len(table), "steps": int(table["length"].sum())}
         rows = [summarise(table[name].to_numpy(float), 0.95, may_be_share=name != "length") for name in table]
-        metrics = rows_of(pd.DataFrame(rows, index=table.columns))
+        metrics = pd.DataFrame(rows, index=table.columns).to_dict("index")
     else:
         with notices.gather() as said:
             try:
@@ -59,7 +59,9 @@ def show_dataset(
             with terminal.stdout_to_stderr():
                 checks = audit(dataset, policy=policy, env=env)
             facts = _facts(dataset)
-            metrics = rows_of(measure(dataset).summary.drop("discounted_return")) if len(dataset) else {}
+            metrics = (
+                measure(dataset).summary.drop("discounted_return").to_dict("index") if len(dataset) else {}
+            )
         for message in said:
             if not checks["detail"].str.contains(message, regex=False).any():
                 notices.warn(message)

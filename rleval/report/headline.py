@@ -36,11 +36,11 @@ def _metric(result: RunResult) -> str:
 
 
 def _verdict(gate: GateResult, result: RunResult) -> str:
-    label = gate.outcome
+    label: str = gate.outcome
     if gate.outcome in ("first", "better"):
         label += f", promoted to version {gate.promoted}" if gate.promoted else ", not promoted"
     sentences = [gate.reason] if gate.reason else []
-    if gate.outcome == "first":
+    if gate.outcome == "first" and result.best_row:
         sentences.append(
             f"{gate.candidate} has {_metric(result)} {_figure(result.best_row)}, and no champion to beat."
         )

@@ -54,6 +54,12 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def stamp(path: Path) -> str:
+    """Changes when a file, or anything in a folder, is written to, added or removed."""
+    facts = [(each, each.stat().st_size, each.stat().st_mtime_ns) for each in held_in(path)]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+
+
 def last_change(path: Path) -> float:
     """0 for a file that has just gone."""
     try:

@@ -7,14 +7,12 @@ marker whose lock is free was left by a flow that could not clean up.
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
 from rleval.runtime.home import home, is_held
 
-_current: ContextVar[str] = ContextVar("rleval_marker", default="")
 _held: dict[str, BaseFileLock] = {}
 _failed_here: set[str] = set()
 
@@ -25,15 +23,11 @@ def _path(name: str, suffix: str = ".alive") -> Path:
 
 @contextmanager
 def alive(flow_run_id: object, attempt: int) -> Iterator[str]:
-    """Give the name of the flow run's marker."""
-    if (name := _current.get()).startswith(f"{flow_run_id}_"):
-        yield name
-        return
+    """Leave a marker for the flow run, and give its name."""
     name = f"{flow_run_id}_{attempt}_{uuid.uuid4().hex}"
     lock = FileLock(_path(name, ".lock"), thread_local=False)
     lock.acquire()
     _path(name).touch()
-    token = _current.set(name)
     _held[name] = lock
     try:
         yield name
@@ -41,7 +35,6 @@ def alive(flow_run_id: object, attempt: int) -> Iterator[str]:
         _failed_here.add(name)  # After a signal or on a full disk, its runs may be left open.
         raise
     finally:
-        _current.reset(token)
         if name not in _failed_here:
             remove(name)
 

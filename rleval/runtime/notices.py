@@ -28,3 +28,15 @@ def gather() -> Iterator[list[str]]:
         yield gathered
     finally:
         _gathered.reset(token)
+
+
+@contextmanager
+def noting() -> Iterator[list[str]]:
+    """As `gather`, and pass the warnings on at the end."""
+    gathered: list[str] = []
+    try:
+        with gather() as gathered:
+            yield gathered
+    finally:
+        for message in gathered:
+            warn(message)

@@ -1,28 +1,23 @@
 """How far the work has come. The library reports it, and whoever listens shows it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 Listener = Callable[[str, int, int, str], None]
 """Gets the stage's name, how much is done, the total, and the unit of both."""
 
-_listener: ContextVar[Listener | None] = ContextVar("rleval_progress_listener", default=None)
-_stage: ContextVar[str] = ContextVar("rleval_progress_stage", default="")
+_listener: ContextVar[Listener] = ContextVar("rleval_progress", default=lambda *_: None)
 
 
 def report(done: int, total: int, unit: str) -> None:
-    if listener := _listener.get():
-        listener(_stage.get(), done, total, unit)
+    _listener.get()("", done, total, unit)
 
 
-@contextmanager
-def stage(name: str) -> Iterator[None]:
-    token = _stage.set(f"{_stage.get()} {name}".strip())
-    try:
-        yield
-    finally:
-        _stage.reset(token)
+def stage(name: str) -> AbstractContextManager[None]:
+    """Put a name in front of what is reported inside."""
+    outer = _listener.get()
+    return listening(lambda inner, *amounts: outer(f"{name} {inner}".strip(), *amounts))
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 import functools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,10 @@ import yaml
 from mlflow.entities import Run
 
 from rleval.config import GateConfig
+from rleval.errors import InputError
 from rleval.results import Night
-from rleval.tracking import keys, store
+from rleval.runtime import keys
+from rleval.tracking import store
 from rleval.tracking.record import PARENT, Record
 from rleval.tracking.registry import DIGEST
 
@@ -20,6 +23,7 @@ RESUMES = "rleval.resumes"
 NIGHTS_SHOWN = 30
 _ATTEMPTS_NAMED = 150
 _DEPTHS = ("evaluated", "reported", "gated")
+"""How far a run takes a checkpoint: with no gate, with one that may not promote, with one that may."""
 
 
 def _search(experiments: list[str], condition: str) -> Iterator[Run]:
@@ -46,29 +50,40 @@ def _attempts(record: Record) -> list[str]:
     return [record.run_id, *record.tags.get(RESUMES, "").split()]
 
 
+def is_as_deep(reached: str, wanted: str) -> bool:
+    return _DEPTHS.index(reached) >= _DEPTHS.index(wanted)
+
+
 def seen(record: Record, gate: GateConfig | None) -> set[str]:
     """The digests of checkpoints that earlier runs took at least as far. So a dry run uses none up."""
-    enough = _DEPTHS[_DEPTHS.index(depth(gate)) :]
-    return {digest for digest, reached in _seen_before(record) if reached in enough}
+    return {digest for digest, reached in _marks_at_first(record) if is_as_deep(reached, depth(gate))}
+
+
+def seen_meanwhile(record: Record, gate: GateConfig | None) -> set[str]:
+    """Those that other runs have added since this one first asked."""
+    before = seen(record, gate)
+    return {digest for digest, reached in _marks(record) if is_as_deep(reached, depth(gate))} - before
 
 
 @functools.lru_cache(maxsize=4)
-def _seen_before(record: Record) -> list[tuple[str, str]]:
-    """Searched once for a run: MLflow sends every figure of every checkpoint that it finds."""
+def _marks_at_first(record: Record) -> list[tuple[str, str]]:
+    return _marks(record)
+
+
+def _marks(record: Record) -> list[tuple[str, str]]:
     own = _attempts(record)
     found = (run.data.tags for run in _search([record.experiment_id], f"tags.`{SEEN}` != ''"))
     return [(tags[DIGEST], tags[SEEN]) for tags in found if tags.get(PARENT) not in own]
 
 
+def mark_seen(run_ids: Iterable[str], reached: str) -> None:
+    for record in filter(None, map(record_of, run_ids)):
+        record.tag({SEEN: reached})
+
+
 def was_judged(record: Record, question: str) -> bool:
     condition = f"tags.`{JUDGED}` = '{question}' and attributes.status = 'FINISHED'"
     return any(run.info.run_id not in _attempts(record) for run in _search([record.experiment_id], condition))
-
-
-def version_from(model: str, run_id: str) -> str | None:
-    """The number of the first version that was registered from a checkpoint's run."""
-    found = store.client().search_model_versions(f"run_id = '{run_id}'")
-    return min((str(each.version) for each in found if each.name == model), key=int, default=None)
 
 
 def nights(record: Record, metric: str) -> list[Night]:
@@ -94,6 +109,12 @@ def nights(record: Record, metric: str) -> list[Night]:
     return found
 
 
+def config_before(earlier: list[Night]) -> dict[str, Any] | None:
+    with suppress(InputError):  # The artifacts of an old run may have been cleared away.
+        return config_of(earlier[-1].run_id) if earlier else None
+    return None
+
+
 def config_of(run_id: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         return dict(yaml.safe_load(Record.open(run_id).download("config.yaml", Path(scratch)).read_bytes()))
@@ -116,3 +137,19 @@ def close(runs: list[Run], reason: str) -> None:
         record.tag({"rleval.error": reason})
         record.describe(f"Killed: {reason}")
         record.end("KILLED")
+
+
+def record_of(run_id: str) -> Record | None:
+    """None for a run that has been deleted."""
+    with suppress(InputError):
+        record = Record.open(run_id)
+        return record if store.client().get_run(run_id).info.lifecycle_stage == "active" else None
+    return None
+
+
+def withdraw_outcome(run_id: str) -> None:
+    """A run that died as it gave its verdict gives it up to the run that repeats it."""
+    if (record := record_of(run_id)) and "outcome" in record.tags:
+        if store.client().get_run(run_id).info.status == "FINISHED":
+            record.end("KILLED")
+        store.client().delete_tag(run_id, "outcome")

@@ -1,11 +1,11 @@
-"""One MLflow run, and how figures, settings and datasets are laid out in it."""
+"""One MLflow run, and how figures, settings and datasets are written to it."""
 
 import json
 import math
 import os
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,18 +13,16 @@ import mlflow.entities as entities
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from rleval.datasets import Dataset, parquet
 from rleval.errors import InputError
-from rleval.results import Row, Rows
-from rleval.runtime import masking, notices
+from rleval.runtime import keys, masking
 from rleval.runtime.home import home
-from rleval.tracking import keys, store
+from rleval.stages.storing import StoredDataset
+from rleval.tracking import store
 
 Status = Literal["FINISHED", "FAILED", "KILLED"]
 
 _LONGEST_VALUE = 6000
 _MOST_PARAMS = 500
-_DIAGNOSTICS = ("mean_weight", "max_weight", "weight_tail", "unsupported", "misfit")
 PARENT = "mlflow.parentRunId"
 
 
@@ -33,6 +31,8 @@ class Record:
     uri: str
     experiment_id: str
     run_id: str
+    _logged: dict[tuple[str, int], float] = field(default_factory=dict, compare=False, repr=False)
+    """MLflow would keep a figure that is logged twice as two points."""
 
     @classmethod
     def start(cls, experiment: str, name: str | None, tags: Mapping[str, str]) -> "Record":
@@ -88,9 +88,11 @@ class Record:
             client.set_terminated(run.info.run_id, status)
         client.set_terminated(self.run_id, status)
 
-    def tag(self, tags: Mapping[str, str]) -> None:
-        cut = {name: masking.masked(value)[:_LONGEST_VALUE] for name, value in tags.items()}
-        self._client.log_batch(self.run_id, tags=[entities.RunTag(*tag) for tag in cut.items()])
+    def tag(self, tags: Mapping[str, str | None]) -> None:
+        """Empty ones are left out."""
+        cut = {name: masking.masked(value)[:_LONGEST_VALUE] for name, value in tags.items() if value}
+        if cut:
+            self._client.log_batch(self.run_id, tags=[entities.RunTag(*tag) for tag in cut.items()])
 
     def describe(self, markdown: str) -> None:
         self.tag({"mlflow.note.content": markdown})
@@ -101,17 +103,18 @@ class Record:
         shallowest = sorted(flat.items(), key=lambda param: param[0].count("."))[:_MOST_PARAMS]
         self._client.log_batch(self.run_id, params=[entities.Param(*param) for param in shallowest])
 
-    def figures(self, figures: Mapping[str, float], step: int | None) -> None:
+    def figures(self, figures: Mapping[str, float], step: int | None = None) -> None:
         """Those that are not finite are left out: MLflow would store them as numbers, and sort by them."""
+        points = {(name, step or 0): float(value) for name, value in figures.items() if math.isfinite(value)}
         now = int(time.time() * 1000)
-        self._client.log_batch(
-            self.run_id,
-            metrics=[
-                entities.Metric(keys.shortened(name), float(value), now, step or 0)
-                for name, value in figures.items()
-                if math.isfinite(value)
-            ],
-        )
+        metrics = [
+            entities.Metric(keys.shortened(name), value, now, at)
+            for (name, at), value in points.items()
+            if self._logged.get((name, at)) != value
+        ]
+        if metrics:
+            self._client.log_batch(self.run_id, metrics=metrics)
+        self._logged.update(points)
 
     def flag_undefined(self, figures: Mapping[str, float]) -> None:
         undefined = {name: value for name, value in figures.items() if not math.isfinite(value)}
@@ -124,23 +127,21 @@ class Record:
         """A file, or a folder with all that it holds."""
         self._client.log_artifact(self.run_id, str(path), folder)
 
-    def dataset(self, dataset: Dataset, path: Path, context: str) -> None:
-        """As an input with its digest, and as the artifact `datasets/<the name of path>`."""
-        self.file(path, "datasets")
-        source = dataset.origin.source
+    def dataset(self, stored: StoredDataset, context: str) -> None:
+        """As an input with its digest, and as the artifact `datasets/<the name of its folder>`."""
+        self.file(stored.path, "datasets")
+        source = stored.source
         if not source or source.startswith(f"{home()}{os.sep}"):  # `rleval clean` removes what lies there.
-            source = f"runs:/{self.run_id}/datasets/{path.name}"
+            source = f"runs:/{self.run_id}/datasets/{stored.path.name}"
+        size = {"episodes": stored.episodes, "num_rows": stored.steps, "fragments": stored.fragments}
         described = entities.Dataset(
-            name=path.name,
-            digest=parquet.saved_digest(dataset, path),
-            source_type="local",
-            source=json.dumps({"uri": source}),
-            profile=json.dumps(
-                {"episodes": len(dataset), "num_rows": dataset.steps, "fragments": dataset.fragments}
-            ),
+            stored.path.name, stored.digest, "local", json.dumps({"uri": source}), profile=json.dumps(size)
         )
-        used_as = entities.InputTag("mlflow.data.context", context)
-        self._client.log_inputs(self.run_id, [entities.DatasetInput(described, [used_as])])
+        inputs = [entities.DatasetInput(described, [entities.InputTag("mlflow.data.context", context)])]
+        try:
+            self._client.log_inputs(self.run_id, inputs)
+        except MlflowException:  # Two runs that add the same dataset at once collide. By now it is there.
+            self._client.log_inputs(self.run_id, inputs)
 
 
 def _flattened(value: Any, path: str) -> Iterator[tuple[str, str]]:
@@ -149,50 +150,3 @@ def _flattened(value: Any, path: str) -> Iterator[tuple[str, str]]:
             yield from _flattened(part, f"{path}.{keys.key(name)}" if path else keys.key(name))
     else:
         yield path, value if isinstance(value, str) else json.dumps(value)
-
-
-def metric_figures(group: str, rows: Rows) -> dict[str, float]:
-    """`<group>/<metric>` with `_low` and `_high`; the other statistics as `<group>_n/<metric>` and so on."""
-    kind, slash, below = group.partition("/")
-    figures: dict[str, float] = {}
-    for name, row in rows.items():
-        key = keys.metric_key(name, rows)
-        figures |= _with_ends(f"{group}/{key}", row, "mean")
-        figures |= {
-            f"{kind}_{each}{slash}{below}/{key}": row[each] for each in ("std", "min", "max", "n", "missing")
-        }
-    return figures
-
-
-def _with_ends(name: str, row: Row, value: str = "value", ends: str = "") -> dict[str, float]:
-    return {name: row[value], f"{name}_low": row[f"{ends}low"], f"{name}_high": row[f"{ends}high"]}
-
-
-def estimate_figures(rows: Rows) -> dict[str, float]:
-    figures: dict[str, float] = {}
-    for name, row in sorted(rows.items(), key=lambda item: item[1]["steps"]):
-        figures |= _with_ends(f"ope/{name}", row) | (
-            _with_ends("ope/recommended", row) if row["recommended"] else {}
-        )
-        figures |= _with_ends(f"ope_difference/{name}", row, "difference", "difference_")
-        figures[f"ope_trusted/{name}"] = row["trusted"]
-        figures |= {f"ope_data/{each}": row[each] for each in ("ess", "episodes", "steps", "horizon")}
-        figures |= {
-            f"ope_diagnostics/{each}": row[each] for each in _DIAGNOSTICS if not math.isnan(row[each])
-        }
-    return figures
-
-
-def estimated_metric_figures(rows: Rows) -> dict[str, float]:
-    figures: dict[str, float] = {}
-    for name, row in rows.items():
-        key = keys.metric_key(name, rows)
-        figures |= _with_ends(f"ope_metric/{key}", row) | {f"ope_metric_trusted/{key}": row["trusted"]}
-    return figures
-
-
-def custom_figures(numbers: Mapping[str, float]) -> dict[str, float]:
-    for name, value in numbers.items():
-        if not math.isfinite(value):
-            notices.warn(f"The custom number {name!r} is {value}, so it is not logged as a metric.")
-    return {"custom/" + "/".join(map(keys.key, name.split("/"))): value for name, value in numbers.items()}

@@ -10,7 +10,7 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from rleval.config.policy import REGISTERED
-from rleval.errors import InputError
+from rleval.errors import InputError, RlevalError
 from rleval.policies import bundle
 from rleval.runtime import masking
 from rleval.tracking import store
@@ -18,10 +18,16 @@ from rleval.tracking.record import PARENT, Record
 
 ALIAS = "champion"
 DIGEST, PREVIOUS, PROBE, CHECKPOINT = "rleval.digest", "rleval.previous", "rleval.probe", "rleval.checkpoint"
+CROWNED = "rleval.crowned"
+"""On a version that is or was the champion, so that finishing its promotion never undoes a rollback."""
 ACTION_SPACE = "action_space.json"
 
 _REQUIREMENTS = ("cloudpickle", "gymnasium", "numpy", "stable-baselines3", "torch")
 _ABSENT = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
+
+
+class ChampionChangedError(RlevalError):
+    """A candidate beat a version that has stopped being the champion."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,10 @@ class Version:
     @property
     def uri(self) -> str:
         return f"models:/{self.model}/{self.number}"
+
+    @property
+    def digest(self) -> str:
+        return self.tags.get(DIGEST, "")
 
     @property
     def probe(self) -> list[float] | None:
@@ -130,13 +140,39 @@ def crown(version: Version, previous: Version | None) -> None:
     if previous and previous.number != version.number:
         version.tag(PREVIOUS, previous.number)
     store.client().set_registered_model_alias(version.model, ALIAS, version.number)
+    version.tag(CROWNED, "true")
+
+
+def promote(model: str, run_id: str, beaten: str | None, probe: list[float] | None) -> Version:
+    """Make the champion of a checkpoint's run, which beat version `beaten`. Safe to call again."""
+    with store.lock("champion"):
+        version, present = _version_from(model, run_id), champion(model)
+        if version and CROWNED in version.tags:
+            return version
+        if (present and present.number) not in (beaten, version.number if version else beaten):
+            raise ChampionChangedError(
+                "the champion changed during this run, so the candidate must be judged anew."
+            )
+        version = version or register(model, Record.open(run_id))
+        if probe is not None:
+            version.tag(PROBE, json.dumps(probe))
+        crown(version, present)
+    return version
+
+
+def _version_from(model: str, run_id: str) -> Version | None:
+    """The first that was registered from a checkpoint's run."""
+    found = store.client().search_model_versions(f"run_id = '{run_id}'")
+    number = min((int(each.version) for each in found if each.name == model), default=None)
+    return None if number is None else find(f"models:/{model}/{number}")
 
 
 def promote_by_hand(model: str, *, number: int | None, run_id: str | None) -> Version:
     """Crown a version, or a checkpoint's run. With neither, go back to the champion before."""
     store.existing_client()
     with store.lock("champion"):
-        present = champion(model)
+        if present := champion(model):
+            present.tag(CROWNED, "true")
         if number is not None:
             crown(chosen := find(f"models:/{model}/{number}"), present)
         elif run_id is not None:

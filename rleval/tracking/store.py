@@ -5,10 +5,8 @@ import functools
 import logging
 import os
 import shutil
+import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import urlsplit
@@ -21,16 +19,11 @@ from mlflow.exceptions import MlflowException
 from rleval.errors import InputError, RlevalError, explain
 from rleval.runtime import files, masking
 from rleval.runtime.home import home, running_servers
-from rleval.tracking.keys import file_name
+from rleval.runtime.keys import file_name
 
 LOCAL_UI = "http://127.0.0.1:5000"
 PATIENCE_SECONDS = 240
 _SQLITE = "sqlite:///"
-
-Call = tuple[str, tuple[Any, ...], dict[str, Any]]
-"""The name of a method of the client, and its arguments."""
-
-_noted: ContextVar[list[Call] | None] = ContextVar("rleval_mlflow_calls", default=None)
 
 for noisy in ("mlflow.store.db.utils", "mlflow.store.model_registry.abstract_store"):
     logging.getLogger(noisy).setLevel(logging.WARNING)
@@ -50,7 +43,7 @@ def run_url(uri: str, experiment_id: str, run_id: str) -> str:
     return f"{base.rstrip('/')}/#/experiments/{experiment_id}/runs/{run_id}?workflowType=machine_learning"
 
 
-class _Patient:
+class _RetryingClient:
     """Waits for a database that is away. MLflow itself does so for a server, for about as long."""
 
     def __init__(self, uri: str) -> None:
@@ -60,15 +53,13 @@ class _Patient:
         return functools.partial(self._call, name)
 
     def _call(self, called: str, /, *arguments: Any, **keywords: Any) -> Any:
-        if (noted := _noted.get()) is not None and called.startswith(("log_", "set_tag")):
-            noted.append((called, arguments, keywords))
         method = self._log_whole if called == "log_artifact" else getattr(self._client, called)
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             try:
                 return method(*arguments, **keywords)
             except MlflowException as error:
-                if "disk is full" in error.message:
+                if _is_disk_full(error):
                     raise OSError(errno.ENOSPC, "No space left on the disk of MLflow's store") from error
                 if error.error_code != "TEMPORARILY_UNAVAILABLE" or time.monotonic() > deadline:
                     raise
@@ -86,28 +77,14 @@ class _Patient:
         self._client.log_artifact(run_id, path, folder)
 
 
-@contextmanager
-def noting() -> Iterator[list[Call]]:
-    """Keep the calls that log something, so that `repeat` can make them again."""
-    calls: list[Call] = []
-    token = _noted.set(calls)
-    try:
-        yield calls
-    finally:
-        _noted.reset(token)
-
-
-def repeat(calls: list[Call]) -> None:
-    for method, arguments, keywords in calls:
-        getattr(client(), method)(*arguments, **keywords)
-
-
-def files_in(calls: list[Call]) -> list[Path]:
-    return [Path(arguments[1]) for method, arguments, _ in calls if method.startswith("log_artifact")]
+def _is_disk_full(error: MlflowException) -> bool:
+    """MLflow wraps SQLAlchemy's error, which wraps SQLite's."""
+    of_sqlite = getattr(error.__cause__, "orig", None)
+    return isinstance(of_sqlite, sqlite3.Error) and of_sqlite.sqlite_errorcode == sqlite3.SQLITE_FULL
 
 
 def client(uri: str | None = None) -> MlflowClient:
-    return cast(MlflowClient, _Patient(uri or tracking_uri()))
+    return cast(MlflowClient, _RetryingClient(uri or tracking_uri()))
 
 
 def exists() -> bool:

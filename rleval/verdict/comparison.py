@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, assert_never
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, assert_never, cast
 
 import numpy as np
 from scipy import special
@@ -13,6 +13,7 @@ from rleval.config.gate import Comparison, Criterion, Direction, Term
 from rleval.config.metrics import Measuring
 from rleval.datasets import Dataset
 from rleval.metrics.result import EvaluationResult, measured
+from rleval.results import VerdictRow
 from rleval.spaces.trees import Array
 from rleval.verdict.comparable import Side, independent, pairs_of, require_comparable
 
@@ -39,6 +40,10 @@ class Verdict:
     direction: Direction
     reason: str = ""
     """What the interval does not show, such as that there were too few episodes."""
+
+    def row(self) -> VerdictRow:
+        """The verdict as a dict."""
+        return cast(VerdictRow, asdict(self))
 
 
 @checked_options

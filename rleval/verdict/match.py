@@ -1,14 +1,13 @@
 """The candidate and the champion play the same fresh episodes."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from rleval.config import Evaluation
-from rleval.config.gate import Criterion, GateConfig
+from rleval.config.gate import GateConfig
 from rleval.datasets import Dataset
 from rleval.metrics.result import EvaluationResult, measured
 from rleval.policies import Policy
@@ -16,23 +15,17 @@ from rleval.rollout import play
 from rleval.rollout.hooks import Hooks
 from rleval.runtime import progress
 from rleval.verdict.comparable import Side, independent
-from rleval.verdict.comparison import sign_of, with_copies_as_one
-from rleval.verdict.sequential import Decision, Scores, decide
+from rleval.verdict.comparison import with_copies_as_one
+from rleval.verdict.sequential import Conclusion, Scores, decide
 
 PROBE_EPISODES = 10
 
 
 @dataclass(frozen=True)
 class Match:
-    decision: Decision
+    conclusion: Conclusion
     candidate: EvaluationResult
     champion: EvaluationResult
-
-
-def best_of(scores: Mapping[str, float], criterion: Criterion) -> str | None:
-    """The name with the best finite score. Of equals, the last: the one trained longest."""
-    finite = [name for name in reversed(list(scores)) if math.isfinite(scores[name])]
-    return max(finite, key=lambda name: sign_of(criterion.direction) * scores[name], default=None)
 
 
 def play_match(
@@ -60,9 +53,11 @@ def play_match(
     def sides() -> Iterator[Side]:
         return (Side.of(each, "return", who) for who, each in results.items())
 
-    decision = decide(gate, gate.confidence or settings.confidence, played_to, lambda: independent(*sides()))
-    verdicts = [with_copies_as_one(each, *sides()) for each in decision.verdicts]
-    return Match(replace(decision, verdicts=verdicts), results["candidate"], results["champion"])
+    conclusion = decide(
+        gate, gate.confidence or settings.confidence, played_to, lambda: independent(*sides())
+    )
+    verdicts = [with_copies_as_one(each, *sides()) for each in conclusion.verdicts]
+    return Match(replace(conclusion, verdicts=verdicts), results["candidate"], results["champion"])
 
 
 def probe(policy: Policy, settings: Evaluation) -> list[float]:

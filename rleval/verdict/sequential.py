@@ -20,7 +20,7 @@ _GRID = 601
 
 
 @dataclass(frozen=True)
-class Decision:
+class Conclusion:
     outcome: Outcome
     verdicts: list[Verdict]
     """For the gate's metric, and then for each guard."""
@@ -64,7 +64,7 @@ def decide(
     confidence: float,
     play: Callable[[int], tuple[Scores, Scores]],
     counts: Callable[[], tuple[int, int] | None] = lambda: None,
-) -> Decision:
+) -> Conclusion:
     """Look until the outcome is settled. `play(n)` gives the candidate's and champion's first n scores.
 
     `counts()` then gives how many of them are independent.
@@ -78,20 +78,20 @@ def decide(
         ):
             if undefined := int((~np.isfinite(scores[name])).sum()):
                 reason = f"The {who} has no finite {name} in {undefined} of {size} episodes."
-                return Decision("inconclusive", [], looks, f"{reason} Give that metric a `default`.")
+                return Conclusion("inconclusive", [], looks, f"{reason} Give that metric a `default`.")
         verdicts = [
             look(mine[each.metric], theirs[each.metric], each, level, for_skew=True, counts=counts())
             for each in criteria
         ]
-        decision = combined(verdicts, looks)
-        if not _is_open(decision, mine):
+        conclusion = combined(verdicts, looks)
+        if not _is_open(conclusion, mine):
             break
-    return decision
+    return conclusion
 
 
-def _is_open(decision: Decision, scores: Scores) -> bool:
-    main, *guards = decision.verdicts
-    match decision.outcome:
+def _is_open(conclusion: Conclusion, scores: Scores) -> bool:
+    main, *guards = conclusion.verdicts
+    match conclusion.outcome:
         case "inconclusive":
             return True
         case "regressed":
@@ -101,7 +101,7 @@ def _is_open(decision: Decision, scores: Scores) -> bool:
         case "better":
             return any(_has_seen_too_little(guard, scores[guard.metric]) for guard in guards)
         case _:
-            assert_never(decision.outcome)
+            assert_never(conclusion.outcome)
 
 
 def _has_seen_too_little(guard: Verdict, scores: Array) -> bool:
@@ -110,15 +110,15 @@ def _has_seen_too_little(guard: Verdict, scores: Array) -> bool:
     return guard.low == guard.high == 0 and not is_covered
 
 
-def combined(verdicts: list[Verdict], looks: int) -> Decision:
+def combined(verdicts: list[Verdict], looks: int) -> Conclusion:
     """A guard must be shown to hold. Not having been seen to fail is not enough."""
     main, *guards = verdicts
     if broken := [guard.metric for guard in guards if guard.outcome == "regressed"]:
-        return Decision("regressed", verdicts, looks, f"The guard on {', '.join(broken)} failed.")
+        return Conclusion("regressed", verdicts, looks, f"The guard on {', '.join(broken)} failed.")
     unproven = [guard.metric for guard in guards if guard.outcome == "inconclusive"]
     if unproven and main.outcome in ("better", "no_worse"):
         reason = (
             f"The guard on {', '.join(unproven)} is not shown to hold. Give it a margin, or more episodes."
         )
-        return Decision("inconclusive", verdicts, looks, reason)
-    return Decision(main.outcome, verdicts, looks, main.reason)
+        return Conclusion("inconclusive", verdicts, looks, reason)
+    return Conclusion(main.outcome, verdicts, looks, main.reason)

@@ -387,7 +387,7 @@ def test_a_log_that_a_check_refuses_gives_that_row_and_exit_code_2(cli, tmp_path
 
 @quietly
 def test_the_offline_gate_decides_nothing_on_wrong_weights():
-    from rleval.tasks.offline_gate import compare_on_log
+    from rleval.verdict.offline import compare_on_log
 
     config = rleval.Config.parse(
         {

@@ -134,10 +134,11 @@ def test_a_run_trains_on_a_list_of_tables_and_a_later_one_estimates_from_its_dat
 
 
 def test_the_dataset_of_an_earlier_run(tmp_path):
+    from rleval.stages.storing import store_dataset
     from rleval.tracking.record import Record
 
     record, played = Record.start("earlier", None, {}), rleval.collect(COIN, Scripted, duration=3)
-    record.dataset(played, played.save(tmp_path / "collected"), "collected")
+    record.dataset(store_dataset(played, tmp_path / "collected", writer=None), "collected")
     for path in ("", "/datasets/collected"):
         assert rleval.read_dataset(f"runs:/{record.run_id}{path}").digest == played.digest
     with pytest.raises(rleval.InputError, match="Name one of: datasets/collected"):

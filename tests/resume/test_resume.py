@@ -123,7 +123,7 @@ def test_a_resumed_run_does_only_what_was_left_and_leaves_the_record_of_an_undis
     assert figures(resumed) == figures(undisturbed)
     assert logged(store(), resumed) == logged(store(), undisturbed)
     assert store().get_run(resumed.run_id).data.tags[history.RESUMES] == failed.value.result.run_id
-    assert not [cover for _, cover in journal.covers() if resumed.run_id in cover.runs]
+    assert not [each for _, each in journal.manifests() if resumed.run_id in each.runs]
 
 
 @pytest.mark.slow
@@ -230,7 +230,7 @@ def test_a_file_is_watched_however_the_code_spells_its_path(tmp_path, monkeypatc
 @pytest.mark.slow
 def test_a_stage_whose_files_are_damaged_is_done_again(night, home):
     night.unfinished()
-    (run_id,) = journal.covers()[0][1].runs
+    (run_id,) = journal.manifests()[0][1].runs
     next((home / "runs" / run_id / "evaluations").rglob("online.parquet")).write_bytes(b"")
     night.unfinished(resume=True)
     assert night.work == (9, 0)
@@ -335,12 +335,12 @@ def test_clean_goes_by_age_and_spares_live_and_resumable_runs(cli, tmp_path, mon
     )
     draft = aged(tmp_path / "artifacts/night/run/artifacts/datasets/.writing-x", 20)
     others = [aged(tmp_path / "artifacts" / ("a" * 32), 400), aged(tmp_path / "runs/mine", 400)]
-    with journal.opened("", resume=False, flow_run_id=None) as abandoned:
+    with journal.opened("", resume=False) as abandoned:
         abandoned.update(runs={old.name: ""})
         aged(abandoned.folder, 20)
-    with journal.opened("", resume=False, flow_run_id=None) as recent:
+    with journal.opened("", resume=False) as recent:
         recent.update(runs={resumable.name: ""})
-    with journal.opened("", resume=False, flow_run_id=None) as held:
+    with journal.opened("", resume=False) as held:
         held.update(runs={live.name: ""})
         aged(held.folder, 20)
         assert ("files of 1 run older than 14 days" in cli("clean", "--dry-run").stdout, old.exists()) == (

@@ -453,7 +453,7 @@ def test_one_luck_gives_no_verdict_and_no_luck_an_exact_one():
             match = play_match(
                 fixed([0, 1.0]), fixed([1.0, 0]), Evaluation(env=env), GateConfig(max_episodes=20), seed=0
             )
-        for each in (verdict, match.decision.verdicts[0]):
+        for each in (verdict, match.conclusion.verdicts[0]):
             assert (each.outcome, each.n, each.difference) == (outcome, 1, pytest.approx(3))
 
 

@@ -9,7 +9,7 @@ from toys import ROOT, BySeed, fixed
 
 import rleval
 from rleval.config import GateConfig
-from rleval.verdict.match import best_of
+from rleval.verdict.selection import best_of
 from rleval.verdict.sequential import confidence_per_look, decide, look_sizes
 
 COIN = fixed([0.5, 0.5])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from rleval.config import Config, GateConfig
 from rleval.config.fields import Estimator
@@ -45,12 +45,12 @@ def compare_on_log(
         verdicts.append(
             _verdict(criterion, mine, theirs, level, study.log.episodes, studies[0].acts_like(study))
         )
-    decision = combined(verdicts, looks=1)
+    conclusion = combined(verdicts, looks=1)
     return GateResult(
-        decision.outcome,
-        decision.reason,
+        conclusion.outcome,
+        conclusion.reason,
         name,
-        verdicts=list(map(asdict, verdicts)),
+        verdicts=[each.row() for each in verdicts],
         looks=1,
         off_policy=True,
     )

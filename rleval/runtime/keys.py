@@ -1,4 +1,4 @@
-"""Users' names as MLflow keys and file names. Distinct names stay distinct."""
+"""Users' names as keys in MLflow and Prefect, and as file names. Distinct names stay distinct."""
 
 import hashlib
 import re

@@ -1,0 +1,75 @@
+"""The stages that give a night its datasets."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from rleval.config import Config, DatasetConfig
+from rleval.datasets import Dataset, reading
+from rleval.datasets.checks.listing import require_kept
+from rleval.errors import InputError
+from rleval.metrics.result import measured
+from rleval.policies import Policy
+from rleval.results import Metrics
+from rleval.rollout import play
+from rleval.runtime import notices, progress
+from rleval.stages.storing import StageResult, StoredDataset, metric_rows, read_stored, store_dataset
+
+
+@dataclass(frozen=True)
+class Collected(StageResult):
+    """The behaviour policy's episodes, and their metrics."""
+
+    dataset: StoredDataset
+    metrics: Metrics
+
+    @property
+    def path(self) -> Path:
+        return self.dataset.path
+
+
+@dataclass(frozen=True)
+class Datasets(StageResult):
+    """Where the datasets for offline training and for off-policy estimation lie."""
+
+    train: Path | None
+    ope: Path | None
+    written: list[StoredDataset]
+    """Those that are not simply the collected episodes. Each folder is named for its use."""
+
+
+def collect(config: Config, behaviour: Policy, path: Path) -> Collected:
+    settings = config.collection()
+    with progress.stage("collect"):
+        dataset = play(behaviour, settings)
+    stored = store_dataset(dataset, path, config.storage.writer)
+    return Collected(stored, metric_rows(measured(dataset, config), settings.mode))
+
+
+def prepare(config: Config, collected: Path | None, folder: Path) -> Datasets:
+    """Read what training and estimation use. Collected episodes that both would use are split."""
+    written: list[StoredDataset] = []
+
+    def write(dataset: Dataset, use: str) -> Path:
+        written.append(store_dataset(dataset, path := folder / use, config.storage.writer))
+        if use == "ope" and config.storage.writer and dataset.origin.failures:
+            with notices.gather():
+                require_kept(dataset, read_stored(config, path))
+        return path
+
+    def path_of(own: DatasetConfig | None, use: str) -> Path | None:
+        return collected if own is None else write(reading.read(own), use)
+
+    train, ope = config.train if config.train and not config.train.is_online else None, config.ope
+    if collected and train and ope and train.dataset is None and ope.dataset is None:
+        first, last = _split(read_stored(config, collected), ope.holdout)
+        return Datasets(write(first, "train"), write(last, "ope"), written)
+    for_training = path_of(train.dataset, "train") if train else None
+    return Datasets(for_training, path_of(ope.dataset, "ope") if ope else None, written)
+
+
+def _split(dataset: Dataset, holdout: float) -> tuple[Dataset, Dataset]:
+    """Episodes are independent draws, so the last ones are as good as any to hold out."""
+    if len(dataset) < 2:
+        raise InputError("collect.duration: one episode cannot be split between training and `ope`.")
+    held = min(max(round(len(dataset) * holdout), 1), len(dataset) - 1)
+    return dataset[:-held], dataset[-held:]

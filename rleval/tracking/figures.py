@@ -1,0 +1,90 @@
+"""The names under which results appear as metrics in MLflow."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from rleval.results import CheckpointResult, Row, Rows, RunResult
+from rleval.runtime import keys, notices
+
+_DIAGNOSTICS = ("mean_weight", "max_weight", "weight_tail", "unsupported", "misfit")
+_OF_VERDICT = ("difference", "low", "high", "probability_of_improvement", "candidate", "n")
+
+
+def metric_figures(group: str, rows: Rows) -> dict[str, float]:
+    """`<group>/<metric>` with `_low` and `_high`; the other statistics as `<group>_n/<metric>` and so on."""
+    kind, slash, below = group.partition("/")
+    figures: dict[str, float] = {}
+    for name, row in rows.items():
+        key = keys.metric_key(name, rows)
+        figures |= _with_ends(f"{group}/{key}", row, "mean")
+        figures |= {
+            f"{kind}_{each}{slash}{below}/{key}": row[each] for each in ("std", "min", "max", "n", "missing")
+        }
+    return figures
+
+
+def _with_ends(name: str, row: Row, value: str = "value", ends: str = "") -> dict[str, float]:
+    return {name: row[value], f"{name}_low": row[f"{ends}low"], f"{name}_high": row[f"{ends}high"]}
+
+
+def estimate_figures(rows: Rows) -> dict[str, float]:
+    figures: dict[str, float] = {}
+    for name, row in sorted(rows.items(), key=lambda item: item[1]["steps"]):
+        figures |= _with_ends(f"ope/{name}", row) | (
+            _with_ends("ope/recommended", row) if row["recommended"] else {}
+        )
+        figures |= _with_ends(f"ope_difference/{name}", row, "difference", "difference_")
+        figures[f"ope_trusted/{name}"] = row["trusted"]
+        figures |= {f"ope_data/{each}": row[each] for each in ("ess", "episodes", "steps", "horizon")}
+        figures |= {
+            f"ope_diagnostics/{each}": row[each] for each in _DIAGNOSTICS if not math.isnan(row[each])
+        }
+    return figures
+
+
+def estimated_metric_figures(rows: Rows) -> dict[str, float]:
+    figures: dict[str, float] = {}
+    for name, row in rows.items():
+        key = keys.metric_key(name, rows)
+        figures |= _with_ends(f"ope_metric/{key}", row) | {f"ope_metric_trusted/{key}": row["trusted"]}
+    return figures
+
+
+def custom_figures(numbers: Mapping[str, float]) -> dict[str, float]:
+    for name, value in numbers.items():
+        if not math.isfinite(value):
+            notices.warn(f"The custom number {name!r} is {value}, so it is not logged as a metric.")
+    return {"custom/" + "/".join(map(keys.key, name.split("/"))): value for name, value in numbers.items()}
+
+
+def online_figures(metrics: Rows, variants: Mapping[str, Rows]) -> dict[str, float]:
+    figures = metric_figures("online", metrics)
+    for name, rows in variants.items():
+        figures |= metric_figures(f"variant/{keys.key(name)}", rows)
+    return figures
+
+
+def curve_figures(checkpoint: CheckpointResult) -> dict[str, float]:
+    """A checkpoint's points on the curves of the parent run."""
+    figures = online_figures(checkpoint.online, checkpoint.variants) | estimate_figures(checkpoint.ope)
+    return figures | estimated_metric_figures(checkpoint.ope_metrics)
+
+
+def verdict_figures(verdicts: Sequence[Row]) -> dict[str, float]:
+    figures: dict[str, float] = {}
+    for place, verdict in enumerate(verdicts):
+        group = f"guard/{keys.key(verdict['metric'])}" if place else "gate"
+        figures |= {f"{group}/{name}": verdict[name] for name in _OF_VERDICT}
+        figures[f"{group}/champion"] = verdict["baseline"]
+    return figures
+
+
+def summary_figures(result: RunResult) -> dict[str, float]:
+    """What the table of runs sorts by."""
+    online = next((each.online for each in result.checkpoints if each.name == result.best), {})
+    figures = {f"best/{keys.key(name)}": row["mean"] for name, row in online.items()}
+    if "value" in result.best_row:
+        figures[f"best/{keys.key(result.metric)}"] = result.best_row["value"]
+    return figures | {
+        f"backtest/{name}/{key}": value for name, row in result.backtest.items() for key, value in row.items()
+    }
