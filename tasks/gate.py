@@ -1,5 +1,6 @@
 """The task that ends a night in a verdict, and moves the champion."""
 
+import functools
 import json
 from pathlib import Path
 

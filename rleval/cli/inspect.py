@@ -46,7 +46,7 @@ def show_dataset(
         )
         facts = {"format": "monitor", "episodes": len(table), "steps": int(table["length"].sum())}
         rows = [summarise(table[name].to_numpy(float), 0.95, may_be_share=name != "length") for name in table]
-        metrics = pd.DataFrame(rows, index=table.columns).to_dict("index")
+        metrics: Any = pd.DataFrame(rows, index=table.columns).to_dict("index")
     else:
         with notices.gather() as said:
             try:

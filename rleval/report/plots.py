@@ -44,7 +44,7 @@ def _mode(checkpoints: list[CheckpointResult]) -> str | None:
 def _metric(checkpoints: list[CheckpointResult], result: RunResult, name: str) -> str:
     axes = over_checkpoints(checkpoints, f"Online {name}, mode {_mode(checkpoints)}")
     variants = dict.fromkeys(variant for each in checkpoints for variant in each.variants)
-    series = {"online": [each.online.get(name) for each in checkpoints]}
+    series: dict[str, list[Row | None]] = {"online": [each.online.get(name) for each in checkpoints]}
     series |= {f"variant {v}": [each.variants.get(v, {}).get(name) for each in checkpoints] for v in variants}
     _draw(axes, series, _is_one_training(checkpoints))
     if result.behaviour_is_comparable and (row := result.behaviour.get(name)) and np.isfinite(row["low"]):
@@ -60,7 +60,7 @@ def _estimates(checkpoints: list[CheckpointResult]) -> str:
     axes = over_checkpoints(
         checkpoints, f"Off-policy, mode {settings['mode']} (hollow: not trusted)", quantity
     )
-    series = {"online": [each.truth for each in checkpoints]}
+    series: dict[str, list[Row | None]] = {"online": [each.truth for each in checkpoints]}
     series |= {name: [each.ope.get(name) for each in checkpoints] for name in first}
     _draw(axes, series, _is_one_training(checkpoints))
     return svg(axes)

@@ -9,7 +9,7 @@ import numpy as np
 from rleval.report.drawing import BLUE, GREEN, GREY, INK, RED, canvas, set_x_labels, svg
 from rleval.report.plots import over_checkpoints
 from rleval.report.review import Review
-from rleval.results import Night, RunResult
+from rleval.results import Night, Row, RunResult
 from rleval.spaces.trees import Array
 
 _BINS = 30
@@ -83,7 +83,7 @@ def trend_plot(result: RunResult, review: Review) -> Iterator[str]:
 
 def _tonight(result: RunResult) -> Night:
     best = result.best_row.get("mean", result.best_row.get("value"))
-    verdict = result.gate.verdicts[0] if result.gate and result.gate.verdicts else {}
+    verdict: Row = result.gate.verdicts[0] if result.gate and result.gate.verdicts else {}
     return Night(
         result.run_id,
         int(time.time() * 1000),

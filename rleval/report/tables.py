@@ -1,7 +1,7 @@
 """The tables of a run, for the terminal, Markdown and the report."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rleval.report.cells import Table, number, or_dash, with_interval
@@ -17,7 +17,7 @@ def _metric(rows: Rows, name: str) -> str:
     )
 
 
-def _online(title: str, named: list[tuple[str, int | None, Rows]]) -> Table:
+def _online(title: str, named: Sequence[tuple[str, int | None, Rows]]) -> Table:
     metrics = list(dict.fromkeys(name for *_, rows in named for name in rows))
     body = [
         [
@@ -75,7 +75,7 @@ def summary_table(title: str, rows: Rows) -> Table:
     return Table(title, ["metric", "mean", "std", "min", "max", "n", "missing"], body)
 
 
-def verdicts_table(title: str, verdicts: list[Row], other: str) -> Table:
+def verdicts_table(title: str, verdicts: Sequence[Row], other: str) -> Table:
     body = [
         [
             f"{'guard: ' if place else ''}{row['metric']} ({row['direction']})",

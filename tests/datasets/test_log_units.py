@@ -103,7 +103,7 @@ def test_a_log_written_behind_rllibs_filter_is_normalized_once(checkpoints, name
     """The checkpoint wrote the log itself, so every weight is 1."""
     policy = rleval.load_policy(checkpoints / name)
     policy.observation_space.seed(0)
-    seen = rleval.trees.stack([policy.observation_space.sample() for _ in range(200)])
+    seen = rleval.spaces.trees.stack([policy.observation_space.sample() for _ in range(200)])
     choices = Actor(policy, policy.action_space, "sample")(seen, None, None)[0]
     actions = choices.mean + choices.std * np.random.default_rng(0).normal(size=(200, 2))
     for step in policy.model.steps:

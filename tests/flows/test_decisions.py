@@ -1,0 +1,234 @@
+"""A night's verdict survives kills, retries and races. The checkpoint `aK` earns K / 10."""
+
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from threading import Barrier
+
+import pytest
+from mlflow import MlflowClient
+from prefect import flow, settings
+from prefect.server.api.server import SubprocessASGIServer
+from servers import environment
+from toys import SUPPORT
+
+import rleval
+from rleval import tasks
+from rleval.flows.launch import prefect_server
+from rleval.flows.stages import run_stages
+from rleval.policies import pickled
+from rleval.results import BadNewsError
+from rleval.tracking import history, registry
+
+pytestmark = pytest.mark.slow
+
+
+class Cut(BaseException):
+    pass
+
+
+class Nights:
+    def __init__(self, folder, name):
+        self.folder, self.name = folder, name
+        self.config = {
+            "name": name,
+            "code_paths": [str(folder)],
+            "env": {"id": "toys:PaysAmount", "kwargs": {"rewards": [0]}},
+            "policies": [{"source": str(folder / "*.policy"), "select": "new"}],
+            "evaluate": {"duration": 2},
+            "gate": {"max_episodes": 4},
+        }
+
+    def add(self, *amounts):
+        for amount in amounts:
+            policy = rleval.load_policy(lambda batch, a=amount / 10: [[a]] * len(batch), output="actions")
+            pickled.save(policy, self.folder / f"a{amount}.policy")
+
+    def run(self, **changes):
+        try:
+            return rleval.flows.pipeline(self.config | changes)
+        except BadNewsError as error:
+            return error.result
+
+    def die_after(self, owner, name):
+        original = getattr(owner, name)
+
+        def cut(*arguments):
+            original(*arguments)
+            raise Cut
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(owner, name, cut)
+            with pytest.raises(Cut):
+                self.run()
+
+    def record(self, client):
+        """The outcomes that MLflow holds, each version's checkpoint, the champion, and what has been seen."""
+        runs = client.search_runs(
+            [client.get_experiment_by_name(self.name).experiment_id], order_by=["start_time"]
+        )
+        versions = sorted(
+            client.search_model_versions(f"name = '{self.name}'"), key=lambda each: int(each.version)
+        )
+        return {
+            "outcomes": [
+                tags["outcome"]
+                for run in runs
+                if (tags := run.data.tags).get("outcome", "unchanged") != "unchanged"
+            ],
+            "versions": [each.tags[registry.CHECKPOINT] for each in versions],
+            "champion": client.get_model_version_by_alias(self.name, "champion").tags[registry.CHECKPOINT],
+            "seen": {run.info.run_name for run in runs if history.SEEN in run.data.tags},
+        }
+
+
+@pytest.fixture
+def nights(tmp_path, request):
+    made = Nights(tmp_path, request.node.name)
+    made.add(10)
+    assert made.run().outcome == "first"
+    return made
+
+
+@pytest.mark.parametrize(("new", "outcome"), [((30, 20), "better"), ((5,), "regressed")])
+def test_killed_after_any_one_write_the_next_run_ends_as_an_undisturbed_night(tmp_path, new, outcome):
+    nights, home, saved = Nights(tmp_path, "killed"), tmp_path / "home", tmp_path / "saved"
+    with prefect_server():
+        api = settings.get_current_settings().api.url or SubprocessASGIServer().api_url
+    killer = subprocess.Popen(
+        [sys.executable, SUPPORT / "killer.py", tmp_path / "answer"],
+        env=environment(home, PREFECT_API_URL=api),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+    def night(moment=0):
+        print(json.dumps([nights.config, moment]), file=killer.stdin, flush=True)
+        return json.loads(killer.stdout.readline())
+
+    def record(moment):
+        copy = shutil.copy(home / "mlflow.db", tmp_path / f"{moment}.db")
+        return nights.record(MlflowClient(f"sqlite:///{copy}", f"sqlite:///{copy}"))
+
+    with killer, closing(killer.stdin):
+        nights.add(10)
+        assert night()[0] == "first"
+        nights.add(*new)
+        shutil.copytree(home, saved)
+        calm, writes = night()
+        versions = ["a10", "a30"] if outcome == "better" else ["a10"]
+        expected = {
+            "outcomes": ["first", outcome],
+            "versions": versions,
+            "champion": versions[-1],
+            "seen": {f"a{amount}" for amount in (10, *new)},
+        }
+        assert (calm, record(0)) == (outcome, expected)
+        for moment, write in enumerate(writes, start=1):
+            shutil.rmtree(home)
+            shutil.copytree(saved, home)
+            assert night(moment)[0] == "killed"
+            again = "unchanged" if moment == len(writes) else outcome  # The last write ends the night.
+            assert (night()[0], record(moment)) == (again, expected), f"write {moment}, {write}"
+
+
+def test_retrying_a_regression_repeats_it_whatever_later_nights_did(nights):
+    results = []
+
+    @flow(retries=1)
+    def retried():
+        results.append(run_stages(nights.config, {}).data.result)
+        if len(results) == 1:
+            nights.add(30)
+            assert ThreadPoolExecutor().submit(nights.run).result().outcome == "better"
+            nights.add(40)
+            raise RuntimeError("Retry")
+
+    nights.add(5)
+    with prefect_server():
+        retried()
+    first, second = results
+    assert (first.outcome, second.gate, [each.name for each in second.checkpoints]) == (
+        "regressed",
+        first.gate,
+        ["a5"],
+    )
+    assert nights.run().best == "a40"
+
+
+@pytest.mark.parametrize(
+    ("new", "moment", "earlier", "versions"),
+    [
+        ((30, 20), (registry, "register"), "better", ["a10", "a30", "a40"]),
+        ((5,), (tasks, "gate"), "regressed", ["a10", "a40"]),
+    ],
+)
+def test_a_night_with_a_new_checkpoint_first_finishes_the_one_that_died(
+    nights, store, new, moment, earlier, versions
+):
+    nights.add(*new)
+    nights.die_after(*moment)
+    nights.add(40)
+    with pytest.warns(rleval.RlevalWarning, match=f"An earlier night's verdict was {earlier}"):
+        assert nights.run().best == "a40"
+    found = nights.record(store())
+    assert (found["outcomes"], found["versions"]) == (["first", earlier, "better"], versions)
+    assert nights.run().checkpoints == []
+
+
+def test_a_promotion_stands_after_a_change_of_settings_but_its_figures_are_not_served(nights, store):
+    nights.add(30, 20)
+    nights.die_after(registry, "crown")
+    gate = nights.run(gate={"max_episodes": 4, "margin": 0.5}).gate
+    assert (gate.outcome, gate.candidate, gate.promoted, gate.verdicts) == ("better", "a30", "2", [])
+    assert nights.record(store())["outcomes"] == ["first", "better"]
+
+
+def test_a_promotion_is_not_finished_against_a_champion_that_was_chosen_since(nights, store):
+    nights.add(50)
+    by_hand = nights.run(gate={"max_episodes": 4, "promote": False}).checkpoints[0].run_id
+    (nights.folder / "a50.policy").unlink()
+    nights.add(30)
+    nights.die_after(registry, "register")
+    registry.promote_by_hand(nights.name, number=None, run_id=by_hand)
+    with pytest.warns(rleval.RlevalWarning, match="cannot be finished"):
+        assert nights.run().outcome == "regressed"
+    assert nights.record(store())["champion"] == "a50"
+
+
+def test_of_two_nights_at_once_both_evaluate_and_one_promotes(nights, store, monkeypatch):
+    def together(task):
+        barrier = Barrier(2, timeout=120)
+        return lambda *arguments: (barrier.wait(), task(*arguments))[1]
+
+    nights.add(30, 20, 25)
+    with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
+        for name in ("evaluate", "gate"):
+            patch.setattr(tasks, name, together(getattr(tasks, name)))
+        results = list(pool.map(lambda _: nights.run(), range(2)))
+    assert sorted((each.outcome, len(each.checkpoints), each.failures) for each in results) == [
+        ("better", 3, []),
+        ("unchanged", 3, []),
+    ]
+    assert (nights.record(store())["versions"], nights.run().outcome) == (["a10", "a30"], "unchanged")
+
+
+def test_a_task_that_is_called_twice_records_once(store):
+    @flow
+    def twice():
+        policies = [{"source": "toys:always_one", "output": "actions"}]
+        with tasks.tracked_run(
+            {"env": "toys:PaysAction", "policies": policies, "evaluate": {"duration": 2}}
+        ) as run:
+            child = tasks.register(run, tasks.find_policies(run)[0])
+            assert tasks.evaluate(run, child).datasets == tasks.evaluate(run, child).datasets
+            return child.record.run_id
+
+    with prefect_server():
+        run_id = twice()
+    assert len(store().get_metric_history(run_id, "online/return")) == 1
+    assert len(store().get_run(run_id).inputs.dataset_inputs) == 1
