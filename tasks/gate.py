@@ -2,6 +2,8 @@
 
 import functools
 import json
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from rleval.config import GateConfig
@@ -20,9 +22,9 @@ from rleval.tasks.stage import stage
 from rleval.tracking import history, recording, registry, store
 from rleval.tracking.registry import Version
 
-_INPUTS_CHANGED = (
-    "{} was promoted by an attempt that this run resumes, whose record has the evidence. The settings, the "
-    "code or the other checkpoints have changed since."
+_NOT_CONFIRMED = (
+    "Run {run_id} promoted {name}. The settings or the code have changed since, and "
+    "by tonight's it is `{outcome}`."
 )
 
 
@@ -57,24 +59,29 @@ def gate(
     finished = {each.name for each in results if not each.failures}
     sound = [each for each in children if each.checkpoint.name in finished]
     inputs = key_of(run.journal, [[each.checkpoint for each in sound], dataset])
-    with store.lock(f"gate-{keys.file_name(name)}"):  # Nights that run at once take turns.
-        settled = decisions.settled(run.config, run.journal, run.record)
-        champion = registry.champion(name)
-        if earlier := _standing(run, champion, inputs):
-            return _repeat(run, earlier)
-        settled -= {champion.digest} if champion else set()
-        checkpoints = [each.checkpoint for each in children if each.checkpoint.digest not in settled]
+
+    def decide(champion: Version | None, among: list[Child]) -> StoredDecision:
         with (
             notices.noting() as warnings,
             keeping_blocks(run.journal.blocks(f"{inputs}-{_number(champion)}")),
         ):
-            decision = _gate(run, settings, champion, children, dataset).decide(checkpoints, results)
-        if decision.result.outcome == "unchanged" and (earlier := _promotion_to_report(run, champion, sound)):
-            return _repeat(run, earlier)
-        decisions.report_earlier(name, run.journal, run.record.run_id)
-        stored = _store(run, decision, sound, inputs, warnings)
-        if champion and decision.champion_probe is not None:
-            champion.tag(registry.PROBE, json.dumps(decision.champion_probe))
+            judge = _gate(run, settings, champion, children, dataset)
+            decision = judge.decide([each.checkpoint for each in among], results)
+        return _to_store(run, decision, sound, inputs, warnings)
+
+    with store.lock(f"gate-{keys.file_name(name)}"):  # Nights that run at once take turns.
+        settled = decisions.settled(run.config, run.journal, run.record)
+        champion = registry.champion(name)
+        if earlier := _standing(run, champion, inputs):
+            return _record(run, earlier)
+        settled -= {champion.digest} if champion else set()
+        stored = decide(champion, [each for each in children if each.checkpoint.digest not in settled])
+        if stored.decision.result.outcome != "unchanged":
+            run.journal.update(decisions=[*run.journal.manifest.decisions, stored])
+        elif champion and (earlier := _promotion_to_report(run, champion, sound, decide)):
+            return _record(run, earlier)
+        if champion and stored.decision.champion_probe is not None:
+            champion.tag(registry.PROBE, json.dumps(stored.decision.champion_probe))
         return _record(run, stored)
 
 
@@ -95,11 +102,11 @@ def _gate(
     return Gate(run.config, settings, champion, log, seed, folder, seen, was_judged)
 
 
-def _store(
+def _to_store(
     run: Run, decision: Decision, sound: list[Child], inputs: str, warnings: list[str]
 ) -> StoredDecision:
     digests = {each.record.run_id: each.checkpoint.digest for each in sound if each.checkpoint.digest}
-    stored = StoredDecision(
+    return StoredDecision(
         decision=decision,
         run_id=run.record.run_id,
         digests=set(digests.values()),
@@ -109,9 +116,6 @@ def _store(
         stamps=stamps_of(decision),
         warnings=warnings,
     )
-    if decision.result.outcome != "unchanged":
-        run.journal.update(decisions=[*run.journal.manifest.decisions, stored])
-    return stored
 
 
 def _standing(run: Run, champion: Version | None, inputs: str) -> StoredDecision | None:
@@ -124,30 +128,36 @@ def _standing(run: Run, champion: Version | None, inputs: str) -> StoredDecision
     return None
 
 
-def _promotion_to_report(run: Run, champion: Version | None, sound: list[Child]) -> StoredDecision | None:
-    """The attempt's promotion that made the champion, without the figures, which are of other inputs."""
-    names = [each.checkpoint.name for each in sound if champion and each.checkpoint.digest == champion.digest]
-    for stored in run.journal.manifest.unreported[-1:]:
-        result = decisions.carry_out(run.config.name, stored)
-        if names and result.promoted == _number(champion):
-            reason = _INPUTS_CHANGED.format(names[0])
-            bare = GateResult(result.outcome, reason, names[0], result.champion, seed=result.seed)
-            decision = Decision(bare, stored.decision.winner, question=stored.decision.question)
-            return run.journal.revise(stored, decision=decision, inputs="", warnings=[])
+def _promotion_to_report(
+    run: Run,
+    champion: Version,
+    sound: list[Child],
+    decide: Callable[[Version | None, list[Child]], StoredDecision],
+) -> StoredDecision | None:
+    """The unreported promotion that made the champion. Its inputs have changed, so it is judged anew."""
+    winners = [each for each in sound if each.checkpoint.digest == champion.digest]
+    for stored in run.journal.manifest.unreported[-1:] if winners else ():
+        was = decisions.carry_out(run.config.name, stored)
+        if was.promoted == champion.number:
+            beaten = registry.find(f"models:/{champion.model}/{was.champion}") if was.champion else None
+            now = decide(beaten, winners[:1]).decision
+            if now.result.outcome != was.outcome:
+                name = winners[0].checkpoint.name
+                reason = _NOT_CONFIRMED.format(name=name, run_id=stored.run_id, outcome=now.result.outcome)
+                now = Decision(GateResult(was.outcome, reason, name, was.champion))
+            return run.journal.revise(
+                stored, decision=replace(now, winner=stored.decision.winner), inputs="", warnings=[]
+            )
     return None
 
 
-def _repeat(run: Run, stored: StoredDecision) -> GateResult:
+def _record(run: Run, stored: StoredDecision) -> GateResult:
     if not stored.is_reported and stored.run_id != run.record.run_id:
         history.withdraw_outcome(stored.run_id)
         stored = run.journal.revise(stored, run_id=run.record.run_id)
     decisions.report_earlier(run.config.name, run.journal, run.record.run_id)
     for message in stored.warnings:
         notices.warn(message)
-    return _record(run, stored)
-
-
-def _record(run: Run, stored: StoredDecision) -> GateResult:
     recording.evidence(run.record, stored.decision)
     try:
         return decisions.carry_out(run.config.name, stored)

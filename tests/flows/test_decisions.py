@@ -180,11 +180,18 @@ def test_a_night_with_a_new_checkpoint_first_finishes_the_one_that_died(
     assert nights.run().checkpoints == []
 
 
-def test_a_promotion_stands_after_a_change_of_settings_but_its_figures_are_not_served(nights, store):
+@pytest.mark.parametrize(("gate", "gains"), [({"margin": 0.5}, [3 - 1]), ({"direction": "min"}, [])])
+def test_a_promotion_stands_after_a_change_of_settings_but_its_old_figures_are_not_served(
+    nights, store, gate, gains
+):
     nights.add(30, 20)
     nights.die_after(registry, "crown")
-    gate = nights.run(gate={"max_episodes": 4, "margin": 0.5}).gate
-    assert (gate.outcome, gate.candidate, gate.promoted, gate.verdicts) == ("better", "a30", "2", [])
+    found = nights.run(gate={"max_episodes": 4} | gate).gate
+    assert (found.outcome, found.candidate, found.promoted) == ("better", "a30", "2")
+    assert [(each["difference"], each["margin"]) for each in found.verdicts] == [
+        (gain, 0.5) for gain in gains
+    ]
+    assert ("it is `regressed`" in found.reason) == (not gains)
     assert nights.record(store())["outcomes"] == ["first", "better"]
 
 

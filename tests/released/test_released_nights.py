@@ -8,19 +8,7 @@ from mlflow import MlflowClient
 pytestmark = pytest.mark.slow
 
 
-def faulty(moment, reason):
-    return pytest.param(moment, marks=pytest.mark.xfail(reason=reason, strict=True, raises=AssertionError))
-
-
-@pytest.mark.parametrize(
-    "moment",
-    [
-        "evaluating",
-        "matching",
-        faulty("registered", "with other software the gate forgets its version, and registers a second"),
-        faulty("crowned", "with other software the gate meets its own candidate, and says `unchanged`"),
-    ],
-)
+@pytest.mark.parametrize("moment", ["evaluating", "matching", "registered", "crowned"])
 def test_a_killed_night_resumes_to_its_verdict_and_one_new_version(sample, pipeline, moment):
     home = sample(moment) / ".rleval"
     (journal,) = (json.loads(path.read_text()) for path in home.glob("resume/*/journal.json"))
