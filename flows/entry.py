@@ -35,9 +35,24 @@ _OPTIONS: dict[str, Any] = {
 
 
 def _pipeline(config: Any, resume: bool = False) -> RunResult:
-    """Run the stages of a config: a path, a mapping or an `rleval.Config`.
+    """Run all the stages of a config as one Prefect flow run, with one MLflow run.
 
-    With `resume`, go on from what the latest unfinished run of that config had done.
+    Args:
+        config: A config file's path, a mapping or an `rleval.Config`.
+        resume: Go on from what the latest unfinished run of that config had done.
+
+    Returns:
+        What `rleval run --json` prints, as a dataclass: the `outcome`, the `checkpoints`, the `url` in
+        MLflow and the path of the `report`.
+
+    Raises:
+        RlevalError: If a checkpoint failed or the gate says `regressed`. It has the result as `.result`.
+
+    Example:
+        >>> from rleval.flows import pipeline
+        >>> left = {"source": lambda batch: [0] * len(batch), "output": "actions", "name": "left"}
+        >>> pipeline({"env": "CartPole-v1", "policies": [left], "evaluate": {"duration": 10}}).best
+        'left'
     """
     with markers.alive(runtime.flow_run.id, runtime.flow_run.run_count):
         from rleval.flows.stages import run_stages
@@ -75,6 +90,14 @@ def deployed(
         seed: Fixes the episodes that checkpoints are evaluated on.
         estimators: The off-policy estimators.
         overrides: Any other settings, such as {"gate.promote": false, "env.kwargs.g": 9.8}.
+
+    Returns:
+        As `pipeline` does.
+
+    Example:
+        >>> from rleval.flows import deployed
+        >>> deployed.to_deployment("nightly", parameters={"config": "/srv/nightly.yaml"}).name
+        'nightly'
     """
     fields = {
         "policy": policy,

@@ -58,8 +58,8 @@ def train(run: Run, dataset: Path | None = None) -> list[Checkpoint]:
 
     Example:
         >>> from rleval import tasks
-        >>> def trained_steps(run):
-        ...     return [each.step for each in tasks.train(run, tasks.prepare_datasets(run).train)]
+        >>> def trained_steps(run, log):
+        ...     return [each.step for each in tasks.train(run, log)]
     """
     folder, live = run.folder / "checkpoints", functools.partial(recording.iteration, run.record)
     trained = once(

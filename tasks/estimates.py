@@ -31,8 +31,8 @@ def estimate(run: Run, child: Child, dataset: Path) -> Estimates:
 
     Example:
         >>> from rleval import tasks
-        >>> def weighted(run, child):
-        ...     return tasks.estimate(run, child, tasks.prepare_datasets(run).ope)["wis"]["value"]
+        >>> def weighted(run, child, log):
+        ...     return tasks.estimate(run, child, log)["wis"]["value"]
     """
     estimated = _estimated(estimates.estimate, run, child, dataset)
     recording.estimates(child.record, estimated, run.config, child.checkpoint.step)
