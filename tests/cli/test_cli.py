@@ -71,6 +71,7 @@ def test_inspect(cli):
     assert (refused.returncode, len(refused.stderr.splitlines())) == (2, 1)
 
 
+@pytest.mark.slow
 def test_run_on_a_model_and_a_log_from_other_tools(cli, write_config, tmp_path):
     (tmp_path / "noisy.py").write_text("from toys import oracle_target\nprint('chatter')")
     config = write_config(
@@ -107,6 +108,7 @@ def test_run_on_a_model_and_a_log_from_other_tools(cli, write_config, tmp_path):
     assert "Warning: The log's episodes were cut at 100 steps" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_failed_checkpoint_exits_1_and_the_rest_is_shown(cli, write_config):
     done = cli(
         "run",
@@ -144,6 +146,7 @@ def test_rounding_hides_no_width_no_sign_and_no_rare_failure(figures, shown):
     assert with_interval(dict(zip(("mean", "low", "high"), figures, strict=True))) == shown
 
 
+@pytest.mark.slow
 def test_compare_takes_metrics_and_gamma_from_a_config(cli, write_config, tmp_path):
     played = rleval.collect(fixed([0.5, 0.5]), "CartPole-v1", duration=20)
     played.save(tmp_path / "log")
@@ -164,6 +167,7 @@ def test_compare_takes_metrics_and_gamma_from_a_config(cli, write_config, tmp_pa
     assert "is a policy" in cli("compare", "new.zip", "old.zip").stderr
 
 
+@pytest.mark.slow
 def test_replay_finds_the_worst_collected_episode(cli, pipeline):
     run_id = pipeline({"env": "CartPole-v1", "collect": {"policy": COIN, "duration": 10}}).run_id
     shortest = rleval.read_dataset(f"runs:/{run_id}").episodes["length"].min()

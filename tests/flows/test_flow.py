@@ -24,6 +24,7 @@ def artifact(store, run_id, name):
     return Path(store().download_artifacts(run_id, name))
 
 
+@pytest.mark.slow
 def test_the_starter_learns_and_everything_is_recorded(pipeline, store):
     result = pipeline(ROOT / "rleval/starter/rleval.yaml")
     assert (
@@ -195,6 +196,7 @@ def test_online_training_logs_the_metrics_of_each_iteration(pipeline, store):
 
 
 @pytest.mark.parametrize("trainer", [{"algorithm": "offline_dqn"}, {"function": lambda context: [(1, COIN)]}])
+@pytest.mark.slow
 def test_with_no_env_and_one_log_for_both_stages_the_estimate_is_warned_of(pipeline, trainer):
     log = DATA / "rllib_json/samplebatch_lines"
     with pytest.warns(rleval.RlevalWarning, match="trained on 27 of these episodes"):
@@ -260,6 +262,7 @@ def chance_of_reaching_the_goal(right, slip, length=8, steps=20):
     return np.linalg.matrix_power(moves, steps)[0, length]
 
 
+@pytest.mark.slow
 def test_example_sparse_reward_on_eight_workers(pipeline):
     result = pipeline(ROOT / "examples/sparse_reward/rleval.yaml")
     for checkpoint, right in zip(result.checkpoints, (0.6, 0.9), strict=True):

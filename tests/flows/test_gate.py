@@ -69,6 +69,7 @@ def test_only_first_and_better_move_the_champion_and_promote_moves_it_back(night
     assert night.champion() == 3
 
 
+@pytest.mark.slow
 def test_a_failed_or_nan_evaluation_never_promotes(night, request):
     failed = night(np.nan)
     assert (failed.outcome, bool(failed.failures)) == (None, True)
@@ -81,6 +82,7 @@ def test_a_failed_or_nan_evaluation_never_promotes(night, request):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+@pytest.mark.slow
 def test_a_night_meant_for_a_gpu_reaches_its_verdict_without_one(night):
     def on_gpu(amount):
         network = torch.nn.Linear(1, 1)
@@ -91,6 +93,7 @@ def test_a_night_meant_for_a_gpu_reaches_its_verdict_without_one(night):
         assert [night(policies=on_gpu(amount)).outcome for amount in (1, 2)] == ["first", "better"]
 
 
+@pytest.mark.slow
 def test_a_guard_stops_a_better_return(night):
     settings = {
         "metrics": [{"name": "risk", "of": "reward", "at_least": 5}],
@@ -99,6 +102,7 @@ def test_a_guard_stops_a_better_return(night):
     assert [night(action, **settings).outcome for action in (1, 7, 4)] == ["first", "regressed", "better"]
 
 
+@pytest.mark.slow
 def test_a_changed_env_is_noticed_once_and_the_changed_setting_is_shown(night):
     night(1)
     with pytest.warns(rleval.RlevalWarning, match=r"champion scores differently .*2\.00, against 1\.00"):
@@ -116,6 +120,7 @@ def test_a_champion_that_is_gone_fails_the_gate_and_is_not_replaced(night, store
     assert "The gate failed" in second.failures[0]
 
 
+@pytest.mark.slow
 def test_a_champion_made_of_code_outlives_that_code(pipeline, write_config, tmp_path, home):
     (tmp_path / "tuned.py").write_text("AMOUNT = 2.0\ndef act(batch): return [[AMOUNT]] * len(batch)")
     pipeline(
@@ -163,6 +168,7 @@ def test_an_old_run_with_no_artifacts_or_a_huge_figure_does_not_cost_the_verdict
     assert "better, not promoted" in Path(result.report).read_text()
 
 
+@pytest.mark.slow
 def test_example_three_nights(pipeline, store, cli, tmp_path):
     folder = shutil.copytree(
         ROOT / "examples/three_nights",
@@ -216,6 +222,7 @@ def test_example_three_nights(pipeline, store, cli, tmp_path):
     assert "now version 1" in cli("promote", "three-nights", "--rollback").stdout
 
 
+@pytest.mark.slow
 def test_regressed_exits_3_and_the_flow_run_is_not_green(pipeline, cli, write_config, store):
     def config(action):
         return write_config(

@@ -21,6 +21,7 @@ def chooses(chance):
 
 
 @pytest.mark.filterwarnings("ignore:All the episodes are the same")
+@pytest.mark.slow
 def test_the_backtest_plays_in_the_mode_and_over_the_horizon_of_the_estimates(pipeline, store):
     """Greedy play earns 0 or 3. Sampled over two steps it earns 1.5 p at gamma 0.5."""
     result = pipeline(
@@ -59,6 +60,7 @@ def test_an_estimate_beyond_a_plot_is_an_arrow_and_never_a_dot():
     }
 
 
+@pytest.mark.slow
 def test_with_no_simulator_the_gate_decides_on_trusted_estimates_only(pipeline, tmp_path):
     generator = np.random.default_rng(0)
     actions = generator.integers(2, size=2000)
