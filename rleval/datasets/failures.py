@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Literal
-
-from pydantic import BaseModel, ConfigDict
 
 from rleval.errors import InputError, explain
 
@@ -27,9 +26,8 @@ Affects = Literal["nothing", "weights", "episodes", "all"]
 bandit's, which takes each step by itself; or all."""
 
 
-class Failure(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+@dataclass(frozen=True)
+class Failure:
     check: Check
     affects: Affects
     detail: str
@@ -37,7 +35,7 @@ class Failure(BaseModel):
 
 
 def of_probabilities(detail: str) -> Failure:
-    return Failure(check="probabilities_match_actions", affects="weights", detail=detail)
+    return Failure("probabilities_match_actions", "weights", detail)
 
 
 class CheckError(InputError):

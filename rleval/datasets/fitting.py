@@ -157,12 +157,8 @@ def _unflattened(flat: Array, space: Space, one_hot: bool) -> Tree:
 
 
 def _members(flat: Array, space: Discrete[Any] | MultiDiscrete[Any] | MultiBinary, what: str) -> Array:
-    sizes, starts = spaces.choices(space)
-    wrong = np.flatnonzero(((flat % 1 != 0) | (flat < starts) | (flat >= starts + sizes)).any(axis=1))
-    if wrong.size:
-        raise InputError(
-            f"The log has the {what} {flat[wrong[0]].squeeze()}, which is not in the space {space}."
-        )
+    if (wrong := ranges.first_outside(flat, space)) is not None:
+        raise InputError(f"The log has the {what} {wrong}, which is not in the space {space}.")
     return flat.reshape(len(flat), *(space.shape or ())).astype(space.dtype)
 
 

@@ -159,7 +159,7 @@ def _origin(parts: Parts, same_codes: bool) -> Origin:
     failures = [failure for origin in origins for failure in origin.failures]
     if any(env.get(key) != envs[0].get(key) for env in envs for key in ("id", "kwargs", "wrappers")):
         detail = "The joined logs come from envs with different settings."
-        failures.append(Failure(check="one_env", affects="all", detail=detail))
+        failures.append(Failure("one_env", "all", detail))
     episodes = [(name, each) for name, part in parts for each in part.with_unfinished]
     lacking = [name for name, each in episodes if each.action_logp is None]
     if 0 < len(lacking) < len(episodes):
@@ -173,7 +173,7 @@ def _origin(parts: Parts, same_codes: bool) -> Origin:
         failures.append(of_probabilities(detail))
     if len({bool(origin.normalized_observations) for origin in origins}) > 1:
         detail = "Only some of the joined logs have normalized observations."
-        failures.append(Failure(check="normalized_once", affects="all", detail=detail))
+        failures.append(Failure("normalized_once", "all", detail))
     continuous = [part.origin for _, part in parts if _units(part)]
     preprocessed = any(each.preprocessed for each in continuous) or all(each.preprocessed for each in origins)
     rescales = continuous[0].rescales_actions if continuous else preprocessed

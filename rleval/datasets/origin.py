@@ -35,7 +35,7 @@ class Origin(BaseModel):
     behaviour: Behaviour | None = None
     seed: int | None = None
     luck: Luck = "seeded"
-    """`repeated` where the env has the same luck whatever the seed, and `none` where all the episodes were
+    """`repeated` where the env's random draws ignore the seed, and `none` where all the episodes were
     the same with no such fault. Under either, equal episodes count as one."""
     final_infos: bool = True
     """False where the info of each episode's last step was not logged, and stands as `{}`."""

@@ -75,8 +75,9 @@ def read_dataset(
         "columns": columns,
         "categories": categories,
         "policy_id": policy_id,
+        "normalize_actions": normalize_actions,
+        "normalized_observations": normalized_observations,
     }
-    options |= {"normalize_actions": normalize_actions, "normalized_observations": normalized_observations}
     if not isinstance(path, pd.DataFrame):
         return read(DatasetConfig.parse({"path": path} | options))
     reading = Reading.parse(options)

@@ -60,12 +60,12 @@ def normalized_once(policy: Policy, dataset: Dataset) -> tuple[Policy | None, li
         return None, []
     found = f"The log's observations are already normalized, so {policy.name} does not normalize them again."
     if once < _SAME_POLICY or once < twice / 2:
-        return parts.bare, [Failure(check="normalized_once", affects="nothing", detail=found)]
+        return parts.bare, [Failure("normalized_once", "nothing", found)]
     doubt = (
         f"{found} Nothing shows that its own statistics were used. If they were, read the log with "
         "`normalized_observations: true`. If the observations are raw, say `false`."
     )
-    return parts.bare, [Failure(check="normalized_once", affects="all", detail=doubt)]
+    return parts.bare, [Failure("normalized_once", "all", doubt)]
 
 
 def _parts(policy: Policy) -> _Normalizing | None:

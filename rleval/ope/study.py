@@ -107,9 +107,7 @@ class Study:
             fit.doubts.append(f"{self._selection.ends_early[0]} The model has seen nothing that late.")
         found, unseen, returns = {}, 0.0, log.returns(settings.gamma)
         if self.weights:
-            found = self.weights.of_steps(
-                log, [*asked, "wpdis", "wdr"], crossed
-            )  # These two check the model.
+            found = self.weights.of_steps(log, [*asked, "wpdis", "wdr"], crossed)  # They check the model.
             unseen = self.weights.unseen(returns)
             found = judging.cross_checked(found, fit, self.weights.figures.mean_weight, settings.confidence)
         model = found["fqe"] = judging.finding_of(fit, log, found, unseen, settings)

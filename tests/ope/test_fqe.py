@@ -401,7 +401,7 @@ def test_there_is_no_difference_from_episodes_that_stop_short_of_the_horizon():
     assert np.isnan(found["difference"])
 
 
-def test_bundles_leave_the_interval_of_a_model_as_wide_as_that_of_a_mean():
+def test_blocks_leave_the_interval_of_a_model_as_wide_as_that_of_a_mean():
     widths = []
     for seed in range(10):
         rewards = np.random.default_rng(seed).normal(5, 1, 4500)

@@ -228,7 +228,7 @@ def test_the_estimators_are_their_formulas_in_any_order_of_episodes(episodes, ga
     assert values(QUARTER, log_of(*episodes), gamma=gamma) == pytest.approx(expected, abs=1e-9)
 
 
-def test_a_log_that_is_resampled_in_bundles_has_the_values_and_intervals_of_its_episodes():
+def test_a_log_that_is_resampled_in_blocks_has_the_values_and_intervals_of_its_episodes():
     generator = np.random.default_rng(0)
     lengths = generator.integers(1, 6, 2500)
     is_played = np.arange(5) < lengths[:, None]

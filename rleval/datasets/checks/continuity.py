@@ -81,17 +81,17 @@ class Continuity:
             yield failure
         elif self._effect_comes_first():
             yield Failure(
-                check="time_runs_forward",
-                affects="all",
-                detail="Each change of the observation follows from the action of the row after it. Either "
+                "time_runs_forward",
+                "all",
+                "Each change of the observation follows from the action of the row after it. Either "
                 "the rows run from the newest to the oldest, or a row holds the observation from after its "
                 "action.",
             )
         elif self.is_smooth and (limit := self._period()):
             yield Failure(
-                check="ends_match_flags",
-                affects="episodes",
-                detail=f"Observations jump after every {limit} steps, as at a time limit, but no flag ends "
+                "ends_match_flags",
+                "episodes",
+                f"Observations jump after every {limit} steps, as at a time limit, but no flag ends "
                 "the episode there. Log it as `truncated`.",
             )
 
@@ -149,9 +149,9 @@ def interleaved(features: Array) -> Failure | None:
     if min((further / (near + 1e-9))[follow].mean(), (furthest / (further + 1e-9))[follow].mean()) < 1.3:
         return None
     return Failure(
-        check="rows_follow",
-        affects="episodes",
-        detail=f"The rows do not follow each other: each observation is near that of {envs} rows before, "
+        "rows_follow",
+        "episodes",
+        f"The rows do not follow each other: each observation is near that of {envs} rows before, "
         f"and not the last. If {envs} envs take turns in them, log `episode` or `next_obs`.",
     )
 

@@ -66,8 +66,10 @@ def contradictions(sample: Sample) -> Iterator[str]:
     typical = errors.mean(axis=0) + 1e-9
     std = np.maximum(predicted(errors), 0.3 * typical) if len(sample) > 500 else typical
     std = np.broadcast_to(std * np.sqrt(np.pi / 2), mean.shape)
-    is_blind = sample.shows_all and sample.state_numbers.max() not in range(2, len(sample) // 4)
-    is_blind &= bool((errors.mean(axis=0) > 0.98 * np.abs(actions - actions.mean(axis=0)).mean(axis=0)).all())
+    ignores_state = sample.shows_all and sample.state_numbers.max() not in range(2, len(sample) // 4)
+    ignores_state &= bool(
+        (errors.mean(axis=0) > 0.98 * np.abs(actions - actions.mean(axis=0)).mean(axis=0)).all()
+    )
     counts = ((actions > 0) & (actions < 1)).all(axis=1)
     if sample.point_mass is not None:
         counts &= ~sample.point_mass
@@ -91,7 +93,7 @@ def contradictions(sample: Sample) -> Iterator[str]:
         if factor := _too_large(logp, fitted[0], ratios[0], len(actions)):
             yield f"they are about {factor:.2g} times too large for how far apart the actions lie. {ADVICE}"
         if ratios[0].mean() + 4 * ratios[0].std() / np.sqrt(len(logp)) < 0.75:
-            if logp.std() < 1e-6 and is_blind:
+            if logp.std() < 1e-6 and ignores_state:
                 yield f"they are all the same, and too large for how far apart the actions lie. {ADVICE}"
             if logp.std() > 1e-6 and np.corrcoef(logp, fitted[0])[0, 1] < -0.7:
                 yield f"they are smallest where most actions lie. Is their sign wrong? {ADVICE}"

@@ -13,9 +13,9 @@ from rleval.spaces import trees
 from rleval.spaces.trees import Array
 
 AUTO_RESET = Failure(
-    check="ends_match_flags",
-    affects="nothing",
-    detail="Each episode's last observation is the first of another, as where an env resets itself. What "
+    "ends_match_flags",
+    "nothing",
+    "Each episode's last observation is the first of another, as where an env resets itself. What "
     "the last steps led to is taken as unknown. Log the final observation in its place.",
 )
 
@@ -94,14 +94,8 @@ def _of_continued(
     before, jumps = continuity.inner_jumps
     is_first, is_last = sample.time[before] == 0, np.append(sample.time, 0)[before + 2] == 0
     if jumps[is_first].mean() > 0.6 + jumps.mean() / 3:
-        yield (
-            _reset_row()
-            if has_idle_start
-            else _failure(
-                "episodes",
-                "Observations go on across each flag and jump a row later. The flags come a row early.",
-            )
-        )
+        early = "Observations go on across each flag and jump a row later. The flags come a row early."
+        yield _reset_row() if has_idle_start else _failure("episodes", early)
     elif is_last.any() and jumps[is_last].mean() > 0.6 + jumps.mean() / 3:
         yield _failure(
             "episodes",
@@ -130,4 +124,4 @@ def _in_the_middle(share: float) -> Failure:
 
 
 def _failure(affects: Affects, detail: str) -> Failure:
-    return Failure(check="ends_match_flags", affects=affects, detail=detail)
+    return Failure("ends_match_flags", affects, detail)

@@ -19,7 +19,7 @@ def failures(observations: Array, ended: Array) -> Iterator[Failure]:
             "the flags mark the starts of episodes, or the rows run from the newest to the oldest? "
             f"{_ADVICE}"
         )
-        yield Failure(check="ends_match_flags", affects="episodes", detail=detail)
+        yield Failure("ends_match_flags", "episodes", detail)
         return
     observations, ended = observations[:MAX_STEPS], ended[:MAX_STEPS]
     features = features_and_hashes(observations)[0]
@@ -35,11 +35,7 @@ def failures(observations: Array, ended: Array) -> Iterator[Failure]:
         )
     else:
         return
-    yield Failure(
-        check="rows_follow",
-        affects="episodes",
-        detail=f"The rows do not follow each other: {cause}. {_ADVICE}",
-    )
+    yield Failure("rows_follow", "episodes", f"The rows do not follow each other: {cause}. {_ADVICE}")
 
 
 def of_single_steps(observations: Array, actions: Array) -> Iterator[Failure]:
@@ -48,9 +44,9 @@ def of_single_steps(observations: Array, actions: Array) -> Iterator[Failure]:
         features_and_hashes(observations[:MAX_STEPS])[0], features_and_hashes(actions[:MAX_STEPS])[0]
     ):
         yield Failure(
-            check="ends_match_flags",
-            affects="episodes",
-            detail="Each action decides how the observation changes in the next row, but no column says "
+            "ends_match_flags",
+            "episodes",
+            "Each action decides how the observation changes in the next row, but no column says "
             "where episodes end, so each row counts as one. Add `episode` or `terminated`, or set "
             "`bandit: true`.",
         )

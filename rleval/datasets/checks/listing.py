@@ -8,12 +8,13 @@ import pandas as pd
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from rleval import spaces
-from rleval.datasets.checks import continuous, discrete, ends
+from rleval.datasets.checks import continuous, discrete, ends, ranges
 from rleval.datasets.checks.continuity import Continuity
 from rleval.datasets.checks.sample import Sample, row_hashes
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.failures import Affects, Check, CheckError, Failure, of_probabilities
 from rleval.spaces import Space
+from rleval.spaces.trees import Array
 
 NOT_CHECKED, CORRECTED = "Not checked: ", "Corrected."
 
@@ -65,16 +66,16 @@ def checked(dataset: Dataset, *, needs_arrays: bool) -> Dataset:
 
 def _failures(dataset: Dataset, sample: Sample, known: set[Check]) -> Iterator[Failure]:
     space, is_ours = dataset.action_space, dataset.origin.was_played_by_rleval
-    _refuse_strange_actions(sample, space)
+    _refuse_strange_actions(sample.actions, space)
     if not (np.abs(sample.actions) < 1e30).all():
-        yield Failure(check="action_units", affects="all", detail="The log's actions hold NaN or infinity.")
+        yield Failure("action_units", "all", "The log's actions hold NaN or infinity.")
         return
     if not is_ours and not known & {"rows_follow", "time_runs_forward", "ends_match_flags"}:
         continuity = Continuity(sample)
         yield from list(continuity.failures()) or ends.failures(dataset, sample, continuity)
     if dataset.origin.luck == "repeated":
         detail = "The env had the same luck whatever its seed, so the episodes are not independent draws."
-        yield Failure(check="no_copies", affects="all", detail=detail)
+        yield Failure("no_copies", "all", detail)
     if sample.logp is None or not np.isfinite(sample.logp).all():
         return
     is_discrete = _is_discrete(sample, space)
@@ -91,19 +92,16 @@ def _failures(dataset: Dataset, sample: Sample, known: set[Check]) -> Iterator[F
         yield of_probabilities(f"The logged probabilities cannot be right: {cause}")
 
 
-def _refuse_strange_actions(sample: Sample, space: Space | None) -> None:
-    if isinstance(space, Discrete | MultiDiscrete | MultiBinary):
-        (sizes, starts), actions = spaces.choices(space), sample.actions
-        if actions.shape[1] != len(sizes):
-            raise CheckError(
-                f"The log's actions have {actions.shape[1]} parts, but its space is {space}.", "spaces_match"
-            )
-        wrong = ((actions % 1 != 0) | (actions < starts) | (actions >= starts + sizes)).any(axis=1)
-        if wrong.any():
-            raise CheckError(
-                f"The log has the action {actions[wrong][0].squeeze()}, which is not in its space {space}.",
-                "spaces_match",
-            )
+def _refuse_strange_actions(actions: Array, space: Space | None) -> None:
+    if not isinstance(space, Discrete | MultiDiscrete | MultiBinary):
+        return
+    if actions.shape[1] != len(spaces.choices(space)[0]):
+        detail = f"The log's actions have {actions.shape[1]} parts, but its space is {space}."
+        raise CheckError(detail, "spaces_match")
+    if (wrong := ranges.first_outside(actions, space)) is not None:
+        raise CheckError(
+            f"The log has the action {wrong}, which is not in its space {space}.", "spaces_match"
+        )
 
 
 def _is_discrete(sample: Sample, space: Space | None) -> bool:
@@ -136,9 +134,9 @@ def _copies(sample: Sample, is_discrete: bool) -> Iterator[Failure]:
     keys = np.add.reduceat(steps, sample.starts)[is_unlikely]
     if (copies := len(keys) - len(np.unique(keys))) > max(1, 0.02 * len(sample.lengths)):
         yield Failure(
-            check="no_copies",
-            affects="all",
-            detail=f"At least {copies} episodes repeat another in every step, which their probabilities "
+            "no_copies",
+            "all",
+            f"At least {copies} episodes repeat another in every step, which their probabilities "
             "rule out. They make every interval too narrow. Was a part of the log written twice, or a seed "
             "used again?",
         )
@@ -158,7 +156,7 @@ def table_of(dataset: Dataset, *, has_spaces: bool, has_policy: bool) -> pd.Data
     """A row per check, for a dataset that has been checked. `has_spaces` is for an env's or a policy's."""
     failures = list(dataset.origin.failures)
     if doubt := dataset.fragment_doubt:
-        failures.append(Failure(check="episodes_finished", affects="episodes", detail=doubt))
+        failures.append(Failure("episodes_finished", "episodes", doubt))
     rows = []
     for check in get_args(Check):
         if own := sorted(

@@ -1,13 +1,14 @@
 """Whether the values of a log that names no spaces suit the bounds of the env's or the policy's."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.failures import Failure
-from rleval.spaces import Space, trees
+from rleval.spaces import Space, choices, trees
 from rleval.spaces.trees import Array, Tree
 
 _MAX_EPISODES, _MAX_STEPS, _MAX_BYTES = 500, 5000, 2**24
@@ -35,6 +36,12 @@ def some_steps(dataset: Dataset, field: str) -> Tree:
     return trees.concatenate(list(parts))
 
 
+def first_outside(rows: Array, space: Discrete[Any] | MultiDiscrete[Any] | MultiBinary) -> Array | None:
+    sizes, starts = choices(space)
+    wrong = ((rows % 1 != 0) | (rows < starts) | (rows >= starts + sizes)).any(axis=1)
+    return rows[wrong][0].squeeze() if wrong.any() else None
+
+
 def of_observations(dataset: Dataset) -> Iterator[Failure]:
     """The dataset has been fitted. Many envs overstep their bounds a little."""
     assert dataset.observation_space is not None
@@ -46,9 +53,9 @@ def of_observations(dataset: Dataset) -> Iterator[Failure]:
         if len(values) >= _MIN_STEPS and outside.max(initial=0) > 2 * _FEW:
             at = int(outside.argmax())
             yield Failure(
-                check="observation_units",
-                affects="all",
-                detail=f"{name}[{at}] lies outside its bounds, [{low[at]:g}, {high[at]:g}], in "
+                "observation_units",
+                "all",
+                f"{name}[{at}] lies outside its bounds, [{low[at]:g}, {high[at]:g}], in "
                 f"{outside[at]:.0%} of the steps. Are the log's columns in another order, in other units, "
                 "or normalized? If the env does give such values, read the log with "
                 "`normalized_observations: false`.",
@@ -119,4 +126,4 @@ def _edges(actions: Array, low: Array, high: Array) -> tuple[Array, Array]:
 
 
 def _of_actions(detail: str) -> Failure:
-    return Failure(check="action_units", affects="all", detail=detail)
+    return Failure("action_units", "all", detail)

@@ -25,7 +25,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
-class Segment:
+class Span:
     """Rows that are taken to follow each other."""
 
     name: str
@@ -53,74 +53,68 @@ class RowOrder:
     """Actions and rewards, which tell envs in lockstep from copies of one row."""
     failures: list[Failure] = field(default_factory=list)
 
-    def in_order(self, segments: list[Segment]) -> list[Segment]:
+    def in_order(self, spans: list[Span]) -> list[Span]:
         """The rows as they stand, unless they follow each other far better in another order.
 
-        With no ids, a segment is a stretch of the log, and holds many episodes.
+        With no ids, a span is a stretch of the log, and holds many episodes.
         """
-        if (self.has_ids and self.steps is not None) or not (wrong := self._wrong(segments)):
-            return segments
-        if self._time_limit(self.split_at_ends(segments)) and not self._wrong(
-            segments, by_observations=False
-        ):
-            return segments
+        if (self.has_ids and self.steps is not None) or not (wrong := self._wrong(spans)):
+            return spans
+        if self._time_limit(self.split_at_ends(spans)) and not self._wrong(spans, by_observations=False):
+            return spans
         tried = [
             (self._wrong(other), other, check, detail)
-            for other, check, detail in self._other_orders(segments)
+            for other, check, detail in self._other_orders(spans)
             if not self._early_flags(other)
         ]
-        fewest, best, check, detail = min(
-            tried, key=lambda each: each[0], default=(wrong, segments, None, "")
-        )
+        fewest, best, check, detail = min(tried, key=lambda each: each[0], default=(wrong, spans, None, ""))
         if check is None or fewest > wrong / 4:
-            return segments
+            return spans
         if check == "rows_follow" and any(self._are_copies(*pair) for pair in pairwise(best)):
             self._fail(check, "all", "Rows are repeated, each right after itself: drop the copies.")
-            return segments
+            return spans
         self._fail(check, "nothing", detail)
         return best
 
-    def _early_flags(self, segments: list[Segment]) -> int:
-        return int(self.ended[_pairs(segments)[0]].sum()) if self.has_ids else 0
+    def _early_flags(self, spans: list[Span]) -> int:
+        return int(self.ended[_pairs(spans)[0]].sum()) if self.has_ids else 0
 
-    def _are_copies(self, one: Segment, other: Segment) -> bool:
+    def _are_copies(self, one: Span, other: Span) -> bool:
         count = min(len(one.rows), len(other.rows), _ROWS_TRIED)
         return count >= 3 and all(
             np.array_equal(leaf[one.rows[:count]], leaf[other.rows[:count]])
             for leaf in trees.leaves((self.observations, self.ended, self.outcomes))
         )
 
-    def _may_sort(self, segments: list[Segment], by_time: list[Segment]) -> bool:
+    def _may_sort(self, spans: list[Span], by_time: list[Span]) -> bool:
         """Clocks are set back, and with no ids a sort would mix the rows of workers that ran side by side."""
         assert self.times is not None
         untimed = replace(self, times=None)
-        now, then = (untimed._wrong(each) + self._early_flags(each) for each in (segments, by_time))
-        gaps = np.concatenate([np.diff(self.times[segment.rows]) for segment in by_time])
+        now, then = (untimed._wrong(each) + self._early_flags(each) for each in (spans, by_time))
+        gaps = np.concatenate([np.diff(self.times[span.rows]) for span in by_time])
         if self.following is None and (gaps == 0).any():
             return False
         if then < now / 4:
             return True
         is_counter = bool((gaps == 1).all())
-        return (self.has_ids or is_counter) and not self._is_seldom_backward(segments)
+        return (self.has_ids or is_counter) and not self._is_seldom_backward(spans)
 
-    def _set_back(self, segments: list[Segment]) -> Array:
+    def _set_back(self, spans: list[Span]) -> Array:
         """Whether each row was logged before the one that it follows."""
         assert self.times is not None
-        before, after = _pairs(segments)
+        before, after = _pairs(spans)
         found = np.zeros(len(self.ended), bool)
         found[after] = self.times[after] < self.times[before]
         return found
 
-    def _is_seldom_backward(self, segments: list[Segment]) -> bool:
-        backward = self._set_back(segments)
-        if backward.sum() > max(1, MAX_BROKEN * (len(backward) - len(segments))):
+    def _is_seldom_backward(self, spans: list[Span]) -> bool:
+        backward = self._set_back(spans)
+        if backward.sum() > max(1, MAX_BROKEN * (len(backward) - len(spans))):
             return False
-        return sum(bool(backward[segment.rows].any()) for segment in segments) <= max(
-            1, MAX_BROKEN * len(segments)
-        )
+        return sum(bool(backward[span.rows].any()) for span in spans) <= max(1, MAX_BROKEN * len(spans))
 
-    def _other_orders(self, segments: list[Segment]) -> Iterator[tuple[list[Segment], Check, str]]:
-        backward = [replace(segment, rows=segment.rows[::-1]) for segment in segments]
+    def _other_orders(self, spans: list[Span]) -> Iterator[tuple[list[Span], Check, str]]:
+        backward = [replace(span, rows=span.rows[::-1]) for span in spans]
         yield (
             backward,
             "time_runs_forward",
@@ -128,34 +122,34 @@ class RowOrder:
         )
         if self.times is not None:
             by_time = [
-                replace(segment, rows=segment.rows[np.argsort(self.times[segment.rows], kind="stable")])
-                for segment in segments
+                replace(span, rows=span.rows[np.argsort(self.times[span.rows], kind="stable")])
+                for span in spans
             ]
-            if self._may_sort(segments, by_time):
+            if self._may_sort(spans, by_time):
                 yield (
                     by_time,
                     "time_runs_forward",
                     "The rows are not in the order of their times, so they were sorted.",
                 )
         if not self.has_ids and (self.following is not None or self.steps is not None):
-            head = segments[0].rows[:_ROWS_TRIED]
+            head = spans[0].rows[:_ROWS_TRIED]
             counts = range(2, min(_MAX_ENVS, len(head) // 3) + 1)
             shares = [self._is_wrong(head[:-count], head[count:]).mean() for count in counts]
             if shares:
                 envs = counts[int(np.argmax(np.array(shares) <= min(shares) * 1.2))]
                 yield (
                     [
-                        replace(segment, rows=segment.rows[env::envs])
-                        for segment in segments
-                        for env in range(min(envs, len(segment.rows)))
+                        replace(span, rows=span.rows[env::envs])
+                        for span in spans
+                        for env in range(min(envs, len(span.rows)))
                     ],
                     "rows_follow",
                     f"The rows do not follow each other: {envs} envs take turns in them, as in a replay "
                     "buffer. They were taken apart.",
                 )
 
-    def _wrong(self, segments: list[Segment], *, by_observations: bool = True) -> int:
-        return int(self._is_wrong(*_pairs(segments), by_observations=by_observations).sum())
+    def _wrong(self, spans: list[Span], *, by_observations: bool = True) -> int:
+        return int(self._is_wrong(*_pairs(spans), by_observations=by_observations).sum())
 
     def _is_wrong(self, before: Array, after: Array, *, by_observations: bool = True) -> Array:
         wrong = self.jumps(before, after) if by_observations else np.zeros(len(before), bool)
@@ -193,61 +187,59 @@ class RowOrder:
             trees.apply(add, self.observations, self.following)
         return found
 
-    def split_at_ends(self, segments: list[Segment]) -> list[Segment]:
+    def split_at_ends(self, spans: list[Span]) -> list[Span]:
         if self.has_ids:
-            return segments
+            return spans
         pieces = (
-            replace(segment, rows=rows, has_start=segment.has_start or place > 0)
-            for segment in segments
-            for place, rows in enumerate(
-                np.split(segment.rows, np.flatnonzero(self.ended[segment.rows[:-1]]) + 1)
-            )
+            replace(span, rows=rows, has_start=span.has_start or place > 0)
+            for span in spans
+            for place, rows in enumerate(np.split(span.rows, np.flatnonzero(self.ended[span.rows[:-1]]) + 1))
         )
         return [replace(piece, name=str(number)) for number, piece in enumerate(pieces)]
 
-    def unbroken(self, segments: list[Segment]) -> list[Segment]:
+    def unbroken(self, spans: list[Span]) -> list[Span]:
         """The episodes, cut wherever a row does not follow from the one before."""
         if self.times is not None:
-            segments = self._checked_against_times(segments)
-        before, after = _pairs(segments)
+            spans = self._checked_against_times(spans)
+        before, after = _pairs(spans)
         jumps = self.jumps(before, after)
         if not jumps.any():
-            return segments
-        if limit := self._time_limit(segments):
-            return self._split_every(limit, segments)
+            return spans
+        if limit := self._time_limit(spans):
+            return self._split_every(limit, spans)
         breaks = np.zeros(len(self.ended), bool)
         breaks[before[jumps]] = True
-        broken = sum(bool(breaks[segment.rows].any()) for segment in segments)
-        check, cause = self._cause(segments, before[jumps], after[jumps], jumps.mean())
+        broken = sum(bool(breaks[span.rows].any()) for span in spans)
+        check, cause = self._cause(spans, before[jumps], after[jumps], jumps.mean())
         found = (
             f"The rows do not follow each other: in {jumps.sum()} of {len(jumps)} places the next "
             "observation is not that of the following row, first at "
             f"{self.place(int(before[jumps].min()))}. {cause}"
         )
-        is_rare = broken <= MAX_BROKEN * len(segments)
+        is_rare = broken <= MAX_BROKEN * len(spans)
         if self.has_ids and self.steps is not None and not is_rare:
             self._fail(check, "episodes", f"{found} If only the next observations are wrong, leave them out.")
-            return segments
+            return spans
         is_lost = not self.has_ids and (jumps.mean() > 0.2 or check == "ends_match_flags") and not is_rare
         outcome = "No episode can be told from them" if is_lost else f"{broken} episodes count as unfinished"
         self._fail(check, "nothing" if is_rare else "episodes", f"{found} {outcome}.")
         pieces = []
-        for segment in segments:
-            parts = np.split(segment.rows, np.flatnonzero(breaks[segment.rows]) + 1)
+        for span in spans:
+            parts = np.split(span.rows, np.flatnonzero(breaks[span.rows]) + 1)
             pieces += [
-                Segment(
-                    segment.name,
+                Span(
+                    span.name,
                     rows,
-                    segment.has_start and not place and not is_lost,
-                    segment.is_cut or len(parts) > 1,
+                    span.has_start and not place and not is_lost,
+                    span.is_cut or len(parts) > 1,
                 )
                 for place, rows in enumerate(parts)
             ]
         return pieces
 
-    def one_step_each(self) -> list[Segment]:
+    def one_step_each(self) -> list[Span]:
         """For a log with neither ids nor flags, unless its next observations show longer episodes."""
-        whole = Segment("0", rows := np.arange(len(self.ended)))
+        whole = Span("0", rows := np.arange(len(self.ended)))
         if len(rows) >= 10 and self.following is not None and self.jumps(rows, rows).mean() > 0.25:
             if limit := self._time_limit([whole]):
                 return self._split_every(limit, [whole])
@@ -258,7 +250,7 @@ class RowOrder:
                     "Most rows follow from the one before, but no column says where episodes end, so each "
                     "row counts as one. Add `episode` or `terminated`, or set `bandit: true`.",
                 )
-        return [Segment(str(row), rows[row : row + 1]) for row in range(len(rows))]
+        return [Span(str(row), rows[row : row + 1]) for row in range(len(rows))]
 
     def _chains(self, rows: Array) -> bool:
         """Far more often than rows drawn at random would."""
@@ -266,11 +258,11 @@ class RowOrder:
         by_chance = min(self.jumps(shuffled[:-1], shuffled[1:]).mean(), 0.6)
         return bool(self.jumps(rows[:-1], rows[1:]).mean() < by_chance * (0.6 if len(rows) > 200 else 0.2))
 
-    def _time_limit(self, segments: list[Segment]) -> int | None:
+    def _time_limit(self, spans: list[Span]) -> int | None:
         """The number of steps after which, and only after which, observations jump."""
-        before, after = _pairs(segments)
+        before, after = _pairs(spans)
         jumps = self.jumps(before, after)
-        time = np.concatenate([np.arange(1, len(segment.rows)) for segment in segments])
+        time = np.concatenate([np.arange(1, len(span.rows)) for span in spans])
         if jumps.sum() < 2 or (limit := int(np.gcd.reduce(time[jumps]))) < 2:
             return None
         # A reset may happen to show what the last step led to, but only if episodes do start like that.
@@ -287,7 +279,7 @@ class RowOrder:
             return None
         return limit
 
-    def _split_every(self, limit: int, segments: list[Segment]) -> list[Segment]:
+    def _split_every(self, limit: int, spans: list[Span]) -> list[Span]:
         self._fail(
             "ends_match_flags",
             "nothing",
@@ -295,30 +287,30 @@ class RowOrder:
             "for a time limit, and the episodes were split there. Log it as `truncated`.",
         )
         pieces = []
-        for segment in segments:
-            for start, stop in pairwise([*range(0, len(segment.rows), limit), len(segment.rows)]):
-                rows = segment.rows[start:stop]
+        for span in spans:
+            for start, stop in pairwise([*range(0, len(span.rows), limit), len(span.rows)]):
+                rows = span.rows[start:stop]
                 is_open = not self.ended[rows[-1]]
                 pieces.append(
-                    Segment(
-                        f"{segment.name}/{start // limit}" if len(segment.rows) > limit else segment.name,
+                    Span(
+                        f"{span.name}/{start // limit}" if len(span.rows) > limit else span.name,
                         rows,
-                        has_start=segment.has_start or start > 0,
-                        is_cut=is_open and len(rows) < limit and (start > 0 or segment.is_cut),
+                        has_start=span.has_start or start > 0,
+                        is_cut=is_open and len(rows) < limit and (start > 0 or span.is_cut),
                         timed_out=is_open and len(rows) == limit,
                     )
                 )
         return pieces
 
-    def _cause(self, segments: list[Segment], before: Array, after: Array, share: float) -> tuple[Check, str]:
+    def _cause(self, spans: list[Span], before: Array, after: Array, share: float) -> tuple[Check, str]:
         one, other = (
             trees.flatten(trees.take((self.observations, self.following), rows[:_ROWS_TRIED]))
             for rows in (before, after)
         )
         if (one == other).all(axis=1).mean() > 0.8:
             return "rows_follow", "Rows are repeated: drop the copies."
-        if len(before) >= max(3, len(segments) / 2) and not self.has_ids:
-            seconds = [segment.rows[0] for segment in segments[1:]]
+        if len(before) >= max(3, len(spans) / 2) and not self.has_ids:
+            seconds = [span.rows[0] for span in spans[1:]]
             if self.ended[after].mean() > 0.9:
                 return "ends_match_flags", "The flags come a row late, on the first row of the next episode."
             if np.isin(before, seconds).mean() > 0.9:
@@ -332,33 +324,30 @@ class RowOrder:
             )
         return "rows_follow", "Rows are missing, or episodes end there without a flag."
 
-    def _checked_against_times(self, segments: list[Segment]) -> list[Segment]:
+    def _checked_against_times(self, spans: list[Span]) -> list[Span]:
         """Clocks are sometimes set back, which does no harm where something else shows the order."""
-        backward, pairs = self._set_back(segments), len(self.ended) - len(segments)
-        is_vouched_for = self.following is not None or self.steps is not None
-        if backward.sum() <= is_vouched_for * max(1, MAX_BROKEN * pairs):
-            return segments
+        backward, pairs = self._set_back(spans), len(self.ended) - len(spans)
+        has_other_evidence = self.following is not None or self.steps is not None
+        if backward.sum() <= has_other_evidence * max(1, MAX_BROKEN * pairs):
+            return spans
         found = (
             f"Time runs backward within episodes in {backward.sum()} of {pairs} places, first at "
             f"{self.place(int(backward.argmax()))}."
         )
-        if not self._is_seldom_backward(segments):
+        if not self._is_seldom_backward(spans):
             self._fail(
                 "time_runs_forward", "episodes", f"{found} Log `episode` and `step` in the order of time."
             )
-            return segments
+            return spans
         self._fail(
             "time_runs_forward",
             "nothing",
             f"{found} A clock was set back, or another log starts there. Those episodes count as unfinished.",
         )
-        return [
-            replace(segment, has_start=False) if backward[segment.rows].any() else segment
-            for segment in segments
-        ]
+        return [replace(span, has_start=False) if backward[span.rows].any() else span for span in spans]
 
     def _fail(self, check: Check, affects: Affects, detail: str) -> None:
-        self.failures.append(Failure(check=check, affects=affects, detail=detail))
+        self.failures.append(Failure(check, affects, detail))
 
 
 def grouped(keys: Iterable[Key]) -> dict[Key, Array]:
@@ -391,9 +380,9 @@ def _rounding(values: Array) -> Array:
     return np.asarray(found)
 
 
-def _pairs(segments: list[Segment]) -> tuple[Array, Array]:
-    """Each row that has a successor in its segment, and that successor."""
-    rows = np.concatenate([segment.rows for segment in segments])
+def _pairs(spans: list[Span]) -> tuple[Array, Array]:
+    """Each row that has a successor in its span, and that successor."""
+    rows = np.concatenate([span.rows for span in spans])
     has_next = np.ones(len(rows), bool)
-    has_next[np.cumsum([len(segment.rows) for segment in segments]) - 1] = False
+    has_next[np.cumsum([len(span.rows) for span in spans]) - 1] = False
     return rows[has_next], rows[1:][has_next[:-1]]

@@ -64,12 +64,12 @@ class PageStore:
         except Exception:  # An info holds something that cannot be pickled, so these have to stay in memory.
             return
         for row, (place, size) in enumerate(sizes.items()):
-            self._episodes[place] = _ShelvedEpisode.standing_for(self._episodes[place], page, row, size)
+            self._episodes[place] = _PagedEpisode.in_place_of(self._episodes[place], page, row, size)
 
 
 def size_of(episode: Episode) -> int:
     """Roughly the bytes that an episode takes in memory. A step from its middle stands for the others."""
-    if isinstance(episode, _ShelvedEpisode) and episode._page:
+    if isinstance(episode, _PagedEpisode) and episode._page:
         return episode._size
     steps, infos, masks = len(episode), episode.infos, episode.action_masks
     size = _EPISODE_BYTES + bytes_in(episode.observations) + episode.actions.nbytes + 16 * steps
@@ -123,14 +123,14 @@ class _OnPage:
         return self if episode is None else episode._page.column(self._name)[episode._row]
 
 
-class _ShelvedEpisode(Episode):
+class _PagedEpisode(Episode):
     """`dataclasses.replace` makes one that has all its fields, and no page."""
 
     _page: _Page | None = None
     _row = _steps = _size = 0
 
     @classmethod
-    def standing_for(cls, episode: Episode, page: _Page, row: int, size: int) -> Episode:
+    def in_place_of(cls, episode: Episode, page: _Page, row: int, size: int) -> Episode:
         made = object.__new__(cls)
         made._page, made._row, made._steps, made._size = page, row, len(episode), size
         for name, value in vars(episode).items():
@@ -143,4 +143,4 @@ class _ShelvedEpisode(Episode):
 
 
 for _name in _ON_PAGE:
-    setattr(_ShelvedEpisode, _name, _OnPage(_name))
+    setattr(_PagedEpisode, _name, _OnPage(_name))

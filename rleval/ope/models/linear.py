@@ -42,7 +42,8 @@ class Linear:
         self._shown_gram = np.zeros_like(self._gram)
         self._moments = np.zeros((*self._gram.shape[:2], outcomes.shape[1]))
         for group, steps, design in self._designs():
-            shown, unshown = (part.T @ part for part in _split(design, log.has_next_state[steps]))
+            known = log.has_next_state[steps]
+            shown, unshown = (part.T @ part for part in (design[known], design[~known]))
             self._gram[group] += shown.astype(float) + unshown
             self._shown_gram[group] += shown.astype(float) + UNKNOWN_NEXT_WEIGHT * unshown
             self._moments[group] += design.T.astype(float) @ outcomes[steps]
@@ -104,48 +105,46 @@ class Linear:
                     found.append(rewards + backup @ found[-1])
         return np.asarray(np.nan_to_num(found).clip(-1e25, 1e25))
 
-    def _chosen(self, reader: PolicyValues, products: Array, gamma: float) -> tuple[float, float]:
+    def _chosen(self, policy: PolicyValues, products: Array, gamma: float) -> tuple[float, float]:
         """The ridge with the least held-out Bellman error, and how far off its neighbours' values are."""
-        backups = reader.backups(self._trial)
         tried = [self._coefficients(_TRIAL, ridge, products, gamma) for ridge in RIDGES]
-        losses = np.array([backups.loss(each, self._basis) for each in tried])
-        best = int(losses.argmin())
-        values = reader.first_values(
+        best = int(np.argmin(list(policy.losses(self._trial, tried, self._basis))))
+        values = policy.first_values(
             range(min(self._log.episodes, 2000)), np.array([each[-1] for each in tried]).T
         ).mean(axis=0)
         return RIDGES[best], float(np.abs(values[max(best - 1, 0) : best + 2] - values[best]).max())
 
     @np.errstate(over="ignore", invalid="ignore")
     def value(self, codes: Array, gamma: float) -> float:
-        reader, products = PolicyValues(self._design, self._log, codes, gamma), self._products(codes)
-        coefficients = self._coefficients(_ALL, self._chosen(reader, products, gamma)[0], products, gamma)
-        return float(reader.first_values(range(self._log.episodes), coefficients[-1]).mean())
+        policy, products = PolicyValues(self._design, self._log, codes, gamma), self._products(codes)
+        coefficients = self._coefficients(_ALL, self._chosen(policy, products, gamma)[0], products, gamma)
+        return float(policy.first_values(range(self._log.episodes), coefficients[-1]).mean())
 
     @np.errstate(over="ignore", invalid="ignore")
     def fit(self, whole: Log, target: Target, gamma: float) -> tuple[Fit, CrossFit]:
         """`whole` may have further episodes after those that the model is fitted to."""
         log, groups = self._log, group_by_episode(self._log)
-        reader, products = (
+        policy, products = (
             PolicyValues(self._design, whole, target.codes, gamma),
             self._products(target.codes),
         )
-        ridge, allowance = self._chosen(reader, products, gamma)
+        ridge, allowance = self._chosen(policy, products, gamma)
         targets, residuals, weights = np.empty(log.steps), np.empty(whole.steps), []
         for fit, episodes in [*enumerate(self._groups), (_ALL, range(log.episodes, whole.episodes))]:
             coefficients = self._coefficients(fit, ridge, products, gamma)
             weights.append(coefficients[-1])
             for steps in whole.in_chunks(whole.steps_of(episodes)) if episodes else ():
-                aims, values = reader.targets_and_values(steps, coefficients)
+                aims, values = policy.targets_and_values(steps, coefficients)
                 residuals[steps] = aims - values
                 if fit != _ALL:
                     targets[steps] = aims
-        firsts = reader.first_values(range(log.episodes), np.array(weights).T)
+        firsts = policy.first_values(range(log.episodes), np.array(weights).T)
         left_out = [
             np.average(firsts[:, fit], weights=self._kept(fit)[groups]) for fit in range(len(self._groups))
         ]
         first = firsts[np.arange(log.episodes), groups]
         if whole.episodes > log.episodes:
-            first = np.r_[first, reader.first_values(range(log.episodes, whole.episodes), weights[-1])]
+            first = np.r_[first, policy.first_values(range(log.episodes, whole.episodes), weights[-1])]
         fitted = Fit(
             model=self._design.features.name,
             value=float(firsts[:, _ALL].mean()),
@@ -194,7 +193,3 @@ class Linear:
         steps = subsample(np.arange(self._log.steps), MAX_QUESTIONS)
         outside = self._support.is_outside(self._points(steps, drawn[self._log.at[steps]]))
         return float(np.average(outside, weights=gamma ** self._log.time[steps].astype(float) + 1e-12))
-
-
-def _split(rows: Array, where: Array) -> tuple[Array, Array]:
-    return rows[where], rows[~where]

@@ -1,6 +1,6 @@
 """A Q-function that is linear in features of the state, times the action's encoding."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -50,33 +50,10 @@ class Design:
         return self(log.at[steps], self.encoding.of(log.actions[steps]))
 
 
-@dataclass(frozen=True)
-class Backups:
-    """Steps of a log, ready to be valued by coefficients, which have a row per number of steps left."""
-
-    taken: Array
-    onward: Array
-    rewards: Array
-    discounts: Array
-    left: Array
-    bounds: tuple[Array, Array]
-
-    def _values(self, design: Array, left: Array, coefficients: Array) -> Array:
-        rows = coefficients[np.minimum(left, len(coefficients) - 1)]
-        return np.asarray(np.nan_to_num(np.einsum("ij,ij->i", design, rows)), float)
-
-    def loss(self, coefficients: Array, basis: Array) -> float:
-        """The part of the Bellman error that follows the features, of which `basis` is a whitened form.
-
-        The whole error holds the noise of the next state's value too, and so favours values that are too
-        flat. A little of it counts, as do values beyond the bounds, to expose backups that blow up.
-        """
-        taken = self._values(self.taken, self.left, coefficients)
-        bounded = taken.clip(self.bounds[0][self.left], self.bounds[1][self.left])
-        onward = self._values(self.onward, self.left - 1, coefficients)
-        errors = self.rewards + self.discounts * onward - taken
-        rest = _WHOLE_ERROR * errors**2 + (taken - bounded) ** 2 / self.left
-        return float((((errors @ basis) ** 2).sum() + rest.sum()) / len(errors))
+def _values(design: Array, left: Array, coefficients: Array) -> Array:
+    """`coefficients` has a row for each number of steps left."""
+    rows = coefficients[np.minimum(left, len(coefficients) - 1)]
+    return np.asarray(np.nan_to_num(np.einsum("ij,ij->i", design, rows)), float)
 
 
 class PolicyValues:
@@ -86,16 +63,22 @@ class PolicyValues:
         self._design, self._log, self._codes, self._gamma = design, log, codes, gamma
         self._bounds = value_bounds(log, gamma)
 
-    def backups(self, steps: Array) -> Backups:
+    def losses(self, steps: Array, tried: list[Array], basis: Array) -> Iterator[float]:
+        """For each set of coefficients: the part of the Bellman error that follows the features.
+
+        `basis` is a whitened form of those. The whole error holds the noise of the next state's value too,
+        and so favours values that are too flat. A little of it counts, as do values beyond the bounds, to
+        expose backups that blow up.
+        """
         log, after = self._log, self._log.following(steps)
-        return Backups(
-            taken=self._design.of_steps(log, steps),
-            onward=self._design(after, self._codes[after]),
-            rewards=log.rewards[steps],
-            discounts=self._gamma * ~log.terminates[steps],
-            left=log.horizon - log.time[steps],
-            bounds=self._bounds,
-        )
+        here, onward = self._design.of_steps(log, steps), self._design(after, self._codes[after])
+        discounts, left = self._gamma * ~log.terminates[steps], log.horizon - log.time[steps]
+        for coefficients in tried:
+            taken = _values(here, left, coefficients)
+            bounded = taken.clip(self._bounds[0][left], self._bounds[1][left])
+            errors = log.rewards[steps] + discounts * _values(onward, left - 1, coefficients) - taken
+            rest = _WHOLE_ERROR * errors**2 + (taken - bounded) ** 2 / left
+            yield float((((errors @ basis) ** 2).sum() + rest.sum()) / len(errors))
 
     def targets_and_values(self, steps: Array, coefficients: Array) -> tuple[Array, Array]:
         """r + gamma V(s') and Q(s, a), for consecutive steps.

@@ -157,8 +157,8 @@ class Table:
             present = gamma * np.bincount(self._destination, moved, self._shape[0] + 1)[:-1]
             if present.sum() < 1e-9:
                 break
-        is_blind = (self._visits > 0) & (~varies | (self._visits <= _FEW))
-        return math.sqrt(noise * (used[is_blind] ** 2 / self._visits[is_blind]).sum())
+        looks_exact = (self._visits > 0) & (~varies | (self._visits <= _FEW))
+        return math.sqrt(noise * (used[looks_exact] ** 2 / self._visits[looks_exact]).sum())
 
     def _policy(self, codes: Array) -> Array:
         """Equal states differ only for a recurrent policy, or for the logged actions."""

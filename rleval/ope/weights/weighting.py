@@ -91,10 +91,8 @@ class Weighting:
             return {}
         known = np.isfinite(logged)
         behaviour = weighted_mean_of(known.astype(float), logged)
-        episodes, longest = self._log.episodes, int(self._log.lengths.max())
-        baseline, *resampled = resample(
-            [behaviour, *estimates.values()], episodes, self._settings.seed, longest
-        )
+        seed, longest = self._settings.seed, int(self._log.lengths.max())
+        baseline, *resampled = resample([behaviour, *estimates.values()], self._log.episodes, seed, longest)
         unseen, is_share = self.unseen(logged[known]), _is_binary(logged[known])
         sampling, found = of_kind(ImportanceSampling, estimates), {}
         for name, estimate in zip(estimates, resampled, strict=True):

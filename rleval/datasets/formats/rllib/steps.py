@@ -11,7 +11,7 @@ import numpy as np
 
 from rleval.config.dataset import Reading
 from rleval.datasets import infos, joining
-from rleval.datasets.checks.row_order import MAX_BROKEN, RowOrder, Segment, grouped
+from rleval.datasets.checks.row_order import MAX_BROKEN, RowOrder, Span, grouped
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode, Info
 from rleval.datasets.failures import CheckError, Failure, errors_at, of_probabilities
@@ -136,12 +136,12 @@ def _log(batches: list[Batch], reading: Reading) -> Dataset:
         failures += _false_certainty(logp, columns.get("outranked", np.False_), places)
     complete: list[Episode] = []
     unfinished: list[Episode] = []
-    segments, of_order = _segments(columns, places)
-    for segment in segments:
-        with errors_at(places[segment.rows[0]]):
-            episode = _episode(trees.take(columns, segment.rows))
-        episode.truncated |= segment.timed_out
-        (complete if segment.has_start and episode.ended else unfinished).append(episode)
+    spans, of_order = _spans(columns, places)
+    for span in spans:
+        with errors_at(places[span.rows[0]]):
+            episode = _episode(trees.take(columns, span.rows))
+        episode.truncated |= span.timed_out
+        (complete if span.has_start and episode.ended else unfinished).append(episode)
     normalize_actions = reading.normalize_actions
     if normalize_actions is None and "outranked" in columns:  # RLlib wrote it, most likely by its default.
         normalize_actions = True
@@ -169,16 +169,16 @@ def _false_certainty(logp: Array, outranked: Array, places: Array) -> tuple[Fail
     )
 
 
-def _segments(columns: Columns, places: Array) -> tuple[list[Segment], list[Failure]]:
-    """The unbroken segments of steps, in order of first appearance. Repeated rows count once."""
+def _spans(columns: Columns, places: Array) -> tuple[list[Span], list[Failure]]:
+    """The unbroken spans of steps, in order of first appearance. Repeated rows count once."""
     ends, time = ended(columns), columns.get("t")
     order = RowOrder(
         columns["obs"], columns.get("new_obs"), ends, places.__getitem__, "eps_id" in columns, time
     )
     order.outcomes = (columns["actions"], columns["rewards"])
     owners = (columns.get(name, np.zeros(len(places))).tolist() for name in ("eps_id", "agent_index"))
-    groups = [Segment("", rows) for rows in grouped(zip(*owners, strict=True)).values()]
-    segments, with_gaps = [], 0
+    groups = [Span("", rows) for rows in grouped(zip(*owners, strict=True)).values()]
+    spans, with_gaps = [], 0
     for group in order.in_order(groups):
         rows = group.rows
         if time is not None and order.has_ids:
@@ -188,14 +188,14 @@ def _segments(columns: Columns, places: Array) -> tuple[list[Segment], list[Fail
         )
         with_gaps += int(gaps.any() if order.has_ids else gaps.sum())
         pieces = np.split(rows, np.flatnonzero(ends[rows[:-1]] | gaps) + 1)
-        segments += [Segment("", piece, has_start=time is None or time[piece[0]] == 0) for piece in pieces]
-    if with_gaps > max(2, MAX_BROKEN * len(segments)):
+        spans += [Span("", piece, has_start=time is None or time[piece[0]] == 0) for piece in pieces]
+    if with_gaps > max(2, MAX_BROKEN * len(spans)):
         detail = (
             f"The rows do not follow each other: steps are missing or out of order in {with_gaps} episodes, "
             "which count as unfinished. Read the whole log, in the order that it was written."
         )
-        order.failures.append(Failure(check="rows_follow", affects="episodes", detail=detail))
-    return order.unbroken(segments), order.failures
+        order.failures.append(Failure("rows_follow", "episodes", detail))
+    return order.unbroken(spans), order.failures
 
 
 def ended(columns: Columns) -> Array:

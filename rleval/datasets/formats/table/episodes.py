@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rleval.datasets.checks import inferred_order
-from rleval.datasets.checks.row_order import RowOrder, Segment, grouped
+from rleval.datasets.checks.row_order import RowOrder, Span, grouped
 from rleval.datasets.failures import CheckError, Failure
 from rleval.datasets.formats.table import times
 from rleval.datasets.formats.table.columns import Table
@@ -25,7 +25,7 @@ def episodes(
     following: Array | None,
     actions: Array,
     rewards: Array,
-) -> tuple[list[Segment], list[Failure]]:
+) -> tuple[list[Span], list[Failure]]:
     """Each episode's rows in order, and what was found wrong with the table's."""
     ids, count = _ids(table), len(table.frame)
     steps = table.per_step("step") if ids or "step" in table.names or "step" in table.columns else None
@@ -58,30 +58,26 @@ def episodes(
     order.times = times.of(table)
     if order.times is None and order.steps is None:
         order.times = steps
-    segments = order.split_at_ends(order.in_order([Segment(name, rows) for name, rows in groups.items()]))
-    for segment in segments:
-        _refuse_disorder(table, segment, steps, flags, restarts)
+    spans = order.split_at_ends(order.in_order([Span(name, rows) for name, rows in groups.items()]))
+    for span in spans:
+        _refuse_disorder(table, span, steps, flags, restarts)
     if steps is not None and restarts:
         first = steps.min()
-        segments = [replace(segment, has_start=bool(steps[segment.rows[0]] == first)) for segment in segments]
-    segments = order.unbroken(segments)
+        spans = [replace(span, has_start=bool(steps[span.rows[0]] == first)) for span in spans]
+    spans = order.unbroken(spans)
     if following is None and steps is None and order.times is None:
-        order.failures += times.counting_down(table, segments)
+        order.failures += times.counting_down(table, spans)
         order.failures += () if ids else inferred_order.failures(observations, flags)
-    return segments, order.failures
+    return spans, order.failures
 
 
-def _refuse_disorder(
-    table: Table, segment: Segment, steps: Array | None, ended: Array, restarts: bool
-) -> None:
-    rows = segment.rows
+def _refuse_disorder(table: Table, span: Span, steps: Array | None, ended: Array, restarts: bool) -> None:
+    rows = span.rows
     if steps is not None:
         gaps = np.diff(steps[rows])
         if (wrong := np.flatnonzero(gaps != 1 if restarts else gaps == 0)).size:
             before, row, gap = rows[wrong[0]], rows[wrong[0] + 1], gaps[wrong[0]]
-            found = (
-                f"{table.place(row)}: in episode {segment.name}, step {steps[row]} follows {steps[before]}."
-            )
+            found = f"{table.place(row)}: in episode {span.name}, step {steps[row]} follows {steps[before]}."
             if gap < 0:
                 raise CheckError(
                     f"{found} The rows do not follow each other, or an episode ends there without its flag. "
@@ -97,7 +93,7 @@ def _refuse_disorder(
             else "Is the flag early, or do several episodes share the id?"
         )
         raise CheckError(
-            f"{table.place(rows[early[0]])}: episode {segment.name} ends here, but has later steps. {cause}",
+            f"{table.place(rows[early[0]])}: episode {span.name} ends here, but has later steps. {cause}",
             "ends_match_flags",
         )
 

@@ -48,12 +48,12 @@ def read(table: Table, reading: Reading) -> Dataset:
     complete: list[Episode] = []
     unfinished: list[Episode] = []
     has_ids, so_far = bool(table.find("episode")), hashlib.blake2b(digest_size=8)
-    segments, failures = episodes.episodes(
+    spans, failures = episodes.episodes(
         table, terminated | truncated if has_flags else None, observations, following, actions, rewards
     )
-    for segment in segments:
-        rows = segment.rows
-        is_whole = not (has_flags or segment.is_cut or segment.timed_out or table.lacks_row[rows].any())
+    for span in spans:
+        rows = span.rows
+        is_whole = not (has_flags or span.is_cut or span.timed_out or table.lacks_row[rows].any())
         episode = Episode(
             observations=np.concatenate(
                 [observations[rows], (observations if following is None else following)[rows[-1:]]]
@@ -61,17 +61,17 @@ def read(table: Table, reading: Reading) -> Dataset:
             actions=actions[rows],
             rewards=rewards[rows],
             terminated=terminated[rows[-1]] or is_whole,
-            truncated=truncated[rows[-1]] or segment.timed_out,
+            truncated=truncated[rows[-1]] or span.timed_out,
             action_logp=None if logp is None else logp[rows],
             action_masks=None if masks is None else masks[rows],
             point_mass=None if point_mass is None else point_mass[rows],
             infos=[infos[row] for row in rows],
-            id=segment.name,
+            id=span.name,
         )
         if not has_ids:  # A row's number and a few categories would be the same in many an unrelated log.
             so_far.update(episode.fingerprint.encode())
             episode.fingerprint = so_far.hexdigest()
-        (complete if segment.has_start and episode.ended else unfinished).append(episode)
+        (complete if span.has_start and episode.ended else unfinished).append(episode)
     origin = Origin(
         format="table",
         bare_done=done is not None and not table.find("terminated") and not table.find("truncated"),

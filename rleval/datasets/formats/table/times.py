@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from rleval.datasets.checks.row_order import Segment
+from rleval.datasets.checks.row_order import Span
 from rleval.datasets.failures import Failure
 from rleval.datasets.formats.table.columns import Table, value_of
 from rleval.errors import InputError, brief
@@ -36,16 +36,16 @@ def of(table: Table) -> Array | None:
     return times
 
 
-def counting_down(table: Table, segments: list[Segment]) -> Iterator[Failure]:
+def counting_down(table: Table, spans: list[Span]) -> Iterator[Failure]:
     """Numbers under `time` may be a duration or a countdown, so the rows are never sorted by them unasked."""
     if (times := _unnamed(table, "time", numbers=True)) is None:
         return
-    changes = np.concatenate([np.diff(times[segment.rows]) for segment in segments])
+    changes = np.concatenate([np.diff(times[span.rows]) for span in spans])
     if (changes < 0).sum() >= 10 and not (changes > 0).any():
         yield Failure(
-            check="time_runs_forward",
-            affects="episodes",
-            detail="`time` falls from each row to the next. If the rows run from the newest to the oldest, "
+            "time_runs_forward",
+            "episodes",
+            "`time` falls from each row to the next. If the rows run from the newest to the oldest, "
             "name it in `columns`: {time: time}. If it counts down, add a column `step`.",
         )
 
