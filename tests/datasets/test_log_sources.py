@@ -133,6 +133,7 @@ def test_a_run_trains_on_a_list_of_tables_and_a_later_one_estimates_from_its_dat
     assert later.checkpoints[0].ope["wis"]["value"] == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_the_dataset_of_an_earlier_run(tmp_path):
     from rleval.stages.storing import store_dataset
     from rleval.tracking.record import Record

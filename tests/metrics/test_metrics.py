@@ -93,6 +93,7 @@ def test_an_info_that_is_no_number_is_an_error():
         )
 
 
+@pytest.mark.slow
 def test_functions_and_hooks_see_their_own_episode_and_on_result_sees_all(tmp_path):
     seen = []
 

@@ -117,6 +117,7 @@ def test_the_order_of_episodes_never_matters(log, random, bandit):
     pd.testing.assert_frame_equal(rleval.estimate(QUARTER, log_of(*log), bandit=bandit), before)
 
 
+@pytest.mark.slow
 def test_nor_does_it_matter_to_a_model_on_features():
     log, policy = drift_log(0.1)[:60], fixed(([0.3], [1.0]), "gaussian")
     pd.testing.assert_frame_equal(rleval.estimate(policy, log[::-1]), rleval.estimate(policy, log))
@@ -328,6 +329,7 @@ def test_a_log_whose_observations_go_to_disk_gives_the_same_estimates(monkeypatc
     pd.testing.assert_frame_equal(rleval.estimate(policy, log, estimators=["wis", "fqe"], seed=1), expected)
 
 
+@pytest.mark.slow
 def test_shards_on_workers_give_the_same_bits():
     log = rleval.collect(
         COIN, {"id": "CartPole-v1", "vectorized": "native"}, duration=140_000, unit="timesteps"
@@ -412,6 +414,7 @@ def test_blocks_leave_the_interval_of_a_model_as_wide_as_that_of_a_mean():
     assert np.mean(widths) == pytest.approx(2 * 2.093 / np.sqrt(4500), rel=0.15)
 
 
+@pytest.mark.slow
 def test_dr_has_no_bias_where_q_meets_the_bounds_of_the_rewards():
     def leaning(gain):
         return rleval.load_policy(lambda seen: np.outer(seen[:, 2:] @ [4, 0.75], [0, gain]), output="logits")
