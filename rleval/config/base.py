@@ -102,9 +102,7 @@ class Settings(BaseModel):
             problems += problems_of(error)
         problems += cls.conflicts(known)
         if problems:
-            raise _validation_error(
-                [(path, cls._misplaced(path, words) or words) for path, words in problems]
-            )
+            raise _validation_error([(path, cls._reworded(path, words)) for path, words in problems])
         return model
 
     @classmethod
@@ -113,11 +111,11 @@ class Settings(BaseModel):
         return []
 
     @classmethod
-    def _misplaced(cls, path: tuple[str | int, ...], words: str) -> str | None:
+    def _reworded(cls, path: tuple[str | int, ...], words: str) -> str:
         """A real setting in the wrong section is no misspelling, and the nearest name would mislead."""
         if words.startswith(_UNKNOWN) and len(path) <= 2 and (homes := cls.homes_of(str(path[-1]))):
             return f"{_UNKNOWN} Did you mean {' or '.join(homes)}? {words[words.rindex('(') :]}"
-        return None
+        return words
 
 
 def written(section: object) -> dict[str, Any]:
@@ -161,12 +159,8 @@ def _in_words(detail: ErrorDetails) -> str:
 
 
 def _validation_error(problems: list[Problem]) -> ValidationError:
-    details = [
-        InitErrorDetails(
-            type=PydanticCustomError("mistake", "{words}", {"words": words}), loc=path, input=None
-        )
-        for path, words in problems
-    ]
+    mistake = functools.partial(PydanticCustomError, "mistake", "{words}")
+    details = [InitErrorDetails(type=mistake({"words": words}), loc=at, input=None) for at, words in problems]
     return ValidationError.from_exception_data("settings", details)
 
 

@@ -1,13 +1,13 @@
 """The settings for reading and storing datasets."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, WithJsonSchema
+from pydantic import WithJsonSchema
 
 from rleval.catalog import FORMATS
 from rleval.config.base import Problem, Settings
-from rleval.config.fields import AS_TEXT, Code, Flag, Name, callable_code, check, existing
+from rleval.config.fields import AS_TEXT, Code, Flag, Name, callable_code, check, existing, require
 from rleval.errors import InputError, brief, not_allowed
 from rleval.usercode import references
 
@@ -22,12 +22,8 @@ def _format(value: Any) -> Any:
     return value
 
 
-DatasetFormat = Annotated[
-    Any,
-    check(_format),
-    AS_TEXT[0],
-    WithJsonSchema({"anyOf": [{"enum": list(_FORMATS)}, {"type": "string", "pattern": ".:."}]}),
-]
+_FORMAT_SCHEMA = WithJsonSchema({"anyOf": [{"enum": list(_FORMATS)}, {"type": "string", "pattern": ".:."}]})
+DatasetFormat = Annotated[Any, check(_format), AS_TEXT[0], _FORMAT_SCHEMA]
 
 Role = Literal[
     "episode",
@@ -48,20 +44,19 @@ Role = Literal[
 
 def _column_names(value: Any) -> Any:
     names = value if isinstance(value, list | tuple) else [value]
-    if not names or not all(isinstance(name, str | int) for name in names):
-        raise ValueError(f"{brief(value)} is not allowed. Expected a column's name, or a list of them.")
+    are_names = names and all(isinstance(name, str | int) for name in names)
+    require(are_names, value, "a column's name, or a list of them")
     return value
 
 
 def _category_names(value: Any) -> Any:
     names = value.tolist() if hasattr(value, "tolist") else value
-    if not isinstance(names, list | tuple | range) or not names:
-        raise ValueError(f"{brief(value)} is not allowed. Expected a list of names.")
+    require(isinstance(names, list | tuple | range) and names, value, "a list of names")
     for name in names:
-        if not isinstance(name, str | int) or isinstance(name, bool):
-            raise ValueError(f"{brief(name)} is not allowed. Expected a whole number, or text in quotes.")
+        is_name = isinstance(name, str | int) and not isinstance(name, bool)
+        require(is_name, name, "a whole number, or text in quotes")
     if len(set(map(str, names))) < len(names):
-        raise ValueError(f"{brief(value)} lists a name twice.")
+        raise InputError(f"{brief(value)} lists a name twice.")
     return list(names)
 
 
@@ -72,18 +67,12 @@ def is_of_run(path: object) -> bool:
 def _paths(value: Any) -> str | list[str]:
     if not isinstance(value, list | tuple):
         return value if is_of_run(value) else existing(value)
-    if not value:
-        raise InputError("[] is not allowed. Expected at least one path.")
+    require(value, [], "at least one path")
     return [each if is_of_run(each) else existing(each) for each in value]
 
 
-DatasetPaths = Annotated[
-    Any,
-    check(_paths),
-    WithJsonSchema(
-        {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}, "minItems": 1}]}
-    ),
-]
+_PATH_LIST = {"type": "array", "items": {"type": "string"}, "minItems": 1}
+DatasetPaths = Annotated[Any, check(_paths), WithJsonSchema({"anyOf": [{"type": "string"}, _PATH_LIST]})]
 
 
 class Reading(Settings):
@@ -91,9 +80,9 @@ class Reading(Settings):
 
     format: DatasetFormat = "auto"
     """The format, or `module:function` that takes the path and returns episodes."""
-    columns: dict[Role, Annotated[Any, AfterValidator(_column_names)]] | None = None
+    columns: dict[Role, Annotated[Any, check(_column_names)]] | None = None
     """For a table: which column, or list of columns, holds the observation, the action and so on."""
-    categories: dict[str, Annotated[Any, AfterValidator(_category_names)]] | None = None
+    categories: dict[str, Annotated[Any, check(_category_names)]] | None = None
     """For a table: all the values of `action` or of an observation column, in the order that numbers them."""
     policy_id: Name | None = None
     """For a multi-agent log: whose episodes to read."""
@@ -112,7 +101,7 @@ class DatasetConfig(Reading):
         'auto'
     """
 
-    shorthand: ClassVar[str | None] = "path"
+    shorthand = "path"
 
     path: DatasetPaths
     """A file, a folder, a glob, `runs:/<id>/datasets/<name>` of an earlier run, or a list of these."""
@@ -140,7 +129,5 @@ class StorageConfig(Settings):
         if data.get("writer") is not None and data.get("reader") is None:
             yield ("reader",), "a writer needs the reader that reads what it wrote."
         if data.get("reader") is not None and data.get("writer") is None:
-            yield (
-                ("writer",),
-                "a reader needs its writer. For a log from elsewhere, set the dataset's `format`.",
-            )
+            advice = "For a log from elsewhere, set the dataset's `format`."
+            yield ("writer",), f"a reader needs its writer. {advice}"

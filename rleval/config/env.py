@@ -1,7 +1,7 @@
 """Which env to play, and how an evaluation changes it."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from gymnasium.envs.registration import EnvSpec
 
@@ -59,7 +59,7 @@ def native_problems(settings: Mapping[str, Any]) -> list[str]:
 class WrapperConfig(Settings):
     """A Gymnasium wrapper. A bare `module:Class` will do where it takes no arguments."""
 
-    shorthand: ClassVar[str | None] = "id"
+    shorthand = "id"
 
     id: Code
     """The wrapper as `module:name`. It is called with the env."""
@@ -104,7 +104,7 @@ class EnvConfig(Settings):
         'gymnasium.wrappers:ClipAction'
     """
 
-    shorthand: ClassVar[str | None] = "id"
+    shorthand = "id"
 
     id: EnvId
     """A registered id, `module:Env-v0` where the module registers it, or `module:name` of what makes it."""

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
+from rleval.config.fields import require
 from rleval.errors import InputError, brief, nearest
 from rleval.usercode import references
 
@@ -34,8 +35,7 @@ def find_env(name: Any) -> Any:
         )
     if callable(name) or isinstance(name, EnvSpec):
         return name
-    if not isinstance(name, str):
-        raise InputError(f"{brief(name)} is not allowed. Expected a Gymnasium id, such as 'CartPole-v1'.")
+    require(isinstance(name, str), name, "a Gymnasium id, such as 'CartPole-v1'")
     module, _, env_id = name.rpartition(":")
     if module and callable(maker := getattr(references.import_module(module), env_id, None)):
         return maker

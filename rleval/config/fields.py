@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Strict, WithJsonSchema
 from pydantic_core import to_jsonable_python
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 else:
     Estimator = Literal[*ESTIMATORS]
 
+OUTPUTS = ", ".join(get_args(Output))
 HOOK_METHODS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_result")
 
 _folder: ContextVar[Path | None] = ContextVar("rleval_config_folder", default=None)
@@ -64,6 +65,11 @@ def check(function: Callable[[Any], Any]) -> AfterValidator:
     return AfterValidator(validate)
 
 
+def require(is_met: object, value: object, expected: str) -> None:
+    if not is_met:
+        raise InputError(f"{brief(value)} is not allowed. Expected {expected}.")
+
+
 def plain(value: Any) -> Any:
     """Any setting as JSON data for the record: secrets are masked, and code goes by its name."""
     if isinstance(value, str):
@@ -92,8 +98,7 @@ def _real(value: Any) -> Any:
 
 def existing(value: Any) -> str:
     """The absolute form of a path or glob that matches something."""
-    if not isinstance(value, str | os.PathLike) or not str(value):
-        raise InputError(f"{brief(value)} is not allowed. Expected a path.")
+    require(isinstance(value, str | os.PathLike) and str(value), value, "a path")
     given = Path(value).expanduser()
     for path in (base_folder() / given, as_glob(given)):
         try:
@@ -108,8 +113,7 @@ def existing(value: Any) -> str:
 
 
 def callable_code(value: Any) -> Any:
-    if not callable(references.resolve(value)):
-        raise InputError(f"{brief(value)} is not allowed. Expected a function or class, as 'module:name'.")
+    require(callable(references.resolve(value)), value, "a function or class, as 'module:name'")
     return value
 
 
@@ -133,6 +137,7 @@ def keywords_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 
 
 AS_TEXT = (PlainSerializer(references.name_of, when_used="json"), WithJsonSchema({"type": "string"}))
+NULL_IS_EMPTY = BeforeValidator(lambda value: {} if value is None else value)
 WHOLE = (Strict(), BeforeValidator(_whole))
 REAL = (Strict(), BeforeValidator(_real))
 
@@ -146,16 +151,7 @@ Share = Annotated[float, Field(ge=0, le=1), *REAL]
 ProperShare = Annotated[float, Field(gt=0, lt=1), *REAL]
 Flag = Annotated[bool, Strict()]
 Name = Annotated[str, Strict(), Field(min_length=1, max_length=200)]
-FreeSettings = Annotated[
-    dict[str, Any],
-    BeforeValidator(lambda value: {} if value is None else value),
-    PlainSerializer(plain, when_used="json"),
-]
+FreeSettings = Annotated[dict[str, Any], NULL_IS_EMPTY, PlainSerializer(plain, when_used="json")]
 ExistingPath = Annotated[Any, check(existing), *AS_TEXT]
-PathOrFalse = Annotated[
-    Any,
-    check(lambda value: value if value is False else existing(value)),
-    WithJsonSchema({"anyOf": [{"type": "string"}, {"const": False}]}),
-]
 Code = Annotated[Any, check(callable_code), *AS_TEXT]
 Hook = Annotated[Any, check(_hook), *AS_TEXT]

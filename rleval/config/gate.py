@@ -7,18 +7,10 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from cronsim import CronSim, CronSimError
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    PlainValidator,
-    Strict,
-    TypeAdapter,
-    WithJsonSchema,
-)
+from pydantic import BeforeValidator, Field, PlainValidator, Strict, TypeAdapter, WithJsonSchema
 
 from rleval.config.base import Problem, Settings
-from rleval.config.fields import Count, Flag, Name, NonNegative, ProperShare, Seed
+from rleval.config.fields import Count, Flag, Name, NonNegative, ProperShare, Seed, check
 from rleval.errors import brief, nearest
 
 Direction = Literal["max", "min"]
@@ -118,10 +110,8 @@ class GateConfig(Criterion):
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
-        least, most = (
-            data.get("min_episodes"),
-            data.get("max_episodes", cls.model_fields["max_episodes"].default),
-        )
+        least = data.get("min_episodes")
+        most = data.get("max_episodes", cls.model_fields["max_episodes"].default)
         if isinstance(least, int | float) and isinstance(most, int | float) and least > most:
             yield ("min_episodes",), f"{least} is more than `max_episodes`, {most}."
 
@@ -154,7 +144,7 @@ class ScheduleConfig(Settings):
         >>> on_weekdays = ScheduleConfig(cron="30 1 * * 1-5", timezone="Europe/Paris")
     """
 
-    cron: Annotated[str, Strict(), AfterValidator(_cron)] = "0 2 * * *"
+    cron: Annotated[str, Strict(), check(_cron)] = "0 2 * * *"
     """Minute, hour, day of the month, month, and day of the week."""
-    timezone: Annotated[str, Strict(), AfterValidator(_timezone)] = "UTC"
+    timezone: Annotated[str, Strict(), check(_timezone)] = "UTC"
     """The IANA time zone that `cron` is read in."""

@@ -89,9 +89,8 @@ class Estimation(Estimating):
         yield from unknown_quantity(data.get("of"), data.get("metrics"), ("of",))
 
     def quantity(self, name: str) -> str | MetricConfig:
-        return next(
-            (metric for metric in self.metrics if metric.name == name and not is_per_step(name)), name
-        )
+        named = [metric for metric in self.metrics if metric.name == name]
+        return named[0] if named and not is_per_step(name) else name
 
 
 def unknown_quantity(of: Any, metrics: Any, path: tuple[str, ...]) -> Iterator[Problem]:

@@ -19,12 +19,13 @@ from rleval.config.ope import Estimation, OpeConfig, unknown_quantity
 from rleval.config.playing import CollectConfig, Collection, EvaluateConfig, Evaluation, evaluation_problems
 from rleval.config.policy import PolicySelection
 from rleval.config.training import OnlineAlgorithm, TrainConfig
-from rleval.config.zoo.task import shared_task
+from rleval.config.zoo.run import shared_task
 from rleval.errors import ConfigError, InputError, not_allowed
 from rleval.usercode import references
 
 STAGES = ("collect", "train", "evaluate", "ope", "gate", "schedule")
 """The sections that count if they are present, even empty."""
+_DEFAULT_IF_NULL = ("metrics", "policies", "execution", "storage", "code_paths")
 
 
 class Config(Measuring):
@@ -70,7 +71,7 @@ class Config(Measuring):
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
         # A key with nothing after it reads as null: an empty stage, or else the default.
-        data = {key: value for key, value in data.items() if key in STAGES or not _is_blank(key, value)}
+        data = {key: value for key, value in data.items() if value is not None or key not in _DEFAULT_IF_NULL}
         for stage in STAGES:
             if data.get(stage, False) is False:
                 data.pop(stage, None)
@@ -151,17 +152,14 @@ class Config(Measuring):
         evaluate = dict(self._stage(self.evaluate, "evaluate"))
         del evaluate["video"]
         evaluate["env"] = self._evaluated_env()
-        shared = {name: getattr(self, name) for name in ("seed", *Measuring.model_fields)}
-        return Evaluation.model_construct(**dict(self.execution), **shared, **evaluate)
+        return Evaluation.model_construct(**dict(self.execution), **self._shared(), **evaluate)
 
     def estimation(self) -> Estimation:
         """The settings of `ope`, joined with the env, the seed, the metrics and `execution`."""
         ope = {name: value for name, value in self._stage(self.ope, "ope") if name in Estimation.model_fields}
         ope["mode"] = ope["mode"] or (self.evaluate.mode if self.evaluate else "sample")
-        shared = {
-            name: getattr(self, name) for name in ("seed", "gamma", "confidence", "metrics", "execution")
-        }
-        return Estimation.model_construct(**ope, **shared, env=self._evaluated_env())
+        ope |= {"env": self._evaluated_env(), "execution": self.execution}
+        return Estimation.model_construct(**ope, **self._shared())
 
     def resolved(self) -> dict[str, Any]:
         """Every setting as plain data, with defaults filled in and overrides merged. It loads as a config."""
@@ -177,6 +175,9 @@ class Config(Measuring):
     def to_yaml(self) -> str:
         """The result of `resolved`, as the text of a config file."""
         return yaml.safe_dump(self.resolved(), sort_keys=False, allow_unicode=True)
+
+    def _shared(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("seed", *Measuring.model_fields)}
 
     def _evaluated_env(self) -> EnvConfig | None:
         return self.env.merged(self.evaluate.env) if self.env and self.evaluate else self.env
@@ -195,11 +196,8 @@ def _playing(data: dict[str, Any]) -> list[str]:
 
 
 def _policies(data: dict[str, Any]) -> list[Any]:
-    policies = data.get("policies")
-    return [
-        *(policies if isinstance(policies, list | tuple) else []),
-        written(data.get("collect")).get("policy"),
-    ]
+    policies = data["policies"] if isinstance(data.get("policies"), list | tuple) else []
+    return [*policies, written(data.get("collect")).get("policy")]
 
 
 def _gate_problems(data: dict[str, Any]) -> Iterator[Problem]:
@@ -211,19 +209,12 @@ def _gate_problems(data: dict[str, Any]) -> Iterator[Problem]:
         return  # A hook may report any metric.
     built_in: tuple[str, ...] = (*BUILT_IN_METRICS, SUCCESS)
     if "evaluate" not in data and "ope" in data:
-        built_in = (
-            ("return", "discounted_return") if written(data["ope"]).get("of", "reward") == "reward" else ()
-        )
+        is_of_reward = written(data["ope"]).get("of", "reward") == "reward"
+        built_in = ("return", "discounted_return") if is_of_reward else ()
     known = [*built_in, *(str(metric.get("name")) for metric in listed(data.get("metrics")))]
     gate = written(data["gate"])
     criteria = {("guards", place): guard for place, guard in enumerate(listed(gate.get("guards")))}
     for path, criterion in [((), gate), *criteria.items()]:
-        if (
-            isinstance(metric := criterion.get("metric", None if path else "return"), str)
-            and metric not in known
-        ):
+        metric = criterion.get("metric", None if path else "return")
+        if isinstance(metric, str) and metric not in known:
             yield ("gate", *path, "metric"), not_allowed(metric, known)
-
-
-def _is_blank(key: str, value: object) -> bool:
-    return value is None and key in ("metrics", "policies", "execution", "storage", "code_paths")

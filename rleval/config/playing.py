@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from rleval.config.base import Settings
 from rleval.config.env import EnvConfig, EnvOverrides
 from rleval.config.execution import ExecutionConfig
-from rleval.config.fields import Code, Count, Flag, Hook, Mode, Name, Seed, Share, Unit
+from rleval.config.fields import NULL_IS_EMPTY, Code, Count, Flag, Hook, Mode, Name, Seed, Share, Unit
 from rleval.config.metrics import Measuring
 from rleval.config.policy import PolicyConfig
 from rleval.config.scenarios import Scenario
@@ -43,12 +43,8 @@ class CollectConfig(Collecting):
     """By default the top-level seed plus 1, so that evaluation plays other episodes than training saw."""
 
 
-def _section(value: Any) -> Any:
-    return {} if value is None else value
-
-
 Kept = Literal["observations", "infos"]
-Overrides = Annotated[EnvOverrides, BeforeValidator(_section)]
+Overrides = Annotated[EnvOverrides, NULL_IS_EMPTY]
 
 
 class Evaluating(Settings):

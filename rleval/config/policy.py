@@ -8,24 +8,13 @@ import re
 from collections.abc import Iterator, Mapping
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import WithJsonSchema
 
+from rleval.config import fields
 from rleval.config.base import Problem, Settings
-from rleval.config.fields import (
-    AS_TEXT,
-    Code,
-    Device,
-    Name,
-    Output,
-    PathOrFalse,
-    Positive,
-    as_glob,
-    base_folder,
-    check,
-    existing,
-)
+from rleval.config.fields import AS_TEXT, OUTPUTS, Code, Device, Name, Output, Positive, base_folder, check
 from rleval.config.policy_formats import BY_SUFFIX, LOADER_ADVICE, format_of
 from rleval.errors import InputError, brief, not_allowed
 from rleval.runtime import remote
@@ -47,13 +36,13 @@ class _Watched(str):
     """A glob that may match nothing yet."""
 
 
-def watched(source: Any) -> Any:
+def _watched(source: Any) -> Any:
     """Let a glob through if its folder exists: the trainer may not have written to it so far."""
     given = Path(source).expanduser()
     fixed = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), given.parts))
     if fixed == given or not (base_folder() / fixed).is_dir() or (base_folder() / given).exists():
         return source
-    return _Watched(as_glob(given))
+    return _Watched(fields.as_glob(given))
 
 
 def _source(value: Any) -> Any:
@@ -69,20 +58,25 @@ def _source(value: Any) -> Any:
         references.resolve(value)
         return value
     if isinstance(value, str | os.PathLike):
-        return existing(value)
-    if value is None or isinstance(value, Real | list | tuple | Mapping):
-        raise InputError(f"{brief(value)} is not allowed. Expected a file or 'module:name'.")
+        return fields.existing(value)
+    is_data = value is None or isinstance(value, Real | list | tuple | Mapping)
+    fields.require(not is_data, value, "a file or 'module:name'")
     return value
 
 
 def _output_name(value: Any) -> Any:
     names = list(value) if isinstance(value, list | tuple) else [value]
-    if len(names) not in (1, 2) or not all(type(name) in (str, int) for name in names):
-        raise InputError(f"{brief(value)} is not allowed. Expected a name, a position, or a pair of them.")
+    are_names = len(names) in (1, 2) and all(type(name) in (str, int) for name in names)
+    fields.require(are_names, value, "a name, a position, or a pair of them")
     return names if names[1:] else names[0]
 
 
 OutputName = Annotated[Any, check(_output_name), WithJsonSchema({"type": ["string", "integer", "array"]})]
+PathOrFalse = Annotated[
+    Any,
+    check(lambda value: value if value is False else fields.existing(value)),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"const": False}]}),
+]
 PolicySource = Annotated[Any, check(_source), *AS_TEXT]
 
 
@@ -94,7 +88,7 @@ class PolicyConfig(Settings):
         >>> champion = PolicyConfig(source="models:/cartpole@champion", temperature=0.5)
     """
 
-    shorthand: ClassVar[str | None] = "source"
+    shorthand = "source"
 
     source: PolicySource
     """A saved model, `models:/name@champion`, or `module:name` of a function, a class or a network."""
@@ -114,19 +108,18 @@ class PolicyConfig(Settings):
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
-        path = _path_of(data.get("source"))
+        source, output, temperature = data.get("source"), data.get("output"), data.get("temperature")
+        path = _path_of(source)
         if data.get("loader") is not None:
-            if path is None and data.get("source") is not None:
+            if path is None and source is not None:
                 yield ("loader",), "it is for a file, a folder or a glob, and the source is none of these."
         elif path and os.path.isfile(path) and not format_of(path):  # noqa: PTH113 (It never raises.)
             problem = f"the file type {not_allowed(path.suffix, BY_SUFFIX)}."
             yield ("source",), f"{path}: {problem} {_IN_PLACE_OF.get(path.suffix, LOADER_ADVICE)}"
-        if data.get("output") is None and _is_bare(data.get("source")):
-            yield ("output",), f"say what the policy returns. ({', '.join(get_args(Output))})"
-        if data.get("output") in ("actions", "gaussian", "squashed_gaussian") and data.get(
-            "temperature"
-        ) not in (None, 1):
-            yield ("temperature",), f"it has no effect on a policy that returns {data['output']}."
+        if output is None and _is_bare(source):
+            yield ("output",), f"say what the policy returns. ({OUTPUTS})"
+        if output in ("actions", "gaussian", "squashed_gaussian") and temperature not in (None, 1):
+            yield ("temperature",), f"it has no effect on a policy that returns {output}."
 
 
 def _path_of(source: Any) -> Path | None:
@@ -167,7 +160,6 @@ class PolicySelection(PolicyConfig):
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
-        is_watched = data.get("select") in ("new", "latest") and isinstance(
-            data.get("source"), str | os.PathLike
-        )
-        return data | {"source": watched(data["source"])} if is_watched else data
+        if data.get("select") in ("new", "latest") and isinstance(data.get("source"), str | os.PathLike):
+            return data | {"source": _watched(data["source"])}
+        return data

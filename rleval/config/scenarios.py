@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from numbers import Real
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -19,7 +19,7 @@ _EXPECTED = "Expected rows of `result.episodes`, episodes or seeds."
 class Scenario(Settings):
     """One episode. A bare reset seed will do."""
 
-    shorthand: ClassVar[str | None] = "seed"
+    shorthand = "seed"
 
     seed: Seed
     """The seed that the env is reset with."""
@@ -72,6 +72,5 @@ def _stated(row: Any) -> Any:
         return row
     noise = [row.get(name) for name in NOISE_COLUMNS]
     has_noise = all(isinstance(each, Real) and not math.isnan(each) for each in noise)
-    return {name: row[name] for name in ("seed", "noise") if name in row} | (
-        {"noise": noise} if has_noise else {}
-    )
+    stated = {name: row[name] for name in ("seed", "noise") if name in row}
+    return stated | {"noise": noise} if has_noise else stated

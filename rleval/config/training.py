@@ -5,20 +5,10 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, TypeAdapter, ValidationError
 
+from rleval.config import fields
 from rleval.config.base import Problem, Settings, problems_of, unknown_keys
 from rleval.config.dataset import DatasetConfig
-from rleval.config.fields import (
-    Code,
-    Count,
-    Flag,
-    FreeSettings,
-    NonNegative,
-    Number,
-    Positive,
-    Share,
-    Whole,
-    keywords_of,
-)
+from rleval.config.fields import Code, Count, Flag, FreeSettings, NonNegative, Number, Positive, Share, Whole
 from rleval.errors import nearest, not_allowed
 
 OnlineAlgorithm = Literal["ppo", "a2c", "dqn", "sac", "td3"]
@@ -40,21 +30,12 @@ def _net_arch(value: Any) -> Any:
 _SET_BY_RLEVAL = ("env", "seed", "_init_setup_model")
 _SET_BY_SB3 = ("observation_space", "action_space", "lr_schedule", "use_sde")
 _BY_ANNOTATION: dict[Any, Any] = {int: Whole, float: Number, bool: Flag, float | None: Number | None}
-_BY_NAME = {
-    "batch_size": Count,
-    "buffer_size": Count,
-    "clip_range": Positive,
-    "gae_lambda": Share,
-    "gamma": Share,
-    "exploration_final_eps": Share,
-    "exploration_fraction": Share,
-    "exploration_initial_eps": Share,
-    "learning_rate": Positive,
-    "n_epochs": Count,
-    "n_steps": Count,
-    "tau": Share,
-    "policy_delay": Count,
-    "target_update_interval": Count,
+_BY_NAME: dict[str, Any] = {
+    **dict.fromkeys(("batch_size", "buffer_size", "n_epochs", "n_steps"), Count),
+    **dict.fromkeys(("policy_delay", "target_update_interval"), Count),
+    **dict.fromkeys(("clip_range", "learning_rate"), Positive),
+    **dict.fromkeys(("gae_lambda", "gamma", "tau"), Share),
+    **dict.fromkeys(("exploration_final_eps", "exploration_fraction", "exploration_initial_eps"), Share),
     "train_freq": Annotated[Any, AfterValidator(_train_freq)],
     "net_arch": Annotated[Any, AfterValidator(_net_arch)],
     "action_noise": Positive | None,
@@ -165,7 +146,7 @@ def _network_problems(policy: Any, given: Mapping[str, Any]) -> Iterator[Problem
 
 
 def _keyword_problems(function: Any, given: Mapping[str, Any], taken: tuple[str, ...]) -> Iterator[Problem]:
-    allowed = {name: each for name, each in keywords_of(function).items() if name not in taken}
+    allowed = {name: each for name, each in fields.keywords_of(function).items() if name not in taken}
     yield from unknown_keys(given, allowed)
     for name, value in given.items():
         if name in allowed and not callable(value):

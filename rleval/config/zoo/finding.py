@@ -81,8 +81,7 @@ def _env_in(args: Path) -> str | None:
     """Other tools write an args.yml too, but the Zoo's is an OrderedDict that names the env."""
     with suppress(OSError), args.open("rb") as file:
         start = file.read(2**16).decode(errors="replace")
-        if "apply:collections.OrderedDict" in start and (
-            found := re.search(r"- - env\s+(?:- )?(\S+)", start)
-        ):
+        found = re.search(r"- - env\s+(?:- )?(\S+)", start)
+        if found and "apply:collections.OrderedDict" in start:
             return found[1]
     return None

@@ -1,9 +1,11 @@
 """A run of the RL Zoo: what its config.yml and args.yml say about playing, as its `enjoy` reads them."""
 
 import ast
+import glob
+import os
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +13,15 @@ from typing import Any, TypeVar
 
 import yaml
 
+from rleval.config.base import written
 from rleval.config.env import EnvConfig, with_successor
 from rleval.config.env_ids import VELOCITIES, find_env
+from rleval.config.fields import as_glob, base_folder, require
 from rleval.config.zoo import settings_files, wrappers
 from rleval.config.zoo.finding import settings_folder
 from rleval.config.zoo.settings_files import ARGS, CONFIG
-from rleval.errors import InputError, brief
-from rleval.runtime import notices
+from rleval.errors import InputError
+from rleval.runtime import files, notices
 from rleval.usercode import references
 
 T = TypeVar("T")
@@ -51,11 +55,11 @@ class ZooRun:
 
     def env(self) -> EnvConfig:
         """The env with its wrappers. Unchecked, as a policy can be estimated or served with no simulator."""
-        listed = [wrappers.ours("MaskVelocityWrapper")] if self._hides_velocities else []
+        listed = [wrappers.ours("MaskVelocityWrapper", {})] if self._hides_velocities else []
         listed += self._read(CONFIG, "env_wrapper", wrappers.env_wrappers)
         listed += self._read(CONFIG, "vec_env_wrapper", wrappers.vec_env_wrappers)
         if self.frame_stack > 1 and not self.normalizes:  # Frames that are normalised are stacked after that.
-            listed.append(wrappers.ours("FrameStack", n_stack=self.frame_stack))
+            listed.append(wrappers.ours("FrameStack", {"n_stack": self.frame_stack}))
         if (evaluated := self._read(ARGS, "eval_env_kwargs", _keywords)) and evaluated != self._kwargs():
             notices.warn(
                 f"During its training, {self._env_id} was evaluated with eval_env_kwargs {evaluated}. As "
@@ -103,35 +107,61 @@ def run_of(path: Path) -> ZooRun | None:
         raise InputError(
             f"{folder} lacks the RL Zoo's {CONFIG}, which names the wrappers that the model needs."
         )
-    args = (
-        settings_files.read(folder / ARGS)
-        if (folder / ARGS).is_file()
-        else {"env": re.sub("^ALE-", "ALE/", folder.name)}
-    )
+    by_name = {"env": re.sub("^ALE-", "ALE/", folder.name)}
+    args = settings_files.read(folder / ARGS) if (folder / ARGS).is_file() else by_name
     return ZooRun(folder, {CONFIG: settings_files.read(folder / CONFIG, args.get("env")), ARGS: args})
 
 
+def shared_task(policies: Iterable[Any]) -> dict[str, Any] | None:
+    """For a config with no env: the id and kwargs on which all the runs among its policies must agree."""
+    runs = {run.folder: run for path in _paths(policies) if (run := run_of(path))}
+    tasks = [(folder, run.task()) for folder, run in runs.items()]
+    for folder, task in tasks[1:]:
+        if task != tasks[0][1]:
+            raise InputError(
+                f"{tasks[0][0]} is for {_in_words(tasks[0][1])}, but {folder} is for {_in_words(task)}, and "
+                "their returns cannot be compared. Name the env for all, or give each a config of its own."
+            )
+    return tasks[0][1] if tasks else None
+
+
+def _paths(policies: Iterable[Any]) -> Iterator[Path]:
+    for policy in policies:
+        source = written(policy).get("source", policy)
+        if not isinstance(source, str | os.PathLike) or written(policy).get("loader"):
+            continue
+        given = Path(source).expanduser()
+        if os.path.exists(base_folder() / given):  # noqa: PTH110 (A name that is too long is no error here.)
+            yield base_folder() / given
+        elif glob.has_magic(str(given)):
+            pattern = as_glob(given)
+            yield from files.matching(pattern) or files.matching(pattern.parent)  # It may have no model yet.
+
+
+def _in_words(task: dict[str, Any]) -> str:
+    return f"{task['id']} with {task['kwargs']}" if task["kwargs"] else str(task["id"])
+
+
 def _id_text(value: Any) -> str:
-    if not isinstance(value, str) or not value:
-        raise InputError(f"{brief(value)} is not allowed. Expected the id of the env.")
-    return value
+    require(isinstance(value, str) and value, value, "the id of the env")
+    return str(value)
 
 
 def _keywords(value: Any) -> dict[str, Any]:
-    if value is not None and not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
-        raise InputError(f"{brief(value)} is not allowed. Expected a mapping of names to values.")
+    is_mapping = isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
+    require(value is None or is_mapping, value, "a mapping of names to values")
     return {key: part for key, part in (value or {}).items() if (key, part) != ("render_mode", "human")}
 
 
 def _names(value: Any) -> list[str]:
-    if value is not None and not (isinstance(value, list) and all(isinstance(each, str) for each in value)):
-        raise InputError(f"{brief(value)} is not allowed. Expected a list of modules.")
+    is_list = isinstance(value, list) and all(isinstance(each, str) for each in value)
+    require(value is None or is_list, value, "a list of modules")
     return value or []
 
 
 def _frames(value: Any) -> int:
-    if value is not None and (type(value) is not int or not 0 <= value <= _MOST_FRAMES):
-        raise InputError(f"{brief(value)} is not allowed. Expected a whole number up to {_MOST_FRAMES}.")
+    is_count = type(value) is int and 0 <= value <= _MOST_FRAMES
+    require(value is None or is_count, value, f"a whole number up to {_MOST_FRAMES}")
     return value or 1
 
 
@@ -147,11 +177,8 @@ def _normalizes(value: Any) -> bool:
                     settings = ast.literal_eval(literal)
     if isinstance(settings, dict) and None not in settings:
         settings = settings.get("norm_obs", True)
-    if not isinstance(settings, int | None):
-        raise InputError(
-            f"{brief(value)} is not allowed. Expected true, false, or plain values as in "
-            "dict(norm_obs=True, norm_reward=False). It is never run."
-        )
+    expected = "true, false, or plain values as in dict(norm_obs=True, norm_reward=False). It is never run"
+    require(isinstance(settings, int | None), value, expected)
     return bool(settings)
 
 

@@ -41,15 +41,12 @@ def _from_python(loader: _Loader, tag: str, node: Any) -> Any:
         return tuple(loader.construct_sequence(node, deep=True))
     if tag != "object/apply:collections.OrderedDict":
         return _PythonObject(tag)
-    try:
+    with suppress(TypeError, ValueError):
         pairs: Any = next(iter(loader.construct_sequence(node, deep=True)), [])
         if len(mapping := dict(pairs)) == len(pairs):
             return mapping
-    except (TypeError, ValueError):
-        pass
-    raise yaml.MarkedYAMLError(
-        None, None, "expected pairs of a key and a value, each key once", node.start_mark
-    )
+    problem = "expected pairs of a key and a value, each key once"
+    raise yaml.MarkedYAMLError(None, None, problem, node.start_mark)
 
 
 _Loader.add_multi_constructor("tag:yaml.org,2002:python/", _from_python)
@@ -70,9 +67,8 @@ def read(path: Path, env: Any = None) -> dict[str, Any]:
             )
     stated = {key: settings[key] for key in _KEYS[path.name] if settings.get(key) is not None}
     for key in {"env_wrapper", "vec_env_wrapper"} & stated.keys():
-        stated[key] = list(
-            map(_with_class_names, stated[key] if isinstance(stated[key], list | tuple) else [stated[key]])
-        )
+        listed = stated[key] if isinstance(stated[key], list | tuple) else [stated[key]]
+        stated[key] = list(map(_with_class_names, listed))
     for key, value in stated.items():
         if unbuilt := next(_python_objects_in(value), None):
             raise InputError(

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from rleval.config.env import WrapperConfig
-from rleval.errors import InputError, brief
+from rleval.config.fields import require
+from rleval.errors import InputError
 from rleval.usercode import references
 
 _ZOO = ("rl_zoo3.wrappers", "utils.wrappers", "sb3_contrib.common.wrappers")
@@ -28,7 +29,7 @@ _RENAMED = {"FrameStack": "FrameStackObservation", "GrayScaleObservation": "Gray
 _WITHOUT_EFFECT = ("VecMonitor", "VecCheckNan", "VecVideoRecorder")
 
 
-def ours(name: str, **kwargs: Any) -> WrapperConfig:
+def ours(name: str, kwargs: dict[str, Any]) -> WrapperConfig:
     return _unchecked(f"rleval.envs.wrappers:{name}", kwargs)
 
 
@@ -47,25 +48,23 @@ def vec_env_wrappers(listed: Any) -> list[WrapperConfig]:
 def _entries(listed: Any) -> list[tuple[str, str, dict[str, Any]]]:
     """The module, the name and the arguments of each."""
     entries = []
-    for entry in [] if listed is None else listed if isinstance(listed, list | tuple) else [listed]:
+    for entry in listed or []:
         is_named = isinstance(entry, Mapping) and len(entry) == 1
         dotted, kwargs = next(iter(entry.items())) if is_named else (entry, None)
         module, _, name = dotted.rpartition(".") if isinstance(dotted, str) else ("", "", "")
-        if not references.is_reference(f"{module}:{name}") or not isinstance(kwargs, Mapping | None):
-            raise InputError(
-                f"{brief(entry)} is not allowed. Expected `module.Class`, with any arguments below it."
-            )
+        is_sound = references.is_reference(f"{module}:{name}") and isinstance(kwargs, Mapping | None)
+        require(is_sound, entry, "`module.Class`, with any arguments below it")
         entries.append((module, name, dict(kwargs or {})))
     return entries
 
 
 def _env_wrapper(module: str, name: str, kwargs: dict[str, Any]) -> WrapperConfig:
     if module.startswith(_ZOO) and name in _OURS and not _is_users(module, name):
-        return _unchecked(f"rleval.envs.wrappers:{_OURS[name]}", kwargs)
+        return ours(_OURS[name], kwargs)
     if module.split(".")[:2] not in (["gym", "wrappers"], ["gymnasium", "wrappers"]):
         return _unchecked(f"{module}:{name}", kwargs)
     if name == "ResizeObservation":
-        return _unchecked("rleval.envs.wrappers:resized", kwargs)
+        return ours("resized", kwargs)
     if name == "FrameStack":
         kwargs.pop("lz4_compress", None)
         kwargs = {"stack_size" if key == "num_stack" else key: value for key, value in kwargs.items()}
