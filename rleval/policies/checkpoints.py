@@ -1,10 +1,10 @@
 """The policies that a run evaluates, each with a name and a training step."""
 
+import itertools
 import json
 import re
 import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +14,8 @@ from rleval.config.policy_formats import BY_SUFFIX
 from rleval.policies import half_written, sources
 from rleval.policies.rllib import folders as rllib_folders
 from rleval.usercode import references
+
+_NUMBER = r"(\d{1,3}(?:_000)+|\d{1,18})"  # In `ppo_1_500_steps`, the 1 may be the number of a run.
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,8 @@ class Checkpoint:
 
 def find(selection: PolicySelection) -> list[Checkpoint]:
     """All that one entry of `policies` matches: in the order of their steps."""
-    policy = PolicyConfig.model_construct(
-        **{name: getattr(selection, name) for name in PolicyConfig.model_fields}
-    )
+    settings = {name: getattr(selection, name) for name in PolicyConfig.model_fields}
+    policy = PolicyConfig.model_construct(**settings)
     if not sources.is_saved(selection.source):
         origin = references.name_of(selection.source)
         return [Checkpoint(selection.name or origin, None, policy, origin)]
@@ -79,9 +80,8 @@ def _modified(path: Path) -> float:
 
 def _step_of(path: Path) -> int | None:
     """From `ppo_1000_steps` or `step_1000`, or else from inside a checkpoint that records it."""
-    number = r"(\d{1,3}(?:_000)+|\d{1,18})"  # In `ppo_1_500_steps`, the 1 may be the number of a run.
     name = rllib_folders.root_of(path).name if path.is_dir() else path.stem
-    if named := re.search(rf"(?:(?:^|[-_]){number}[-_]?steps?|steps?[-_=]?{number})$", name):
+    if named := re.search(rf"(?:(?:^|[-_]){_NUMBER}[-_]?steps?|steps?[-_=]?{_NUMBER})$", name):
         return int(named[1] or named[2])
     if path.is_dir():
         return rllib_folders.step_of(path)
@@ -92,9 +92,7 @@ def _step_of(path: Path) -> int | None:
 
 def _last_number(path: Path) -> int | None:
     """The user's own files, such as `agent_1000.pt`, do not record their step inside."""
-    found = re.search(
-        r"(?:^|(?<!seed)(?<!run)[-_=])(\d{1,3}(?:_000)+|\d{1,18})$", path.name if path.is_dir() else path.stem
-    )
+    found = re.search(rf"(?:^|(?<!seed)(?<!run)[-_=]){_NUMBER}$", path.name if path.is_dir() else path.stem)
     return int(found[1]) if found else None
 
 
@@ -112,18 +110,13 @@ def with_distinct_names(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
         depth = next((n for n in range(1, len(own)) if all(each[-n:] != own[-n:] for each in others)), 1)
         return "/".join(own[-depth:])
 
-    def renamed() -> Iterator[Checkpoint]:
-        taken: set[str] = set()
-        for each in checkpoints:
-            name, path = each.name, Path(each.origin)
-            if namesakes[name][1:] and path.is_absolute():
-                has_own_suffix = path.suffix in BY_SUFFIX and of_kind[name, path.suffix] == 1
-                name = f"{name}{path.suffix}" if has_own_suffix else f"{folders(each)}/{name}"
-            options = (
-                name if number == 1 else f"{name} ({number})" for number in range(1, len(checkpoints) + 1)
-            )
-            name = next(option for option in options if option not in taken)
-            taken.add(name)
-            yield replace(each, name=name)
-
-    return list(renamed())
+    renamed: dict[str, Checkpoint] = {}
+    for each in checkpoints:
+        name, path = each.name, Path(each.origin)
+        if namesakes[name][1:] and path.is_absolute():
+            has_own_suffix = path.suffix in BY_SUFFIX and of_kind[name, path.suffix] == 1
+            name = f"{name}{path.suffix}" if has_own_suffix else f"{folders(each)}/{name}"
+        options = (name if number == 1 else f"{name} ({number})" for number in itertools.count(1))
+        name = next(option for option in options if option not in renamed)
+        renamed[name] = replace(each, name=name)
+    return list(renamed.values())

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
 from rleval.config.base import checked_options
-from rleval.config.fields import Device, Output
+from rleval.config.fields import OUTPUTS, Device, Output
 from rleval.config.policy import PolicyConfig, is_registered
 from rleval.errors import InputError, brief
 from rleval.policies import bundle, formats, sources, unused_files, user_loader
@@ -171,7 +171,7 @@ def _from_code(source: Any, name: str, config: PolicyConfig) -> Policy:
         )
     output = config.output or getattr(source, "output", None)
     if not isinstance(output, str) or output not in get_args(Output):
-        raise InputError(f"output: say what {name} returns. ({', '.join(get_args(Output))})")
+        raise InputError(f"output: say what {name} returns. ({OUTPUTS})")
     if torch and isinstance(source, torch.nn.Module):
         from rleval.policies import networks
 

@@ -48,9 +48,8 @@ class ActionReader:
         match self.output:
             case "probs" | "logits" | "q_values":
                 scores = self._scores(returned, rows)
-                return self._categorical(
-                    scores if self.temperature == 1 else scores / self.temperature, masks
-                )
+                tempered = scores if self.temperature == 1 else scores / self.temperature
+                return self._categorical(tempered, masks)
             case "gaussian" | "squashed_gaussian":
                 return self._gaussian(returned, rows)
             case "actions":

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -69,7 +70,7 @@ def save(network: QNetwork, path: Path, trained_on: Iterable[str], columns: Sequ
         torch.save(content, draft)
 
 
-def load(path: Path, config: PolicyConfig | None = None) -> Policy:
+def load(path: Path, config: PolicyConfig) -> Policy:
     known = "neither TorchScript nor a checkpoint of rleval's offline DQN"
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
@@ -79,20 +80,13 @@ def load(path: Path, config: PolicyConfig | None = None) -> Policy:
         raise InputError(f"{path} holds weights, such as a state_dict, but no network. {LOADER_ADVICE}")
     if content["version"] != VERSION:
         raise InputError(f"{path} has format version {content['version']}, not {VERSION}. Upgrade rleval.")
-    observed, acted = (
-        spaces.from_json(json.loads(content[key])) for key in ("observation_space", "action_space")
-    )
+    observed = spaces.from_json(json.loads(content["observation_space"]))
+    acted = spaces.from_json(json.loads(content["action_space"]))
     if content.get("columns") and isinstance(observed, Box):
         observed = NamedBox(observed, content["columns"])
     network = QNetwork(observed, acted, content["hidden"])
     network.load_state_dict(content["weights"])
-    if config and config.device:
+    if config.device:
         network.to(torch_device(config.device))
-    return Policy(
-        network.q_values,
-        "q_values",
-        path.stem,
-        observation_space=observed,
-        action_space=acted,
-        trained_on=frozenset(content["trained_on"].split()),
-    )
+    policy = Policy(network.q_values, "q_values", path.stem, observation_space=observed, action_space=acted)
+    return replace(policy, trained_on=frozenset(content["trained_on"].split()))

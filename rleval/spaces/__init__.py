@@ -24,14 +24,8 @@ def to_json(space: Space) -> dict[str, Any]:
         case NamedActions():
             return {"type": "NamedActions", "names": list(space.names)}
         case Box():
-            low, high = _bound_to_json(space.low), _bound_to_json(space.high)
-            return {
-                "type": "Box",
-                "shape": list(space.shape),
-                "dtype": str(space.dtype),
-                "low": low,
-                "high": high,
-            }
+            bounds = {"low": _bound_to_json(space.low), "high": _bound_to_json(space.high)}
+            return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
         case Discrete():
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
         case MultiDiscrete():
@@ -108,11 +102,9 @@ def in_order_of(space: Space, batch: Tree) -> Tree:
 
 def same_actions(one: Space, other: Space) -> bool:
     """For actions the bounds count too, since policies scale and clip by them."""
-    if not same_layout(one, other):
-        return False
-    if isinstance(one, Box) and isinstance(other, Box):
+    if (is_alike := same_layout(one, other)) and isinstance(one, Box) and isinstance(other, Box):
         return np.allclose(one.low, other.low) and np.allclose(one.high, other.high)
-    return True
+    return is_alike
 
 
 def copier(space: Space) -> Callable[[Any], Tree]:
@@ -173,9 +165,8 @@ class Codec:
         def next_part(like: Array) -> Array:
             nonlocal start
             start += like.nbytes
-            return (
-                rows[:, start - like.nbytes : start].copy().view(like.dtype).reshape(len(rows), *like.shape)
-            )
+            columns = rows[:, start - like.nbytes : start].copy()
+            return columns.view(like.dtype).reshape(len(rows), *like.shape)
 
         return trees.apply(next_part, self._layout)
 

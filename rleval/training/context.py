@@ -70,11 +70,5 @@ class TrainingContext:
 
     def checkpoint(self, path: Path, step: int) -> Checkpoint:
         """The model that is saved at `path`, as the run's checkpoint of that step."""
-        return Checkpoint(
-            path.stem,
-            step,
-            PolicyConfig(
-                source=path, temperature=None if self.config.temperature == 1 else self.config.temperature
-            ),
-            str(path),
-        )
+        temperature = None if self.config.temperature == 1 else self.config.temperature
+        return Checkpoint(path.stem, step, PolicyConfig(source=path, temperature=temperature), str(path))

@@ -1,7 +1,7 @@
 """DQN from a fixed dataset, with double Q targets and an optional CQL penalty (Kumar et al., 2020)."""
 
 import copy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from rleval.policies.checkpoints import Checkpoint
 from rleval.policies.q_network import QNetwork
 from rleval.runtime import progress
 from rleval.runtime.threads import one_thread
-from rleval.spaces import trees
+from rleval.spaces import Space, trees
 from rleval.spaces.trees import Array
 from rleval.training.context import TrainingContext
 
@@ -39,19 +39,19 @@ class Transitions(NamedTuple):
 def train(context: TrainingContext) -> list[Checkpoint]:
     settings = OfflineDqnConfig(**context.config.hyperparameters)
     gamma = context.gamma if settings.gamma is None else settings.gamma
-    dataset = _with_spaces(context)
-    data = _transitions(dataset)
+    dataset, observed, acted = _with_spaces(context)
+    data = _transitions(dataset, observed, acted)
     generator = torch.Generator().manual_seed(context.seed)
     due, checkpoints = context.checkpoint_steps, []
     with one_thread(), torch.enable_grad():
-        network = _new_network(dataset, data, settings, generator)
+        network = QNetwork(observed, acted, settings.hidden)
+        _initialise(network, data.features, generator)
         target = copy.deepcopy(network)
         optimiser = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
         for step in range(1, context.config.timesteps + 1):
             rows = torch.randint(len(data.actions), (settings.batch_size,), generator=generator)
-            loss = _loss(
-                network, target, Transitions(*(column[rows] for column in data)), gamma, settings.conservative
-            )
+            batch = Transitions(*(column[rows] for column in data))
+            loss = _loss(network, target, batch, gamma, settings.conservative)
             if not loss.isfinite():
                 raise RlevalError(
                     f"offline_dqn diverged at step {step}. Lower `learning_rate`, or scale the rewards."
@@ -78,40 +78,31 @@ def _loss(
     The error is squared in full: a Huber loss would treat the rare terminal steps as outliers.
     """
     with torch.no_grad():
-        best = (
-            network(batch.next_features).masked_fill(~batch.next_allowed, -torch.inf).argmax(1, keepdim=True)
-        )
+        allowed_next = network(batch.next_features).masked_fill(~batch.next_allowed, -torch.inf)
+        best = allowed_next.argmax(1, keepdim=True)
         wanted = batch.rewards + gamma * batch.continues * target(batch.next_features).gather(1, best)[:, 0]
     values = network(batch.features)
     taken = values.gather(1, batch.actions[:, None])[:, 0]
     loss = torch.nn.functional.mse_loss(taken, wanted) / 2
     if conservative:
-        loss = (
-            loss + conservative * (values.masked_fill(~batch.allowed, -torch.inf).logsumexp(1) - taken).mean()
-        )
+        penalty = values.masked_fill(~batch.allowed, -torch.inf).logsumexp(1) - taken
+        loss = loss + conservative * penalty.mean()
     return loss
 
 
-def _new_network(
-    dataset: Dataset, data: Transitions, settings: OfflineDqnConfig, generator: torch.Generator
-) -> QNetwork:
-    assert dataset.observation_space is not None
-    assert dataset.action_space is not None
-    network = QNetwork(dataset.observation_space, dataset.action_space, settings.hidden)
+def _initialise(network: QNetwork, features: torch.Tensor, generator: torch.Generator) -> None:
     for weight, bias in zip(network.weights, network.biases, strict=True):
         bound = max(weight.shape[1], 1) ** -0.5  # As torch.nn.Linear does.
         for parameter in (weight, bias):
             torch.nn.init.uniform_(parameter, -bound, bound, generator=generator)
-    if not data.features.numel():  # A bandit with no context.
-        return network
-    is_indicator = ((data.features == 0) | (data.features == 1)).all(0)
-    spread = data.features.std(0, correction=0)
-    network.centre = torch.where(is_indicator, 0.0, data.features.mean(0))
-    network.spread = torch.where(is_indicator | (spread < 1e-6), 1.0, spread)
-    return network
+    if features.numel():  # A bandit may have no context.
+        is_indicator = ((features == 0) | (features == 1)).all(0)
+        spread = features.std(0, correction=0)
+        network.centre = torch.where(is_indicator, 0.0, features.mean(0))
+        network.spread = torch.where(is_indicator | (spread < 1e-6), 1.0, spread)
 
 
-def _with_spaces(context: TrainingContext) -> Dataset:
+def _with_spaces(context: TrainingContext) -> tuple[Dataset, Space, Discrete[Any]]:
     """A foreign log takes the env's spaces or, with no env, the plainest ones that hold it."""
     dataset = context.dataset
     if dataset is None or not dataset.with_unfinished:
@@ -121,9 +112,9 @@ def _with_spaces(context: TrainingContext) -> Dataset:
             dataset = fitted(dataset, env.observation_space, env.action_space)
     actions = np.concatenate([episode.actions for episode in dataset.with_unfinished])
     observed = dataset.with_unfinished[0].observations
-    if dataset.observation_space is None and not isinstance(observed, np.ndarray):
-        raise InputError("The log has nested observations and names no space for them. Set `env`.")
     if dataset.observation_space is None:
+        if not isinstance(observed, np.ndarray):
+            raise InputError("The log has nested observations and names no space for them. Set `env`.")
         dataset = fitted(dataset, Box(-np.inf, np.inf, observed.shape[1:], np.float32), None)
     if (
         dataset.action_space is None
@@ -135,35 +126,27 @@ def _with_spaces(context: TrainingContext) -> Dataset:
     if not isinstance(dataset.action_space, Discrete):
         found = dataset.action_space or "actions that are not single whole numbers from 0 up"
         raise InputError(f"offline_dqn needs Discrete actions, but the dataset has {found}.")
-    return dataset
+    assert dataset.observation_space is not None
+    return dataset, dataset.observation_space, dataset.action_space
 
 
-def _transitions(dataset: Dataset) -> Transitions:
-    parts = [_of_episode(episode, dataset) for episode in dataset.with_unfinished]
+def _transitions(dataset: Dataset, observed: Space, acted: Discrete[Any]) -> Transitions:
+    has_last = dataset.origin.final_observations
+    parts = [_of_episode(episode, observed, acted, has_last) for episode in dataset.with_unfinished]
     data = Transitions(*(torch.from_numpy(np.concatenate(column)) for column in zip(*parts, strict=True)))
     if not len(data.actions):
         raise InputError("The dataset has no step whose next observation is known.")
     return data
 
 
-def _of_episode(episode: Episode, dataset: Dataset) -> tuple[Array, ...]:
-    assert dataset.observation_space is not None
-    assert isinstance(dataset.action_space, Discrete)
-    features = spaces.features(dataset.observation_space, episode.observations)
-    allowed = np.ones((len(episode) + 1, int(dataset.action_space.n)), bool)
+def _of_episode(episode: Episode, observed: Space, acted: Discrete[Any], has_last: bool) -> tuple[Array, ...]:
+    features = spaces.features(observed, episode.observations)
+    allowed = np.ones((len(episode) + 1, int(acted.n)), bool)
     if episode.action_masks is not None:
         allowed[:-1] = episode.action_masks
     continues = np.ones(len(episode), np.float32)
     continues[-1] = not episode.terminated
-    actions = (episode.actions - dataset.action_space.start).astype(np.int64)
-    columns = (
-        features[:-1],
-        allowed[:-1],
-        actions,
-        episode.rewards.astype(np.float32),
-        features[1:],
-        allowed[1:],
-        continues,
-    )
-    knows_next = episode.terminated or (dataset.origin.final_observations and episode.action_masks is None)
+    actions, rewards = (episode.actions - acted.start).astype(np.int64), episode.rewards.astype(np.float32)
+    columns = features[:-1], allowed[:-1], actions, rewards, features[1:], allowed[1:], continues
+    knows_next = episode.terminated or (has_last and episode.action_masks is None)
     return tuple(trees.take(columns, slice(None if knows_next else -1)))

@@ -49,15 +49,14 @@ class _RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._recorder.observation, dict(self._recorder.info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        running = self._recorder.running
+        recorder, running = self._recorder, self._recorder.running
         step = running.length
         try:
-            reward = self._recorder.step(copy.copy(action))
-            if self._recorder.ended:
-                self._finished.append(self._recorder.finish())
+            reward = recorder.step(copy.copy(action))
+            if recorder.ended:
+                self._finished.append(recorder.finish())
         except Exception as error:
             raise RlevalError(f"Training episode {running.index}, step {step}: {explain(error)}") from error
-        recorder = self._recorder
         return recorder.observation, reward, running.terminated, running.truncated, dict(recorder.info)
 
 
@@ -98,7 +97,7 @@ class _CheckpointCallback(BaseCallback):
 def train(
     context: TrainingContext, config: Config, on_iteration: Callable[[int, EvaluationResult], None]
 ) -> list[Checkpoint]:
-    hooks, numbers = Hooks(config.evaluate.hooks if config.evaluate else ()), itertools.count()
+    hooks = Hooks(config.evaluate.hooks if config.evaluate else ())
     finished: list[Episode] = []
 
     def end_iteration(step: int) -> None:
@@ -107,14 +106,8 @@ def train(
             finished.clear()
 
     callback = _CheckpointCallback(context, end_iteration)
-    envs = DummyVecEnv(
-        [lambda: _RecordEpisodes(context.make_env(), hooks, numbers, finished)] * context.config.envs
-    )
-    try:
-        with one_thread():
-            _model(context, envs).learn(context.config.timesteps, callback=callback)
-    finally:
-        envs.close()
+    with _envs(context, context.config.envs, hooks, finished) as envs, one_thread():
+        _model(context, envs).learn(context.config.timesteps, callback=callback)
     if len(callback.checkpoints) < len(context.checkpoint_steps):
         notices.warn(
             f"{context.config.algorithm} updated its network too seldom for {context.config.checkpoints} "
@@ -126,9 +119,14 @@ def train(
 
 def rehearse(context: TrainingContext) -> None:
     """Build the model, and let it take one step."""
-    made = DummyVecEnv([lambda: _RecordEpisodes(context.make_env(), Hooks(()), itertools.count(), [])])
-    with closing(made) as envs, global_state_kept():
+    with _envs(context, 1, Hooks(()), []) as envs, global_state_kept():
         envs.step(_model(context, envs).predict(envs.reset())[0])
+
+
+def _envs(context: TrainingContext, count: int, hooks: Hooks, ended: list[Episode]) -> closing[VecEnv]:
+    numbers = itertools.count()
+    envs = DummyVecEnv([lambda: _RecordEpisodes(context.make_env(), hooks, numbers, ended)] * count)
+    return closing(envs)
 
 
 def _model(context: TrainingContext, envs: VecEnv) -> Any:

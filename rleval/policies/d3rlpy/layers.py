@@ -89,11 +89,8 @@ def encoder(factory: dict[str, Any], weights: Weights) -> nn.Sequential:
     last = "none" if settings.get("exclude_last_activation") else settings.get("last_activation")
     # With no `filters` they are those of the default encoder.
     strides = [each[2] for each in settings.get("filters", [])] or [4, 2, 1]
-    parts = [
-        each
-        for name in ("_cnn_layers", "_last_layers", "_layers")
-        for each in _in_order(under(weights, name))
-    ]
+    groups = ("_cnn_layers", "_last_layers", "_layers")
+    parts = [each for name in groups for each in _in_order(under(weights, name))]
     final = [part for part in parts if part["weight"].ndim == 2][-1]
     layers: list[nn.Module] = []
     is_image = False

@@ -52,9 +52,7 @@ def load(path: Path, config: PolicyConfig) -> Policy:
         if not (is_discrete := output != "actions" or kind == "discrete_bcq"):
             network.append(layers.scaler(settings["action_scaler"], of_actions=True))
     except (InputError, LookupError) as error:
-        cause = (
-            str(error) if isinstance(error, InputError) else f"d3rlpy {version} laid it out in an unknown way"
-        )
+        cause = error if isinstance(error, InputError) else f"d3rlpy {version} laid it out in an unknown way"
         raise InputError(
             f"{path} cannot be played: {cause}. Export it with `save_policy`, or load it with d3rlpy in "
             "a `loader`."
@@ -82,17 +80,14 @@ class _Network(networks.Network):
 
     def unmet_need(self, what: str, space: Space) -> str | None:
         """The file does not hold the bounds of continuous actions."""
-        return (
-            None
-            if isinstance(space, Box) and space.shape == self._shape
-            else f"in a Box of shape {self._shape}"
-        )
+        fits = isinstance(space, Box) and space.shape == self._shape
+        return None if fits else f"in a Box of shape {self._shape}"
 
 
 def _body(
     kind: str, settings: dict[str, Any], weights: dict[str, Weights], actions: int, version: str
 ) -> tuple[nn.Module, Output]:
-    def network(name: str, factory: str) -> nn.Sequential:
+    def network(name: str, factory: str = "actor_encoder_factory") -> nn.Sequential:
         head = under(weights[name], "_mu") or under(weights[name], "_fc")
         return layers.encoder(settings[factory], under(weights[name], "_encoder")).append(layers.linear(head))
 
@@ -104,23 +99,20 @@ def _body(
         case _ if kind in _Q_LEARNING:
             return values(), "q_values"
         case _ if kind in _ACTOR_CRITIC:
-            return network("policy", "actor_encoder_factory").append(nn.Tanh()), "actions"
+            return network("policy").append(nn.Tanh()), "actions"
         case "bc":
             return network("imitator", "encoder_factory").append(nn.Tanh()), "actions"
         case "discrete_bc":
             return network("imitator", "encoder_factory"), "logits"
         case "discrete_sac":
-            return network("policy", "actor_encoder_factory"), "logits"
+            return network("policy"), "logits"
         case "discrete_bcq":
             imitator = network("imitator", "encoder_factory")
             return _BestOfLikely(values(), imitator, settings["action_flexibility"]), "actions"
         # Its decoder leaves out the tanh that its code seems to intend, which another release may not do.
         case "plas" | "plas_with_perturbation" if version.startswith("2.8."):
-            parts = [
-                network("policy", "actor_encoder_factory"),
-                network("vae_decoder", "imitator_encoder_factory"),
-            ]
-            parts += [network("perturbation", "actor_encoder_factory")] if kind != "plas" else []
+            parts = [network("policy"), network("vae_decoder", "imitator_encoder_factory")]
+            parts += [network("perturbation")] if kind != "plas" else []
             return _Decoded(parts, settings.get("action_flexibility", 0)), "actions"
         case _ if kind in _STOCHASTIC_PREDICT:
             raise InputError(
@@ -147,12 +139,10 @@ class _QValues(nn.Module):
         self.weighting: nn.Module = nn.Identity()
         if factory["type"] == "iqn":  # The head is linear, so the mean over the quantiles can come first.
             shares = torch.linspace(0, 1, factory["params"]["n_greedy_quantiles"])
-            waves = torch.cos(
-                math.pi * shares[:, None] * torch.arange(1, factory["params"]["embed_size"] + 1)
-            )
-            self.weighting = layers.Affine(
-                span=layers.linear(under(weights, "_embed"))(waves).relu().mean(0).detach()
-            )
+            frequencies = torch.arange(1, factory["params"]["embed_size"] + 1)
+            waves = torch.cos(math.pi * shares[:, None] * frequencies)
+            embedded = layers.linear(under(weights, "_embed"))(waves)
+            self.weighting = layers.Affine(span=embedded.relu().mean(0).detach())
 
     def forward(self, seen: torch.Tensor) -> Any:
         return self.head(self.weighting(self.encoder(seen))).view(len(seen), self.actions, -1).mean(dim=2)
@@ -182,7 +172,6 @@ class _Decoded(nn.Module):
         actor, decoder, *nudgers = self.parts
         actions = decoder(torch.cat([seen, 2 * actor(seen).tanh()], dim=1))
         for nudger in nudgers:
-            actions = (actions + self.flexibility * nudger(torch.cat([seen, actions], dim=1)).tanh()).clamp(
-                -1, 1
-            )
+            nudge = nudger(torch.cat([seen, actions], dim=1)).tanh()
+            actions = (actions + self.flexibility * nudge).clamp(-1, 1)
         return actions

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol, get_args
+from typing import Any, Protocol
 from zipfile import ZipFile
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, MultiBinary, Tuple
 
 from rleval import spaces
-from rleval.config.fields import Output
+from rleval.config.fields import OUTPUTS, Output
 from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
 from rleval.policies.policy import Policy
@@ -30,7 +30,6 @@ _NAMES: dict[Output, str] = {
 }
 _MEAN, _STD, LOG_STD, _MASK = "means?|mu|loc", "stds?|sigma|scale", "log_?(stds?|sigma|scale)", "masks?"
 TRIAL_CALLS = 8
-OUTPUTS = ", ".join(get_args(Output))
 
 
 @dataclass(frozen=True)
@@ -70,6 +69,14 @@ def policy_of(graph: Graph, path: Path, config: PolicyConfig) -> Policy:
             "and if it is quantised, for a batch size of 1."
         )
     return Policy(model, output, path.stem)
+
+
+def with_spread(values: Array, spread: list[Array], rows: int, *, is_log: bool) -> Tree:
+    """The chosen output of a batch or, for a Gaussian, the means and the standard deviations."""
+    if values.shape[:1] != (rows,):
+        raise InputError(f"for {rows} observations the policy returned shape {values.shape}")
+    stds = [np.broadcast_to(np.exp(each) if is_log else each, values.shape) for each in spread]
+    return (values, *stds) if stds else values
 
 
 def verify_checksums(archive: ZipFile) -> None:
@@ -216,10 +223,8 @@ class ExportedModel:
                 piece = [each[np.minimum(np.arange(sizes.start), rows - 1)] for each in piece]
             returned = self._graph(piece)
             first, *spread = (np.asarray(returned[place]) for place in self._places)
-            if first.shape[:1] != piece[0].shape[:1]:
-                raise InputError(f"for {len(piece[0])} observations the policy returned shape {first.shape}")
-            stds = [np.broadcast_to(np.exp(std) if self._has_log_std else std, first.shape) for std in spread]
-            pieces.append((first[:rows], stds[0][:rows]) if stds else first[:rows])
+            outputs = with_spread(first, spread, len(piece[0]), is_log=self._has_log_std)
+            pieces.append(trees.take(outputs, slice(rows)))
         return pieces[0] if len(pieces) == 1 else trees.concatenate(pieces)
 
 
@@ -255,9 +260,8 @@ def _takes(slot: Slot, shape: tuple[int, ...], *, flat_too: bool = False) -> boo
     """Axes of size 1 do not count. A log that names no space has its observations flat."""
     mine = slot.shape[1:]
     if None in mine:
-        return len(mine) == len(shape) and all(
-            one in (None, other) for one, other in zip(mine, shape, strict=True)
-        )
+        sizes = zip(mine, shape, strict=True)
+        return len(mine) == len(shape) and all(one in (None, other) for one, other in sizes)
     if flat_too and shape == (_width(slot),):
         return True
     return [size for size in mine if size != 1] == [size for size in shape if size != 1]

@@ -41,9 +41,8 @@ def is_cut_off(path: Path) -> bool:
     """Whether the model, or a file of its weights, lacks its end."""
     if is_cut_model(content := path.read_bytes()):
         return True
-    return any(
-        (path.parent / name).stat().st_size < size for name, size in weight_files(path, content).items()
-    )
+    sizes = weight_files(path, content)
+    return any((path.parent / name).stat().st_size < size for name, size in sizes.items())
 
 
 def is_cut_model(content: bytes) -> bool:

@@ -23,6 +23,8 @@ from rleval.runtime.devices import torch_device
 from rleval.runtime.randomness import global_state_kept
 from rleval.spaces.trees import Array
 
+_PROGRAM_FILES = ("models/model.json", "exported_program.json")
+
 
 def load(path: Path, config: PolicyConfig) -> Policy:
     if not zipfile.is_zipfile(path):
@@ -30,9 +32,7 @@ def load(path: Path, config: PolicyConfig) -> Policy:
             f"{path} is not a whole torch.export file: it is empty, cut off or of another format."
         )
     with zipfile.ZipFile(path) as archive:
-        if not any(
-            name.endswith(("models/model.json", "exported_program.json")) for name in archive.namelist()
-        ):
+        if not any(name.endswith(_PROGRAM_FILES) for name in archive.namelist()):
             raise InputError(f"{path} was not written by torch.export.save.")
         network.verify_checksums(archive)
     with global_state_kept():  # The program is tried out, and may turn out to draw random numbers.

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from rleval.config.fields import Device
+from rleval.config.fields import OUTPUTS, Device
 from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
 from rleval.policies.exported import network
@@ -48,7 +48,7 @@ def from_module(module: torch.jit.ScriptModule, config: PolicyConfig, name: str)
 
 def _policy(content: bytes, config: PolicyConfig, name: str) -> Policy:
     if config.output is None:
-        raise InputError(f"output: say what {name} returns. ({network.OUTPUTS})")
+        raise InputError(f"output: say what {name} returns. ({OUTPUTS})")
     kind = RecurrentScript if hasattr(_module(content, config.device), "initial_state") else Script
     return Policy(kind(content, config), config.output, name)
 
@@ -105,12 +105,10 @@ class Script:
     def _check_deterministic(self, way: _Way, inputs: tuple[Tree, ...], masks: Array | None) -> None:
         before = torch.get_rng_state()
         first, *others = (self._called(way, inputs, masks) for _ in range(network.TRIAL_CALLS))
-        draws = not torch.equal(before, torch.get_rng_state())
         # Of several outputs, the draws may be for one that is not used.
-        returns = _module(self._content, self._device).forward.schema.returns
-        if (draws and str(returns[0].type) == "Tensor") or not all(
-            _are_close(first, each) for each in others
-        ):
+        has_one_output = str(_module(self._content, self._device).forward.schema.returns[0].type) == "Tensor"
+        draws = has_one_output and not torch.equal(before, torch.get_rng_state())
+        if draws or not all(_are_close(first, each) for each in others):
             raise InputError(
                 "the TorchScript file draws random numbers or keeps a state, so its episodes would not "
                 "repeat. Save it in eval mode, with the distribution or its mode as the output, and any "
@@ -140,11 +138,9 @@ class Script:
 
         seen, *state = trees.apply(tensor, inputs)
         names = [each.name for each in module.forward.schema.arguments[1:]]
-        extra = (
-            {"masks": None if masks is None else torch.tensor(masks[0] if is_bare else masks, device=device)}
-            if "masks" in names
-            else {}
-        )
+        extra: dict[str, torch.Tensor | None] = {"masks": None} if "masks" in names else {}
+        if extra and masks is not None:
+            extra["masks"] = torch.tensor(masks[0] if is_bare else masks, device=device)
         is_spread = isinstance(seen, tuple) and len(names) - len(extra) - len(state) == len(seen)
         # Optimising would change the rounding after the first few calls.
         with torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
@@ -156,24 +152,18 @@ class Script:
         return self._chosen(returned[0], rows), trees.apply(as_array, returned[1])
 
     def _chosen(self, returned: Any, rows: int) -> Tree:
+        spread: list[Array] = []
         if isinstance(returned, torch.Tensor | np.ndarray) and self._output_name is None:
-            values, spreads = as_array(returned), []
+            values, is_log = as_array(returned), False
         else:
-            named = [
-                (network.name_at(path), as_array(part))
-                for path, part in pytree.tree_leaves_with_path(returned)
-            ]
-            slots = [Slot(name, part.shape, part.dtype) for name, part in named]
-            first, *others = network.chosen(slots, self._output, self._output_name, "The file")[1]
-            values = named[first][1]
-            spreads = [
-                np.exp(named[at][1]) if slots[at].is_named(network.LOG_STD) else named[at][1] for at in others
-            ]
+            parts = [(path, as_array(part)) for path, part in pytree.tree_leaves_with_path(returned)]
+            slots = [Slot(network.name_at(path), part.shape, part.dtype) for path, part in parts]
+            places = network.chosen(slots, self._output, self._output_name, "The file")[1]
+            values, *spread = (parts[at][1] for at in places)
+            is_log = slots[places[-1]].is_named(network.LOG_STD)
         if rows == 1 and values.shape[:1] != (1,):  # It squeezes a batch of one.
             values = values[None]
-        if values.shape[:1] != (rows,):
-            raise InputError(f"for {rows} observations the policy returned shape {values.shape}")
-        return (values, np.broadcast_to(spreads[0], values.shape)) if spreads else values
+        return network.with_spread(values, spread, rows, is_log=is_log)
 
 
 class RecurrentScript(Script):
@@ -199,9 +189,8 @@ def _perturbed(observations: Tree) -> Tree:
             sizes = np.geomspace(0.01, 30, len(values)).reshape(-1, *[1] * (values.ndim - 1))
             made = values + sizes * generator.normal(size=values.shape)
         else:
-            made = generator.integers(
-                int(values.min(initial=0)), int(values.max(initial=1)) + 1, values.shape
-            )
+            low, high = int(values.min(initial=0)), int(values.max(initial=1))
+            made = generator.integers(low, high + 1, values.shape)
         return np.concatenate([values[:1], made[1:].astype(values.dtype)])
 
     return trees.apply(moved, observations)

@@ -45,12 +45,7 @@ class Folders:
 
     def files(self) -> list[Path]:
         """RLlib writes the root's state last, so with that the checkpoint is whole."""
-        found = [
-            self.module / ARGUMENTS,
-            state_file(self.module),
-            self.root / ARGUMENTS,
-            state_file(self.root),
-        ]
+        found = [file for each in (self.module, self.root) for file in (each / ARGUMENTS, state_file(each))]
         for folder in filter(None, map(self.connector, (TO_MODULE, TO_ENV))):
             found.append(folder / ARGUMENTS)
             if (folder / FILTER).is_dir():

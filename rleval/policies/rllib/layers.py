@@ -18,14 +18,7 @@ from rleval.policies.rllib.folders import WORKAROUND
 from rleval.policies.rllib.values import origin_of
 from rleval.spaces.trees import Array
 
-_ALIASES = {
-    "swish": "SiLU",
-    "silu": "SiLU",
-    "relu": "ReLU",
-    "tanh": "Tanh",
-    "elu": "ELU",
-    "softmax": "Softmax",
-}
+_ALIASES = {name.lower(): name for name in ("SiLU", "ReLU", "Tanh", "ELU", "Softmax")} | {"swish": "SiLU"}
 _ACTIVATIONS = {*nn.modules.activation.__all__, "Identity"} - {"PReLU"}
 _DEFAULT_STRIDES = {96: (4, 2, 2), 84: (4, 2, 1), 64: (2, 2, 2, 2), 42: (2, 2, 1), 10: (2, 2)}
 """By the side of a square image."""

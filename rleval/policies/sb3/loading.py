@@ -61,10 +61,8 @@ def load(path: Path, config: PolicyConfig) -> Policy:
         statistics = _copy_statistics(saved, saved.observation_space, name) if saved else None
         policy = replace(policy, model=inputs.GoalModel(policy.model, statistics), observation_space=None)
     elif run and run.normalizes and run.frame_stack > 1:
-        policy, frame = (
-            _policy(network, None, name, data, is_live=False),
-            inputs.frame_of(seen, run.frame_stack),
-        )
+        policy = _policy(network, None, name, data, is_live=False)
+        frame = inputs.frame_of(seen, run.frame_stack)
         statistics = _copy_statistics(saved, frame, name) or Statistics(None)
         model = inputs.StackedModel(policy.model, statistics, frame, run.frame_stack)
         policy = replace(policy, model=model, observation_space=frame)
@@ -86,12 +84,8 @@ def _saved_statistics(
     path: Path, config: PolicyConfig, data: dict[str, Any], run: zoo.ZooRun | None
 ) -> VecNormalize | None:
     file, was_normalised = statistics_of(path, config.normalization), _was_normalised(data)
-    if (
-        was_normalised
-        and file is None
-        and config.normalization is None
-        and not (run and run.scales_only_rewards)
-    ):
+    is_lacking = file is None and config.normalization is None
+    if was_normalised and is_lacking and not (run and run.scales_only_rewards):
         lack = f"its {zoo.CONFIG} does not say `normalize`" if run else "no statistics file lies beside it"
         raise InputError(
             f"{path} was trained with VecNormalize, but {lack}. Name the file as `normalization`, or set "
@@ -207,12 +201,10 @@ def _copy_statistics(saved: VecNormalize | None, space: spaces.Space, name: str)
     if not saved.norm_obs:
         return Statistics(None)
     scales = trees.apply(scale, saved.obs_rms)
-    parts = getattr(space, "spaces", {})
-    pairs = (
-        [(parts.get(key), each) for key, each in scales.items()]
-        if isinstance(scales, dict)
-        else [(space, scales)]
-    )
+    if isinstance(scales, dict):
+        pairs = [(getattr(space, "spaces", {}).get(key), each) for key, each in scales.items()]
+    else:
+        pairs = [(space, scales)]
     if any(part is None or part.shape != np.shape(each.mean) for part, each in pairs):
         raise InputError(
             f"The policy {name} is for observations in {space}, but its VecNormalize statistics are for "
@@ -273,14 +265,13 @@ def _policy(
 ) -> Policy:
     observed, acted = network.observation_space, network.action_space
     refuse_offset_actions(acted)
+    output = output_of(network)
     general = LstmModel if hasattr(network, "lstm_actor") else TorchModel
     if not plain.is_stock(type(network)):
-        _check_against_predict(
-            Policy(general(network, None, is_live=True), output_of(network), name), network
-        )
+        _check_against_predict(Policy(general(network, None, is_live=True), output, name), network)
     model: Any = plain.of(network, statistics) or general(network, statistics, is_live=is_live)
-    model.sampling_note = _sampling_note(output_of(network), data)
+    model.sampling_note = _sampling_note(output, data)
     if _descends_from(type(network), "MaskableActorCriticPolicy"):
         model = MaskedModel(model, acted)
     known = None if has_images(observed) else observed
-    return Policy(model, output_of(network), name, observation_space=known, action_space=acted)
+    return Policy(model, output, name, observation_space=known, action_space=acted)
