@@ -10,6 +10,11 @@ theme:
     - {media: "(prefers-color-scheme: light)", scheme: default}
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
 
+extra_css: [theme/style.css]
+exclude_docs: |
+  *.py
+  __pycache__/
+
 validation:
   omitted_files: warn
   absolute_links: warn
@@ -31,10 +36,15 @@ plugins:
           options:
             docstring_options: {returns_multiple_items: false, returns_named_value: false}
             docstring_section_style: list
+            extensions: [docs/theme/docstrings.py]
             heading_level: 3
+            inherited_members: true
+            filters: ["!^_", "!^(shorthand|parse|of_options|prepare|conflicts|homes_of)$"]  # how configs are checked
             members_order: source
             separate_signature: true
             show_bases: false
+            show_labels: false
+            merge_init_into_class: true
             show_root_full_path: false
             show_root_heading: true
             show_source: false
@@ -60,11 +70,13 @@ nav:
       - guides/scale-out.md
       - guides/own-flow.md
       - guides/from-rllib.md
+      - guides/upgrade.md
   - Reference:
       - reference/config.md
       - reference/commands.md
       - reference/records.md
       - reference/playing.md
+      - reference/workers.md
       - reference/play-checks.md
       - reference/policy-files.md
       - reference/log-formats.md
