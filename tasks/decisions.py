@@ -56,7 +56,10 @@ def settled(config: Config, journal: Journal, record: Record) -> set[str]:
 
 
 def report_earlier(name: str, journal: Journal, run_id: str) -> None:
-    """A decision that this run does not repeat is recorded in the run that was to report it."""
+    """A decision that this run does not repeat is recorded in the run that was to report it.
+
+    Users are told of it, unless it is a promotion that has been rolled back since.
+    """
     for stored in journal.manifest.unreported:
         if stored.run_id == run_id:
             continue
@@ -65,10 +68,14 @@ def report_earlier(name: str, journal: Journal, run_id: str) -> None:
         news = (
             f"{result.outcome}{promoted}: run {stored.run_id} decided this, and ended before it could say so."
         )
-        notices.warn(f"An earlier night's verdict was {news}")
+        champion = registry.champion(name)
+        is_undone = result.promoted and not (champion and champion.number == result.promoted)
+        if not is_undone:
+            notices.warn(f"An earlier night's verdict was {news}")
         if record := history.record_of(stored.run_id):
             recording.verdict(record, result)
-            announce(name, result.outcome, news, record)
+            if not is_undone:
+                announce(name, result.outcome, news, record)
         history.mark_seen(stored.checkpoint_runs, stored.depth)
         journal.revise(stored, is_reported=True)
 
