@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from rleval.training import TrainingContext as TrainingContext
     from rleval.verdict import Verdict as Verdict
     from rleval.verdict import compare as compare
+    from rleval.verdict.explanation import Explanation as Explanation
+    from rleval.verdict.explanation import explain as explain
 
 __version__ = "0.1.0"
 
@@ -54,6 +56,8 @@ _HOMES = {
     "TrainingContext": "training",
     "Verdict": "verdict",
     "compare": "verdict",
+    "Explanation": "verdict.explanation",
+    "explain": "verdict.explanation",
 }
 _SUBPACKAGES = ("config", "flows", "tasks")
 
