@@ -38,14 +38,21 @@ def proposals(starts: Starts, rows: Array, gains: Array) -> Iterator[Rule]:
     known = np.nan_to_num(starts.values)
     is_whole = ((known == known.round()) & (abs(known) < 2**51)).all(0)
     columns = np.arange(values.shape[1])
-    for _ in range(_MOST_RULES):
+    for place in range(_MOST_RULES):
         if (rule := _best_rule(values, gains, columns, is_whole)) is None:
             return
-        yield rule
         left, first = ~rule.holds(values), rule.conditions[0]
+        if place and _z(gains, ~left, np.ones_like(left)) < _beyond_luck(len(columns)):
+            return
+        yield rule
         is_one_value = first.is_whole and not first.is_outside and first.high - first.low == 1
         values, gains = values[left], gains[left]
         columns = columns if is_one_value else columns[columns != first.column]
+
+
+def _beyond_luck(features: int) -> float:
+    """The z-score that a further rule or condition needs: 1 more than the best of so many has by luck."""
+    return math.sqrt(2 * math.log(features * _COARSE_BINS)) + 1
 
 
 def _clipped(gains: Array) -> Array:
@@ -67,8 +74,8 @@ def _best_rule(values: Array, gains: Array, columns: Array, is_whole: Array) -> 
     second = best(inside, others)
     if second is None:
         return Rule((first,))
-    both, by_luck = inside & second.holds(values), math.sqrt(2 * math.log(len(columns) * _COARSE_BINS))
-    if both.sum() > _MOST_KEPT * inside.sum() or _z(gains, both, inside) < by_luck + 1:
+    both = inside & second.holds(values)
+    if both.sum() > _MOST_KEPT * inside.sum() or _z(gains, both, inside) < _beyond_luck(len(columns)):
         return Rule((first,))
     refitted = best(second.holds(values), np.array([first.column])) or first
     rules = Rule((first,)), Rule((refitted, second))

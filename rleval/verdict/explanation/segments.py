@@ -36,7 +36,7 @@ def confirmed_segments(starts: Starts, mine: Array, theirs: Array, settings: Com
     """Worst first.
 
     Rules are tested in the order in which they were found, until one fails. That holds the chance of any
-    false rule at the level of a single test, however many were tried (Maurer, Hothorn and Lehmacher, 1995).
+    false rule at the level of a single test, however many were tried.
     """
     if len(mine) < FEWEST_TO_SEARCH or not starts.features:
         return []
@@ -51,8 +51,9 @@ def confirmed_segments(starts: Starts, mine: Array, theirs: Array, settings: Com
         rounding = _ROUNDING * float(np.median(np.abs(theirs[inside])))
         if not _stands_out(gains[inside], gains[rest], rounding, settings.confidence):
             break
-        verdict = verdict_on(confirming[holds], mine, theirs, settings)
-        if verdict.outcome != "regressed" or verdict.difference > -rounding:
+        # Where it overlaps an earlier rule, it must be worse without that rule's pairs too.
+        alone, verdict = (verdict_on(each, mine, theirs, settings) for each in (inside, confirming[holds]))
+        if {alone.outcome, verdict.outcome} != {"regressed"} or alone.difference > -rounding:
             break
         found.append(Segment(rule, verdict, float(holds.mean())))
         unexplained &= ~holds
@@ -73,6 +74,6 @@ def _stands_out(inside: Array, rest: Array, rounding: float, confidence: float) 
         return False
     level, generator = (1 - confidence) / 2, np.random.default_rng(0)
     shuffles, gains = min(math.ceil(10 / level), _MOST_SHUFFLES), np.concatenate([inside, rest])
-    seen = inside.mean() + 1e-9 * np.abs(inside).mean()
-    as_low = sum(generator.choice(gains, len(inside), replace=False).mean() <= seen for _ in range(shuffles))
+    seen = inside.sum() + 1e-9 * np.abs(inside).sum()
+    as_low = sum(generator.choice(gains, len(inside), replace=False).sum() <= seen for _ in range(shuffles))
     return bool(as_low + 1 <= max(level * (shuffles + 1), 1))
