@@ -8,6 +8,7 @@ from prefect.states import Failed
 from rleval import tasks
 from rleval.report.headline import headline
 from rleval.results import CheckpointsFailedError, GateResult, RegressedError
+from rleval.stages.explanation import LOST
 
 
 def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) -> Any:
@@ -34,7 +35,10 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
             if films
             else []
         )
-        result = tasks.report(run, concluded, collected, verdict, videos)
+        why = None
+        if isinstance(verdict, GateResult) and verdict.outcome in LOST:
+            why = tasks.explain(run, children, verdict)
+        result = tasks.report(run, concluded, collected, verdict, videos, why)
         tasks.remember(run, children, result)
         if result.failures:
             raise CheckpointsFailedError("\n".join(result.failures), result)

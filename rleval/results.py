@@ -142,6 +142,44 @@ class GateResult:
     """Where the episodes of the match lie on this machine."""
 
 
+class SegmentRow(TypedDict):
+    """A row of `Explanation.segments`."""
+
+    rule: str
+    feature: str | None
+    share: float
+    difference: float
+    low: float
+    high: float
+
+
+class PairRow(TypedDict):
+    """A row of `Explanation.pairs`."""
+
+    episode: int
+    seed: int
+    candidate: float
+    baseline: float
+    difference: float
+    step: int | None
+    rule: str | None
+
+
+@dataclass(frozen=True)
+class ExplanationResult:
+    """Where a candidate that lost does worse than the champion."""
+
+    metric: str
+    variant: str | None
+    episodes: int
+    """The number of pairs: the gate's, and any that were played to explain its verdict."""
+    segments: list[SegmentRow]
+    elsewhere: SegmentRow | None
+    """The starts that are in no segment, if there is one."""
+    pairs: list[PairRow]
+    notes: list[str]
+
+
 @dataclass(frozen=True)
 class Night:
     """An earlier run."""
@@ -179,6 +217,7 @@ class RunResult:
     """What `best` is the best in."""
     backtest: dict[str, dict[str, float]] = field(default_factory=dict)
     """By estimator: how near it came to the online results."""
+    explanation: ExplanationResult | None = None
 
     @property
     def outcome(self) -> str | None:

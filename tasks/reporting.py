@@ -12,6 +12,7 @@ from rleval.results import CheckpointResult, Failure, GateResult, RunResult
 from rleval.runtime import files, keys, masking
 from rleval.stages import review
 from rleval.stages.datasets import Collected
+from rleval.stages.explanation import Explained
 from rleval.tasks import decisions
 from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import stage
@@ -49,6 +50,7 @@ def report(
     collected: Collected | None = None,
     verdict: GateResult | Failure | None = None,
     videos: Sequence[Path] = (),
+    explained: Explained | None = None,
 ) -> RunResult:
     """Write `result.json` and `report.html`, log them with the curves, and emit the verdict's event.
 
@@ -58,6 +60,7 @@ def report(
         collected: From `collect`.
         verdict: From `gate`.
         videos: From `videos`.
+        explained: From `explain`.
 
     Returns:
         All that the run found, as `rleval.flows.pipeline` returns it.
@@ -85,11 +88,13 @@ def report(
         best=review.best_name(config, checkpoints, gate),
         metric=config.criterion.metric,
         backtest=review.backtest_of(config, checkpoints),
+        explanation=explained.result if explained else None,
     )
     _publish(run, "result.json", json.dumps(result.to_json(), indent=1))
     nights = history.nights(record, result.metric)
     evidence = review.review(config, result, nights, history.config_before(nights), videos)
-    _publish(run, "report.html", page.render(result, config, evidence))
+    why_it_lost = explained.section.html(record.run_id) if explained else ""
+    _publish(run, "report.html", page.render(result, config, evidence, why_it_lost))
     recording.summary(record, result, review.best_episodes(config, checkpoints, gate))
     _describe(run, result)
     return result

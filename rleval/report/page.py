@@ -24,7 +24,7 @@ def _plots_or_note(plots: Iterator[str]) -> list[str]:
     return drawn
 
 
-def render(result: RunResult, config: Config, review: Review) -> str:
+def render(result: RunResult, config: Config, review: Review, why_it_lost: str = "") -> str:
     templates = Environment(
         loader=PackageLoader("rleval.report", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -41,6 +41,7 @@ def render(result: RunResult, config: Config, review: Review) -> str:
         headline=rest if result.gate else headline(result),
         gate=tables.gate_table(result),
         match_plots=_plots_or_note(review_plots.match_plots(result, review)),
+        why_it_lost=why_it_lost,
         worst=review.worst(result.run_id, result.best),
         videos={path.stem: base64.b64encode(path.read_bytes()).decode() for path in review.videos},
         curves=_plots_or_note(plots.curves(result))

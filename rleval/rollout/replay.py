@@ -96,15 +96,15 @@ def replay(episode: Episode, config: EnvConfig, video: Path | None = None) -> Re
         )
     every = -(-len(episode) // _MOST_FRAMES)
     rewards, frames, departs_at = [], [], None
-    with closing(EnvMaker(_rendering(config) if video else config)()) as env:
+    with closing(EnvMaker(rendering(config) if video else config)()) as env:
         for steps, (reward, same) in enumerate(played_again(env, episode)):
             rewards += [reward] if steps else []
             if not same and departs_at is None:
                 departs_at = max(steps - 1, 0)
             if video and steps % every == 0 and steps < len(episode):
-                frames.append(_frame(env))
+                frames.append(frame(env))
         if video:
-            frames.append(_frame(env))
+            frames.append(frame(env))
             # Browsers slow down frames shorter than 20 ms. The last one is held, to show how it ended.
             each = max(20, round(1000 * every / (env.metadata.get("render_fps") or 30)))
             with files.atomically(video) as draft:
@@ -115,9 +115,13 @@ def replay(episode: Episode, config: EnvConfig, video: Path | None = None) -> Re
     return Replay(rewards, departs_at)
 
 
-def _rendering(config: EnvConfig) -> EnvConfig:
+def without_a_screen() -> None:
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # Or pygame looks for a screen and speakers.
         os.environ.setdefault(driver, "dummy")
+
+
+def rendering(config: EnvConfig) -> EnvConfig:
+    without_a_screen()
     maker = find_env(config.id)
     is_registered = isinstance(maker, EnvSpec)
     if is_registered:
@@ -130,7 +134,7 @@ def _rendering(config: EnvConfig) -> EnvConfig:
     return config
 
 
-def _frame(env: Env) -> Image.Image:
+def frame(env: Env) -> Image.Image:
     try:
         image = Image.fromarray(np.asarray(env.render()))
     except Exception as error:
