@@ -4,16 +4,18 @@ A start has eight normal features. Half of the variance of a return comes from t
 policy's own luck, so the difference within a pair has a standard deviation of 1.
 """
 
-import sys
+from pathlib import Path
 
 import numpy as np
 from scipy import stats
 
+import rleval
 from rleval.config.gate import Comparison
 from rleval.verdict.explanation.features import Feature, Starts
 from rleval.verdict.explanation.segments import confirmed_segments
 
-NIGHTS = 1000
+NIGHTS, NIGHTS_OF_OTHER_CASES, NIGHTS_OF_AN_AGENT = 1000, 200, 10
+AGENT = Path(__file__).parents[1] / "tests/data/sb3/sac_pendulum/model.zip"
 FEATURES = [Feature(f"obs[{place}]") for place in range(8)]
 SIZES = (100, 400, 2000)
 
@@ -104,17 +106,51 @@ def targets(nights=NIGHTS, episodes=400):
     }
 
 
-def main(nights=NIGHTS):
-    sizes = "".join(f"{each:>16}" for each in SIZES)
-    print(f"A fault in a tenth of the starts, {nights} nights: its feature is named (and a wrong one)")
-    print(f"  {'episodes':<28}{sizes}")
+class Spoiled:
+    """A SAC agent with slightly other actions. With a `limit`, it has half its torque after faster starts."""
+
+    def __init__(self, model, limit=np.inf):
+        self.model, self.limit = model, limit
+
+    def initial_state(self):
+        return np.zeros(1)
+
+    def __call__(self, observations, torque):
+        torque = np.where(torque == 0, np.where(observations[:, [2]] > self.limit, 0.5, 1.0), torque)
+        return 2 * torque * np.tanh(np.asarray(self.model(observations)[0]) + 0.05), torque
+
+
+def real_agent(episodes=400):
+    """Pendulum starts at a speed, `obs[2]`, that is uniform from -1 to 1."""
+    agent = rleval.load_policy(AGENT)
+    for seed in range(NIGHTS_OF_AN_AGENT):
+        champion = rleval.evaluate(agent, "Pendulum-v1", duration=episodes, seed=seed)
+        for name, limit in (("spoiled", 0.8), ("sound", np.inf)):
+            policy = rleval.load_policy(Spoiled(agent.model, limit), output="actions")
+            why = rleval.explain(
+                rleval.evaluate(policy, "Pendulum-v1", duration=episodes, seed=seed), champion
+            )
+            found = "; ".join(f"{row.rule} ({row.difference:.1f})" for row in why.segments.itertuples())
+            print(f"  seed {seed}, {name:<8} {found or '-'}")
+
+
+def main():
+    print(f"The targets, on {NIGHTS} nights: the planted feature is named, or with no fault any rule")
+    for episodes in SIZES:
+        shares = ", ".join(f"{name} {share:.1%}" for name, share in targets(episodes=episodes).items())
+        print(f"  {episodes:>4} episodes: {shares}")
+    nights = NIGHTS_OF_OTHER_CASES
+    print(f"A fault in a tenth of the starts, on {nights} nights: its feature is named (and a wrong one)")
+    print(f"  {'episodes':<28}" + "".join(f"{each:>16}" for each in SIZES))
     for name, scores in FAULTS.items():
         shares = [simulate(scores, each, nights) for each in SIZES]
         print(f"  {name:<28}" + "".join(f"{f'{right:.1%} ({wrong:.1%})':>16}" for right, _, wrong in shares))
     print("No fault: any rule is named")
     for name, scores in NO_FAULTS.items():
         print(f"  {name:<28}" + "".join(f"{simulate(scores, each, nights)[1]:>16.1%}" for each in SIZES))
+    print("SAC on Pendulum, against a copy that is spoiled where obs[2] > 0.8, and one that is not")
+    real_agent()
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -23,7 +23,7 @@ def segments_table(why: ExplanationResult | None) -> Table | None:
         return None
     rows: list[Row] = [*why.segments, why.elsewhere]
     return Table(
-        f"The starts on which the candidate does worse in {subject_of(why)}",
+        f"The starts on which the candidate's {subject_of(why)} is worse",
         ["starts", "share", "gain"],
         [[row["rule"], f"{row['share']:.1%}", with_interval(row)] for row in rows],
         [finding_of(why)],

@@ -33,7 +33,7 @@ def parting_of(one: Episode, other: Episode) -> Parting:
         if stretch := _main_stretch(gaps):
             totals = gaps[stretch].sum(0)
             widest = [names[each] for each in np.argsort(-totals, kind="stable")[:2] if totals[each]]
-            return Parting(max(stretch.start - 1, 0), tuple(widest))
+            return Parting(max(_traced_back(gaps, stretch.start, one) - 1, 0), tuple(widest))
     for signals in ((one.rewards.cumsum(), other.rewards.cumsum()), (one.actions, other.actions)):
         if stretch := _main_stretch(_gaps(*signals, "")[1]):
             return Parting(stretch.start)
@@ -51,6 +51,18 @@ def _gaps(one: Tree, other: Tree, name: str) -> tuple[list[str], Array]:
     if len(names) == 1 and (leaf := next(trees.leaves(one))).ndim == 1 and leaf.dtype.kind in "iu":
         gaps = np.sign(gaps)  # The numbers of discrete states say nothing of how far apart those are.
     return names, gaps
+
+
+def _traced_back(gaps: Array, start: int, episode: Episode) -> int:
+    """A gap that grew steadily out of equal observations began with the first that differs.
+
+    Under continuous actions every gap grows out of the equal start, so that one does not count.
+    """
+    gap, first = np.linalg.norm(gaps, axis=1), start
+    while first > 0 and 0 < gap[first - 1] < gap[first]:
+        first -= 1
+    earliest = 2 if episode.actions.dtype.kind == "f" else 1
+    return first if first >= earliest and not gap[first - 1] else start
 
 
 def _main_stretch(gaps: Array) -> slice | None:

@@ -48,7 +48,7 @@ def confirmed_segments(starts: Starts, mine: Array, theirs: Array, settings: Com
         inside, rest = confirming[holds & unexplained], confirming[~holds & unexplained]
         if min(len(inside), len(rest)) < FEWEST_PAIRS:
             break
-        rounding = _ROUNDING * float(np.median(np.abs(theirs[inside])))
+        rounding = _ROUNDING * max(float(np.abs(theirs[each]).mean()) for each in (inside, rest))
         if not _stands_out(gains[inside], gains[rest], rounding, settings.confidence):
             break
         # Where it overlaps an earlier rule, it must be worse without that rule's pairs too.
