@@ -46,7 +46,8 @@ def _pipeline(config: Any, resume: bool = False) -> RunResult:
         MLflow and the path of the `report`.
 
     Raises:
-        RlevalError: If a checkpoint failed or the gate says `regressed`. It has the result as `.result`.
+        RlevalError: If a checkpoint failed or the gate says `regressed` or `blocked`. Its `.result`
+            has all that the run found.
 
     Example:
         >>> from rleval.flows import pipeline

@@ -7,7 +7,7 @@ from prefect.states import Failed
 
 from rleval import tasks
 from rleval.report.headline import headline
-from rleval.results import CheckpointsFailedError, GateResult, RegressedError
+from rleval.results import STOPPED, BlockedError, CheckpointsFailedError, GateResult, RegressedError
 
 
 def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) -> Any:
@@ -38,8 +38,7 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
         tasks.remember(run, children, result)
         if result.failures:
             raise CheckpointsFailedError("\n".join(result.failures), result)
-    if result.outcome == "regressed":
-        return Failed(
-            name="Regressed", message=headline(result), data=RegressedError(headline(result), result)
-        )
+    if result.outcome in STOPPED:
+        error = (BlockedError if result.outcome == "blocked" else RegressedError)(headline(result), result)
+        return Failed(name=result.outcome.capitalize(), message=str(error), data=error)
     return result

@@ -29,8 +29,10 @@ if TYPE_CHECKING:
     from rleval.rollout.evaluation import collect as collect
     from rleval.rollout.evaluation import evaluate as evaluate
     from rleval.training import TrainingContext as TrainingContext
+    from rleval.verdict import GateDecision as GateDecision
     from rleval.verdict import Verdict as Verdict
     from rleval.verdict import compare as compare
+    from rleval.verdict import gate as gate
 
 __version__ = "0.1.0"
 
@@ -54,6 +56,8 @@ _HOMES = {
     "TrainingContext": "training",
     "Verdict": "verdict",
     "compare": "verdict",
+    "GateDecision": "verdict",
+    "gate": "verdict",
 }
 _SUBPACKAGES = ("config", "flows", "tasks")
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads only this one.
 
@@ -13,7 +13,9 @@ VERSION = 1
 OF_REWARD = ("return", "discounted_return")
 """Off-policy, both stand for the estimate of the discounted return."""
 
-GateOutcome = Literal["first", "better", "no_worse", "inconclusive", "regressed", "unchanged"]
+GateOutcome = Literal["first", "better", "no_worse", "inconclusive", "regressed", "blocked", "unchanged"]
+STOPPED = ("regressed", "blocked")
+"""The outcomes that turn a run red."""
 Row = Mapping[str, Any]
 """Any of the rows below."""
 Rows = Mapping[str, Row]
@@ -31,6 +33,8 @@ class MetricRow(TypedDict):
     n: int
     missing: int
     mode: str
+    statistics: NotRequired[dict[str, dict[str, float]]]
+    """The `value`, `low` and `high` of any further statistics, by name."""
 
 
 class EstimateRow(TypedDict):
@@ -78,6 +82,37 @@ class VerdictRow(TypedDict):
     metric: str
     direction: str
     reason: str
+    statistic: str
+
+
+class CheckRow(TypedDict):
+    """One check of a gate."""
+
+    kind: Literal["main", "guard", "requirement"]
+    metric: str
+    statistic: str
+    variant: str | None
+    value: float
+    """Against a champion the gain, which is above 0 where it is better. Otherwise the candidate's own."""
+    low: float
+    high: float
+    outcome: str
+    """That of a verdict or, for a requirement, `holds`, `fails` or `not_shown`."""
+    episodes: int
+    direction: Literal["max", "min"]
+    candidate: float
+    champion: float | None
+    margin: float | None
+    at_least: float | None
+    at_most: float | None
+    probability_of_improvement: float | None
+    reason: str
+
+
+def name_of(check: Row) -> str:
+    """Such as `return`, or `cvar_0.05 of return in noisy`."""
+    statistic = "" if check.get("statistic", "mean") == "mean" else f"{check['statistic']} of "
+    return f"{statistic}{check['metric']}" + (f" in {check['variant']}" if check.get("variant") else "")
 
 
 Metrics = dict[str, MetricRow]
@@ -138,8 +173,19 @@ class GateResult:
     champion_drifted: bool = False
     off_policy: bool = False
     """True where the verdicts come from estimates on a log."""
+    checks: list[CheckRow] = field(default_factory=list)
+    """The main check, the guards and the requirements."""
+    lost_on: CheckRow | None = None
+    """The check that kept the candidate from being promoted, unless that was only `no_worse`."""
+    unseen_rate: float | None = None
+    """For a winner whose `max_episodes` were too few for `gate.unseen_rate`: the rate left open."""
     folder: str | None = field(default=None, compare=False, repr=False)
     """Where the episodes of the match lie on this machine."""
+
+    @property
+    def focus(self) -> CheckRow | None:
+        """The check that a review looks into."""
+        return self.lost_on or next(iter(self.checks), None)
 
 
 @dataclass(frozen=True)
@@ -230,3 +276,7 @@ class CheckpointsFailedError(BadNewsError):
 
 class RegressedError(BadNewsError):
     """The candidate is worse than the champion."""
+
+
+class BlockedError(RegressedError):
+    """The candidate is not shown to keep a requirement."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from rleval.config import GateConfig
 from rleval.errors import ConfigError
 from rleval.policies import load_policy
-from rleval.results import CheckpointResult, GateResult
+from rleval.results import STOPPED, CheckpointResult, GateResult
 from rleval.resume.decisions import StoredDecision, stamps_of
 from rleval.resume.inputs import key_of
 from rleval.rollout.finished import keeping_blocks
@@ -44,7 +44,7 @@ def gate(
 
     Returns:
         The `outcome` and its `reason`, the `candidate`, the `champion`'s version, the version that was
-        `promoted`, and the `verdicts` on the gate's metric and on each guard.
+        `promoted`, and a row for each of the `checks`.
 
     Example:
         >>> from rleval import tasks
@@ -91,14 +91,14 @@ def _gate(
     seed = run.journal.manifest.gate_seed if settings.seed is None else settings.seed
     log = read_log(run.config, dataset) if dataset and not run.config.evaluate else None
     folder = run.folder / "evaluations" / run.record.run_id
+    seen, was_judged = history.seen(run.record, settings), functools.partial(history.was_judged, run.record)
     if version is None:
-        return Gate(run.config, settings, None, log, seed, folder)
+        return Gate(run.config, settings, None, log, seed, folder, seen, was_judged)
     if log is None:
         run.record.tag({"gate.seed": str(seed)})
     device = next(filter(None, (each.checkpoint.policy.device for each in children)), None)
     policy = load_policy(version.uri, device=device)
     champion = Champion(policy, version.number, version.digest, version.probe)
-    seen, was_judged = history.seen(run.record, settings), functools.partial(history.was_judged, run.record)
     return Gate(run.config, settings, champion, log, seed, folder, seen, was_judged)
 
 
@@ -123,7 +123,7 @@ def _standing(run: Run, champion: Version | None, inputs: str) -> StoredDecision
     for stored in run.journal.manifest.decisions[-1:]:
         if stored.holds_for(inputs):
             result = decisions.carry_out(run.config.name, stored)
-            if result.outcome == "regressed" or (result.promoted or result.champion) == _number(champion):
+            if result.outcome in STOPPED or (result.promoted or result.champion) == _number(champion):
                 return stored
     return None
 

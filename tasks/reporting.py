@@ -36,7 +36,7 @@ def videos(run: Run, checkpoints: list[CheckpointResult], verdict: GateResult | 
         ...     return tasks.report(run, results, videos=tasks.videos(run, results))
     """
     episodes = review.best_episodes(run.config, checkpoints, verdict)
-    made = review.film(run.config, episodes, run.folder / "videos") if episodes else []
+    made = review.film(run.config, episodes, verdict, run.folder / "videos") if episodes else []
     for path in made:
         run.record.file(path, "videos")
     return made

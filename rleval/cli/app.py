@@ -19,7 +19,7 @@ from rleval.runtime.home import switch_off_telemetry
 
 app = typer.Typer(
     help="Evaluate reinforcement-learning policies, online and off-policy.",
-    epilog="Exit codes: 0 done, 1 failed, 2 bad config or input, 3 regressed.",
+    epilog="Exit codes: 0 done, 1 failed, 2 bad config or input, 3 regressed or blocked.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -101,11 +101,30 @@ def run(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the config's latest unfinished run.")
     ] = False,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write a JUnit case for each check.")
+    ] = None,
 ) -> None:
     """Run the flow once, and record it in MLflow."""
     from rleval.cli.run import run_once
 
-    raise typer.Exit(run_once(config, overrides or [], as_json, resume))
+    raise typer.Exit(run_once(config, overrides or [], as_json, resume, junit))
+
+
+@app.command()
+def plan(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    episodes: Annotated[
+        int | None, typer.Option(min=10, help="Of the pilot. By default 30, or what a tail needs.")
+    ] = None,
+    champion: Annotated[str | None, typer.Option(help="A saved policy. By default the registry's.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Play a short pilot, and say how long the gate will take and what it can see."""
+    from rleval.cli.plan import show_plan
+
+    show_plan(config, overrides or [], episodes, champion, as_json)
 
 
 @app.command()
@@ -145,6 +164,7 @@ def compare(
     paired: Annotated[bool, typer.Option("--paired", help="Both met the same episodes.")] = False,
     metric: Annotated[str, typer.Option(help="A built-in metric, or one of the config's.")] = "return",
     config: Annotated[Path | None, typer.Option(help="Take `metrics` and `gamma` from this config.")] = None,
+    statistic: Annotated[str, typer.Option(help="mean, median, iqm, quantile_0.05 or cvar_0.05.")] = "mean",
     direction: Annotated[str, typer.Option(help="max or min.")] = "max",
     margin: Annotated[str, typer.Option(help="A number, or a percentage such as 5%.")] = "0",
     confidence: Annotated[float, typer.Option(help="The level of the interval.")] = 0.95,
@@ -161,6 +181,7 @@ def compare(
     options: dict[str, object] = {
         "paired": paired,
         "metric": metric,
+        "statistic": statistic,
         "direction": direction,
         "margin": margin,
         "confidence": confidence,

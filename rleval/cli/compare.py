@@ -14,7 +14,7 @@ from rleval.datasets.formats import monitor
 from rleval.errors import InputError, not_allowed
 from rleval.metrics import measure
 from rleval.metrics.result import column_for
-from rleval.report.tables import verdicts_table
+from rleval.report.tables import verdict_table
 from rleval.results import jsonable
 from rleval.verdict import compare
 
@@ -38,7 +38,7 @@ def show_comparison(
         terms = ["paired" if options["paired"] else "unpaired", f"{100 * options['confidence']:g}% interval"]
         terms += [f"gamma {measuring.gamma:g}"] if discount else []
         terminal.show(
-            verdicts_table(f"{verdict.outcome} ({', '.join(terms)})", [asdict(verdict)], "baseline")
+            verdict_table(f"{verdict.outcome} ({', '.join(terms)})", asdict(verdict))
         )
     return 3 if verdict.outcome == "regressed" else 0
 

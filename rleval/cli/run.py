@@ -11,19 +11,28 @@ from pathlib import Path
 
 from rleval.cli import terminal
 from rleval.config import Config, load_config
-from rleval.errors import RlevalError
+from rleval.errors import RlevalError, explain
+from rleval.report import junit
+from rleval.runtime import masking
 from rleval.report.headline import headline
 from rleval.report.tables import tables
-from rleval.results import BadNewsError, RunResult
+from rleval.results import STOPPED, BadNewsError, RunResult
 from rleval.runtime.home import prefect_home, running_servers
 from rleval.usercode.own_code import raised_at
 
 _TERMINATED = 128 + signal.SIGTERM
 
 
-def run_once(path: Path, overrides: list[str], as_json: bool, resume: bool) -> int:
-    with terminal.stdout_to_stderr() if as_json else nullcontext():
-        result = _run(load_config(path, overrides), resume)
+def run_once(path: Path, overrides: list[str], as_json: bool, resume: bool, cases: Path | None) -> int:
+    # Written first, so that a CI system never shows an earlier run's cases for one that was killed.
+    _write(cases, junit.of_error(path.stem, "The run did not come to its end."))
+    try:
+        with terminal.stdout_to_stderr() if as_json else nullcontext():
+            result = _run(load_config(path, overrides), resume)
+    except Exception as error:
+        _write(cases, junit.of_error(path.stem, masking.masked(explain(error))))
+        raise
+    _write(cases, junit.of_run(result))
     if as_json:
         print(json.dumps(result.to_json(), indent=1))
     else:
@@ -33,7 +42,7 @@ def run_once(path: Path, overrides: list[str], as_json: bool, resume: bool) -> i
     failures = [failure for each in result.checkpoints for failure in each.failures]
     if not all(failure.is_bad_input for failure in failures) and not os.environ.get("RLEVAL_TRACEBACK"):
         print("To see where it was raised, run again with RLEVAL_TRACEBACK=1.", file=sys.stderr)
-    if result.outcome == "regressed":
+    if result.outcome in STOPPED:
         return 3
     if not result.failures:
         return 0
@@ -41,6 +50,12 @@ def run_once(path: Path, overrides: list[str], as_json: bool, resume: bool) -> i
         any(failure.is_bad_input for failure in each.failures) for each in result.checkpoints
     )
     return 2 if only_bad_input else 1
+
+
+def _write(path: Path | None, text: str) -> None:
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
 
 
 def _run(config: Config, resume: bool) -> RunResult:

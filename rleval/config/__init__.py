@@ -3,7 +3,8 @@
 from rleval.config.dataset import DatasetConfig, StorageConfig
 from rleval.config.env import EnvConfig, EnvOverrides
 from rleval.config.execution import ExecutionConfig
-from rleval.config.gate import GateConfig, GuardConfig, ScheduleConfig
+from rleval.config.checks import GuardConfig, RequirementConfig
+from rleval.config.gate import GateConfig, ScheduleConfig
 from rleval.config.loading import load_config
 from rleval.config.metrics import MetricConfig
 from rleval.config.ope import OpeConfig
@@ -28,6 +29,7 @@ __all__ = [
     "OpeConfig",
     "PolicyConfig",
     "PolicySelection",
+    "RequirementConfig",
     "ScheduleConfig",
     "StorageConfig",
     "TrainConfig",

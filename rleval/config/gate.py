@@ -1,88 +1,27 @@
-"""The settings of a verdict, and of the schedule that asks for one each night."""
+"""The settings of the gate, and of the schedule that asks for its verdict each night."""
 
-import re
 import zoneinfo
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from cronsim import CronSim, CronSimError
-from pydantic import BeforeValidator, Field, PlainValidator, Strict, TypeAdapter, WithJsonSchema
+from pydantic import Field, Strict
 
-from rleval.config.base import Problem, Settings
-from rleval.config.fields import Count, Flag, Name, NonNegative, ProperShare, Seed, check
+from rleval.config import looks
+from rleval.config.base import Problem, Settings, written
+from rleval.config.checks import Criterion, GuardConfig, RequirementConfig
+from rleval.config.fields import Count, Flag, ProperShare, Seed, check
 from rleval.errors import brief, nearest
 
-Direction = Literal["max", "min"]
-Term = Literal["env", "wrappers", "mode", "limit", "gamma", "metric"]
+__all__ = ["GateConfig", "GuardConfig", "ScheduleConfig"]
 
-_PERCENTAGE = r"^\s*(\d+\.?\d*|\.\d+)\s*%\s*$"
 _FIRST_LOOK = 100
-
-
-def _margin(value: Any) -> float | str:
-    if not isinstance(value, str):
-        return float(TypeAdapter(NonNegative).validate_python(value))
-    if not re.match(_PERCENTAGE, value):
-        raise ValueError(
-            f"{brief(value)} is not allowed. Expected a number from 0 up, or a percentage such as '5%'."
-        )
-    return value.strip()
-
-
-Margin = Annotated[
-    float | str,
-    PlainValidator(_margin),
-    WithJsonSchema({"anyOf": [{"type": "number", "minimum": 0}, {"type": "string", "pattern": _PERCENTAGE}]}),
-]
-
-
-class Criterion(Settings):
-    """What counts as better, and as worse."""
-
-    metric: Name = "return"
-    """The metric that is compared."""
-    direction: Direction = "max"
-    """Whether a higher or a lower value is better."""
-    margin: Margin = 0.0
-    """How much worse still counts as no worse: a number, or a percentage of the baseline's absolute mean."""
-
-    def margin_for(self, baseline: float) -> float:
-        """The margin in the metric's units, given the baseline's mean."""
-        if isinstance(self.margin, str):
-            return abs(baseline) * float(self.margin.removesuffix("%")) / 100
-        return self.margin
-
-
-class Comparison(Criterion):
-    """Everything that one comparison needs."""
-
-    confidence: ProperShare = 0.95
-    """The level of the two-sided interval."""
-    paired: Flag = True
-    """Whether both met the same episodes."""
-    allow_different: Annotated[
-        list[Term], BeforeValidator(lambda each: [each] if type(each) is str else each)
-    ] = []
-    """The conditions, other than the policy, in which the two results may differ."""
-
-
-class GuardConfig(Criterion):
-    """A further metric that must not get worse.
-
-    Example:
-        >>> from rleval.config import GateConfig, GuardConfig
-        >>> gate = GateConfig(guards=[GuardConfig(metric="length", direction="min", margin=10)])
-    """
-
-    metric: Name = Field()
-    """The metric that is guarded."""
-    direction: Direction = Field()
-    """Whether a higher or a lower value is better."""
+UNSEEN_RATE = 0.01
 
 
 class GateConfig(Criterion):
-    """Judge the best checkpoint against the champion, on fresh episodes.
+    """Judge the best checkpoint against the champion and against fixed limits, on fresh episodes.
 
     Example:
         >>> from rleval.config import GateConfig
@@ -91,13 +30,17 @@ class GateConfig(Criterion):
     """
 
     confidence: ProperShare | None = None
-    """The confidence of the whole decision, with all its looks and guards. By default the top-level one."""
+    """The confidence of the whole decision, with all its looks and checks. By default the top-level one."""
     min_episodes: Annotated[Count, Field(ge=2)] | None = None
     """Episodes played before the first comparison. By default 100, or `max_episodes` if that is less."""
     max_episodes: Annotated[Count, Field(ge=2)] = 2000
-    """While the outcome is undecided, the number of episodes doubles, up to this many."""
+    """While a check is undecided, the number of its episodes doubles, up to this many."""
+    unseen_rate: Annotated[ProperShare, Field(ge=1e-9)] | None = UNSEEN_RATE
+    """Nothing is promoted until a failure this common would have shown. With null, it is not waited for."""
     guards: list[GuardConfig] = []
-    """Further metrics that must be shown to be no worse."""
+    """Further figures that must be shown to be no worse than the champion's."""
+    requirements: list[RequirementConfig] = []
+    """Fixed limits that the candidate must be shown to keep. They bind a first champion too."""
     promote: Flag = True
     """Make a better candidate the champion. With false, only report."""
     seed: Seed | None = None
@@ -107,6 +50,49 @@ class GateConfig(Criterion):
     def first_look(self) -> int:
         """How many episodes are played before the first comparison."""
         return self.min_episodes or min(_FIRST_LOOK, self.max_episodes)
+
+    @property
+    def fewest_to_promote(self) -> int:
+        """The episodes that meet a failure of `unseen_rate` on all but one night in 40."""
+        wanted = looks.episodes_to_meet(self.unseen_rate, 0.025) if self.unseen_rate else 0
+        return min(wanted, self.max_episodes)
+
+    @property
+    def look_sizes(self) -> tuple[int, ...]:
+        """The number of episodes at each look."""
+        return looks.look_sizes(self.first_look, self.max_episodes, self.fewest_to_promote)
+
+    @property
+    def checks(self) -> list[Criterion | RequirementConfig]:
+        """The main check, the guards and the requirements."""
+        return [self, *self.guards, *self.requirements]
+
+    def comparison_level(self, confidence: float) -> float:
+        """The level of each interval against the champion. Any one can call a regression, so they share."""
+        error = (1 - (self.confidence or confidence)) / (1 + len(self.guards))
+        return looks.confidence_per_look(self.look_sizes, 1 - error)
+
+    def requirement_level(self, confidence: float) -> float:
+        """The level of each requirement's interval, whose ends are one-sided bounds. All must hold."""
+        return looks.confidence_per_look(self.look_sizes, max(2 * (self.confidence or confidence) - 1, 0.01))
+
+    def episodes_to_show(self, rate: float, confidence: float) -> int:
+        """The least `max_episodes` from this gate's up that shows a share under `rate`, if none fails."""
+        chance = (1 - self.requirement_level(confidence)) / 2
+        if (needed := looks.episodes_to_meet(rate, chance)) <= self.max_episodes:
+            return self.max_episodes
+        # More episodes bring more looks, and each of those is then stricter.
+        return self.model_copy(update={"max_episodes": needed}).episodes_to_show(rate, confidence)
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """A guard on the gate's own metric has the gate's direction."""
+        metric, guards = data.get("metric", "return"), data.get("guards")
+        if not isinstance(guards, list | tuple):
+            return data
+        own = {"direction": "min" if data.get("direction") == "min" else "max"}
+        guards = [own | written(each) if written(each).get("metric") == metric else each for each in guards]
+        return data | {"guards": guards}
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Strict
 
 from rleval.config.base import Problem, Settings, listed
 from rleval.config.fields import Code, Name, Number, ProperShare, Reduction, Share
+from rleval.config.statistics import StatisticSetting
 from rleval.errors import nearest
 
 BUILT_IN_METRICS = ("return", "discounted_return", "wrapped_return", "length")
@@ -71,6 +72,10 @@ class MetricConfig(Settings):
             yield ("at_most",), f"{high} is below at_least, {low}, so no episode could count."
 
 
+def _beyond_the_mean(statistics: list[Any]) -> list[Any]:
+    return list({str(each): each for each in statistics if each != "mean"}.values())
+
+
 class Measuring(Settings):
     """How episodes become numbers."""
 
@@ -80,6 +85,8 @@ class Measuring(Settings):
     """The level of every confidence interval."""
     metrics: list[MetricConfig] = []
     """Custom metrics, reported beside the return and the length."""
+    statistics: Annotated[list[StatisticSetting], AfterValidator(_beyond_the_mean)] = []
+    """What a summary gives beside each metric's mean, such as `median`. Those of the gate are added."""
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:

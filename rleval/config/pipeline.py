@@ -13,7 +13,9 @@ from rleval.config.dataset import StorageConfig
 from rleval.config.env import EnvConfig
 from rleval.config.execution import ExecutionConfig
 from rleval.config.fields import ExistingPath, Name, Seed, base_folder
-from rleval.config.gate import Criterion, GateConfig, ScheduleConfig
+from rleval.config.checks import Criterion
+from rleval.config.gate import GateConfig, ScheduleConfig
+from rleval.config.gate_problems import gate_problems
 from rleval.config.metrics import BUILT_IN_METRICS, SUCCESS, Measuring
 from rleval.config.ope import Estimation, OpeConfig, unknown_quantity
 from rleval.config.playing import CollectConfig, Collection, EvaluateConfig, Evaluation, evaluation_problems
@@ -25,7 +27,7 @@ from rleval.usercode import references
 
 STAGES = ("collect", "train", "evaluate", "ope", "gate", "schedule")
 """The sections that count if they are present, even empty."""
-_DEFAULT_IF_NULL = ("metrics", "policies", "execution", "storage", "code_paths")
+_DEFAULT_IF_NULL = ("metrics", "statistics", "policies", "execution", "storage", "code_paths")
 
 
 class Config(Measuring):
@@ -81,6 +83,10 @@ class Config(Measuring):
         if isinstance(folders, list):
             paths = [Path(each).expanduser() for each in folders if isinstance(each, str | Path)]
             references.look_in(base_folder() / path for path in paths)
+        if "gate" in data and isinstance(stated := data.get("statistics", []), list):
+            with suppress(ConfigError):  # It is reported under `gate`.
+                judged = [each.statistic for each in GateConfig.parse(data["gate"]).checks]
+                data["statistics"] = [*stated, *judged]
         if _playing(data) and data.get("env") is None:
             with suppress(InputError):  # It is among the conflicts.
                 data["env"] = shared_task(_policies(data))
@@ -205,16 +211,8 @@ def _gate_problems(data: dict[str, Any]) -> Iterator[Problem]:
         yield ("gate",), "the gate judges by online results or by estimates. Add `evaluate` or `ope`."
     if isinstance(name := data.get("name"), str) and set(name) & set("/:@"):
         yield ("name",), "with a gate this names a registered model, which cannot hold any of / : @"
-    if written(data.get("evaluate")).get("hooks"):
-        return  # A hook may report any metric.
-    built_in: tuple[str, ...] = (*BUILT_IN_METRICS, SUCCESS)
-    if "evaluate" not in data and "ope" in data:
-        is_of_reward = written(data["ope"]).get("of", "reward") == "reward"
-        built_in = ("return", "discounted_return") if is_of_reward else ()
-    known = [*built_in, *(str(metric.get("name")) for metric in listed(data.get("metrics")))]
-    gate = written(data["gate"])
-    criteria = {("guards", place): guard for place, guard in enumerate(listed(gate.get("guards")))}
-    for path, criterion in [((), gate), *criteria.items()]:
-        metric = criterion.get("metric", None if path else "return")
-        if isinstance(metric, str) and metric not in known:
-            yield ("gate", *path, "metric"), not_allowed(metric, known)
+    evaluate = written(data["evaluate"]) if "evaluate" in data or "ope" not in data else None
+    problems = gate_problems(
+        data["gate"], evaluate, data.get("metrics"), data.get("confidence"), written(data.get("ope")).get("of")
+    )
+    yield from ((("gate", *path), words) for path, words in problems)

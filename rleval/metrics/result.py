@@ -12,11 +12,12 @@ from rleval.config.base import checked_options
 from rleval.config.fields import Mode
 from rleval.config.metrics import BUILT_IN_COLUMNS, BUILT_IN_METRICS, SUCCESS, Measuring, MetricConfig
 from rleval.config.playing import stated_mode
+from rleval.config.statistics import Statistic
 from rleval.datasets import Dataset
 from rleval.datasets.copies import content_of
 from rleval.datasets.reading import DatasetSource, as_dataset
 from rleval.errors import RlevalError, explain, nearest
-from rleval.metrics.summary import Summary, summarise
+from rleval.metrics.summary import Summary, further, summarise
 from rleval.metrics.values import as_number, value_of
 from rleval.runtime import notices
 from rleval.usercode.own_code import raised_at
@@ -44,7 +45,8 @@ class EvaluationResult:
     metric. Its `attrs` say how the episodes were played and measured."""
     summary: pd.DataFrame
     """A row per metric: `mean`, its interval from `low` to `high` (Student's, or Wilson's for a share),
-    `std`, `min`, `max`, the `n` independent episodes with a value, and those `missing` one."""
+    `std`, `min`, `max`, the `n` independent episodes with a value, and those `missing` one. Each of
+    `statistics` adds three columns, such as `median`, `median_low` and `median_high`."""
     dataset: Dataset
     """The episodes themselves."""
     custom: dict[str, float] = field(default_factory=dict)
@@ -69,7 +71,7 @@ class EvaluationResult:
 
 @checked_options
 def measure(
-    dataset: Dataset | DatasetSource, *, metrics: Metrics = (), gamma: float = 0.99, confidence: float = 0.95
+    dataset: Dataset | DatasetSource, *, metrics: Metrics = (), statistics: Sequence[Any] = (), gamma: float = 0.99, confidence: float = 0.95
 ) -> EvaluationResult:
     """Compute metrics on stored episodes, exactly as an evaluation does on new ones.
 
@@ -77,6 +79,8 @@ def measure(
         dataset: A `Dataset`, or what `read_dataset` takes. Unfinished episodes are left out.
         metrics: Metrics beside the return and the length, as in a config: each has a `name`, and either `of`
             (`reward` or `info.<key>`) with `reduce`, or a `function` of an `Episode`.
+        statistics: What the summary gives beside each mean: any of `"median"`, `"iqm"`,
+            `{"quantile": 0.05}` and `{"cvar": 0.05}`.
         gamma: The discount of `discounted_return`.
         confidence: The level of the intervals.
 
@@ -90,7 +94,7 @@ def measure(
         >>> rleval.measure(log, metrics=[top]).summary.loc[["return", "top_speed"], "mean"].tolist()
         [1.5, 6.0]
     """
-    settings = Measuring.parse({"metrics": metrics, "gamma": gamma, "confidence": confidence})
+    settings = Measuring.of_options(metrics=metrics, statistics=statistics, gamma=gamma, confidence=confidence)
     return measured(as_dataset(dataset), settings)
 
 
@@ -125,6 +129,9 @@ def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
         if infinite := int(np.isinf(table[name]).sum()):
             notices.warn(f"The metric {name!r} is infinite in {infinite} episodes, so it has no finite mean.")
     summary = pd.DataFrame(rows, index=pd.Index(names, name="metric"), columns=list(Summary._fields))
+    if statistics := list(map(Statistic.of, settings.statistics)):
+        more = [further(table[name].to_numpy(float), statistics, settings.confidence, independent) for name in names]
+        summary = summary.join(pd.DataFrame(more, index=summary.index))
     return EvaluationResult(table, summary, dataset, measuring=settings)
 
 

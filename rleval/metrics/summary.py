@@ -1,11 +1,14 @@
 """One metric over many episodes: its mean, with the doubt about it."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from rleval.config.statistics import Direction, Statistic
+from rleval.metrics.statistics import Interval, interval
 from rleval.spaces.trees import Array
 
 
@@ -41,6 +44,28 @@ def summarise(
         half = float(special.stdtrit(n - 1, quantile)) * std / math.sqrt(n)
         low, high = mean - half, mean + half
     return Summary(mean, low, high, std, float(known.min()), float(known.max()), n, missing)
+
+
+def further(
+    values: Array, statistics: Iterable[Statistic], confidence: float, independent: int | None
+) -> dict[str, float]:
+    """Each statistic and its interval. A summary knows no direction, so it has the CVaR of both tails."""
+    known, figures = values[~np.isnan(values)], {}
+    for statistic in statistics:
+        tails: dict[str, Direction] = {str(statistic): "max"}
+        if statistic.kind == "cvar":
+            tails[column_of(statistic, "min")] = "min"
+        for name, direction in tails.items():
+            found = Interval(math.nan, math.nan, math.nan)
+            if known.size and np.isfinite(known).all():
+                n = min(known.size, independent or known.size)
+                found = interval(statistic, known, direction, confidence, n)
+            figures |= dict(zip((name, f"{name}_low", f"{name}_high"), found, strict=True))
+    return figures
+
+
+def column_of(statistic: Statistic, direction: Direction) -> str:
+    return f"upper_{statistic}" if (statistic.kind, direction) == ("cvar", "min") else str(statistic)
 
 
 def _wilson(share: float, n: int, z: float) -> tuple[float, float]:

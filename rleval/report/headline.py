@@ -1,7 +1,8 @@
 """A run in one line."""
 
 from rleval.report.cells import number, with_interval
-from rleval.results import GateResult, Row, RunResult
+from rleval.results import GateResult, Row, RunResult, name_of
+from rleval.report.checks import in_words
 
 _RELATIONS = {
     "better": "beats",
@@ -39,7 +40,7 @@ def _verdict(gate: GateResult, result: RunResult) -> str:
     label: str = gate.outcome
     if gate.outcome in ("first", "better"):
         label += f", promoted to version {gate.promoted}" if gate.promoted else ", not promoted"
-    sentences = [gate.reason] if gate.reason else []
+    sentences = []
     if gate.outcome == "first" and result.best_row:
         sentences.append(
             f"{gate.candidate} has {_metric(result)} {_figure(result.best_row)}, and no champion to beat."
@@ -48,13 +49,17 @@ def _verdict(gate: GateResult, result: RunResult) -> str:
         main = gate.verdicts[0]
         sentences.append(
             f"{gate.candidate} {_RELATIONS[main['outcome']]} the champion (version {gate.champion}) on "
-            f"{main['metric']}: {number(main['candidate'])} against {number(main['baseline'])}, a gain of "
+            f"{name_of(main)}: {number(main['candidate'])} against {number(main['baseline'])}, a gain of "
             f"{with_interval(main)} over {main['n']} {'logged' if gate.off_policy else 'paired'} episodes "
             f"(mode {result.best_row['mode']})."
         )
+    if gate.lost_on and gate.lost_on["kind"] != "main":
+        sentences.insert(0, f"For {gate.candidate}, {in_words(gate.lost_on)}")
+    # What stopped a candidate comes first, and a caveat on a winner last.
+    sentences.insert(len(sentences) if gate.outcome == "better" else 0, gate.reason)
     if gate.champion_drifted:
         sentences.append("The env or the code has changed.")
-    return f"{label}: {' '.join(sentences)}"
+    return f"{label}: {' '.join(filter(None, sentences))}"
 
 
 def _findings(result: RunResult) -> list[str]:

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rleval.config import Config
 from rleval.report import estimate_plots, plots, review_plots, tables
 from rleval.report.cells import Table
+from rleval.report.checks import checks_table, next_steps
 from rleval.report.estimate_tables import diagnostics_table
 from rleval.report.headline import headline
 from rleval.report.review import Review
@@ -39,7 +40,8 @@ def render(result: RunResult, config: Config, review: Review) -> str:
         config=config,
         label=label if result.gate else None,
         headline=rest if result.gate else headline(result),
-        gate=tables.gate_table(result),
+        checks=checks_table(result.gate),
+        next_steps=list(next_steps(result, config)),
         match_plots=_plots_or_note(review_plots.match_plots(result, review)),
         worst=review.worst(result.run_id, result.best),
         videos={path.stem: base64.b64encode(path.read_bytes()).decode() for path in review.videos},

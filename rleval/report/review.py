@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from rleval.config.gate import Criterion
+from rleval.config.checks import Criterion
 from rleval.report.cells import Table, number
 from rleval.results import Night
-from rleval.verdict.comparison import sign_of
+from rleval.metrics.statistics import sign_of
 
 _WORST_SHOWN = 5
 _LONGEST_VALUE = 200

@@ -13,29 +13,36 @@ from rleval.results import Night, Row, RunResult
 from rleval.spaces.trees import Array
 
 _BINS = 30
-_OUTCOME_STYLES = {"first": ("s", GREEN), "better": ("^", GREEN), "regressed": ("v", RED)}
+_OUTCOME_STYLES = {"first": ("s", GREEN), "better": ("^", GREEN), "regressed": ("v", RED), "blocked": ("X", RED)}
 
 
 def match_plots(result: RunResult, review: Review) -> Iterator[str]:
-    gains = review.gains
-    if gains is None or review.episodes is None or review.champion is None or result.gate is None:
+    """Of the check that the candidate lost on, or else of the main one."""
+    if not (check := result.gate and result.gate.focus) or review.episodes is None:
         return
-    verdict = result.gate.verdicts[0]
-    axes = canvas(f"Gain over the champion in {result.metric}, by paired episode", ylabel="episodes")
-    sides = [gains[gains < 0], gains[gains == 0], gains[gains > 0]]
-    axes.hist(sides, _edges(gains.to_numpy()), color=[RED, GREY, GREEN], stacked=True, alpha=0.65, rwidth=0.9)
-    axes.axvline(0, color=GREY, linewidth=1)
-    axes.axvline(verdict["difference"], color=INK, label="mean gain")
-    axes.axvspan(verdict["low"], verdict["high"], color=INK, alpha=0.15, linewidth=0, label="its interval")
-    if verdict["margin"]:
-        axes.axvline(-verdict["margin"], color=RED, linestyle="--", label="margin")
-    yield svg(axes)
+    metric, gains = check["metric"], review.gains
+    where = f" in {check['variant']}" if check["variant"] else ""
+    if gains is not None:
+        axes = canvas(f"Gain over the champion in {metric}{where}, by paired episode", ylabel="episodes")
+        sides, colours = [gains[gains < 0], gains[gains == 0], gains[gains > 0]], [RED, GREY, GREEN]
+        axes.hist(sides, _edges(gains.to_numpy()), color=colours, stacked=True, alpha=0.65, rwidth=0.9)
+        axes.axvline(0, color=GREY, linewidth=1)
+        axes.axvline(check["value"], color=INK, label=f"gain in the {check['statistic']}")
+        axes.axvspan(check["low"], check["high"], color=INK, alpha=0.15, linewidth=0, label="its interval")
+        if check["margin"]:
+            axes.axvline(-check["margin"], color=RED, linestyle="--", label="margin")
+        yield svg(axes)
 
-    axes = canvas(f"{result.metric} on the gate's episodes", ylabel="episodes")
-    scores = {"candidate": review.episodes[result.metric], "champion": review.champion[result.metric]}
+    axes = canvas(f"{metric}{where} on the gate's episodes", ylabel="episodes")
+    tables = {"candidate": review.episodes, "champion": review.champion}
+    scores = {who: table[metric] for who, table in tables.items() if table is not None}
     edges = _edges(np.concatenate(list(scores.values())))
-    for (label, values), colour in zip(scores.items(), (BLUE, GREY), strict=True):
+    for (label, values), colour in zip(scores.items(), (BLUE, GREY), strict=False):
         axes.hist(values, edges, color=colour, alpha=0.6, label=label)
+    if check["kind"] == "requirement":
+        axes.axvline(check["value"], color=INK, label=check["statistic"])
+        for limit in {check["at_least"], check["at_most"]} - {None}:
+            axes.axvline(limit or 0, color=RED, linestyle="--", label="limit")
     yield svg(axes)
 
 

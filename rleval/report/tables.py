@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from rleval.report.cells import Table, number, or_dash, with_interval
 from rleval.report.estimate_tables import backtest_table, estimates_table, metrics_table
-from rleval.results import Row, Rows, RunResult
+from rleval.results import CheckpointResult, Row, Rows, RunResult, name_of
+from rleval.report.checks import checks_table
 
 
 def _metric(rows: Rows, name: str) -> str:
@@ -43,6 +43,7 @@ def checkpoint_tables(result: RunResult) -> Iterator[Table]:
         yield _online(
             f"Online, variant {variant}", [(each.name, each.step, each.variants[variant]) for each in having]
         )
+    yield from _further(checkpoints)
     if names := list(dict.fromkeys(name for each in checkpoints for name in each.custom)):
         body = [
             [each.name, *(number(each.custom[name]) if name in each.custom else "-" for name in names)]
@@ -60,6 +61,23 @@ def checkpoint_tables(result: RunResult) -> Iterator[Table]:
         yield Table("Checkpoints", ["policy", "step"], [[each.name, str(each.step)] for each in unmeasured])
 
 
+def _further(checkpoints: Sequence[CheckpointResult]) -> Iterator[Table]:
+    """A table for each statistic beside the mean."""
+    played = [
+        (f"{each.name} in {variant}" if variant else each.name, rows)
+        for each in checkpoints
+        for variant, rows in [("", each.online), *each.variants.items()]
+        if rows
+    ]
+    metrics = list(dict.fromkeys(name for _, rows in played for name in rows))
+    for label in played[0][1]["return"].get("statistics", {}) if played else ():
+        body = [
+            [name, *(with_interval(rows[each]["statistics"][label]) if each in rows else "-" for each in metrics)]
+            for name, rows in played
+        ]
+        yield Table(f"Online, {label}", ["policy", *metrics], body)
+
+
 def summary_table(title: str, rows: Rows) -> Table:
     """Every statistic of every metric, for one set of episodes."""
     body = [
@@ -75,39 +93,23 @@ def summary_table(title: str, rows: Rows) -> Table:
     return Table(title, ["metric", "mean", "std", "min", "max", "n", "missing"], body)
 
 
-def verdicts_table(title: str, verdicts: Sequence[Row], other: str) -> Table:
-    body = [
-        [
-            f"{'guard: ' if place else ''}{row['metric']} ({row['direction']})",
-            row["outcome"],
-            *(number(row[each]) for each in ("candidate", "baseline")),
-            with_interval(row),
-            number(row["margin"]) if row["margin"] else "0",
-            or_dash(row["probability_of_improvement"], "{:.0%}".format),
-            str(row["n"]),
-        ]
-        for place, row in enumerate(verdicts)
+def verdict_table(title: str, verdict: Row) -> Table:
+    row = [
+        f"{name_of(verdict)} ({verdict['direction']})",
+        verdict["outcome"],
+        *(number(verdict[each]) for each in ("candidate", "baseline")),
+        with_interval(verdict),
+        number(verdict["margin"]) if verdict["margin"] else "0",
+        or_dash(verdict["probability_of_improvement"], "{:.0%}".format),
+        str(verdict["n"]),
     ]
-    unseen = f"A failure rarer than {verdicts[0]['unseen_rate']:.2%} of episodes could have gone unseen."
-    header = ["metric", "outcome", "candidate", other, "gain", "margin", "P(improvement)", "n"]
-    reasons = dict.fromkeys(filter(None, (row.get("reason") for row in verdicts)))
-    return Table(title, header, body, [" ".join([unseen, *reasons])])
-
-
-def gate_table(result: RunResult) -> Table | None:
-    if not (gate := result.gate) or not gate.verdicts:
-        return None
-    if gate.off_policy:
-        basis, across = "estimated on the log", "checkpoints"
-    else:
-        basis, across = f"on fresh episodes (seed {gate.seed}, look {gate.looks})", "looks"
-    table = verdicts_table(f"{gate.candidate} against the champion, {basis}", gate.verdicts, "champion")
-    widened = f"These intervals are widened to hold across all {across} and guards."
-    return replace(table, notes=[widened if gate.off_policy else f"{widened} {table.notes[0]}"])
+    unseen = f"A failure rarer than {verdict['unseen_rate']:.2%} of episodes could have gone unseen."
+    header = ["metric", "outcome", "candidate", "baseline", "gain", "margin", "P(improvement)", "n"]
+    return Table(title, header, [row], [f"{unseen} {verdict['reason']}".strip()])
 
 
 def tables(result: RunResult) -> list[Table]:
-    return [*checkpoint_tables(result), *filter(None, [gate_table(result)])]
+    return [*checkpoint_tables(result), *filter(None, [checks_table(result.gate)])]
 
 
 def as_text(text: str) -> str:

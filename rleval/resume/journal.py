@@ -13,6 +13,7 @@ import cloudpickle
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from rleval.results import STOPPED
 from rleval.resume.decisions import StoredDecision, of_version_1
 from rleval.runtime import files, notices
 from rleval.runtime.home import home, is_held
@@ -107,7 +108,7 @@ class Journal:
             is_same = (other.subject, other.settings) == (self.manifest.subject, self.manifest.settings)
             if not is_same or other.is_finished or other.unreported or is_live(folder):
                 continue
-            if any(each.decision.result.outcome == "regressed" for each in other.decisions):
+            if any(each.decision.result.outcome in STOPPED for each in other.decisions):
                 Journal(folder, other).update(is_finished=True)
             else:
                 remove(folder)

@@ -78,7 +78,7 @@ def collect(
         >>> len(log), float(np.exp(log[0].action_logp[0]))
         (5, 0.5)
     """
-    policy, options = _policy_and_options(locals())
+    policy, options = policy_and_options(locals())
     return play(policy, Collection.of_options(**options))
 
 
@@ -95,6 +95,7 @@ def evaluate(
     gamma: float = 0.99,
     confidence: float = 0.95,
     metrics: Metrics = (),
+    statistics: Sequence[Any] = (),
     hooks: Sequence[Any] = (),
     seeds: Sequence[int] | None = None,
     scenarios: Any = None,
@@ -125,6 +126,7 @@ def evaluate(
         gamma: The discount of `discounted_return`.
         confidence: The level of every interval.
         metrics: What to measure beside the return and the length, as for `measure`.
+        statistics: What the summary gives beside each mean, as for `measure`.
         hooks: Classes, objects or `module:Class` names with any of `on_episode_start`, `on_episode_step`
             and `on_episode_end`, which get a `RunningEpisode`, and `on_result`, which gets the result.
         seeds: The reset seed of each episode, in place of `duration`.
@@ -156,14 +158,14 @@ def evaluate(
         >>> len(result.episodes), float(result.summary.loc["return", "mean"])
         (10, 20.0)
     """
-    policy, options = _policy_and_options(locals())
+    policy, options = policy_and_options(locals())
     options |= playing_again(options.pop("scenarios"), options.pop("seeds")) | {"variants": variants or {}}
     if options["seeds"] is not None and duration == Evaluation.model_fields["duration"].default:
         del options["duration"]
     return evaluated(policy, Evaluation.of_options(**options))
 
 
-def _policy_and_options(arguments: Mapping[str, Any]) -> tuple[Policy, dict[str, Any]]:
+def policy_and_options(arguments: Mapping[str, Any]) -> tuple[Policy, dict[str, Any]]:
     """From all the arguments of `collect` or `evaluate`, which have the names of the settings."""
     options = dict(arguments)
     policy = as_policy(options.pop("policy"))

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +16,21 @@ from rleval.policies import Policy, load_policy, pickled
 from rleval.policies.checkpoints import Checkpoint
 from rleval.policies.selection import freeze
 from rleval.report.cells import number
-from rleval.results import CheckpointResult, GateResult
-from rleval.runtime import notices, progress
+from rleval.results import CheckpointResult, GateOutcome, GateResult
+from rleval.runtime import keys, notices, progress
 from rleval.stages.estimates import with_training_known
 from rleval.stages.storing import StageResult, StoredDataset, store_evaluation
-from rleval.verdict.match import PROBE_EPISODES, play_match, probe
+from rleval.verdict.match import PROBE_EPISODES, Match, probe
+from rleval.verdict.sequential import Who
 from rleval.verdict.offline import compare_on_log
 from rleval.verdict.selection import candidate_of, contenders
 
-CANDIDATE_EPISODES, CHAMPION_EPISODES = "gate-candidate", "gate-champion"
+_NEWER_DEFAULTS = (("statistic", "mean"), ("variant", None), ("requirements", []), ("unseen_rate", 0.01))
+
+
+def episodes_name(who: Who, variant: str | None = None) -> str:
+    """Of the dataset that holds what one side played at the gate."""
+    return f"gate-{who}" if variant is None else f"gate-{who}-{keys.file_name(variant)}"
 
 
 @dataclass(frozen=True)
@@ -67,13 +74,14 @@ class Gate:
     def decide(self, checkpoints: Sequence[Checkpoint], results: Sequence[CheckpointResult]) -> Decision:
         """Judge the best of the new checkpoints against the champion."""
         with progress.stage("gate"):
+            digests = {each.name: each.digest for each in checkpoints}
             if self.champion is None:
-                return self._judge(checkpoints, results)
+                # Those that were blocked on an earlier night must not keep the new ones from their turn.
+                new = contenders(digests, self.seen if self.settings.requirements else set(), "")
+                return self._judge([each for each in checkpoints if each.name in new], results)
             returns = self._probe(self.champion.policy)
             drifted = _has_drifted(self.champion.probe, returns)
-            new = contenders(
-                {each.name: each.digest for each in checkpoints}, self.seen, self.champion.digest
-            )
+            new = contenders(digests, self.seen, self.champion.digest)
             decision = self._judge([each for each in checkpoints if each.name in new], results)
         result = replace(decision.result, champion=self.champion.version, champion_drifted=drifted)
         is_whole = not any(each.failures for each in results)
@@ -88,9 +96,10 @@ class Gate:
             raise RlevalError("every checkpoint that it could have judged has failed.")
         name = candidate_of(list(sound.values()), self.settings, online=self.log is None)
         if name is None:
-            metrics = " and ".join(each.metric for each in (self.settings, *self.settings.guards))
+            metrics = " and ".join(dict.fromkeys(each.metric for each in self.settings.checks))
             lacking = "a finite {} in every episode" if self.log is None else "a trusted estimate of {}"
-            return Decision(GateResult("inconclusive", f"No checkpoint has {lacking.format(metrics)}."))
+            outcome: GateOutcome = "blocked" if self.settings.requirements else "inconclusive"
+            return Decision(GateResult(outcome, f"No checkpoint has {lacking.format(metrics)}."))
         checkpoint = by_name[name]
         if checkpoint.bundle is None:
             freeze(checkpoint.policy, self.folder / "candidate")  # This failed before, and now says why.
@@ -108,64 +117,59 @@ class Gate:
 
     def _against_champion(self, checkpoint: Checkpoint, candidate: Policy, rivals: int) -> Decision:
         name, champion = checkpoint.name, self.champion
-        if champion is None:
+        if champion is None and not self.settings.requirements:
             return Decision(GateResult("first", candidate=name))
-        if self.was_judged(question := self._question(checkpoint, champion)):
-            reason = f"{name} was judged before, against this champion and by these settings."
+        if self.was_judged(question := self._question(checkpoint)):
+            reason = f"{name} was judged before, {'against this champion and ' * bool(champion)}by these settings."
             return Decision(GateResult("unchanged", reason))
-        if self.log is None:
-            return replace(self._match(name, candidate, champion.policy), question=question)
+        if self.log is None or champion is None:
+            return replace(self._match(name, candidate), question=question)
         candidate = with_training_known(self.config, replace(candidate, name=name), checkpoint.trained_on)
         both = {"candidate": candidate, "champion": champion.policy}
         return Decision(
             compare_on_log(self.config, self.settings, both, self.log, name, rivals), question=question
         )
 
-    def _question(self, checkpoint: Checkpoint, champion: Champion) -> str:
+    def _question(self, checkpoint: Checkpoint) -> str:
         """Asked anew each night, one question would sooner or later get a lucky answer."""
         resolved = self.config.resolved()
-        settings = [resolved[name] for name in ("gate", "metrics", "gamma", "confidence")]
+        settings = [_as_first_stored(resolved["gate"]), *map(resolved.get, ("metrics", "gamma", "confidence"))]
         if self.log is None:
-            settings += [resolved["evaluate"][name] for name in ("env", "mode", "hooks")]
-            settings += filter(None, [resolved["evaluate"]["epsilon"]])  # Stored questions have none.
+            evaluate = resolved["evaluate"]
+            settings += [evaluate[name] for name in ("env", "mode", "hooks")]
+            settings += filter(None, [evaluate["epsilon"]])
+            settings += [evaluate["variants"][each.played_in] for each in self.settings.checks if each.played_in]
         else:
             settings += [resolved["ope"], self.log.digest]
-        return hashlib.sha256(
-            json.dumps([checkpoint.digest, champion.version, settings]).encode()
-        ).hexdigest()
+        version = self.champion and self.champion.version
+        return hashlib.sha256(json.dumps([checkpoint.digest, version, settings]).encode()).hexdigest()
 
-    def _match(self, name: str, candidate: Policy, champion: Policy) -> Decision:
+    def _match(self, name: str, candidate: Policy) -> Decision:
         if self.seed == self.config.seed:
             notices.warn(
                 "gate.seed equals the top-level seed, so the candidate is judged on the episodes that "
                 "picked it."
             )
-        match = play_match(candidate, champion, self.config.evaluation(), self.settings, self.seed)
-        played = {CANDIDATE_EPISODES: match.candidate, CHAMPION_EPISODES: match.champion}
-        mine, theirs = ((each.dataset.origin.env or {})["wrappers"] for each in played.values())
-        if mine != theirs:
-            notices.warn(
-                f"{name} and the champion were played each within its own wrappers: {mine} against {theirs}. "
-                "The verdict holds only if those leave the task as it is, which a time limit or noise "
-                "does not."
-            )
-        found = match.conclusion
-        result = GateResult(
-            found.outcome,
-            found.reason,
-            name,
-            verdicts=[each.row() for each in found.verdicts],
-            seed=self.seed,
-            looks=found.looks,
-            folder=str(self.folder),
-        )
-        writer = self.config.storage.writer
-        return Decision(
-            result, datasets=[store_evaluation(played[who], self.folder / who, writer) for who in played]
-        )
+        champion = self.champion.policy if self.champion else None
+        match = Match(replace(candidate, name=name), champion, self.config.evaluation(), self.settings, self.seed)
+        result = replace(match.decide(), candidate=name, folder=str(self.folder))
+        stored = [
+            store_evaluation(played, self.folder / episodes_name(*key), self.config.storage.writer)
+            for key, played in match.results.items()
+        ]
+        return Decision(result, datasets=stored)
 
     def _probe(self, policy: Policy) -> list[float] | None:
         return probe(policy, self.config.evaluation()) if self.config.evaluate else None
+
+
+def _as_first_stored(gate: dict[str, Any]) -> dict[str, Any]:
+    """Stored questions lack the newer settings, and must still be recognised while those are not used."""
+
+    def without_defaults(check: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in check.items() if (key, value) not in _NEWER_DEFAULTS}
+
+    return without_defaults(gate) | {"guards": list(map(without_defaults, gate["guards"]))}
 
 
 def _has_drifted(before: list[float] | None, now: list[float] | None) -> bool:

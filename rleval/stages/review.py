@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from rleval.config import Config
+from rleval.config.checks import Criterion
 from rleval.config.env import WrapperConfig
 from rleval.errors import explain
 from rleval.ope.backtest import backtest
@@ -16,7 +17,7 @@ from rleval.rollout.replay import replay
 from rleval.runtime import notices
 from rleval.stages import gate, online
 from rleval.stages.storing import read_stored, table_path
-from rleval.verdict.comparison import sign_of
+from rleval.metrics.statistics import sign_of
 from rleval.verdict.selection import best_of
 
 
@@ -36,13 +37,19 @@ def best_episodes(
     config: Config, checkpoints: Sequence[CheckpointResult], verdict: GateResult | None
 ) -> Path | None:
     """The episodes that a review looks into: the gate's, or else the best checkpoint's."""
-    if verdict and verdict.folder:
-        return Path(verdict.folder, gate.CANDIDATE_EPISODES)
+    if verdict and verdict.folder and verdict.focus:
+        return Path(verdict.folder, gate.episodes_name("candidate", verdict.focus["variant"]))
     name = best_name(config, checkpoints, verdict)
     return next(
         (Path(each.folder, online.EPISODES) for each in checkpoints if each.name == name and each.folder),
         None,
     )
+
+
+def criterion_of(config: Config, verdict: GateResult | None) -> Criterion:
+    """What makes one of `best_episodes` worse than another."""
+    check = verdict.focus if verdict and verdict.folder else None
+    return Criterion(metric=check["metric"], direction=check["direction"]) if check else config.criterion
 
 
 def backtest_of(config: Config, checkpoints: Sequence[CheckpointResult]) -> dict[str, dict[str, float]]:
@@ -69,16 +76,20 @@ def review(
     def table(*parts: str | Path) -> pd.DataFrame:
         return pd.read_parquet(table_path(Path(*parts)))
 
-    best, match = best_episodes(config, result.checkpoints, result.gate), result.gate and result.gate.folder
+    best, verdict = best_episodes(config, result.checkpoints, result.gate), result.gate
+    mine, theirs = table(best) if best else None, None
+    if verdict and verdict.folder and (check := verdict.focus) and check["champion"] is not None:
+        theirs = table(verdict.folder, gate.episodes_name("champion", check["variant"]))
+        mine = None if mine is None else mine[: len(theirs)]  # A requirement may have taken more.
     return Review(
-        criterion=config.criterion,
+        criterion=criterion_of(config, verdict),
         returns={
             each.name: table(each.folder, online.EPISODES)["return"]
             for each in result.checkpoints
             if each.folder
         },
-        episodes=table(best) if best else None,
-        champion=table(match, gate.CHAMPION_EPISODES) if match else None,
+        episodes=mine,
+        champion=theirs,
         nights=nights,
         changes=None if config_before is None else changed_settings(config_before, config.resolved()),
         videos=list(videos),
@@ -86,12 +97,14 @@ def review(
     )
 
 
-def film(config: Config, episodes: Path, folder: Path) -> list[Path]:
+def film(config: Config, episodes: Path, verdict: GateResult | None, folder: Path) -> list[Path]:
     """The worst, median and best episodes as GIFs. An env that cannot be filmed costs only a warning."""
-    order = ranked(pd.read_parquet(table_path(episodes)), config.criterion).index
+    order = ranked(pd.read_parquet(table_path(episodes)), criterion_of(config, verdict)).index
     if order.empty:
         return []
     dataset, env, made = read_stored(config, episodes), config.evaluation().env, []
+    if verdict and verdict.folder and verdict.focus and (variant := verdict.focus["variant"]):
+        env = env.merged(config.evaluation().variants[variant])
     if not env.wrappers and dataset.origin.env:  # The policy may have brought its own.
         own = [WrapperConfig.model_construct(**each) for each in dataset.origin.env["wrappers"]]
         env = env.model_copy(update={"wrappers": own})

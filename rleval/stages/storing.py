@@ -9,6 +9,8 @@ import pandas as pd
 from rleval.config import Config
 from rleval.datasets import Dataset, parquet, read_dataset
 from rleval.metrics import EvaluationResult
+from rleval.metrics.statistics import Interval
+from rleval.metrics.summary import Summary
 from rleval.results import Estimates, Metrics
 from rleval.runtime import files
 
@@ -54,7 +56,15 @@ def read_stored(config: Config, path: Path) -> Dataset:
 
 
 def metric_rows(result: EvaluationResult, mode: str) -> Metrics:
-    return cast(Metrics, result.summary.assign(mode=mode).to_dict("index"))
+    rows = cast(Metrics, result.summary[list(Summary._fields)].assign(mode=mode).to_dict("index"))
+    further = result.summary.drop(columns=list(Summary._fields))
+    for name, row in rows.items() if len(further.columns) else ():
+        figures = further.loc[name].to_numpy(float).reshape(-1, len(Interval._fields)).tolist()
+        labels = further.columns[:: len(Interval._fields)]
+        row["statistics"] = {
+            label: Interval(*each)._asdict() for label, each in zip(labels, figures, strict=True)
+        }
+    return rows
 
 
 def estimate_rows(table: pd.DataFrame, of: str) -> Estimates:

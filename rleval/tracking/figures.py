@@ -3,11 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from rleval.results import CheckpointResult, Row, Rows, RunResult
+from rleval.results import CheckpointResult, CheckRow, Row, Rows, RunResult, name_of
 from rleval.runtime import keys, notices
 
 _DIAGNOSTICS = ("mean_weight", "max_weight", "weight_tail", "unsupported", "misfit")
-_OF_VERDICT = ("difference", "low", "high", "probability_of_improvement", "candidate", "n")
 
 
 def metric_figures(group: str, rows: Rows) -> dict[str, float]:
@@ -20,6 +19,8 @@ def metric_figures(group: str, rows: Rows) -> dict[str, float]:
         figures |= {
             f"{kind}_{each}{slash}{below}/{key}": row[each] for each in ("std", "min", "max", "n", "missing")
         }
+        for label, found in row.get("statistics", {}).items():
+            figures |= _with_ends(f"{kind}_{label}{slash}{below}/{key}", found)
     return figures
 
 
@@ -70,12 +71,21 @@ def curve_figures(checkpoint: CheckpointResult) -> dict[str, float]:
     return figures | estimated_metric_figures(checkpoint.ope_metrics)
 
 
-def verdict_figures(verdicts: Sequence[Row]) -> dict[str, float]:
+def check_figures(checks: Sequence[CheckRow]) -> dict[str, float]:
+    """Under `gate`, `guard/<name>` and `requirement/<name>`."""
     figures: dict[str, float] = {}
-    for place, verdict in enumerate(verdicts):
-        group = f"guard/{keys.key(verdict['metric'])}" if place else "gate"
-        figures |= {f"{group}/{name}": verdict[name] for name in _OF_VERDICT}
-        figures[f"{group}/champion"] = verdict["baseline"]
+    for each in checks:
+        group = "gate" if each["kind"] == "main" else f"{each['kind']}/{keys.key(name_of(each))}"
+        named = {
+            "value" if each["champion"] is None else "difference": each["value"],
+            "low": each["low"],
+            "high": each["high"],
+            "probability_of_improvement": each["probability_of_improvement"],
+            "candidate": each["candidate"],
+            "champion": each["champion"],
+            "n": each["episodes"],
+        }
+        figures |= {f"{group}/{name}": value for name, value in named.items() if value is not None}
     return figures
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from rleval.config import Config
 from rleval.policies.checkpoints import Checkpoint
 from rleval.report.tables import as_text
-from rleval.results import CheckpointResult, GateResult, Metrics, RunResult
+from rleval.results import CheckpointResult, GateResult, Metrics, RunResult, name_of
 from rleval.stages.checkpoints import Trained
 from rleval.stages.datasets import Collected, Datasets
 from rleval.stages.estimates import Estimated, Played
@@ -89,8 +89,10 @@ def evidence(record: Record, decision: Decision) -> None:
 
 
 def verdict(record: Record, result: GateResult) -> None:
-    record.figures(figures.verdict_figures(result.verdicts))
+    record.figures(figures.check_figures(result.checks))
     tags = {"outcome": result.outcome, "champion": result.champion, "promoted": result.promoted}
+    if lost_on := result.lost_on:
+        tags |= {"gate.lost_on": name_of(lost_on), "gate.variant": lost_on["variant"]}
     record.tag(tags | {"champion_drifted": str(result.champion_drifted).lower()})
 
 

@@ -1,5 +1,6 @@
 """Is the candidate better than the baseline, and how sure is that?"""
 
 from rleval.verdict.comparison import Verdict, compare
+from rleval.verdict.gating import GateDecision, gate
 
-__all__ = ["Verdict", "compare"]
+__all__ = ["GateDecision", "Verdict", "compare", "gate"]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rleval import spaces
-from rleval.config.gate import Term
+from rleval.config.checks import Term
 from rleval.config.playing import stated_mode
 from rleval.config.scenarios import NOISE_COLUMNS
 from rleval.datasets import Dataset, Origin

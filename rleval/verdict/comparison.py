@@ -1,7 +1,7 @@
 """One look at two sets of scores."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, assert_never, cast
 
@@ -9,7 +9,10 @@ import numpy as np
 from scipy import special
 
 from rleval.config.base import checked_options
-from rleval.config.gate import Comparison, Criterion, Direction, Term
+from rleval.config.checks import Comparison, Criterion, Term
+from rleval.config.looks import unseen_rate
+from rleval.config.statistics import Direction
+from rleval.metrics.statistics import difference, is_share, sign_of, value_of
 from rleval.config.metrics import Measuring
 from rleval.datasets import Dataset
 from rleval.metrics.result import EvaluationResult, measured
@@ -19,12 +22,23 @@ from rleval.verdict.comparable import Side, independent, pairs_of, require_compa
 
 Outcome = Literal["better", "regressed", "no_worse", "inconclusive"]
 
+COUNT_AS_ONE = "All the episodes are the same, so they count as one."
+
 
 @dataclass(frozen=True)
 class Verdict:
+    """What `compare` returns.
+
+    Example:
+        >>> import rleval
+        >>> verdict = rleval.compare([3, 5, 4, 6], [1, 2, 3, 4])
+        >>> verdict.outcome, verdict.difference, round(verdict.low, 1)
+        ('better', 2.0, 0.7)
+    """
+
     outcome: Outcome
     difference: float
-    """The candidate's mean less the baseline's, turned so that above 0 is better in either direction."""
+    """The candidate's statistic less the baseline's, turned so that above 0 is better in either direction."""
     low: float
     high: float
     probability_of_improvement: float
@@ -40,6 +54,8 @@ class Verdict:
     direction: Direction
     reason: str = ""
     """What the interval does not show, such as that there were too few episodes."""
+    statistic: str = "mean"
+    """What `candidate` and `baseline` are of the metric, such as `median` or `cvar_0.05`."""
 
     def row(self) -> VerdictRow:
         """The verdict as a dict."""
@@ -52,21 +68,43 @@ def compare(
     baseline: Any,
     *,
     metric: str = "return",
+    statistic: str | Mapping[str, float] = "mean",
     direction: Direction = "max",
     margin: float | str = 0.0,
     confidence: float = 0.95,
     paired: bool = True,
     allow_different: Sequence[Term] = (),
 ) -> Verdict:
-    """Compare results, datasets or rows of `episodes`, paired by seed, or arrays, paired by position.
+    """Say whether the candidate's episodes are better than the baseline's, and how sure that is.
 
-    The outcome is the first that holds: `better` if low > 0, `regressed` if high < -margin, `no_worse`
-    if low >= -margin, or else `inconclusive`, as it is with too few episodes. A margin such as "5%" is of
-    the baseline's absolute mean. Two that differ in their `env`, `wrappers`, `mode`, `limit`, `gamma` or the
-    definition of the `metric` are refused, unless `allow_different` names that.
+    Args:
+        candidate: A result, a dataset or rows of `episodes`, which are paired by seed, or an array of scores,
+            which are paired by position.
+        baseline: The same, for the policy that it is compared with.
+        metric: The metric that is compared.
+        statistic: `"mean"`, `"median"`, `"iqm"`, `{"quantile": 0.05}`, or `{"cvar": 0.05}` for the mean of
+            the worst 5% of the episodes.
+        direction: `"max"` if a higher value is better, and `"min"` if a lower one is.
+        margin: How much worse still counts as no worse: a number, or a percentage such as `"5%"` of the
+            baseline's absolute value.
+        confidence: The level of the two-sided interval.
+        paired: Whether both met the same episodes.
+        allow_different: Two that differ in their `env`, `wrappers`, `mode`, `limit`, `gamma` or the
+            definition of the `metric` are refused, unless this names that.
+
+    Returns:
+        The verdict. Its `outcome` is the first that holds: `better` if `low > 0`, `regressed` if
+        `high < -margin`, `no_worse` if `low >= -margin`, or else `inconclusive`, as with too few episodes.
+
+    Example:
+        >>> import numpy as np, rleval
+        >>> steady, risky = np.full(400, 10), np.resize([15] * 19 + [-20], 400)
+        >>> rleval.compare(risky, steady).outcome, rleval.compare(risky, steady, statistic={"cvar": 0.1}).outcome
+        ('better', 'regressed')
     """
     settings = Comparison.of_options(
         metric=metric,
+        statistic=statistic,
         direction=direction,
         margin=margin,
         confidence=confidence,
@@ -82,9 +120,12 @@ def compare(
         scores = mine.scores[my_places], theirs.scores[their_places]
     counts = independent(mine, theirs)
     verdict = look(*scores, settings, settings.confidence, paired=settings.paired, counts=counts)
-    if all(np.isin(each, (0, 1)).all() for each in scores) and verdict.low == verdict.high != 0:
+    if all(map(is_share, scores)) and verdict.low == verdict.high != 0:
         verdict = _if_enough(verdict, min(counts), _fewest(settings.confidence, 1 / 2))
-    return with_copies_as_one(verdict, mine, theirs)
+    # An env that obeys its seed, and showed no luck, gives a verdict with no spread from one episode.
+    if all(each.is_one_episode and each.origin.luck == "none" for each in (mine, theirs)):
+        return replace(verdict, n=1, reason=COUNT_AS_ONE)
+    return verdict
 
 
 def _measured_like(source: Any, other: Any) -> Any:
@@ -94,33 +135,12 @@ def _measured_like(source: Any, other: Any) -> Any:
     return measured(source, (other.measuring if isinstance(other, EvaluationResult) else None) or Measuring())
 
 
-def with_copies_as_one(verdict: Verdict, *sides: Side) -> Verdict:
-    """An env that obeys its seed, and showed no luck, gives a verdict with no spread from one episode."""
-    if all(each.is_one_episode and each.origin.luck == "none" for each in sides):
-        return replace(verdict, n=1, reason="All the episodes are the same, so they count as one.")
-    return verdict
-
-
-def sign_of(direction: Direction) -> int:
-    match direction:
-        case "max":
-            return 1
-        case "min":
-            return -1
-        case _:
-            assert_never(direction)
-
-
 def outcome_of(low: float, high: float, margin: float) -> Outcome:
     if low > 0:
         return "better"
     if high < -margin:
         return "regressed"
     return "no_worse" if low >= -margin else "inconclusive"
-
-
-def unseen_rate(episodes: int) -> float:
-    return float(1 - 0.05 ** (1 / episodes))
 
 
 def look(
@@ -133,43 +153,43 @@ def look(
     for_skew: bool = False,
     counts: tuple[int, int] | None = None,
 ) -> Verdict:
-    """Student's interval on the paired differences, or Welch's. `for_skew` widens it towards a long tail.
-
-    `counts` are each side's independent episodes, where some are copies.
-    """
+    """`counts` are each side's independent episodes, where some are copies."""
     sizes = list(counts or (len(candidate), len(baseline)))
     sizes = [max(sizes)] if paired else sizes
-    mine, theirs = (sign_of(criterion.direction) * scores for scores in (candidate, baseline))
+    statistic, direction, sign = criterion.summed_by, criterion.direction, sign_of(criterion.direction)
+    mine, theirs = sign * candidate, sign * baseline
     if paired:
-        difference, samples = float((mine - theirs).mean()), [mine - theirs]
         improvement = (np.sign(mine - theirs).mean() + 1) / 2
     else:
-        difference, samples = float(mine.mean() - theirs.mean()), [mine, theirs]
         ordered = np.sort(theirs)
         ranks = ordered.searchsorted(mine, "left") + ordered.searchsorted(mine, "right")
         improvement = ranks.mean() / (2 * len(theirs))
-    half = 0.0 if paired and np.array_equal(mine, theirs) else _half_width(samples, sizes, confidence)
-    low, high, margin = difference - half, difference + half, criterion.margin_for(float(baseline.mean()))
-    if for_skew and half > 0:
-        further = _skew_allowance(mine - theirs, confidence)
-        low, high = low + min(further, 0), high + max(further, 0)
+    is_same, (gain, low, high) = paired and np.array_equal(mine, theirs), (0.0, 0.0, 0.0)
+    if not is_same:
+        pair = (candidate, baseline) if sign > 0 else (baseline, candidate)
+        gain, low, high = difference(
+            statistic, *pair, direction, confidence, paired=paired, sizes=sizes[::sign], for_skew=for_skew
+        )
+    values = [value_of(statistic, each, direction) for each in (candidate, baseline)]
+    margin = criterion.margin_for(values[1])
     verdict = Verdict(
         outcome=outcome_of(low, high, margin),
-        difference=difference + 0.0,
+        difference=gain + 0.0,
         low=low + 0.0,
         high=high + 0.0,
         probability_of_improvement=float(improvement),
         n=sizes[0],
         unseen_rate=unseen_rate(sizes[0]),
-        candidate=float(candidate.mean()),
-        baseline=float(baseline.mean()),
+        candidate=values[0],
+        baseline=values[1],
         margin=margin,
         metric=criterion.metric,
-        direction=criterion.direction,
+        direction=direction,
+        statistic=str(statistic),
     )
-    if paired and np.array_equal(mine, theirs):
+    if is_same:
         return verdict
-    return _if_enough(verdict, min(sizes), _fewest(confidence, 1 / 4))
+    return _if_enough(verdict, min(sizes), max(_fewest(confidence, 1 / 4), statistic.fewest))
 
 
 def _fewest(confidence: float, chance: float) -> int:
@@ -192,17 +212,3 @@ def _if_enough(verdict: Verdict, episodes: int, fewest: int) -> Verdict:
     return replace(verdict, outcome="inconclusive", reason=reason)
 
 
-def _skew_allowance(gains: Array, confidence: float) -> float:
-    """How far skewness moves the ends of a mean's interval: the first Cornish-Fisher term (Johnson, 1978)."""
-    centred, z = gains - gains.mean(), special.ndtri((1 + confidence) / 2)
-    return float((centred**3).mean() / (centred**2).mean() * (2 * z**2 + 1) / (6 * len(gains)))
-
-
-def _half_width(samples: list[Array], sizes: list[int], confidence: float) -> float:
-    if min(sizes) < 2:
-        return math.nan
-    variances = np.array([sample.var(ddof=1) for sample in samples]) / sizes
-    if not variances.any():
-        return 0.0
-    freedom = 1 / ((variances / variances.sum()) ** 2 / (np.array(sizes) - 1)).sum()
-    return float(special.stdtrit(freedom, (1 + confidence) / 2) * np.sqrt(variances.sum()))

@@ -1,63 +1,76 @@
 """The candidate and the champion play the same fresh episodes."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 
 from rleval.config import Evaluation
 from rleval.config.gate import GateConfig
 from rleval.datasets import Dataset
-from rleval.metrics.result import EvaluationResult, measured
+from rleval.errors import RlevalError
+from rleval.metrics.result import EvaluationResult, column_for, measured
 from rleval.policies import Policy
+from rleval.results import GateResult
 from rleval.rollout import play
 from rleval.rollout.hooks import Hooks
-from rleval.runtime import progress
-from rleval.verdict.comparable import Side, independent
-from rleval.verdict.comparison import with_copies_as_one
-from rleval.verdict.sequential import Conclusion, Scores, decide
+from rleval.runtime import notices, progress
+from rleval.verdict.sequential import Played, Who, decide
+from rleval.workers.shared import shared_workers
 
 PROBE_EPISODES = 10
 
 
 @dataclass(frozen=True)
 class Match:
-    conclusion: Conclusion
-    candidate: EvaluationResult
-    champion: EvaluationResult
+    candidate: Policy
+    champion: Policy | None
+    settings: Evaluation
+    gate: GateConfig
+    seed: int
+    results: dict[tuple[Who, str | None], EvaluationResult] = field(default_factory=dict)
+    """The episodes so far, by who played them and in which variant."""
 
+    def decide(self) -> GateResult:
+        with shared_workers(self.settings):
+            found = decide(
+                self.gate, self.settings.confidence, self.play, has_champion=self.champion is not None
+            )
+        mine, *theirs = (
+            (each.dataset.origin.env or {})["wrappers"] for key, each in self.results.items() if key[1] is None
+        )
+        if theirs and mine != theirs[0]:
+            notices.warn(
+                f"{self.candidate.name} and the champion were played each within its own wrappers: {mine} "
+                f"against {theirs[0]}. The verdict holds only if those leave the task as it is, which a time "
+                "limit or noise does not."
+            )
+        return replace(found, seed=self.seed)
 
-def play_match(
-    candidate: Policy, champion: Policy, settings: Evaluation, gate: GateConfig, seed: int
-) -> Match:
-    results: dict[str, EvaluationResult] = {}
-
-    def extend(who: str, policy: Policy, size: int) -> None:
-        so_far = list(results[who].dataset) if who in results else []
-        with progress.stage(f"{who} to {size}"):
-            more = _episodes(policy, settings, seed, range(len(so_far), size), Hooks(settings.hooks))
-        results[who] = measured(more.changed(episodes=[*so_far, *more]), settings)
-
-    def scores(table: pd.DataFrame) -> Scores:
-        return {
-            each.metric: np.asarray(table.get(each.metric, np.full(len(table), np.nan)), float)
-            for each in (gate, *gate.guards)
-        }
-
-    def played_to(size: int) -> tuple[Scores, Scores]:
-        extend("candidate", candidate, size)
-        extend("champion", champion, size)
-        return scores(results["candidate"].episodes), scores(results["champion"].episodes)
-
-    def sides() -> Iterator[Side]:
-        return (Side.of(each, "return", who) for who, each in results.items())
-
-    conclusion = decide(
-        gate, gate.confidence or settings.confidence, played_to, lambda: independent(*sides())
-    )
-    verdicts = [with_copies_as_one(each, *sides()) for each in conclusion.verdicts]
-    return Match(replace(conclusion, verdicts=verdicts), results["candidate"], results["champion"])
+    def play(self, who: Who, variant: str | None, size: int) -> Played:
+        """Go on until there are `size` episodes."""
+        settings, before = self.settings, self.results.get((who, variant))
+        if variant is not None:
+            settings = settings.model_copy(update={"env": settings.env.merged(settings.variants[variant])})
+        so_far, place = list(before.dataset) if before else [], f" ({variant})" if variant else ""
+        policy = self.champion if self.champion and who == "champion" else self.candidate
+        try:
+            with progress.stage(f"{who}{place} to {size}"):
+                numbers = range(len(so_far), size)
+                more = _episodes(policy, settings, self.seed, numbers, Hooks(settings.hooks))
+        except RlevalError as error:
+            if variant is None:
+                raise
+            raise type(error)(f"Variant {variant!r}: {error}") from error
+        self.results[who, variant] = result = measured(more.changed(episodes=[*so_far, *more]), settings)
+        table, luck, absent = result.episodes, result.dataset.origin.luck, np.full(size, np.nan)
+        return Played(
+            scores={
+                each.metric: np.asarray(table.get(column_for(each.metric, table), absent), float)
+                for each in self.gate.checks
+            },
+            independent=table.attrs["independent"] if luck == "repeated" else None,
+            is_exact=luck == "none" and table.attrs["independent"] == 1,
+        )
 
 
 def probe(policy: Policy, settings: Evaluation) -> list[float]:

@@ -6,14 +6,16 @@ from dataclasses import replace
 
 from rleval.config import Config, GateConfig
 from rleval.config.fields import Estimator
-from rleval.config.gate import Criterion
+from rleval.config.checks import Criterion
+from rleval.config.looks import unseen_rate
+from rleval.metrics.statistics import sign_of
 from rleval.datasets import Dataset
 from rleval.ope.estimation import studying
 from rleval.ope.findings import Findings, recommended
 from rleval.policies import Policy
 from rleval.results import OF_REWARD, GateResult
-from rleval.verdict.comparison import Verdict, outcome_of, sign_of, unseen_rate
-from rleval.verdict.sequential import combined
+from rleval.verdict.comparison import Verdict, outcome_of
+from rleval.verdict.checks import combined, compared
 
 
 def compare_on_log(
@@ -45,14 +47,17 @@ def compare_on_log(
         verdicts.append(
             _verdict(criterion, mine, theirs, level, study.log.episodes, studies[0].acts_like(study))
         )
-    conclusion = combined(verdicts, looks=1)
+    checks = list(map(compared, criteria, verdicts))
+    outcome, reason, lost_on = combined(checks)
     return GateResult(
-        conclusion.outcome,
-        conclusion.reason,
+        outcome,
+        reason,
         name,
         verdicts=[each.row() for each in verdicts],
         looks=1,
         off_policy=True,
+        checks=checks,
+        lost_on=lost_on,
     )
 
 

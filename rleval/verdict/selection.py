@@ -3,9 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence, Set
 
-from rleval.config.gate import Criterion, GateConfig
-from rleval.results import CheckpointResult, MetricRow
-from rleval.verdict.comparison import sign_of
+from rleval.config.checks import Criterion, RequirementConfig
+from rleval.config.gate import GateConfig
+from rleval.metrics.result import column_for
+from rleval.metrics.statistics import sign_of
+from rleval.metrics.summary import column_of
+from rleval.results import CheckpointResult
 
 
 def contenders(digests: Mapping[str, str | None], seen: Set[str], champion: str) -> list[str]:
@@ -15,18 +18,30 @@ def contenders(digests: Mapping[str, str | None], seen: Set[str], champion: str)
 
 
 def candidate_of(results: Sequence[CheckpointResult], gate: GateConfig, *, online: bool) -> str | None:
-    """The best in the gate's metric, of those that can be judged on the guards' metrics too."""
-    metrics = [each.metric for each in (gate, *gate.guards)]
-    if online:
-        whole = [each for each in results if all(_is_whole(each.online.get(metric)) for metric in metrics)]
-        return best_of({each.name: each.online[gate.metric]["mean"] for each in whole}, gate)
-    rows = {each.name: [each.trusted_estimate(metric) for metric in metrics] for each in results}
-    return best_of({name: each[0]["value"] for name, each in rows.items() if each[0] and all(each)}, gate)
+    """The best by the main check, of those that every check can judge.
+
+    One whose evaluation is within every requirement's limit goes before any that is not.
+    """
+    if not online:
+        rows = {each.name: [each.trusted_estimate(check.metric) for check in gate.checks] for each in results}
+        return best_of({name: each[0]["value"] for name, each in rows.items() if each[0] and all(each)}, gate)
+    whole = [each for each in results if all(math.isfinite(_figure(each, check)) for check in gate.checks)]
+    within = [
+        each
+        for each in whole
+        if all(check.limits[0] <= _figure(each, check) <= check.limits[1] for check in gate.requirements)
+    ]
+    return best_of({each.name: _figure(each, gate) for each in within or whole}, gate)
 
 
-def _is_whole(row: MetricRow | None) -> bool:
-    """A mean over only the episodes that have a value may flatter a checkpoint."""
-    return row is not None and row["missing"] == 0 and math.isfinite(row["mean"])
+def _figure(result: CheckpointResult, check: Criterion | RequirementConfig) -> float:
+    """NaN unless every episode has a value: leaving some out may flatter a checkpoint."""
+    rows = result.online if check.played_in is None else result.variants.get(check.played_in, {})
+    if (row := rows.get(column_for(check.metric, rows))) is None or row["missing"]:
+        return math.nan
+    if check.statistic == "mean":
+        return row["mean"]
+    return row["statistics"][column_of(check.summed_by, check.direction)]["value"]
 
 
 def best_of(scores: Mapping[str, float], criterion: Criterion) -> str | None:

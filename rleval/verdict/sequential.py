@@ -1,124 +1,138 @@
-"""Several looks at a growing set of paired episodes, with the error rate held across them (Pocock, 1977)."""
+"""The gate's looks: each check asks for more episodes until it is settled, or one stops the candidate."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise, product
-from typing import assert_never
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import optimize, special
 
+from rleval.config.checks import Criterion, RequirementConfig
 from rleval.config.gate import GateConfig
+from rleval.config.gate_problems import share_problem
+from rleval.config.looks import unseen_rate
+from rleval.metrics.statistics import Interval, interval, is_share
+from rleval.results import CheckRow, GateResult
 from rleval.spaces.trees import Array
-from rleval.verdict.comparison import Outcome, Verdict, look
+from rleval.verdict.checks import alone, combined, compared
+from rleval.verdict.comparison import COUNT_AS_ONE, Verdict, look
 
-Scores = Mapping[str, Array]
-"""By metric, a score for each episode so far."""
+Who = Literal["candidate", "champion"]
 
-_GRID = 601
+
+class Played(NamedTuple):
+    """One policy's episodes so far, in one variant."""
+
+    scores: Mapping[str, Array]
+    """By metric, a score for each episode."""
+    independent: int | None = None
+    """How many of them count, if the env repeats its luck."""
+    is_exact: bool = False
+    """Whether the env obeys its seed and has shown no luck, so that all the episodes are one."""
+
+
+Play = Callable[[Who, str | None, int], Played]
+"""Gives a policy's first n episodes in a variant, or in the env itself for None."""
+
+
+def players(check: Criterion | RequirementConfig, has_champion: bool = True) -> tuple[Who, ...]:
+    return ("candidate", "champion") if has_champion and isinstance(check, Criterion) else ("candidate",)
+
+
+def decide(gate: GateConfig, confidence: float, play: Play, *, has_champion: bool = True) -> GateResult:
+    """Episode i is the same for both policies, so their first n are pairs whoever has played more."""
+    checks = gate.checks if has_champion else [gate, *gate.requirements]
+    judge, wanting = _Judge(gate, confidence, has_champion, {}), checks
+    for size in gate.look_sizes:
+        for key in dict.fromkeys((who, each.played_in) for each in wanting for who in players(each, has_champion)):
+            judge.played[key] = play(*key, size)
+        found = list(map(judge.look_at, checks))
+        rows = [each.row for each in found]
+        if any(each.stops for each in found):
+            break
+        may_promote = rows[0]["outcome"] != "no_worse" or rows[0]["high"] > 0
+        wanting = [
+            check
+            for check, each in zip(checks, found, strict=True)
+            if each.is_open or (may_promote and each.has_seen_too_little)
+        ]
+        if not wanting:
+            break
+    outcome, reason, lost_on = combined(rows)
+    verdicts = [each.verdict.row() for each in found if each.verdict and found[0].verdict]
+    looks = gate.look_sizes.index(size) + 1
+    result = GateResult(outcome, reason, verdicts=verdicts, looks=looks, checks=rows, lost_on=lost_on)
+    if outcome == "better" and (rate := unseen_rate(size)) > (gate.unseen_rate or 1):
+        reason = f"{size} episodes cannot exclude a failure in {rate:.1%} of episodes. {reason}".strip()
+        return replace(result, reason=reason, unseen_rate=rate)
+    return result
+
+
+class _Look(NamedTuple):
+    row: CheckRow
+    verdict: Verdict | None = None
+    has_seen_too_little: bool = False
+    """Whether a promotion must wait for it, because a rare failure may not have shown yet."""
+
+    @property
+    def stops(self) -> bool:
+        return math.isnan(self.row["value"]) or self.row["outcome"] in ("regressed", "fails")
+
+    @property
+    def is_open(self) -> bool:
+        outcome = self.row["outcome"]
+        may_yet_be_better = self.row["kind"] == "main" and outcome == "no_worse" and self.row["high"] > 0
+        return outcome in ("inconclusive", "not_shown") or may_yet_be_better
 
 
 @dataclass(frozen=True)
-class Conclusion:
-    outcome: Outcome
-    verdicts: list[Verdict]
-    """For the gate's metric, and then for each guard."""
-    looks: int
-    reason: str = ""
+class _Judge:
+    gate: GateConfig
+    confidence: float
+    has_champion: bool
+    played: dict[tuple[Who, str | None], Played]
 
+    def look_at(self, check: Criterion | RequirementConfig) -> _Look:
+        """On all the episodes that there are for it, whichever check asked for them."""
+        sides = {who: self.played[who, check.played_in] for who in players(check, self.has_champion)}
+        size = min(len(each.scores[check.metric]) for each in sides.values())
+        scores = {who: each.scores[check.metric][:size] for who, each in sides.items()}
+        counts = [min(size, each.independent or size) for each in sides.values()]
+        is_exact = all(each.is_exact for each in sides.values())
+        for who, values in scores.items():
+            if undefined := int((~np.isfinite(values)).sum()):
+                lack = f"The {who} has no finite {check.metric} in {undefined} of {size} episodes."
+                nothing = Interval(math.nan, math.nan, math.nan)
+                return _Look(alone(check, nothing, size, f"{lack} Give that metric a `default`."))
+        if len(sides) == 2 and isinstance(check, Criterion):
+            return self._against_champion(check, scores["candidate"], scores["champion"], counts, is_exact)
+        return self._alone(check, scores["candidate"], counts[0], is_exact)
 
-def look_sizes(gate: GateConfig) -> tuple[int, ...]:
-    """The episodes double from look to look, but for a last step that would add less than a half."""
-    sizes = [gate.first_look]
-    while sizes[-1] < gate.max_episodes:
-        sizes.append(2 * sizes[-1] if 3 * sizes[-1] <= gate.max_episodes else gate.max_episodes)
-    return tuple(sizes)
+    def _against_champion(
+        self, check: Criterion, mine: Array, theirs: Array, counts: list[int], is_exact: bool
+    ) -> _Look:
+        level, size = self.gate.comparison_level(self.confidence), len(mine)
+        verdict = look(mine, theirs, check, level, for_skew=True, counts=(counts[0], counts[1]))
+        is_short = size < self.gate.fewest_to_promote
+        if check is not self.gate and check.statistic == "mean" and verdict.low == verdict.high == 0:
+            # No difference in any pair says little of a rare event, unless the margin of a share covers it.
+            is_short = not (is_share(mine) and unseen_rate(size) <= verdict.margin)
+        if is_exact:
+            verdict = replace(verdict, n=1, reason=COUNT_AS_ONE)
+        return _Look(compared(check, verdict), verdict, is_short)
 
-
-@cache
-def confidence_per_look(sizes: tuple[int, ...], confidence: float) -> float:
-    """The level at which all the looks' intervals together hold the truth with `confidence`."""
-    if len(sizes) == 1:
-        return confidence
-    alone, bonferroni = (-float(special.ndtri((1 - confidence) / (2 * count))) for count in (1, len(sizes)))
-    if _staying_inside(sizes, alone) >= confidence or _staying_inside(sizes, bonferroni) <= confidence:
-        bound = bonferroni  # The grid cannot resolve this level, or looks this close together.
-    else:
-        bound = optimize.brentq(lambda bound: _staying_inside(sizes, bound) - confidence, alone, bonferroni)
-    return float(1 - 2 * special.ndtr(-bound))
-
-
-def _staying_inside(sizes: tuple[int, ...], bound: float) -> float:
-    """The chance that a sum of standard normal steps is within `bound` standard errors of 0 at every look."""
-    places, masses = np.zeros(1), np.ones(1)
-    for before, size in pairwise((0, *sizes)):
-        edges = np.linspace(-bound, bound, _GRID) * np.sqrt(size)
-        masses = masses @ np.diff(special.ndtr((edges - places[:, None]) / np.sqrt(size - before)))
-        places = (edges[1:] + edges[:-1]) / 2
-    return float(masses.sum())
-
-
-def decide(
-    gate: GateConfig,
-    confidence: float,
-    play: Callable[[int], tuple[Scores, Scores]],
-    counts: Callable[[], tuple[int, int] | None] = lambda: None,
-) -> Conclusion:
-    """Look until the outcome is settled. `play(n)` gives the candidate's and champion's first n scores.
-
-    `counts()` then gives how many of them are independent.
-    """
-    sizes, criteria = look_sizes(gate), [gate, *gate.guards]
-    level = confidence_per_look(sizes, 1 - (1 - confidence) / len(criteria))
-    for looks, size in enumerate(sizes, start=1):
-        mine, theirs = play(size)
-        for (who, scores), name in product(
-            (("candidate", mine), ("champion", theirs)), (each.metric for each in criteria)
-        ):
-            if undefined := int((~np.isfinite(scores[name])).sum()):
-                reason = f"The {who} has no finite {name} in {undefined} of {size} episodes."
-                return Conclusion("inconclusive", [], looks, f"{reason} Give that metric a `default`.")
-        verdicts = [
-            look(mine[each.metric], theirs[each.metric], each, level, for_skew=True, counts=counts())
-            for each in criteria
-        ]
-        conclusion = combined(verdicts, looks)
-        if not _is_open(conclusion, mine):
-            break
-    return conclusion
-
-
-def _is_open(conclusion: Conclusion, scores: Scores) -> bool:
-    main, *guards = conclusion.verdicts
-    match conclusion.outcome:
-        case "inconclusive":
-            return True
-        case "regressed":
-            return False
-        case "no_worse":
-            return main.high > 0  # It may yet turn out better.
-        case "better":
-            return any(_has_seen_too_little(guard, scores[guard.metric]) for guard in guards)
-        case _:
-            assert_never(conclusion.outcome)
-
-
-def _has_seen_too_little(guard: Verdict, scores: Array) -> bool:
-    """No difference in any pair says little of a rare event, unless the margin of a share covers it."""
-    is_covered = np.isin(scores, (0, 1)).all() and guard.unseen_rate <= guard.margin
-    return guard.low == guard.high == 0 and not is_covered
-
-
-def combined(verdicts: list[Verdict], looks: int) -> Conclusion:
-    """A guard must be shown to hold. Not having been seen to fail is not enough."""
-    main, *guards = verdicts
-    if broken := [guard.metric for guard in guards if guard.outcome == "regressed"]:
-        return Conclusion("regressed", verdicts, looks, f"The guard on {', '.join(broken)} failed.")
-    unproven = [guard.metric for guard in guards if guard.outcome == "inconclusive"]
-    if unproven and main.outcome in ("better", "no_worse"):
-        reason = (
-            f"The guard on {', '.join(unproven)} is not shown to hold. Give it a margin, or more episodes."
-        )
-        return Conclusion("inconclusive", verdicts, looks, reason)
-    return Conclusion(main.outcome, verdicts, looks, main.reason)
+    def _alone(self, check: Criterion | RequirementConfig, values: Array, n: int, is_exact: bool) -> _Look:
+        level = self.gate.requirement_level(self.confidence)
+        found = interval(check.summed_by, values, check.direction, level, n)
+        if not isinstance(check, RequirementConfig):
+            return _Look(alone(check, found, 1 if is_exact else n))
+        # The interval of a rate takes in the failures that have not shown.
+        is_rate = check.statistic == "mean" and is_share(values) and min(map(abs, check.limits)) <= 1
+        is_short = not is_rate and len(values) < self.gate.fewest_to_promote
+        row = alone(check, found, n)
+        if row["outcome"] == "not_shown":
+            if n < len(values):
+                row["reason"] = f"Only {n} of the {len(values)} episodes are independent."
+            elif is_rate and (problem := share_problem(self.gate, check, self.confidence)):
+                row["reason"] = f"As it is set, {problem}"
+        return _Look(row, None, is_short)

@@ -1,0 +1,80 @@
+"""`rleval plan`"""
+
+import json
+import tempfile
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from rleval.cli import terminal
+from rleval.config import Config, load_config
+from rleval.errors import ConfigError, InputError
+from rleval.policies import Policy, checkpoints, load_policy, loading
+from rleval.policies.selection import Selector
+from rleval.report.cells import Table, or_dash
+from rleval.results import jsonable
+from rleval.tracking import registry, store
+from rleval.verdict.match import Match
+from rleval.verdict.planning import POWER, Plan, pilot_size, plan
+
+
+def show_plan(path: Path, overrides: list[str], size: int | None, rival: str | None, as_json: bool) -> None:
+    with terminal.stdout_to_stderr(), terminal.showing_progress():
+        config = load_config(path, overrides)
+        if not (config.gate and config.evaluate):
+            raise ConfigError(f"{path}: a plan is of a gate that plays, so it needs `gate` and `evaluate`.")
+        candidate, champion = _latest(config), load_policy(rival) if rival else _champion(config)
+        if candidate is None:
+            candidate, champion = champion, None
+        if candidate is None:
+            raise InputError(f"{path}: the pilot has no policy to play yet. Name one with --champion.")
+        match = Match(candidate, champion, config.evaluation(), config.gate, config.seed)
+        found = plan(match, size or pilot_size(config.gate))
+        if champion and _are_alike(match):  # The latest checkpoint is the champion, and says nothing of pairing.
+            match = Match(candidate, None, match.settings, match.gate, match.seed)
+            found = plan(match, found.pilot)
+    if as_json:
+        print(json.dumps(jsonable(asdict(found) | {"paired": match.champion is not None}), indent=1))
+    else:
+        terminal.show(_table(match, found))
+
+
+def _latest(config: Config) -> Policy | None:
+    with tempfile.TemporaryDirectory() as scratch:
+        selector = Selector(Path(scratch), (), freezes_code=False)
+        for selection in reversed(config.policies):
+            for each in selector.kept(reversed(checkpoints.find(selection))):
+                return replace(loading.load(each.policy), name=each.name)
+    return None
+
+
+def _champion(config: Config) -> Policy | None:
+    version = registry.champion(config.name) if store.exists() else None
+    return load_policy(version.uri) if version else None
+
+
+def _are_alike(match: Match) -> bool:
+    return match.results["candidate", None].episodes.equals(match.results["champion", None].episodes)
+
+
+def _table(match: Match, found: Plan) -> Table:
+    against = match.champion.name if match.champion else "an equal that shares no luck with it"
+    rows = [
+        [f"{each['kind']}: {each['name']}", str(each["episodes"]), or_dash(each["smallest_change"])]
+        for each in found.checks
+    ]
+    outcomes = ", ".join(f"{name} {share:.0%}" for name, share in found.outcomes.items())
+    notes = [
+        f"A night like the pilot plays {found.episodes} episodes in all, in about {_time(found.seconds)}.",
+        f"At most it plays {found.most_episodes}, in about {_time(found.most_seconds)}.",
+        f"Such nights end {outcomes}. A pilot this short is a rough guide, and misses rare failures.",
+        f"The smallest change is what {match.gate.max_episodes} episodes show {POWER:.0%} of the time: a gain, a "
+        "loss beyond a margin, or room within a limit. A dash means that the pilot had no spread to go by.",
+    ]
+    title = f"From a pilot of {found.pilot} episodes: {match.candidate.name} against {against}"
+    return Table(title, ["check", "episodes", "smallest change"], rows, notes)
+
+
+def _time(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.{seconds < 10:d}f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
