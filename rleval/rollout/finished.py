@@ -42,7 +42,9 @@ class FinishedBlocks:
     def of(cls, policy: Policy, settings: Collection | Evaluation) -> "FinishedBlocks | None":
         if (folders := _folders.get()) is None:
             return None
-        stated = {name: value for name, value in settings if name not in PLACEMENT}
+        stated = {
+            name: value for name, value in fingerprints.stated(settings).items() if name not in PLACEMENT
+        }
         return cls(next(folders) / fingerprints.of([pickled.fingerprint(policy), stated]))
 
     def get(self, plan: object) -> bytes | None:

@@ -14,11 +14,17 @@ def of(value: object) -> str:
     return hashlib.sha256(repr(_spelt_out(value)).encode()).hexdigest()[:32]
 
 
+def stated(settings: BaseModel) -> dict[str, object]:
+    """All but what `exclude_if` keeps out of a dump, so that a new setting changes no stored fingerprint."""
+    rules = {name: field.exclude_if for name, field in type(settings).model_fields.items()}
+    return {name: value for name, value in settings if not ((rule := rules.get(name)) and rule(value))}
+
+
 def _spelt_out(value: object) -> object:
     if value is None or type(value) in (bool, int, float, str, bytes) or isinstance(value, os.PathLike):
         return value
     if isinstance(value, BaseModel):
-        return type(value).__name__, _spelt_out(dict(value))
+        return type(value).__name__, _spelt_out(stated(value))
     if isinstance(value, Mapping):
         return {repr(_spelt_out(key)): _spelt_out(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
