@@ -8,6 +8,7 @@ from gymnasium.envs.registration import EnvSpec
 from rleval.config.base import Problem, Settings, written
 from rleval.config.env_ids import find_env, successor_of
 from rleval.config.fields import AS_TEXT, Code, Count, Flag, FreeSettings, check
+from rleval.config.perturb import Perturb, PerturbConfig, recorded_levels
 from rleval.errors import InputError
 from rleval.runtime import notices
 from rleval.usercode import references
@@ -53,6 +54,8 @@ def native_problems(settings: Mapping[str, Any]) -> list[str]:
         )
     if settings.get("wrappers"):
         problems.append("native has no single envs for `wrappers` to wrap. Leave one of the two out.")
+    if any(written(settings.get("perturb")).values()):
+        problems.append("native has no seed for each episode, which `perturb` draws from. Use lockstep.")
     return problems
 
 
@@ -68,7 +71,7 @@ class WrapperConfig(Settings):
 
 
 class EnvOverrides(Settings):
-    """Changes to an env. `kwargs` are merged key by key, and any other setting is replaced.
+    """Changes to an env. `kwargs` and `perturb` are merged key by key, and any other setting is replaced.
 
     Example:
         >>> from rleval.config import EnvConfig, EnvOverrides
@@ -88,6 +91,8 @@ class EnvOverrides(Settings):
     """Whether to obey the env's action masks."""
     vectorized: Vectorized | None = None
     """Another way to step several envs at once."""
+    perturb: Perturb = PerturbConfig()
+    """Perturbations to add or change. A level of 0 switches one off."""
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -119,6 +124,8 @@ class EnvConfig(Settings):
     vectorized: Vectorized = "lockstep"
     """How several envs are stepped at once. `native` uses the env's `vector_entry_point`, which is much
     quicker, but its episodes cannot be replayed."""
+    perturb: Perturb = PerturbConfig()
+    """Noise, delays and dropouts between the env and its `wrappers`."""
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -131,14 +138,17 @@ class EnvConfig(Settings):
     def merged(self, overrides: EnvOverrides) -> "EnvConfig":
         """A copy with the overrides applied."""
         changes = {name: value for name, value in written(overrides).items() if value is not None}
-        return self.model_copy(update=changes | {"kwargs": _merge(self.kwargs, overrides.kwargs)})
+        changes["kwargs"] = _merge(self.kwargs, overrides.kwargs)
+        changes["perturb"] = PerturbConfig(**self.perturb.model_dump() | overrides.perturb.model_dump())
+        return self.model_copy(update=changes)
 
     def differences(self, recorded: Mapping[str, Any] | None) -> list[str]:
         """Which settings make this env behave unlike a recorded one. An unnamed function tells nothing."""
         mine = self.model_dump(mode="json")
         if recorded is None or "<" in f"{mine['id']}{recorded['id']}":
             return []
-        return [f"`{name}`" for name in ("id", "kwargs", "wrappers") if mine[name] != recorded[name]]
+        changed = [f"`{name}`" for name in ("id", "kwargs", "wrappers") if mine[name] != recorded[name]]
+        return changed + ["`perturb`"] * (self.perturb.levels != recorded_levels(recorded))
 
 
 def _merge(base: Any, changes: Any) -> Any:

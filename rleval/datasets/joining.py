@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rleval import spaces
+from rleval.config.perturb import recorded_levels
 from rleval.datasets import digests, recoding
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
@@ -157,7 +158,8 @@ def _origin(parts: Parts, same_codes: bool) -> Origin:
             f"The joined logs have different time limits, {limits}, so their returns differ in kind."
         )
     failures = [failure for origin in origins for failure in origin.failures]
-    if any(env.get(key) != envs[0].get(key) for env in envs for key in ("id", "kwargs", "wrappers")):
+    settings = [[*map(env.get, ("id", "kwargs", "wrappers")), recorded_levels(env)] for env in envs]
+    if any(each != settings[0] for each in settings):
         detail = "The joined logs come from envs with different settings."
         failures.append(Failure("one_env", "all", detail))
     episodes = [(name, each) for name, part in parts for each in part.with_unfinished]

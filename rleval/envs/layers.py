@@ -15,6 +15,10 @@ Env = gymnasium.Env[Any, Any]
 _STEPS_TIMED = 8
 
 
+class StepForStep(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A wrapper of rleval's that leaves the rewards and the number of steps as they are."""
+
+
 def layers_of(env: Env) -> Iterator[Any]:
     """The wrappers, outermost first."""
     while isinstance(env, gymnasium.Wrapper):
@@ -23,9 +27,10 @@ def layers_of(env: Env) -> Iterator[Any]:
 
 
 def added_wrappers(env: Env) -> list[str]:
-    """The names of all but those of `gymnasium.make`, which pass every step on as it is."""
+    """The names of all but those that are known to pass each step and its reward on, one for one."""
     usual = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
-    return [type(layer).__name__ for layer in layers_of(env) if type(layer) not in usual]
+    kinds = map(type, layers_of(env))
+    return [kind.__name__ for kind in kinds if kind not in usual and not issubclass(kind, StepForStep)]
 
 
 class _Clock(NamedTuple):

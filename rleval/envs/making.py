@@ -4,23 +4,24 @@ import copy
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.spaces import Dict
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from rleval.config.env import EnvConfig, find_env, native_problems
 from rleval.config.fields import keywords_of, plain
 from rleval.envs.box2d import renew_world_at_resets
+from rleval.envs.calibration import Spreads, calibrate
 from rleval.envs.interface import ORDER, require_env
 from rleval.envs.layers import Env, added_wrappers, layers_of, measured_limit, stated_limit
 from rleval.envs.lives import as_whole_games
+from rleval.envs.perturbed import Perturbed
 from rleval.errors import InputError, RlevalError, explain
 from rleval.spaces import Space
-from rleval.spaces.trees import Array
 from rleval.usercode import references
 from rleval.usercode.own_code import raised_at
 
@@ -49,11 +50,29 @@ class EnvMaker:
             raise InputError(" ".join(f"env.vectorized: {problem}" for problem in problems))
         self._maker, self._kwargs, self._limit = find_env(config.id), config.kwargs, config.max_episode_steps
         self._wrappers = [(references.resolve(wrapper.id), wrapper.kwargs) for wrapper in config.wrappers]
+        self._levels = config.perturb.levels
+        self._spreads: Spreads | None = None
+        """Measured where the env is first made, which may be on a worker."""
 
     def __call__(self) -> Env:
+        if not self._levels:
+            return self._made()
+        if self._spreads is None:
+            self._spreads = calibrate(
+                self._levels,
+                partial(self._made, wrapped=False),
+                self._made if self._wrappers else None,
+                obeys_masks=self.obeys_masks,
+            )
+        return self._made(
+            partial(Perturbed, levels=self._levels, spreads=self._spreads, obeys_masks=self.obeys_masks)
+        )
+
+    def _made(self, beneath_wrappers: Callable[[Env], Env] | None = None, *, wrapped: bool = True) -> Env:
         try:
             renew_world_at_resets(env := self._unwrapped())
-            for wrapper, kwargs in self._wrappers:
+            env = beneath_wrappers(env) if beneath_wrappers else env
+            for wrapper, kwargs in self._wrappers if wrapped else ():
                 env = require_env(wrapper(env, **copy.deepcopy(kwargs)), references.name_of(wrapper))
         except RlevalError:
             raise
@@ -117,7 +136,7 @@ class EnvMaker:
             vector, facts = self.vector(1)
             vector.close()
             return facts
-        with closing(self()) as env:
+        with closing(self._made()) as env:
             return (
                 replace(self.facts_of(env), time_limit=measured_limit(env))
                 if may_step
@@ -202,27 +221,3 @@ def as_reward(reward: Any) -> float:
             f"the reward has shape {reward.shape}, but must be one number. The order is {ORDER}."
         )
     return float(reward.item())
-
-
-class MaskReader:
-    """Finds an env's action mask, wherever the env keeps it."""
-
-    def __init__(self, env: Env) -> None:
-        self._env = env if env.has_wrapper_attr("action_masks") else None
-        space = env.observation_space
-        self._is_observed = isinstance(space, Dict) and "action_mask" in space.spaces
-        self.looks_beyond_info = self._env is not None or self._is_observed
-
-    def __call__(self, observe: Callable[[], Any], info: Mapping[Any, Any]) -> Array | None:
-        mask = info.get("action_mask") if self._env is None else self._env.get_wrapper_attr("action_masks")
-        if callable(mask):
-            mask = mask()
-        if mask is None and self._is_observed:
-            mask = observe()["action_mask"]
-        return None if mask is None else flat_mask(mask)
-
-
-def flat_mask(mask: Any) -> Array:
-    if isinstance(mask, tuple):
-        return np.concatenate([np.ravel(part) for part in mask]).astype(bool)
-    return np.array(mask, bool).ravel()

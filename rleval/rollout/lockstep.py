@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from rleval import spaces
 from rleval.datasets.episode import Episode
 from rleval.envs.layers import Env
-from rleval.envs.making import MaskReader
+from rleval.envs.masks import MaskReader
 from rleval.errors import RlevalError
 from rleval.policies.distributions import Distribution
 from rleval.policies.policy import Actor

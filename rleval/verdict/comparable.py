@@ -10,6 +10,7 @@ import pandas as pd
 
 from rleval import spaces
 from rleval.config.gate import Term
+from rleval.config.perturb import recorded_levels
 from rleval.config.playing import stated_mode
 from rleval.config.scenarios import NOISE_COLUMNS
 from rleval.datasets import Dataset, Origin
@@ -104,6 +105,7 @@ def _differences(mine: Side, theirs: Side, metric: str) -> Iterator[_Difference]
         yield "env", "env's kwargs", _kwargs(ours), _kwargs(others)
     if one.env and other.env:
         yield "env", "use of masks", one.env.get("action_masks"), other.env.get("action_masks")
+        yield "env", "env's `perturb`", recorded_levels(one.env), recorded_levels(other.env)
         yield "wrappers", "wrappers", _wrappers(one.env), _wrappers(other.env)
     if mine.dataset and theirs.dataset and one.behaviour and other.behaviour:
         for name in ("observation_space", "action_space"):

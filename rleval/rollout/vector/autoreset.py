@@ -11,7 +11,8 @@ from gymnasium.vector.utils import batch_space
 from rleval import spaces
 from rleval.datasets import infos
 from rleval.datasets.episode import Info
-from rleval.envs.making import VectorEnv, flat_mask
+from rleval.envs.making import VectorEnv
+from rleval.envs.masks import flat_mask
 from rleval.errors import InputError, RlevalError, brief
 from rleval.spaces import trees
 from rleval.spaces.trees import Array, Tree

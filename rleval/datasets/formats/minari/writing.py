@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 from rleval import spaces
+from rleval.config.perturb import recorded_levels
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import OPTIONAL_STEP_ARRAYS, Episode, mask_filler
 from rleval.datasets.formats.minari.reading import OWN_KEY, library
@@ -180,9 +181,9 @@ def _cast(tree: Tree, space: Space) -> Tree:
 
 
 def _env_spec(dataset: Dataset) -> Any:
-    """Only where `recover_environment` would give the very env: a registered one, with no wrappers."""
+    """Only where `recover_environment` would give the very env: a registered one, with nothing around it."""
     env = dataset.origin.env
-    if not env or env.get("wrappers") or env["id"] not in gymnasium.registry:
+    if not env or env.get("wrappers") or recorded_levels(env) or env["id"] not in gymnasium.registry:
         return None
     spec = gymnasium.registry[env["id"]]
     if not isinstance(spec.entry_point, str):
