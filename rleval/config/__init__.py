@@ -7,6 +7,7 @@ from rleval.config.gate import GateConfig, GuardConfig, ScheduleConfig
 from rleval.config.loading import load_config
 from rleval.config.metrics import MetricConfig
 from rleval.config.ope import OpeConfig
+from rleval.config.perturb import PerturbConfig
 from rleval.config.pipeline import Config
 from rleval.config.playing import CollectConfig, EvaluateConfig, Evaluation
 from rleval.config.policy import PolicyConfig, PolicySelection
@@ -26,6 +27,7 @@ __all__ = [
     "MetricConfig",
     "OfflineDqnConfig",
     "OpeConfig",
+    "PerturbConfig",
     "PolicyConfig",
     "PolicySelection",
     "ScheduleConfig",
