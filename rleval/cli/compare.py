@@ -37,9 +37,7 @@ def show_comparison(
     else:
         terms = ["paired" if options["paired"] else "unpaired", f"{100 * options['confidence']:g}% interval"]
         terms += [f"gamma {measuring.gamma:g}"] if discount else []
-        terminal.show(
-            verdict_table(f"{verdict.outcome} ({', '.join(terms)})", asdict(verdict))
-        )
+        terminal.show(verdict_table(f"{verdict.outcome} ({', '.join(terms)})", asdict(verdict)))
     return 3 if verdict.outcome == "regressed" else 0
 
 

@@ -29,7 +29,9 @@ def show_plan(path: Path, overrides: list[str], size: int | None, rival: str | N
             raise InputError(f"{path}: the pilot has no policy to play yet. Name one with --champion.")
         match = Match(candidate, champion, config.evaluation(), config.gate, config.seed)
         found = plan(match, size or pilot_size(config.gate))
-        if champion and _are_alike(match):  # The latest checkpoint is the champion, and says nothing of pairing.
+        if champion and _are_alike(
+            match
+        ):  # The latest checkpoint is the champion, and says nothing of pairing.
             match = Match(candidate, None, match.settings, match.gate, match.seed)
             found = plan(match, found.pilot)
     if as_json:
@@ -67,8 +69,8 @@ def _table(match: Match, found: Plan) -> Table:
         f"A night like the pilot plays {found.episodes} episodes in all, in about {_time(found.seconds)}.",
         f"At most it plays {found.most_episodes}, in about {_time(found.most_seconds)}.",
         f"Such nights end {outcomes}. A pilot this short is a rough guide, and misses rare failures.",
-        f"The smallest change is what {match.gate.max_episodes} episodes show {POWER:.0%} of the time: a gain, a "
-        "loss beyond a margin, or room within a limit. A dash means that the pilot had no spread to go by.",
+        f"The smallest change is what {match.gate.max_episodes} episodes show {POWER:.0%} of the time: a "
+        "gain, a loss beyond a margin, or room within a limit. A dash means that the pilot had no spread.",
     ]
     title = f"From a pilot of {found.pilot} episodes: {match.candidate.name} against {against}"
     return Table(title, ["check", "episodes", "smallest change"], rows, notes)

@@ -13,10 +13,10 @@ from rleval.cli import terminal
 from rleval.config import Config, load_config
 from rleval.errors import RlevalError, explain
 from rleval.report import junit
-from rleval.runtime import masking
 from rleval.report.headline import headline
 from rleval.report.tables import tables
 from rleval.results import STOPPED, BadNewsError, RunResult
+from rleval.runtime import masking
 from rleval.runtime.home import prefect_home, running_servers
 from rleval.usercode.own_code import raised_at
 

@@ -25,7 +25,9 @@ def gate_problems(
     except ConfigError:
         return  # Its fields say why.
     checks: dict[_Path, Check] = {(): gate}
-    checks |= {(key, at): each for key in ("guards", "requirements") for at, each in enumerate(getattr(gate, key))}
+    checks |= {
+        (key, at): each for key in ("guards", "requirements") for at, each in enumerate(getattr(gate, key))
+    }
     if evaluate is None:
         for path, each in checks.items():
             if isinstance(each, RequirementConfig) or each.statistic != "mean" or each.played_in:
@@ -55,7 +57,9 @@ def share_problem(gate: GateConfig, requirement: RequirementConfig, confidence: 
     (low, high), name = requirement.limits, requirement.metric
     if requirement.statistic != "mean":
         return None
-    if any(limit is not None and not 0 <= limit <= 1 for limit in (requirement.at_least, requirement.at_most)):
+    if any(
+        limit is not None and not 0 <= limit <= 1 for limit in (requirement.at_least, requirement.at_most)
+    ):
         return f"{name} is 0 or 1 in each episode, so its limit is a share: 1% is 0.01."
     if (rate := min(high, 1 - low)) >= 1:
         return None
@@ -80,7 +84,9 @@ def _unknown_names(
     known = [*built_in, *(str(metric.get("name")) for metric in metrics)]
     variants = list(map(str, written((evaluate or {}).get("variants"))))
     checks: dict[_Path, dict[str, Any]] = {(): {"metric": gate.get("metric", "return")}}
-    checks |= {(key, at): each for key in ("guards", "requirements") for at, each in enumerate(listed(gate.get(key)))}
+    checks |= {
+        (key, at): each for key in ("guards", "requirements") for at, each in enumerate(listed(gate.get(key)))
+    }
     for path, each in checks.items():
         metric, variant = each.get("metric"), each.get("variant")
         may_be_a_hooks = evaluate and evaluate.get("hooks")
@@ -100,7 +106,10 @@ def _contradictions(gate: GateConfig) -> Iterator[Problem]:
         if each.limits[0] > each.limits[1]:
             yield ("requirements", place), f"at_most, {each.at_most:g}, is below at_least, {each.at_least:g}."
         elif each.summed_by.kind == "cvar" and None not in (each.at_least, each.at_most):
-            yield ("requirements", place), "a CVaR is of the tail towards its limit. Write one for each limit."
+            yield (
+                ("requirements", place),
+                "a CVaR is of the tail towards its limit. Write one for each limit.",
+            )
     for (first, one), (second, other) in combinations(enumerate(gate.requirements), 2):
         is_apart = one.limits[0] > other.limits[1] or other.limits[0] > one.limits[1]
         if _is_same(one, other) and is_apart:

@@ -8,21 +8,21 @@ from typing import Any, Self, get_args, get_origin
 import yaml
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from rleval.config.base import Problem, Settings, listed, written
+from rleval.config.base import Problem, Settings, written
+from rleval.config.checks import Criterion
 from rleval.config.dataset import StorageConfig
 from rleval.config.env import EnvConfig
 from rleval.config.execution import ExecutionConfig
 from rleval.config.fields import ExistingPath, Name, Seed, base_folder
-from rleval.config.checks import Criterion
 from rleval.config.gate import GateConfig, ScheduleConfig
 from rleval.config.gate_problems import gate_problems
-from rleval.config.metrics import BUILT_IN_METRICS, SUCCESS, Measuring
+from rleval.config.metrics import Measuring
 from rleval.config.ope import Estimation, OpeConfig, unknown_quantity
 from rleval.config.playing import CollectConfig, Collection, EvaluateConfig, Evaluation, evaluation_problems
 from rleval.config.policy import PolicySelection
 from rleval.config.training import OnlineAlgorithm, TrainConfig
 from rleval.config.zoo.run import shared_task
-from rleval.errors import ConfigError, InputError, not_allowed
+from rleval.errors import ConfigError, InputError
 from rleval.usercode import references
 
 STAGES = ("collect", "train", "evaluate", "ope", "gate", "schedule")
@@ -213,6 +213,10 @@ def _gate_problems(data: dict[str, Any]) -> Iterator[Problem]:
         yield ("name",), "with a gate this names a registered model, which cannot hold any of / : @"
     evaluate = written(data["evaluate"]) if "evaluate" in data or "ope" not in data else None
     problems = gate_problems(
-        data["gate"], evaluate, data.get("metrics"), data.get("confidence"), written(data.get("ope")).get("of")
+        data["gate"],
+        evaluate,
+        data.get("metrics"),
+        data.get("confidence"),
+        written(data.get("ope")).get("of"),
     )
     yield from ((("gate", *path), words) for path, words in problems)

@@ -71,7 +71,12 @@ class EvaluationResult:
 
 @checked_options
 def measure(
-    dataset: Dataset | DatasetSource, *, metrics: Metrics = (), statistics: Sequence[Any] = (), gamma: float = 0.99, confidence: float = 0.95
+    dataset: Dataset | DatasetSource,
+    *,
+    metrics: Metrics = (),
+    statistics: Sequence[Any] = (),
+    gamma: float = 0.99,
+    confidence: float = 0.95,
 ) -> EvaluationResult:
     """Compute metrics on stored episodes, exactly as an evaluation does on new ones.
 
@@ -94,7 +99,9 @@ def measure(
         >>> rleval.measure(log, metrics=[top]).summary.loc[["return", "top_speed"], "mean"].tolist()
         [1.5, 6.0]
     """
-    settings = Measuring.of_options(metrics=metrics, statistics=statistics, gamma=gamma, confidence=confidence)
+    settings = Measuring.of_options(
+        metrics=metrics, statistics=statistics, gamma=gamma, confidence=confidence
+    )
     return measured(as_dataset(dataset), settings)
 
 
@@ -130,7 +137,10 @@ def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
             notices.warn(f"The metric {name!r} is infinite in {infinite} episodes, so it has no finite mean.")
     summary = pd.DataFrame(rows, index=pd.Index(names, name="metric"), columns=list(Summary._fields))
     if statistics := list(map(Statistic.of, settings.statistics)):
-        more = [further(table[name].to_numpy(float), statistics, settings.confidence, independent) for name in names]
+        more = [
+            further(table[name].to_numpy(float), statistics, settings.confidence, independent)
+            for name in names
+        ]
         summary = summary.join(pd.DataFrame(more, index=summary.index))
     return EvaluationResult(table, summary, dataset, measuring=settings)
 

@@ -110,7 +110,10 @@ def _influence(statistic: Statistic, values: Array, direction: Direction) -> Arr
         return values
     cut = 0.75 if statistic.kind == "iqm" else statistic.share
     further = min(cut + math.sqrt(cut * (1 - cut) / len(values)), 1)
-    low, high = np.quantile(values, 1 - further, method="lower"), np.quantile(values, further, method="higher")
+    low, high = (
+        np.quantile(values, 1 - further, method="lower"),
+        np.quantile(values, further, method="higher"),
+    )
     if statistic.kind == "cvar":
         low, high = (-np.inf, high) if direction == "max" else (low, np.inf)
     return np.asarray(np.clip(values, low, high) / _kept(statistic))
@@ -161,7 +164,13 @@ def _between_bounds(values: Array, level: float, confidence: float, n: int) -> A
 
 
 def _of_quantiles(
-    level: float, value: float, one: Array, other: Array, confidence: float, paired: bool, sizes: Sequence[int]
+    level: float,
+    value: float,
+    one: Array,
+    other: Array,
+    confidence: float,
+    paired: bool,
+    sizes: Sequence[int],
 ) -> Interval:
     """Each side's own interval, joined by how the sides go together (MOVER: Zou and Donner, 2008).
 

@@ -1,8 +1,8 @@
 """A run in one line."""
 
 from rleval.report.cells import number, with_interval
-from rleval.results import GateResult, Row, RunResult, name_of
 from rleval.report.checks import in_words
+from rleval.results import GateResult, Row, RunResult, name_of
 
 _RELATIONS = {
     "better": "beats",

@@ -30,7 +30,9 @@ def of_run(result: RunResult) -> str:
     if not cases:
         is_open = result.outcome in ("inconclusive", "unchanged")
         state = "failure" if result.outcome in STOPPED else "skipped" if is_open else None
-        cases += [] if result.failures and not gate else [("gate" if gate else "run", state, headline(result))]
+        cases += (
+            [] if result.failures and not gate else [("gate" if gate else "run", state, headline(result))]
+        )
     cases += [(line.partition(":")[0], "error", line) for line in result.failures]
     return _document(result.name, cases)
 

@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 from rleval.config.checks import Criterion
+from rleval.metrics.statistics import sign_of
 from rleval.report.cells import Table, number
 from rleval.results import Night
-from rleval.metrics.statistics import sign_of
 
 _WORST_SHOWN = 5
 _LONGEST_VALUE = 200

@@ -13,7 +13,12 @@ from rleval.results import Night, Row, RunResult
 from rleval.spaces.trees import Array
 
 _BINS = 30
-_OUTCOME_STYLES = {"first": ("s", GREEN), "better": ("^", GREEN), "regressed": ("v", RED), "blocked": ("X", RED)}
+_OUTCOME_STYLES = {
+    "first": ("s", GREEN),
+    "better": ("^", GREEN),
+    "regressed": ("v", RED),
+    "blocked": ("X", RED),
+}
 
 
 def match_plots(result: RunResult, review: Review) -> Iterator[str]:

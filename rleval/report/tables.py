@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from rleval.report.cells import Table, number, or_dash, with_interval
+from rleval.report.checks import checks_table
 from rleval.report.estimate_tables import backtest_table, estimates_table, metrics_table
 from rleval.results import CheckpointResult, Row, Rows, RunResult, name_of
-from rleval.report.checks import checks_table
 
 
 def _metric(rows: Rows, name: str) -> str:
@@ -72,7 +72,13 @@ def _further(checkpoints: Sequence[CheckpointResult]) -> Iterator[Table]:
     metrics = list(dict.fromkeys(name for _, rows in played for name in rows))
     for label in played[0][1]["return"].get("statistics", {}) if played else ():
         body = [
-            [name, *(with_interval(rows[each]["statistics"][label]) if each in rows else "-" for each in metrics)]
+            [
+                name,
+                *(
+                    with_interval(rows[each]["statistics"][label]) if each in rows else "-"
+                    for each in metrics
+                ),
+            ]
             for name, rows in played
         ]
         yield Table(f"Online, {label}", ["policy", *metrics], body)

@@ -21,9 +21,9 @@ from rleval.runtime import keys, notices, progress
 from rleval.stages.estimates import with_training_known
 from rleval.stages.storing import StageResult, StoredDataset, store_evaluation
 from rleval.verdict.match import PROBE_EPISODES, Match, probe
-from rleval.verdict.sequential import Who
 from rleval.verdict.offline import compare_on_log
 from rleval.verdict.selection import candidate_of, contenders
+from rleval.verdict.sequential import Who
 
 _NEWER_DEFAULTS = (("statistic", "mean"), ("variant", None), ("requirements", []), ("unseen_rate", 0.01))
 
@@ -120,7 +120,9 @@ class Gate:
         if champion is None and not self.settings.requirements:
             return Decision(GateResult("first", candidate=name))
         if self.was_judged(question := self._question(checkpoint)):
-            reason = f"{name} was judged before, {'against this champion and ' * bool(champion)}by these settings."
+            reason = (
+                f"{name} was judged before, {'against this champion and ' * bool(champion)}by these settings."
+            )
             return Decision(GateResult("unchanged", reason))
         if self.log is None or champion is None:
             return replace(self._match(name, candidate), question=question)
@@ -133,12 +135,17 @@ class Gate:
     def _question(self, checkpoint: Checkpoint) -> str:
         """Asked anew each night, one question would sooner or later get a lucky answer."""
         resolved = self.config.resolved()
-        settings = [_as_first_stored(resolved["gate"]), *map(resolved.get, ("metrics", "gamma", "confidence"))]
+        settings = [
+            _as_first_stored(resolved["gate"]),
+            *map(resolved.get, ("metrics", "gamma", "confidence")),
+        ]
         if self.log is None:
             evaluate = resolved["evaluate"]
             settings += [evaluate[name] for name in ("env", "mode", "hooks")]
             settings += filter(None, [evaluate["epsilon"]])
-            settings += [evaluate["variants"][each.played_in] for each in self.settings.checks if each.played_in]
+            settings += [
+                evaluate["variants"][each.played_in] for each in self.settings.checks if each.played_in
+            ]
         else:
             settings += [resolved["ope"], self.log.digest]
         version = self.champion and self.champion.version
@@ -151,7 +158,9 @@ class Gate:
                 "picked it."
             )
         champion = self.champion.policy if self.champion else None
-        match = Match(replace(candidate, name=name), champion, self.config.evaluation(), self.settings, self.seed)
+        match = Match(
+            replace(candidate, name=name), champion, self.config.evaluation(), self.settings, self.seed
+        )
         result = replace(match.decide(), candidate=name, folder=str(self.folder))
         stored = [
             store_evaluation(played, self.folder / episodes_name(*key), self.config.storage.writer)

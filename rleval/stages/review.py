@@ -10,6 +10,7 @@ from rleval.config import Config
 from rleval.config.checks import Criterion
 from rleval.config.env import WrapperConfig
 from rleval.errors import explain
+from rleval.metrics.statistics import sign_of
 from rleval.ope.backtest import backtest
 from rleval.report.review import Review, changed_settings, ranked
 from rleval.results import OF_REWARD, CheckpointResult, GateResult, Night, RunResult
@@ -17,7 +18,6 @@ from rleval.rollout.replay import replay
 from rleval.runtime import notices
 from rleval.stages import gate, online
 from rleval.stages.storing import read_stored, table_path
-from rleval.metrics.statistics import sign_of
 from rleval.verdict.selection import best_of
 
 

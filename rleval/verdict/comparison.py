@@ -3,19 +3,18 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, assert_never, cast
+from typing import Any, Literal, cast
 
 import numpy as np
-from scipy import special
 
 from rleval.config.base import checked_options
 from rleval.config.checks import Comparison, Criterion, Term
 from rleval.config.looks import unseen_rate
-from rleval.config.statistics import Direction
-from rleval.metrics.statistics import difference, is_share, sign_of, value_of
 from rleval.config.metrics import Measuring
+from rleval.config.statistics import Direction
 from rleval.datasets import Dataset
 from rleval.metrics.result import EvaluationResult, measured
+from rleval.metrics.statistics import difference, is_share, sign_of, value_of
 from rleval.results import VerdictRow
 from rleval.spaces.trees import Array
 from rleval.verdict.comparable import Side, independent, pairs_of, require_comparable
@@ -99,8 +98,10 @@ def compare(
     Example:
         >>> import numpy as np, rleval
         >>> steady, risky = np.full(400, 10), np.resize([15] * 19 + [-20], 400)
-        >>> rleval.compare(risky, steady).outcome, rleval.compare(risky, steady, statistic={"cvar": 0.1}).outcome
-        ('better', 'regressed')
+        >>> rleval.compare(risky, steady).outcome
+        'better'
+        >>> rleval.compare(risky, steady, statistic={"cvar": 0.1}).outcome
+        'regressed'
     """
     settings = Comparison.of_options(
         metric=metric,
@@ -210,5 +211,3 @@ def _if_enough(verdict: Verdict, episodes: int, fewest: int) -> Verdict:
     if verdict.low == verdict.high:
         verdict = replace(verdict, low=math.nan, high=math.nan)
     return replace(verdict, outcome="inconclusive", reason=reason)
-
-

@@ -57,7 +57,9 @@ class GateDecision:
         return self.passed
 
     def __repr__(self) -> str:
-        table = self.checks[_SHOWN].fillna({"variant": "-"}).to_string(index=False, float_format="{:.4g}".format)
+        table = (
+            self.checks[_SHOWN].fillna({"variant": "-"}).to_string(index=False, float_format="{:.4g}".format)
+        )
         return f"{self.outcome}{f': {self.reason}' if self.reason else ''}\n{table}"
 
 

@@ -36,7 +36,9 @@ class Match:
                 self.gate, self.settings.confidence, self.play, has_champion=self.champion is not None
             )
         mine, *theirs = (
-            (each.dataset.origin.env or {})["wrappers"] for key, each in self.results.items() if key[1] is None
+            (each.dataset.origin.env or {})["wrappers"]
+            for key, each in self.results.items()
+            if key[1] is None
         )
         if theirs and mine != theirs[0]:
             notices.warn(

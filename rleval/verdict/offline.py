@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from rleval.config import Config, GateConfig
-from rleval.config.fields import Estimator
 from rleval.config.checks import Criterion
+from rleval.config.fields import Estimator
 from rleval.config.looks import unseen_rate
-from rleval.metrics.statistics import sign_of
 from rleval.datasets import Dataset
+from rleval.metrics.statistics import sign_of
 from rleval.ope.estimation import studying
 from rleval.ope.findings import Findings, recommended
 from rleval.policies import Policy
 from rleval.results import OF_REWARD, GateResult
-from rleval.verdict.comparison import Verdict, outcome_of
 from rleval.verdict.checks import combined, compared
+from rleval.verdict.comparison import Verdict, outcome_of
 
 
 def compare_on_log(

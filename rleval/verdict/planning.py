@@ -130,14 +130,25 @@ def _smallest_change(match: Match, check: Criterion | RequirementConfig, pilot: 
     size, is_paired = len(scores[0]), match.champion is not None
     if isinstance(check, RequirementConfig):
         level = gate.requirement_level(confidence)
-        if statistic.kind == "mean" and is_share(scores[0]):  # Near its limit, a rate has that limit's spread.
+        if statistic.kind == "mean" and is_share(
+            scores[0]
+        ):  # Near its limit, a rate has that limit's spread.
             limit = min(check.limits[1], 1 - check.limits[0], 1)
-            return _times_error(level) * math.sqrt(max(limit * (1 - limit), 0) / gate.max_episodes) or math.nan
+            return (
+                _times_error(level) * math.sqrt(max(limit * (1 - limit), 0) / gate.max_episodes) or math.nan
+            )
         found = interval(statistic, scores[0], check.direction, _ONE_ERROR)
     else:
         level, sizes = gate.comparison_level(confidence), [size] * (2 - is_paired)
         found = difference(
-            statistic, scores[0], scores[1], check.direction, _ONE_ERROR, paired=is_paired, sizes=sizes, for_skew=False
+            statistic,
+            scores[0],
+            scores[1],
+            check.direction,
+            _ONE_ERROR,
+            paired=is_paired,
+            sizes=sizes,
+            for_skew=False,
         )
     error = (found.high - found.low) / 2 * math.sqrt(size / gate.max_episodes)
     return _times_error(level) * error or math.nan

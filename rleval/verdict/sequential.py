@@ -44,7 +44,9 @@ def decide(gate: GateConfig, confidence: float, play: Play, *, has_champion: boo
     checks = gate.checks if has_champion else [gate, *gate.requirements]
     judge, wanting = _Judge(gate, confidence, has_champion, {}), checks
     for size in gate.look_sizes:
-        for key in dict.fromkeys((who, each.played_in) for each in wanting for who in players(each, has_champion)):
+        for key in dict.fromkeys(
+            (who, each.played_in) for each in wanting for who in players(each, has_champion)
+        ):
             judge.played[key] = play(*key, size)
         found = list(map(judge.look_at, checks))
         rows = [each.row for each in found]

@@ -27,7 +27,7 @@ import rleval
 from rleval.config import GateConfig
 from rleval.config.playing import Evaluation
 from rleval.rollout import play
-from rleval.verdict.match import play_match
+from rleval.verdict.match import Match
 
 COIN = fixed([0.5, 0.5])
 SIMULATOR = {"x": 0.0}
@@ -450,11 +450,11 @@ def test_one_luck_gives_no_verdict_and_no_luck_an_exact_one():
         one, zero = (told(fixed(probs), env)[0] for probs in ([0, 1.0], [1.0, 0]))
         verdict = rleval.compare(one, zero)
         with pytest.warns(rleval.RlevalWarning, match="count as one"):
-            match = play_match(
+            match = Match(
                 fixed([0, 1.0]), fixed([1.0, 0]), Evaluation(env=env), GateConfig(max_episodes=20), seed=0
-            )
-        for each in (verdict, match.conclusion.verdicts[0]):
-            assert (each.outcome, each.n, each.difference) == (outcome, 1, pytest.approx(3))
+            ).decide()
+        for each in (verdict.row(), match.verdicts[0]):
+            assert (each["outcome"], each["n"], each["difference"]) == (outcome, 1, pytest.approx(3))
 
 
 class Slips(Scripted):
