@@ -54,7 +54,7 @@ def test_a_guard_on_the_gates_metric_has_its_direction():
 
 def test_estimates_cannot_serve_a_requirement(tmp_path):
     (tmp_path / "log.csv").touch()
-    with pytest.raises(rleval.ConfigError, match="gate.requirements.0: estimates from a log"):
+    with pytest.raises(rleval.ConfigError, match=r"gate\.requirements\.0: estimates from a log"):
         rleval.Config(
             policies=[{"source": "toys:always_one", "output": "actions"}],
             ope={"dataset": str(tmp_path / "log.csv")},
@@ -145,7 +145,7 @@ def test_a_plan_gives_the_smallest_change_that_arithmetic_does(cli, write_config
     """Returns have a spread of 1, and there is one look: (1.96 + 1.28) * sqrt(2 / 800) = 0.162."""
     config = write_config(
         name="planned",
-        env={"id": "toys:BySeed", "kwargs": {"episodes": [[-1], [1]]}},
+        env={"id": "toys:BySeed", "kwargs": {"rewards": [[-1], [1]]}},
         policies=[{"source": "toys:always_one", "output": "actions"}],
         evaluate={},
         gate={"min_episodes": 800, "max_episodes": 800},
