@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 import rleval
-from rleval.config.gate import Comparison
+from rleval.config.checks import Comparison
 from rleval.verdict.explanation.features import Feature, Starts
 from rleval.verdict.explanation.segments import confirmed_segments
 

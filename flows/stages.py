@@ -7,8 +7,7 @@ from prefect.states import Failed
 
 from rleval import tasks
 from rleval.report.headline import headline
-from rleval.results import CheckpointsFailedError, GateResult, RegressedError
-from rleval.stages.explanation import LOST
+from rleval.results import STOPPED, BlockedError, CheckpointsFailedError, GateResult, RegressedError
 
 
 def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) -> Any:
@@ -36,14 +35,13 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
             else []
         )
         why = None
-        if isinstance(verdict, GateResult) and verdict.outcome in LOST:
+        if isinstance(verdict, GateResult) and verdict.lost_on:
             why = tasks.explain(run, children, verdict)
         result = tasks.report(run, concluded, collected, verdict, videos, why)
         tasks.remember(run, children, result)
         if result.failures:
             raise CheckpointsFailedError("\n".join(result.failures), result)
-    if result.outcome == "regressed":
-        return Failed(
-            name="Regressed", message=headline(result), data=RegressedError(headline(result), result)
-        )
+    if result.outcome in STOPPED:
+        error = (BlockedError if result.outcome == "blocked" else RegressedError)(headline(result), result)
+        return Failed(name=result.outcome.capitalize(), message=str(error), data=error)
     return result

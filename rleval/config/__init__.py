@@ -1,12 +1,14 @@
 """Every setting of rleval, declared once and checked before any work starts."""
 
+from rleval.config.checks import GuardConfig, RequirementConfig
 from rleval.config.dataset import DatasetConfig, StorageConfig
 from rleval.config.env import EnvConfig, EnvOverrides
 from rleval.config.execution import ExecutionConfig
-from rleval.config.gate import GateConfig, GuardConfig, ScheduleConfig
+from rleval.config.gate import GateConfig, ScheduleConfig
 from rleval.config.loading import load_config
 from rleval.config.metrics import MetricConfig
 from rleval.config.ope import OpeConfig
+from rleval.config.perturb import PerturbConfig
 from rleval.config.pipeline import Config
 from rleval.config.playing import CollectConfig, EvaluateConfig, Evaluation
 from rleval.config.policy import PolicyConfig, PolicySelection
@@ -26,8 +28,10 @@ __all__ = [
     "MetricConfig",
     "OfflineDqnConfig",
     "OpeConfig",
+    "PerturbConfig",
     "PolicyConfig",
     "PolicySelection",
+    "RequirementConfig",
     "ScheduleConfig",
     "StorageConfig",
     "TrainConfig",

@@ -1,5 +1,6 @@
 """The stage that says why a candidate lost to the champion. It cannot change the verdict."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -7,8 +8,9 @@ from pathlib import Path
 from typing import cast, get_args
 
 from rleval.config import Config, Evaluation
+from rleval.config.checks import Term
 from rleval.config.env import EnvConfig, WrapperConfig
-from rleval.config.gate import Direction, Term
+from rleval.config.statistics import Direction
 from rleval.datasets import Dataset
 from rleval.errors import explain as in_words
 from rleval.metrics.result import EvaluationResult, measured
@@ -20,17 +22,18 @@ from rleval.rollout import play
 from rleval.rollout.hooks import Hooks
 from rleval.runtime import files, masking, notices, progress
 from rleval.stages.explanation_videos import Pair, can_render, videos_of
+from rleval.stages.gate import episodes_name
 from rleval.stages.storing import StageResult, StoredDataset, read_stored, store_evaluation
 from rleval.verdict.explanation import Explanation, explain
 from rleval.verdict.explanation.features import starts_of
 from rleval.verdict.explanation.parting import parting_of
+from rleval.verdict.sequential import Who
 
-LOST = ("regressed", "blocked", "inconclusive")
 MOST_PAIRS = 400
 """Enough to find a clear fault in a tenth of the starts."""
 _MOST_TIMES_THE_GATE = 4
 _PAIRS_SHOWN = 3
-_SIDES = ("candidate", "champion")
+_SIDES: tuple[Who, Who] = ("candidate", "champion")
 
 
 @dataclass(frozen=True)
@@ -56,12 +59,14 @@ class Explained(StageResult):
 
 
 def loss_of(config: Config, verdict: GateResult) -> Loss | None:
-    """None unless the candidate played a champion and lost."""
-    if verdict.outcome not in LOST or not (verdict.folder and verdict.champion and verdict.verdicts):
+    """None unless the candidate played a champion and lost, by a metric that it has a value of."""
+    check, settings = verdict.lost_on, config.evaluation() if config.evaluate else None
+    if not (check and settings and verdict.folder and verdict.champion) or math.isnan(check["value"]):
         return None
-    check = next(each for each in verdict.verdicts if each["outcome"] == verdict.outcome)
-    mine, theirs = (Path(verdict.folder, f"gate-{who}") for who in _SIDES)
-    return Loss(mine, theirs, check["metric"], cast(Direction, check["direction"]), config.evaluation().env)
+    variant = check["variant"]
+    mine, theirs = (Path(verdict.folder, episodes_name(who, variant)) for who in _SIDES)
+    env = settings.env if variant is None else settings.env.merged(settings.variants[variant])
+    return Loss(mine, theirs, check["metric"], check["direction"], env, variant)
 
 
 def video_setting(config: Config) -> bool | None:

@@ -111,6 +111,17 @@ def test_a_night_that_lost_says_why_everywhere(night, store, cli):
     assert "return 2.00 in 4 steps" in cli(*command.split()).stdout
 
 
+@pytest.mark.slow
+def test_a_night_that_is_blocked_in_a_variant_is_explained_there(night):
+    night("climbs")
+    gate = {"margin": 4, "requirements": [{"metric": "return", "variant": "short", "at_least": 2.99}]}
+    result = night("stalls", gate=gate, variants={"short": {"max_episode_steps": 3}}, video=False)
+    why = result.explanation
+    assert (result.outcome, why.variant, why.episodes, result.warnings) == ("blocked", "short", 400, [])
+    assert [(row["feature"], round(row["difference"])) for row in why.segments] == [("obs[0]", -1)]
+    assert "<img" not in Path(result.report).read_text()
+
+
 def writes_up_to_100(dataset, path):
     if len(dataset) > 100:
         raise OSError("the disk is full")

@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 
 from rleval.config.base import checked_options
-from rleval.config.gate import Comparison, Direction, Term
+from rleval.config.checks import Comparison, Term
 from rleval.config.metrics import Measuring
 from rleval.config.scenarios import NOISE_COLUMNS
+from rleval.config.statistics import Direction
 from rleval.datasets import Dataset, Episode
 from rleval.metrics.result import EvaluationResult, measured
+from rleval.metrics.statistics import sign_of
 from rleval.spaces.trees import Array
 from rleval.verdict.comparable import Side, independent, pairs_of, require_comparable
-from rleval.verdict.comparison import Verdict, sign_of
+from rleval.verdict.comparison import Verdict
 from rleval.verdict.explanation.features import Starts, starts_of
 from rleval.verdict.explanation.parting import parting_of
 from rleval.verdict.explanation.rules import Rule

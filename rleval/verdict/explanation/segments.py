@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rleval.config.gate import Comparison
+from rleval.config.checks import Comparison
+from rleval.metrics.statistics import sign_of
 from rleval.spaces.trees import Array
-from rleval.verdict.comparison import Verdict, compare, sign_of
+from rleval.verdict.comparison import Verdict, compare
 from rleval.verdict.explanation.features import Starts
 from rleval.verdict.explanation.rules import Rule
 from rleval.verdict.explanation.search import FEWEST_PAIRS, proposals
