@@ -65,7 +65,8 @@ def _panels(candidate: Episode, champion: Episode, parting: Parting) -> Iterator
     pair = candidate, champion
     mine, theirs = (np.append(0, each.rewards.cumsum()) for each in pair)
     yield "return so far, by step", mine, theirs
-    (names, mine), (_, theirs) = (as_columns(each.actions, "action") for each in pair)
+    names, mine = as_columns(candidate.actions, "action")
+    theirs = as_columns(champion.actions, "action")[1]
     if names and mine.shape[1] == theirs.shape[1]:
         steps = min(map(len, pair))
         widest = int(np.abs(mine[:steps] - theirs[:steps]).sum(0).argmax())

@@ -145,7 +145,7 @@ def _shapes(
     is_band = (cuts > 0)[:, None] & (cuts < cuts[-1])[None]
     shapes = np.where(is_band, -1, scores[0]), np.where(is_band, scores[0], -1), scores[1]
     for table, is_outside in zip(shapes, (False, False, True), strict=True):
-        low, high = np.unravel_index(table.argmax(), table.shape)
+        low, high = divmod(int(table.argmax()), len(table))
         if (score := table[low, high]) > 0:
             yield score, Condition(column, bound(cuts[low]), bound(cuts[high]), is_outside, is_whole)
 
