@@ -6,15 +6,42 @@ from collections.abc import Iterable
 
 
 class RlevalError(Exception):
-    """Something that the user can mend. The message says where, what, and what would be right."""
+    """Something that the user can mend. The message says where, what, and what would be right.
+
+    Example:
+        >>> import rleval
+        >>> try:
+        ...     rleval.load_policy("absent.zip")
+        ... except rleval.RlevalError as error:
+        ...     print(error)
+        source: ...absent.zip does not exist.
+    """
 
 
 class InputError(RlevalError):
-    """A dataset, policy or argument cannot be used as it is."""
+    """A dataset, policy or argument cannot be used as it is. Work that raises this is not retried.
+
+    Example:
+        >>> import rleval
+        >>> try:
+        ...     rleval.read_dataset("absent.csv")
+        ... except rleval.InputError as error:
+        ...     print(error)
+        path: ...absent.csv does not exist.
+    """
 
 
 class ConfigError(InputError):
-    """One or more settings are wrong. `problems` has a line for each."""
+    """One or more settings are wrong. `problems` has a line for each.
+
+    Example:
+        >>> import rleval
+        >>> try:
+        ...     rleval.Config(env="CartPole-v1", train={"algorithm": "ppo"}, evaluate={"mode": "greddy"})
+        ... except rleval.ConfigError as error:
+        ...     print(error.problems[0])
+        evaluate.mode: 'greddy' is not allowed. Did you mean 'greedy'? (greedy, sample)
+    """
 
     def __init__(self, *problems: str) -> None:
         super().__init__(*problems)
@@ -25,7 +52,15 @@ class ConfigError(InputError):
 
 
 class RlevalWarning(UserWarning):
-    """The work went on, but its result needs care."""
+    """The work went on, but its result needs care.
+
+    Example:
+        >>> import warnings
+        >>> import rleval
+        >>> lean = rleval.load_policy(lambda batch: (batch[:, 3] > 0).astype(int), output="actions")
+        >>> with warnings.catch_warnings(action="error", category=rleval.RlevalWarning):  # Stop at any doubt.
+        ...     result = rleval.evaluate(lean, "CartPole-v1", duration=3)
+    """
 
 
 _BRIEF = reprlib.Repr()

@@ -22,11 +22,23 @@ Outcome = Literal["better", "regressed", "no_worse", "inconclusive"]
 
 @dataclass(frozen=True)
 class Verdict:
+    """What `compare` returns: the outcome, and the figures that it rests on.
+
+    Example:
+        >>> import rleval
+        >>> verdict = rleval.compare([3, 5, 4, 6] * 5, [1, 2, 3, 4] * 5)
+        >>> verdict.outcome, verdict.candidate, verdict.baseline, verdict.difference, verdict.n
+        ('better', 4.5, 2.5, 2.0, 20)
+    """
+
     outcome: Outcome
+    """`better`, `no_worse`, `inconclusive` or `regressed`."""
     difference: float
     """The candidate's mean less the baseline's, turned so that above 0 is better in either direction."""
     low: float
+    """The lower end of the difference's interval."""
     high: float
+    """Its upper end."""
     probability_of_improvement: float
     """How often a candidate's episode beats the baseline's. A tie counts half."""
     n: int
@@ -34,10 +46,15 @@ class Verdict:
     unseen_rate: float
     """A failure this rare could well have missed all `n` episodes: about 3/n."""
     candidate: float
+    """The candidate's mean."""
     baseline: float
+    """The baseline's mean."""
     margin: float
+    """How much worse still counts as no worse, in the metric's units."""
     metric: str
+    """The name of what was compared."""
     direction: Direction
+    """`max` if more of the metric is better, and `min` if less is."""
     reason: str = ""
     """What the interval does not show, such as that there were too few episodes."""
 
