@@ -49,7 +49,9 @@ def settled(config: Config, journal: Journal, record: Record) -> set[str]:
         for stored in other.unreported if is_rival else ():
             with suppress(registry.ChampionChangedError, InputError):
                 carry_out(config.name, stored)
-                if history.is_as_deep(stored.depth, history.depth(config.gate)):
+                # A regression that no run has ended with is judged again, or this run would be green.
+                is_bad_news = stored.decision.result.outcome == "regressed"
+                if history.is_as_deep(stored.depth, history.depth(config.gate)) and not is_bad_news:
                     found |= stored.digests
     # Asked last: a night marks its checkpoints as seen before its journal goes.
     return found | history.seen_meanwhile(record, config.gate)

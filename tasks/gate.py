@@ -67,7 +67,7 @@ def gate(
         ):
             judge = _gate(run, settings, champion, children, dataset)
             decision = judge.decide([each.checkpoint for each in among], results)
-        return _to_store(run, decision, sound, inputs, warnings)
+        return _to_store(run, decision, children, sound, inputs, warnings)
 
     with store.lock(f"gate-{keys.file_name(name)}"):  # Nights that run at once take turns.
         settled = decisions.settled(run.config, run.journal, run.record)
@@ -76,6 +76,8 @@ def gate(
             return _record(run, earlier)
         settled -= {champion.digest} if champion else set()
         stored = decide(champion, [each for each in children if each.checkpoint.digest not in settled])
+        if earlier := _promotion_that_stands(run, champion, stored, sound):
+            return _record(run, earlier)
         if stored.decision.result.outcome != "unchanged":
             run.journal.update(decisions=[*run.journal.manifest.decisions, stored])
         elif champion and (earlier := _promotion_to_report(run, champion, sound, decide)):
@@ -103,13 +105,14 @@ def _gate(
 
 
 def _to_store(
-    run: Run, decision: Decision, sound: list[Child], inputs: str, warnings: list[str]
+    run: Run, decision: Decision, children: list[Child], sound: list[Child], inputs: str, warnings: list[str]
 ) -> StoredDecision:
     digests = {each.record.run_id: each.checkpoint.digest for each in sound if each.checkpoint.digest}
     return StoredDecision(
         decision=decision,
         run_id=run.record.run_id,
         digests=set(digests.values()),
+        absent={each.checkpoint.digest for each in children if each.checkpoint.digest} - {*digests.values()},
         checkpoint_runs=list(digests),
         depth=history.depth(run.config.gate),
         inputs=inputs,
@@ -125,6 +128,19 @@ def _standing(run: Run, champion: Version | None, inputs: str) -> StoredDecision
             result = decisions.carry_out(run.config.name, stored)
             if result.outcome == "regressed" or (result.promoted or result.champion) == _number(champion):
                 return stored
+    return None
+
+
+def _promotion_that_stands(
+    run: Run, champion: Version | None, tonight: StoredDecision, sound: list[Child]
+) -> StoredDecision | None:
+    """One that failed in the attempt that promoted, and now loses to the winner, is no regression."""
+    result = tonight.decision.result
+    loser = next((each.checkpoint.digest for each in sound if each.checkpoint.name == result.candidate), None)
+    for stored in run.journal.manifest.decisions[-1:] if result.outcome == "regressed" else ():
+        is_late = stored.decision.winner and loser in stored.absent
+        if is_late and decisions.carry_out(run.config.name, stored).promoted == _number(champion):
+            return stored
     return None
 
 
@@ -159,6 +175,10 @@ def _record(run: Run, stored: StoredDecision) -> GateResult:
     for message in stored.warnings:
         notices.warn(message)
     recording.evidence(run.record, stored.decision)
+    if (
+        winner := stored.decision.winner
+    ):  # Even a run that lacks this journal must not judge the losers again.
+        history.mark_seen(set(stored.checkpoint_runs) - {winner}, stored.depth)
     try:
         return decisions.carry_out(run.config.name, stored)
     except registry.ChampionChangedError:

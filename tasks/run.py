@@ -178,9 +178,7 @@ def _reporting(kept: Journal, record: Record) -> Iterator[None]:
             decisions.mark_reported(kept, record.run_id)
         raise
     # Prefect shows a regression as a failure. Retry must repeat that verdict, and not draw a new one.
-    if has_regressed := record.tags.get("outcome") == "regressed":
-        decisions.mark_reported(kept, record.run_id)
-    kept.finish(keep_for_retry=has_regressed)
+    kept.finish(keep_for_retry=record.tags.get("outcome") == "regressed")
 
 
 @contextmanager

@@ -21,8 +21,10 @@ class StoredDecision(BaseModel):
     """The MLflow run that is to report it."""
     digests: set[str]
     """Of the checkpoints that took part."""
+    absent: set[str] = set()
+    """Of those that would have, but failed."""
     checkpoint_runs: list[str] = []
-    """Their MLflow runs, which are to be marked as seen."""
+    """The MLflow runs of those that took part, which are to be marked as seen."""
     depth: str = "gated"
     """The mark that those get."""
     inputs: str = ""

@@ -98,19 +98,26 @@ class Journal:
             shutil.rmtree(self.folder / name, ignore_errors=True)
 
     def finish(self, *, keep_for_retry: bool) -> None:
-        """Older attempts at the same settings are not worth resuming either."""
-        if keep_for_retry:
-            self.update(is_finished=True)
-        else:
-            remove(self.folder)
+        """Older attempts at the same settings are not worth resuming either. The night ends in one write."""
         for folder, other in manifests():
             is_same = (other.subject, other.settings) == (self.manifest.subject, self.manifest.settings)
-            if not is_same or other.is_finished or other.unreported or is_live(folder):
+            if (
+                folder == self.folder
+                or not is_same
+                or other.is_finished
+                or other.unreported
+                or is_live(folder)
+            ):
                 continue
             if any(each.decision.result.outcome == "regressed" for each in other.decisions):
                 Journal(folder, other).update(is_finished=True)
             else:
                 remove(folder)
+        if keep_for_retry:
+            reported = [each.model_copy(update={"is_reported": True}) for each in self.manifest.decisions]
+            self.update(is_finished=True, decisions=reported)
+        else:
+            remove(self.folder)
 
 
 @contextmanager

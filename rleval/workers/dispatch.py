@@ -12,6 +12,8 @@ from rleval.usercode.variables import Variable
 from rleval.workers.pool import ReplaceWorkerError
 from rleval.workers.process import Worker, WorkerDiedError
 
+_SECONDS_FOR_A_TRIAL = 30
+
 
 class Dispatch:
     def __init__(self, work: Work, learned: Learned, share: Callable[[bytes], object]) -> None:
@@ -46,6 +48,7 @@ class Dispatch:
         )
 
     def _try_out(self, flags: set[Variable], item: bytes, worker: Worker, limit: float | None) -> None:
+        limit = min(limit or _SECONDS_FOR_A_TRIAL, _SECONDS_FOR_A_TRIAL)  # The code may wait for a flag.
         with suppress(WorkerDiedError):
             while True:
                 try:

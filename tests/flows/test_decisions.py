@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from threading import Barrier
 
 import pytest
@@ -21,6 +21,7 @@ from rleval.flows.launch import prefect_server
 from rleval.flows.stages import run_stages
 from rleval.policies import pickled
 from rleval.results import BadNewsError
+from rleval.stages import online
 from rleval.tracking import history, registry
 
 pytestmark = pytest.mark.slow
@@ -205,6 +206,46 @@ def test_a_promotion_is_not_finished_against_a_champion_that_was_chosen_since(ni
     with pytest.warns(rleval.RlevalWarning, match="cannot be finished"):
         assert nights.run().outcome == "regressed"
     assert nights.record(store())["champion"] == "a50"
+
+
+def test_a_loser_that_failed_once_does_not_regress_against_the_winner_of_its_night(nights, monkeypatch):
+    def flaky(config, policy, folder, evaluate=online.evaluate):
+        if policy.name == "a20":
+            raise rleval.InputError("Not now.")
+        return evaluate(config, policy, folder)
+
+    nights.add(30, 20)
+    with monkeypatch.context() as patch:
+        patch.setattr(online, "evaluate", flaky)
+        assert len(nights.run().failures) == 1
+    resumed = rleval.flows.pipeline(nights.config, resume=True)
+    assert (resumed.outcome, resumed.best, nights.run().outcome) == ("better", "a30", "unchanged")
+
+
+def test_the_losers_of_a_promotion_are_not_judged_again_by_a_run_that_lacks_its_journal(nights, home):
+    nights.add(30, 20)
+    nights.die_after(registry, "crown")
+    shutil.rmtree(home / "resume")
+    assert nights.run().outcome == "unchanged"
+
+
+def test_the_retry_of_an_older_night_does_not_swallow_the_regression_of_one_that_died(nights):
+    found = []
+
+    @flow(retries=1)
+    def retried():
+        if not found:
+            found.append("failed")
+            with suppress(OSError), tasks.tracked_run(nights.config):
+                raise OSError
+            nights.add(5)
+            ThreadPoolExecutor().submit(nights.die_after, tasks, "gate").result()
+            raise RuntimeError("Retry")
+        found.append(run_stages(nights.config, {}).name)
+
+    with prefect_server():
+        retried()
+    assert found == ["failed", "Regressed"]
 
 
 def test_of_two_nights_at_once_both_evaluate_and_one_promotes(nights, store, monkeypatch):

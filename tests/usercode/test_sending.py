@@ -268,3 +268,17 @@ def test_a_module_whose_file_has_changed_is_refused(agent, folder):
 def test_a_hook_that_counts_in_a_global_is_told_that_its_count_is_lost(agent):
     with pytest.warns(rleval.RlevalWarning, match="or a global on a worker"):
         played(agent.act, Scripted, hooks=[agent.Tally])
+
+
+@pytest.mark.slow
+def test_code_that_waits_for_a_flag_does_not_hang_its_trial(tmp_path, monkeypatch):
+    (tmp_path / "patient.py").write_text(
+        "import time, toys\nREADY = False\n"
+        "def make():\n    while not READY: time.sleep(0.1)\n    return toys.BySeed([[1], [3]])"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("rleval.workers.dispatch._SECONDS_FOR_A_TRIAL", 2)
+    importlib.import_module("patient").READY = True
+    policy = {"source": "toys:always_one", "output": "actions"}
+    result = rleval.evaluate(policy, "patient:make", seeds=range(4), block_size=2, workers=2)
+    assert result.episodes["return"].tolist() == [1, 3, 1, 3]
