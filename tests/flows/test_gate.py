@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from servers import prefect_run
 from toys import ROOT
 
 import rleval
+from rleval.report.headline import headline
 from rleval.results import BadNewsError, RegressedError
 from rleval.tracking import registry
 
@@ -100,6 +102,38 @@ def test_a_guard_stops_a_better_return(night):
         "gate": {"guards": [{"metric": "risk", "direction": "min"}]},
     }
     assert [night(action, **settings).outcome for action in (1, 7, 4)] == ["first", "regressed", "better"]
+
+
+@pytest.mark.slow
+def test_a_requirement_binds_the_first_champion_and_picks_the_candidate(night, store, request):
+    gate = {"requirements": [{"metric": "return", "at_most": 5}]}
+    blocked = night(7, gate=gate)
+    assert (blocked.outcome, registry.champion(request.node.name)) == ("blocked", None)
+    assert store().get_run(blocked.run_id).data.metrics["requirement/return/value"] == 7
+    assert night(7, gate=gate).outcome == "unchanged"
+    assert (night(7, 2, gate=gate).outcome, night.champion()) == ("first", 2)
+    better = night(9, 3, gate=gate)
+    assert (better.outcome, night.champion()) == ("better", 3)
+    assert "4 episodes cannot exclude a failure in 52.7%" in headline(better)
+    assert (night(8, gate=gate).outcome, night.champion()) == ("blocked", 3)
+
+
+@pytest.mark.slow
+def test_example_fragile_tail(pipeline, cli, tmp_path):
+    config = shutil.copytree(ROOT / "examples/fragile_tail", tmp_path / "example") / "rleval.yaml"
+    assert pipeline(config).outcome == "first"
+    changes = ["--set", "policies.0.source=drivers:thrifty", "--set", "gate.seed=1"]
+    done = cli("run", config, *changes, "--json", "--junit", "out/gate.xml")
+    result = json.loads(done.stdout)
+    main, guard, _ = result["gate"]["checks"]
+    assert (done.returncode, main["outcome"], result["gate"]["lost_on"]) == (3, "better", guard)
+    cases = ElementTree.parse(tmp_path / "out/gate.xml").iter("testcase")
+    assert {case.get("name"): case.find("failure") is not None for case in cases} == {
+        "main: return": False,
+        "guard: cvar_0.05 of return in noisy": True,
+        "requirement: stranded": False,
+    }
+    assert "of gate-candidate-noisy" in cli("replay", result["run_id"]).stdout
 
 
 @pytest.mark.slow

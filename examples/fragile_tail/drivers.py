@@ -1,0 +1,11 @@
+"""Two drivers of the mountain car. Each pushes the way that it rolls, and fuel costs the square of the push."""
+
+import numpy as np
+
+
+def strong(observations):
+    return np.where(observations[:, 1:] >= 0, 1.0, -1.0)
+
+
+def thrifty(observations):
+    return 0.6 * strong(observations)
