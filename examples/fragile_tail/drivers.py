@@ -1,4 +1,4 @@
-"""Two drivers of the mountain car. Each pushes the way that it rolls, and fuel costs the square of the push."""
+"""Two drivers of the mountain car. Each pushes the way that it rolls. A push costs its square in fuel."""
 
 import numpy as np
 

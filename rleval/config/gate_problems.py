@@ -67,7 +67,7 @@ def share_problem(gate: GateConfig, requirement: RequirementConfig, confidence: 
         return f"no number of episodes can show that {name} never fails. Allow a rate, such as 1 in 1,000."
     if (needed := gate.episodes_to_show(rate, confidence)) > gate.max_episodes:
         problem = _too_few(gate, f"show a rate of failure under {rate:.3g} for {name}", needed)
-        return f"{problem} That is if none fails: at a third of the limit it takes about {5 * needed}."
+        return f"{problem} That is if none fails. At a third of the limit it takes five times as many."
     return None
 
 

@@ -44,12 +44,12 @@ class Statistic(NamedTuple):
         if kind not in _WITH_SHARE or (isinstance(stated, Mapping) and len(stated) > 1):
             hint = nearest(str(kind).lower(), [*_PLAIN, *_WITH_SHARE])
             raise ValueError(f"{brief(stated)} is not allowed.{hint} {_FORMS}")
-        is_number = isinstance(share, Real) and not isinstance(share, bool)
-        if not (is_number and (0 < share < 1 or (kind, share) == ("cvar", 1))):
+        share = float(share) if isinstance(share, Real) and not isinstance(share, bool) else math.nan
+        if not (0 < share < 1 or (kind, share) == ("cvar", 1)):
             raise ValueError(
                 f"{brief(stated)} is not allowed. Expected a share between 0 and 1, as in {{{kind}: 0.05}}."
             )
-        return cls(kind, float(share))
+        return cls(kind, share)
 
 
 def _as_written(stated: Any) -> str | dict[str, float]:

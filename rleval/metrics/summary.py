@@ -50,7 +50,7 @@ def further(
     values: Array, statistics: Iterable[Statistic], confidence: float, independent: int | None
 ) -> dict[str, float]:
     """Each statistic and its interval. A summary knows no direction, so it has the CVaR of both tails."""
-    known, figures = values[~np.isnan(values)], {}
+    known, figures = values[~np.isnan(values)], dict[str, float]()
     for statistic in statistics:
         tails: dict[str, Direction] = {str(statistic): "max"}
         if statistic.kind == "cvar":

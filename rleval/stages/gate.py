@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rleval.config import Config, GateConfig
+from rleval.config.gate import UNSEEN_RATE
 from rleval.datasets import Dataset
 from rleval.errors import RlevalError
 from rleval.policies import Policy, load_policy, pickled
@@ -25,7 +26,7 @@ from rleval.verdict.offline import compare_on_log
 from rleval.verdict.selection import candidate_of, contenders
 from rleval.verdict.sequential import Who
 
-_NEWER_DEFAULTS = (("statistic", "mean"), ("variant", None), ("requirements", []), ("unseen_rate", 0.01))
+_NEWER_DEFAULTS = {"statistic": "mean", "variant": None, "requirements": [], "unseen_rate": UNSEEN_RATE}
 
 
 def episodes_name(who: Who, variant: str | None = None) -> str:
@@ -176,7 +177,7 @@ def _as_first_stored(gate: dict[str, Any]) -> dict[str, Any]:
     """Stored questions lack the newer settings, and must still be recognised while those are not used."""
 
     def without_defaults(check: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in check.items() if (key, value) not in _NEWER_DEFAULTS}
+        return {key: value for key, value in check.items() if (key, value) not in _NEWER_DEFAULTS.items()}
 
     return without_defaults(gate) | {"guards": list(map(without_defaults, gate["guards"]))}
 

@@ -104,7 +104,7 @@ def _median(counts: list[int]) -> int:
 def _played(match: Match, size: int) -> tuple[_Pilot, dict[tuple[Who, str | None], float]]:
     """Also gives the seconds that an episode takes, once the workers have started."""
     pilot: _Pilot = {}
-    seconds = {}
+    seconds: dict[tuple[Who, str | None], float] = {}
     with shared_workers(match.settings):
         for check in match.gate.checks:
             for who in players(check):

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rleval.config.checks import Criterion, RequirementConfig
+from rleval.config.checks import Criterion, GuardConfig, RequirementConfig
 from rleval.config.gate import GateConfig
 from rleval.config.gate_problems import share_problem
 from rleval.config.looks import unseen_rate
@@ -41,7 +41,7 @@ def players(check: Criterion | RequirementConfig, has_champion: bool = True) -> 
 
 def decide(gate: GateConfig, confidence: float, play: Play, *, has_champion: bool = True) -> GateResult:
     """Episode i is the same for both policies, so their first n are pairs whoever has played more."""
-    checks = gate.checks if has_champion else [gate, *gate.requirements]
+    checks = [each for each in gate.checks if has_champion or not isinstance(each, GuardConfig)]
     judge, wanting = _Judge(gate, confidence, has_champion, {}), checks
     for size in gate.look_sizes:
         for key in dict.fromkeys(
