@@ -14,11 +14,12 @@ from rleval.config.fields import Output
 from rleval.config.playing import Collection, Evaluation
 from rleval.datasets import Dataset, reading
 from rleval.envs.making import EnvMaker
-from rleval.errors import ConfigError, explain
+from rleval.errors import ConfigError, InputError, explain
 from rleval.ope.estimation import studying
 from rleval.policies import Policy, checkpoints, loading
 from rleval.policies.selection import Selector, freeze
 from rleval.rollout import play
+from rleval.rollout.sweeps import try_levels
 from rleval.runtime import notices
 from rleval.spaces import Space, trees
 from rleval.training import TrainingContext
@@ -55,6 +56,7 @@ class _Rehearsal:
                     self._collect_and_train()
                 if config.evaluate and (key != "env" or env == config.evaluation().env):
                     self._evaluate(policies or {key: _constant_policy(actions)}, env)
+        self._sweeps()
         for key, policy in policies.items() if "ope.dataset" in logs else ():
             with self._trying(key) as worked:
                 self._estimate(policy, logs["ope.dataset"])
@@ -88,6 +90,16 @@ class _Rehearsal:
             yield "evaluate.env", evaluated
         for name, overrides in config.evaluate.variants.items() if config.evaluate else ():
             yield f"evaluate.variants.{name}", evaluated.merged(overrides)
+
+    def _sweeps(self) -> None:
+        if self.problems or not (self._config.evaluate and self._config.evaluate.sweeps):
+            return
+        here = {"backend": "local", "address": None, "workers": 1, "episode_timeout": None}
+        try:
+            try_levels(self._config.evaluation().model_copy(update=here))
+            self.done.append("evaluate.sweeps: made the env at each level")
+        except InputError as error:  # It names its setting.
+            self.problems[str(error)] = str(error)
 
     def _policies(self) -> dict[str, Policy]:
         """The latest checkpoint of each entry, copied as in a run, so that one that cannot be saved fails."""

@@ -92,7 +92,7 @@ def _of_observations(env: Env, *, obeys_masks: bool) -> Tree:
             f"{env.observation_space}. For discrete ones, use `observation_dropout` or `observation_delay`."
         )
     try:
-        for observation in islice(_random_play(env, obeys_masks=obeys_masks), STEPS):
+        for observation in islice(random_play(env, obeys_masks=obeys_masks), STEPS):
             for at, tally in tallies.items():
                 tally.add(_part_at(observation, at))
     except Exception as error:
@@ -144,7 +144,7 @@ class _Tally:
         return np.asarray(np.sqrt(variance.mean() + np.var(self.first + mean) if pooled else variance))
 
 
-def _random_play(env: Env, *, obeys_masks: bool) -> Iterator[Any]:
+def random_play(env: Env, *, obeys_masks: bool) -> Iterator[Any]:
     """The observations of uniformly random actions, from the reset seeds 0, 1, 2, ..."""
     actions, read_mask = copy.deepcopy(env.action_space), MaskReader(env)
     actions.seed(2**31)  # No episode's seed, or the env would draw the same numbers.
@@ -171,7 +171,7 @@ def _bypass(wrapped: Callable[..., Env]) -> bool:
     def shown(beneath: Callable[[Env], Env] | None) -> list[bytes]:
         with closing(wrapped(beneath)) as env:
             encode = spaces.Codec(env.observation_space).encode
-            return list(map(encode, islice(_random_play(env, obeys_masks=True), _STEPS_PROBED)))
+            return list(map(encode, islice(random_play(env, obeys_masks=True), _STEPS_PROBED)))
 
     try:
         return shown(None) == shown(scrambled)

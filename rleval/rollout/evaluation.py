@@ -19,6 +19,7 @@ from rleval.policies.loading import as_policy
 from rleval.policies.policy import Policy
 from rleval.rollout.engine import play
 from rleval.rollout.hooks import Hooks
+from rleval.rollout.sweeps import swept, try_levels
 from rleval.runtime import notices, progress
 from rleval.usercode import references
 from rleval.workers.shared import shared_workers
@@ -99,6 +100,7 @@ def evaluate(
     seeds: Sequence[int] | None = None,
     scenarios: Any = None,
     variants: Mapping[str, Any] | None = None,
+    sweeps: Sequence[Any] = (),
     function: "str | Callable[[EvaluationContext], Any] | None" = None,
     keep: Sequence[Kept] = ("observations", "infos"),
     max_episode_steps: int | None = None,
@@ -132,6 +134,8 @@ def evaluate(
             `result.episodes`, a dataset, or episodes.
         variants: Changes to the env by name, such as `{"heavy": {"kwargs": {"g": 14}}}`. Each is evaluated
             too, into `result.variants`.
+        sweeps: Settings of the env to take through several levels, such as
+            `[{"over": "perturb.action_delay", "values": [1, 2, 4]}]`. The curves go into `result.sweeps`.
         function: A function or `module:function` name that gets an `EvaluationContext` after the
             evaluation. The numbers that it returns in a dict go into `result.custom`.
         keep: Which of `"observations"` and `"infos"` are kept beside actions and rewards.
@@ -228,7 +232,7 @@ class EvaluationContext:
             overrides.pop("max_episode_steps", None),
         )
         settings = dict(self.config) | {"env": self.config.env.merged(EnvOverrides.parse(changes, "env"))}
-        settings |= {"variants": {}, "function": None}
+        settings |= {"variants": {}, "sweeps": [], "function": None}
         if overrides.keys() & {"seeds", "scenarios"}:
             overrides |= playing_again(overrides.get("scenarios"), overrides.get("seeds"))
         if overrides.get("seeds") is not None:
@@ -243,10 +247,11 @@ class EvaluationContext:
 
 
 def evaluated(policy: Policy, settings: Evaluation) -> EvaluationResult:
-    """The main evaluation, then each variant, then the user's function."""
+    """The main evaluation, then each variant and each sweep, then the user's function."""
     if problems := list(evaluation_problems(settings)):
         raise ConfigError(*problems)
     with shared_workers(settings):
+        try_levels(settings)
         result = _once(policy, settings)
         for name, overrides in settings.variants.items():
             with progress.stage(f"({name})"):
@@ -255,6 +260,7 @@ def evaluated(policy: Policy, settings: Evaluation) -> EvaluationResult:
                     result.variants[name] = _once(policy, variant)
                 except RlevalError as error:
                     raise type(error)(f"Variant {name!r}: {error}") from error
+        result.sweeps = {each.over: each for each in swept(policy, None, settings)}
         if settings.function is not None:
             # The function may change its config at will without reaching the next checkpoint's.
             own = settings.model_copy(update={"env": settings.env.model_copy(deep=True)})

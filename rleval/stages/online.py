@@ -34,7 +34,7 @@ class Online(StageResult):
 
 
 def evaluate(config: Config, policy: Policy, folder: Path) -> Online:
-    settings = config.evaluation()
+    settings = config.evaluation().model_copy(update={"sweeps": []})  # Only the best checkpoint plays them.
     with progress.stage(f"evaluate {policy.name}"):
         result = evaluated(policy, settings)
     variants, space = result.variants.items(), result.dataset.action_space

@@ -1,0 +1,186 @@
+"""Playing policies at each level of a sweep, and finding where they break."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+from rleval.config.env import EnvConfig
+from rleval.config.fields import plain
+from rleval.config.playing import Evaluation
+from rleval.config.sweeps import SweepConfig, is_number, nominal_of
+from rleval.envs.calibration import random_play
+from rleval.envs.making import EnvMaker
+from rleval.errors import InputError, brief, explain
+from rleval.metrics.result import column_for, measured
+from rleval.policies.policy import Policy
+from rleval.results import SweepCurve, SweepPoint, SweepResult, SweepState
+from rleval.rollout.engine import play
+from rleval.rollout.hooks import Hooks
+from rleval.runtime import masking, notices, progress
+from rleval.usercode.own_code import raised_at
+from rleval.workers.shared import shared_workers
+
+_STEPS_TRIED = 3
+
+
+class _Level(NamedTuple):
+    value: Any
+    env: EnvConfig | None
+    """None for the nominal level."""
+
+
+class _Played(NamedTuple):
+    """What is kept of one policy's episodes at one level."""
+
+    rows: Mapping[Any, Mapping[Any, Any]] = {}
+    """The summary, by metric."""
+    is_exact: bool = False
+    """The env has no luck, so that one episode tells all."""
+    failure: str | None = None
+
+
+def _levels(sweep: SweepConfig, env: EnvConfig) -> list[_Level]:
+    """The nominal level with the others: by size where all are numbers, and else before them."""
+    nominal = plain(nominal_of(sweep, env))
+    others = [each for each in sweep.values if nominal is None or plain(each) != nominal]
+    levels = [
+        _Level(nominal, None),
+        *(_Level(plain(each), env.merged(sweep.overrides(each))) for each in others),
+    ]
+    return (
+        sorted(levels, key=lambda each: each.value)
+        if all(is_number(each.value) for each in levels)
+        else levels
+    )
+
+
+def try_levels(settings: Evaluation, *, may_step: bool = True) -> None:
+    """Refuse a level at which the env cannot be made or take a few random steps, if the nominal one can."""
+    if not settings.sweeps or settings.episode_timeout:  # An env might hang, and nobody would be watching.
+        return
+    levels = [
+        (f"evaluate.sweeps.{place}: at {sweep.over} = {brief(level.value)}", level.env)
+        for place, sweep in enumerate(settings.sweeps)
+        for level in _levels(sweep, settings.env)
+        if level.env
+    ]
+    makers = map(EnvMaker, [settings.env, *(env for _, env in levels)])
+    with shared_workers(settings) as workers, notices.gather():
+        nominal, *errors = workers.map(partial(_error_of, steps=_STEPS_TRIED * may_step), makers)
+    for (where, _), error in zip(levels, errors, strict=True):
+        if error and not nominal:
+            raise InputError(f"{where}: {error}")
+
+
+def _error_of(maker: EnvMaker, steps: int) -> str | None:
+    try:
+        if maker.is_native:
+            maker.facts()
+        else:
+            with closing(maker()) as env:
+                list(islice(random_play(env, obeys_masks=maker.obeys_masks), steps))
+    except Exception as error:
+        return f"{explain(error)}{raised_at(error)}"
+    return None
+
+
+def swept(
+    candidate: Policy,
+    champion: Policy | None,
+    settings: Evaluation,
+    metric: str = "return",
+    direction: str = "max",
+) -> list[SweepResult]:
+    """Each of `settings.sweeps`, on the same seeds throughout. A level that fails costs only a warning."""
+    if not settings.sweeps:
+        return []
+    with shared_workers(settings):
+        policies = [candidate, champion] if champion else [candidate]
+        nominal = [(policy, _played(policy, settings, "the nominal level")) for policy in policies]
+        return [
+            _sweep(each, nominal, settings, each.metric or metric, each.direction or direction)
+            for each in settings.sweeps
+        ]
+
+
+def _sweep(
+    sweep: SweepConfig,
+    nominal: Sequence[tuple[Policy, _Played]],
+    settings: Evaluation,
+    metric: str,
+    direction: str,
+) -> SweepResult:
+    """The last of the policies sets the limit."""
+    levels, sign = _levels(sweep, settings.env), 1 if direction == "max" else -1
+    limit = _limit(sweep.breaks_at, _row(nominal[-1][1], metric), sign)
+    curves, is_flat = [], True
+    for policy, at_nominal in nominal:
+        points = []
+        for level in levels:
+            played = at_nominal
+            if level.env:
+                where = f"{sweep.over} = {brief(level.value)}"
+                played = _played(policy, settings.model_copy(update={"env": level.env}), where)
+            is_flat = is_flat and played.failure is None and repr(played) == repr(at_nominal)
+            points.append(_point(level, played, metric, limit, sign))
+        curves.append(SweepCurve(policy.name, points, _breaks(points)))
+        if any(each.failure is None and not each.n for each in points):
+            notices.warn(f"The sweep over {sweep.over} has levels at which no episode has a {metric!r}.")
+    if is_flat and nominal_of(sweep, settings.env) is None:  # An env that takes any keyword may ignore it.
+        notices.warn(
+            f"Every figure is the same at each level of {sweep.over}. Does the env use that argument?"
+        )
+    return SweepResult(sweep.over, metric, direction, settings.stated_mode, sweep.breaks_at, limit, *curves)
+
+
+def _played(policy: Policy, settings: Evaluation, level: str) -> _Played:
+    try:
+        with progress.stage(f"(sweep {policy.name} at {level})"):
+            result = measured(play(policy, settings, Hooks(settings.hooks)), settings)
+    except Exception as error:
+        notices.warn(f"The sweep of {policy.name} failed at {level}: {explain(error)}")
+        return _Played(failure=masking.masked(explain(error)))
+    is_exact = result.dataset.origin.luck == "none" and result.episodes.attrs["independent"] == 1
+    return _Played(result.summary.to_dict("index"), is_exact)
+
+
+def _row(played: _Played, metric: str) -> Mapping[Any, Any]:
+    return played.rows.get(column_for(metric, played.rows), {})
+
+
+def _limit(breaks_at: float | str, nominal: Mapping[Any, Any], sign: int) -> float:
+    if not isinstance(breaks_at, str):
+        return breaks_at
+    mean = float(nominal["mean"]) if nominal and not nominal["missing"] else math.nan
+    return mean - sign * abs(mean) * float(breaks_at.removesuffix("%")) / 100
+
+
+def _point(level: _Level, played: _Played, metric: str, limit: float, sign: int) -> SweepPoint:
+    if played.failure is not None:
+        return SweepPoint(level.value, level.env is None, "failed", failure=played.failure)
+    if not (row := _row(played, metric)):
+        return SweepPoint(level.value, level.env is None, "unclear")
+    ends = [row["mean"]] if played.is_exact else [row["low"], row["high"]]
+    state: SweepState = "unclear"
+    if not row["missing"]:  # A mean over only the episodes that have a value shows nothing.
+        if all(sign * end >= sign * limit for end in ends):
+            state = "holds"
+        elif all(sign * end < sign * limit for end in ends):
+            state = "broken"
+    figures = {name: row[name] for name in ("mean", "low", "high", "n", "missing")}
+    return SweepPoint(level.value, level.env is None, state, **figures)
+
+
+def _breaks(points: Sequence[SweepPoint]) -> list[Any]:
+    """The broken level that is nearest to the nominal one, on each side of that."""
+    nominal = next(each for each in points if each.is_nominal)
+    if nominal.state == "broken":
+        return [nominal.value]
+    broken = [each.value for each in points if each.state == "broken"]
+    if not all(is_number(each.value) for each in points):
+        return broken
+    below = [each for each in broken if each < nominal.value]
+    return below[-1:] + broken[len(below) :][:1]
