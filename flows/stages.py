@@ -13,6 +13,9 @@ from rleval.results import CheckpointsFailedError, GateResult, RegressedError
 def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) -> Any:
     """The result or, for a regression, the state that the flow run should end in."""
     with tasks.tracked_run(config, overrides, resume=resume) as run:
+        has_sweeps = run.config.evaluate and run.config.evaluate.sweeps
+        if has_sweeps:
+            tasks.check_sweeps(run)
         collected = tasks.collect(run) if run.config.collect else None
         datasets = tasks.prepare_datasets(run, collected)
         trained = tasks.train(run, datasets.train) if run.config.train else []
@@ -28,13 +31,14 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
         verdict = (
             tasks.attempt(tasks.gate, run, children, concluded, datasets.ope) if run.config.gate else None
         )
+        sweeps = tasks.sweeps(run, children, concluded, verdict) if has_sweeps else []
         films = run.config.evaluate and run.config.evaluate.video
         videos = (
             tasks.videos(run, concluded, verdict if isinstance(verdict, GateResult) else None)
             if films
             else []
         )
-        result = tasks.report(run, concluded, collected, verdict, videos)
+        result = tasks.report(run, concluded, collected, verdict, videos, sweeps=sweeps)
         tasks.remember(run, children, result)
         if result.failures:
             raise CheckpointsFailedError("\n".join(result.failures), result)

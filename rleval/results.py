@@ -153,6 +153,55 @@ class Night:
     champion: float | None
 
 
+SweepState = Literal["holds", "unclear", "broken", "failed"]
+
+
+@dataclass(frozen=True)
+class SweepPoint:
+    """One policy at one level of a sweep."""
+
+    value: Any
+    """The level. None for a nominal one that neither the config nor the env's signature states."""
+    is_nominal: bool
+    state: SweepState
+    """`holds` or `broken` where the whole interval lies on one side of the limit."""
+    mean: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    n: int = 0
+    missing: int = 0
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class SweepCurve:
+    """One policy at all levels of a sweep."""
+
+    policy: str
+    points: list[SweepPoint]
+    breaks: list[Any]
+    """The nearest broken level on each side of the nominal one or, for levels with no order, each of them."""
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """How a metric changes with one setting of the env."""
+
+    over: str
+    metric: str
+    direction: str
+    mode: str
+    breaks_at: float | str
+    limit: float
+    """`breaks_at` in the metric's units."""
+    candidate: SweepCurve
+    champion: SweepCurve | None = None
+
+    @property
+    def curves(self) -> dict[str, SweepCurve]:
+        return {"candidate": self.candidate} | ({"champion": self.champion} if self.champion else {})
+
+
 @dataclass(frozen=True)
 class RunResult:
     """All that a run found. `to_json()` is what `rleval run --json` prints."""
@@ -179,6 +228,7 @@ class RunResult:
     """What `best` is the best in."""
     backtest: dict[str, dict[str, float]] = field(default_factory=dict)
     """By estimator: how near it came to the online results."""
+    sweeps: list[SweepResult] = field(default_factory=list)
 
     @property
     def outcome(self) -> str | None:

@@ -10,10 +10,12 @@ from rleval.tasks.estimates import estimate, estimate_metrics, truth  # noqa: E4
 from rleval.tasks.gate import gate  # noqa: E402
 from rleval.tasks.reporting import remember, report, videos  # noqa: E402
 from rleval.tasks.run import Run, tracked_run  # noqa: E402
+from rleval.tasks.sweeps import check_sweeps, sweeps  # noqa: E402
 
 __all__ = [
     "Run",
     "attempt",
+    "check_sweeps",
     "collect",
     "conclude",
     "estimate",
@@ -25,6 +27,7 @@ __all__ = [
     "register",
     "remember",
     "report",
+    "sweeps",
     "tracked_run",
     "train",
     "truth",

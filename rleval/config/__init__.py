@@ -11,6 +11,7 @@ from rleval.config.perturb import PerturbConfig
 from rleval.config.pipeline import Config
 from rleval.config.playing import CollectConfig, EvaluateConfig, Evaluation
 from rleval.config.policy import PolicyConfig, PolicySelection
+from rleval.config.sweeps import SweepConfig
 from rleval.config.training import OfflineDqnConfig, TrainConfig
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "PolicySelection",
     "ScheduleConfig",
     "StorageConfig",
+    "SweepConfig",
     "TrainConfig",
     "load_config",
 ]

@@ -9,9 +9,10 @@ from rleval.config.base import Settings
 from rleval.config.env import EnvConfig, EnvOverrides
 from rleval.config.execution import ExecutionConfig
 from rleval.config.fields import NULL_IS_EMPTY, Code, Count, Flag, Hook, Mode, Name, Seed, Share, Unit
-from rleval.config.metrics import Measuring
+from rleval.config.metrics import BUILT_IN_METRICS, SUCCESS, Measuring
 from rleval.config.policy import PolicyConfig
 from rleval.config.scenarios import Scenario
+from rleval.config.sweeps import SweepConfig, sweep_problems
 from rleval.runtime import notices
 
 
@@ -62,6 +63,9 @@ class Evaluating(Settings):
     """The reset seed of each episode, in place of `duration`."""
     variants: dict[Name, Overrides] = {}
     """Further changes to the env, by name. Each is evaluated and reported beside the main one."""
+    sweeps: Annotated[list[SweepConfig], Field(exclude_if=lambda sweeps: not sweeps)] = []
+    """Settings of the env to take through several levels. In a run, the best checkpoint and the champion
+    play them."""
     hooks: list[Hook] = []
     """`module:Class` with any of on_episode_start, on_episode_step, on_episode_end and on_result."""
     function: Code | None = None
@@ -145,3 +149,5 @@ def evaluation_problems(evaluation: Evaluation) -> Iterator[str]:
     if evaluation.seeds is not None and any(env.vectorized == "native" for env in envs):
         name = "scenarios" if evaluation.scenarios else "evaluate.seeds"
         yield f"{name}: under `vectorized: native` no episode has a seed of its own. Use `duration`."
+    metrics = [*BUILT_IN_METRICS, SUCCESS, *(metric.name for metric in evaluation.metrics)]
+    yield from sweep_problems(evaluation.sweeps, evaluation.env, None if evaluation.hooks else metrics)

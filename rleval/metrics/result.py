@@ -18,6 +18,7 @@ from rleval.datasets.reading import DatasetSource, as_dataset
 from rleval.errors import RlevalError, explain, nearest
 from rleval.metrics.summary import Summary, summarise
 from rleval.metrics.values import as_number, value_of
+from rleval.results import SweepResult
 from rleval.runtime import notices
 from rleval.usercode.own_code import raised_at
 
@@ -55,6 +56,8 @@ class EvaluationResult:
     """The evaluations that the custom evaluation function asked for."""
     measuring: Measuring | None = None
     """The discount and the definitions that the metrics were computed with."""
+    sweeps: dict[str, SweepResult] = field(default_factory=dict)
+    """Each sweep, by what it is over. Its `candidate` has the policy's `points`, and where it `breaks`."""
 
     @property
     def mode(self) -> Mode | None:

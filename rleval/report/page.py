@@ -11,6 +11,8 @@ from rleval.report.cells import Table
 from rleval.report.estimate_tables import diagnostics_table
 from rleval.report.headline import headline
 from rleval.report.review import Review
+from rleval.report.sweep_plots import sweep_plots
+from rleval.report.sweeps import sweep_tables
 from rleval.results import RunResult
 
 
@@ -48,6 +50,8 @@ def render(result: RunResult, config: Config, review: Review) -> str:
         tables=list(tables.checkpoint_tables(result)),
         diagnostics=diagnostics_table(result),
         diagnostic_plots=_plots_or_note(estimate_plots.diagnostic_plots(result)),
+        sweeps=sweep_tables(result),
+        sweep_plots=_plots_or_note(sweep_plots(result)),
         trend=_plots_or_note(review_plots.trend_plot(result, review)),
         changes=None if review.changes is None else changes,
         details=[tables.summary_table(each.name, each.online) for each in result.checkpoints if each.online],
