@@ -8,7 +8,7 @@ import pandas as pd
 
 from rleval.cli import terminal
 from rleval.config import EnvConfig
-from rleval.config.gate import Criterion
+from rleval.config.checks import Criterion
 from rleval.config.loading import with_override
 from rleval.datasets import Dataset, read_dataset
 from rleval.errors import InputError

@@ -1,9 +1,10 @@
 """Every setting of rleval, declared once and checked before any work starts."""
 
+from rleval.config.checks import GuardConfig, RequirementConfig
 from rleval.config.dataset import DatasetConfig, StorageConfig
 from rleval.config.env import EnvConfig, EnvOverrides
 from rleval.config.execution import ExecutionConfig
-from rleval.config.gate import GateConfig, GuardConfig, ScheduleConfig
+from rleval.config.gate import GateConfig, ScheduleConfig
 from rleval.config.loading import load_config
 from rleval.config.metrics import MetricConfig
 from rleval.config.ope import OpeConfig
@@ -31,6 +32,7 @@ __all__ = [
     "PerturbConfig",
     "PolicyConfig",
     "PolicySelection",
+    "RequirementConfig",
     "ScheduleConfig",
     "StorageConfig",
     "SweepConfig",
