@@ -7,16 +7,18 @@ from contextlib import suppress
 from functools import reduce
 from inspect import Parameter, signature
 from numbers import Real
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, Strict, WithJsonSchema
 
 from rleval.config.base import Problem, Settings
+from rleval.config.checks import Criterion
 from rleval.config.env import EnvConfig, EnvOverrides, find_env, native_problems
 from rleval.config.fields import Name, check, keywords_of, plain, require
 from rleval.config.perturb import PerturbConfig
+from rleval.config.statistics import Direction, StatisticSetting
 from rleval.errors import ConfigError, InputError, brief, nearest, not_allowed
 from rleval.usercode import references
 
@@ -85,11 +87,13 @@ class SweepConfig(Settings):
         PlainValidator(_breaks_at),
         WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string", "pattern": _PERCENTAGE}]}),
     ] = "20%"
-    """The mean past which a policy is broken: a number, or a percentage worse than the champion's mean at
+    """The limit past which a policy is broken: a number, or a percentage worse than the champion's value at
     the nominal level. With no champion, the policy's own serves."""
     metric: Name | None = None
     """What is measured. By default the gate's metric, or else the return."""
-    direction: Literal["max", "min"] | None = None
+    statistic: StatisticSetting | None = None
+    """What sums it up. By default the gate's statistic or, with `metric`, the mean."""
+    direction: Direction | None = None
     """Whether a higher or a lower value is better. It is required with `metric`."""
 
     @classmethod
@@ -100,6 +104,14 @@ class SweepConfig(Settings):
         if isinstance(over, str) and over in _PERTURBATIONS and isinstance(values, list | tuple | range):
             for place, value in enumerate(values[:_MOST_LEVELS]):
                 yield from ((("values", place), words) for words in _wrong_level(over, value))
+
+    def criterion(self, gate: Criterion) -> Criterion:
+        """What the curves show, given what the gate judges."""
+        return Criterion(
+            metric=self.metric or gate.metric,
+            statistic=self.statistic or ("mean" if self.metric else gate.statistic),
+            direction=self.direction or gate.direction,
+        )
 
     def overrides(self, value: Any) -> EnvOverrides:
         """The change to the env at one level."""
@@ -120,7 +132,10 @@ def nominal_of(sweep: SweepConfig, env: EnvConfig) -> Any:
     section, *keys = sweep.over.split(".")
     if section == "perturb":
         return env.perturb.levels.get(keys[0], 0)
-    found: Any = _arguments(env)[0]
+    return _within(_arguments(env)[0], keys)
+
+
+def _within(found: Any, keys: Sequence[str]) -> Any:
     for key in keys:
         found = found.get(key) if isinstance(found, Mapping) else None
     return found
@@ -163,9 +178,7 @@ def _kwargs_problems(sweep: SweepConfig, env: EnvConfig) -> Iterator[str]:
     *above, key = sweep.over.split(".")[1:]
     if above:
         # The env gets the whole mapping, so a key of its default that is not stated would be lost.
-        holder = reduce(
-            lambda part, name: part.get(name) if isinstance(part, Mapping) else None, above, env.kwargs
-        )
+        holder = _within(env.kwargs, above)
         if not isinstance(holder, Mapping) or key not in holder:
             yield f"over: to sweep a key within an argument, state its nominal level as `env.{sweep.over}`."
     else:

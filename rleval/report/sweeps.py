@@ -23,19 +23,23 @@ def _table(sweep: SweepResult) -> Table:
         [label_of(points[0]), *(cell for each in points for cell in (_figure(each), str(each.n), each.state))]
         for points in zip(*(each.points for each in sweep.curves.values()), strict=True)
     ]
-    ends = [f"{name} {_conclusion(curve)}." for name, curve in zip(names, sweep.curves.values(), strict=True)]
+    ends = [f"The {who} {_conclusion(curve)}." for who, curve in sweep.curves.items()]
     return Table(
-        f"Sweep over {sweep.over}: mean {sweep.metric}, mode {sweep.mode}",
+        f"Sweep over {sweep.over}: {measure_of(sweep)}, mode {sweep.mode}",
         ["level", *(cell for name in names for cell in (name, "n", "state"))],
         rows,
         [" ".join(ends), _rule(sweep)],
     )
 
 
+def measure_of(sweep: SweepResult) -> str:
+    return f"{sweep.statistic} of {sweep.metric}"
+
+
 def label_of(point: SweepPoint) -> str:
     if not point.is_nominal:
-        return _shown(point.value)
-    return "nominal" if point.value is None else f"{_shown(point.value)} (nominal)"
+        return _shown(point.level)
+    return "nominal" if point.level is None else f"{_shown(point.level)} (nominal)"
 
 
 def _shown(value: Any) -> str:
@@ -45,7 +49,10 @@ def _shown(value: Any) -> str:
 def _figure(point: SweepPoint) -> str:
     if point.failure is not None:
         return "-"
-    return with_interval(asdict(point)) + (f" ({point.missing} missing)" if point.missing else "")
+    figure = with_interval(asdict(point))
+    if math.isinf(point.low) != math.isinf(point.high):  # A quantile's one bound may settle the state.
+        figure = f"{number(point.value)} [{number(point.low)}, {number(point.high)}]"
+    return figure + (f" ({point.missing} missing)" if point.missing else "")
 
 
 def _conclusion(curve: SweepCurve) -> str:
@@ -61,7 +68,9 @@ def _conclusion(curve: SweepCurve) -> str:
 def _rule(sweep: SweepResult) -> str:
     whose = "the champion's" if sweep.champion else "the"
     if not math.isfinite(sweep.limit):
-        return f"There is no limit to break, since {whose} nominal mean is undefined."
+        return f"There is no limit to break, since {whose} nominal value is undefined."
     side = "below" if sweep.direction == "max" else "above"
-    basis = f", which is {sweep.breaks_at} worse than {whose} nominal mean" * isinstance(sweep.breaks_at, str)
-    return f"A level is broken where its whole interval lies {side} {number(sweep.limit)}{basis}."
+    rule = f"A level is broken where its whole interval lies {side} {number(sweep.limit)}"
+    if isinstance(sweep.breaks_at, str):
+        return f"{rule}, which is {sweep.breaks_at} worse than {whose} nominal value."
+    return f"{rule}."

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+from rleval.config.checks import Criterion
 from rleval.config.env import EnvConfig
 from rleval.config.fields import plain
 from rleval.config.playing import Evaluation
@@ -15,6 +16,8 @@ from rleval.envs.calibration import random_play
 from rleval.envs.making import EnvMaker
 from rleval.errors import InputError, brief, explain
 from rleval.metrics.result import column_for, measured
+from rleval.metrics.statistics import sign_of
+from rleval.metrics.summary import column_of
 from rleval.policies.policy import Policy
 from rleval.results import SweepCurve, SweepPoint, SweepResult, SweepState
 from rleval.rollout.engine import play
@@ -88,34 +91,25 @@ def _error_of(maker: EnvMaker, steps: int) -> str | None:
 
 
 def swept(
-    candidate: Policy,
-    champion: Policy | None,
-    settings: Evaluation,
-    metric: str = "return",
-    direction: str = "max",
+    candidate: Policy, champion: Policy | None, settings: Evaluation, gate: Criterion | None = None
 ) -> list[SweepResult]:
     """Each of `settings.sweeps`, on the same seeds throughout. A level that fails costs only a warning."""
     if not settings.sweeps:
         return []
+    criteria = [each.criterion(gate or Criterion()) for each in settings.sweeps]
+    statistics = [each.statistic for each in criteria if each.statistic != "mean"]
+    settings = settings.model_copy(update={"statistics": statistics})
     with shared_workers(settings):
         policies = [candidate, champion] if champion else [candidate]
         nominal = [(policy, _played(policy, settings, "the nominal level")) for policy in policies]
-        return [
-            _sweep(each, nominal, settings, each.metric or metric, each.direction or direction)
-            for each in settings.sweeps
-        ]
+        return [_sweep(*each, nominal, settings) for each in zip(settings.sweeps, criteria, strict=True)]
 
 
 def _sweep(
-    sweep: SweepConfig,
-    nominal: Sequence[tuple[Policy, _Played]],
-    settings: Evaluation,
-    metric: str,
-    direction: str,
+    sweep: SweepConfig, criterion: Criterion, nominal: Sequence[tuple[Policy, _Played]], settings: Evaluation
 ) -> SweepResult:
     """The last of the policies sets the limit."""
-    levels, sign = _levels(sweep, settings.env), 1 if direction == "max" else -1
-    limit = _limit(sweep.breaks_at, _row(nominal[-1][1], metric), sign)
+    levels, limit = _levels(sweep, settings.env), _limit(sweep.breaks_at, criterion, nominal[-1][1])
     curves, is_flat = [], True
     for policy, at_nominal in nominal:
         points = []
@@ -125,15 +119,16 @@ def _sweep(
                 where = f"{sweep.over} = {brief(level.value)}"
                 played = _played(policy, settings.model_copy(update={"env": level.env}), where)
             is_flat = is_flat and played.failure is None and repr(played) == repr(at_nominal)
-            points.append(_point(level, played, metric, limit, sign))
+            points.append(_point(level, played, criterion, limit))
         curves.append(SweepCurve(policy.name, points, _breaks(points)))
         if any(each.failure is None and not each.n for each in points):
-            notices.warn(f"The sweep over {sweep.over} has levels at which no episode has a {metric!r}.")
+            notices.warn(f"The sweep over {sweep.over} has levels with no value of {criterion.metric!r}.")
     if is_flat and nominal_of(sweep, settings.env) is None:  # An env that takes any keyword may ignore it.
         notices.warn(
             f"Every figure is the same at each level of {sweep.over}. Does the env use that argument?"
         )
-    return SweepResult(sweep.over, metric, direction, settings.stated_mode, sweep.breaks_at, limit, *curves)
+    measure = criterion.metric, str(criterion.summed_by), criterion.direction, settings.stated_mode
+    return SweepResult(sweep.over, *measure, sweep.breaks_at, limit, *curves)
 
 
 def _played(policy: Policy, settings: Evaluation, level: str) -> _Played:
@@ -147,40 +142,43 @@ def _played(policy: Policy, settings: Evaluation, level: str) -> _Played:
     return _Played(result.summary.to_dict("index"), is_exact)
 
 
-def _row(played: _Played, metric: str) -> Mapping[Any, Any]:
-    return played.rows.get(column_for(metric, played.rows), {})
+def _figures(played: _Played, criterion: Criterion) -> dict[str, Any]:
+    """Those of a point. There are none where no episode has the metric."""
+    if not (row := played.rows.get(column_for(criterion.metric, played.rows))):
+        return {}
+    column = column_of(criterion.summed_by, criterion.direction)
+    stem = "" if column == "mean" else f"{column}_"
+    ends = {end: row[stem + end] for end in ("low", "high")}
+    return {"value": row[column], **ends, "n": row["n"], "missing": row["missing"]}
 
 
-def _limit(breaks_at: float | str, nominal: Mapping[Any, Any], sign: int) -> float:
+def _limit(breaks_at: float | str, criterion: Criterion, nominal: _Played) -> float:
     if not isinstance(breaks_at, str):
         return breaks_at
-    mean = float(nominal["mean"]) if nominal and not nominal["missing"] else math.nan
-    return mean - sign * abs(mean) * float(breaks_at.removesuffix("%")) / 100
+    figures = _figures(nominal, criterion)
+    value = float(figures["value"]) if figures and not figures["missing"] else math.nan
+    return value - sign_of(criterion.direction) * Criterion(margin=breaks_at).margin_for(value)
 
 
-def _point(level: _Level, played: _Played, metric: str, limit: float, sign: int) -> SweepPoint:
-    if played.failure is not None:
-        return SweepPoint(level.value, level.env is None, "failed", failure=played.failure)
-    if not (row := _row(played, metric)):
-        return SweepPoint(level.value, level.env is None, "unclear")
-    ends = [row["mean"]] if played.is_exact else [row["low"], row["high"]]
-    state: SweepState = "unclear"
-    if not row["missing"]:  # A mean over only the episodes that have a value shows nothing.
+def _point(level: _Level, played: _Played, criterion: Criterion, limit: float) -> SweepPoint:
+    figures, sign = _figures(played, criterion), sign_of(criterion.direction)
+    state: SweepState = "unclear" if played.failure is None else "failed"
+    if figures and not figures["missing"]:  # A figure of only the episodes that have a value shows nothing.
+        ends = [figures["value"]] if played.is_exact else [figures["low"], figures["high"]]
         if all(sign * end >= sign * limit for end in ends):
             state = "holds"
         elif all(sign * end < sign * limit for end in ends):
             state = "broken"
-    figures = {name: row[name] for name in ("mean", "low", "high", "n", "missing")}
-    return SweepPoint(level.value, level.env is None, state, **figures)
+    return SweepPoint(level.value, level.env is None, state, **figures, failure=played.failure)
 
 
 def _breaks(points: Sequence[SweepPoint]) -> list[Any]:
     """The broken level that is nearest to the nominal one, on each side of that."""
     nominal = next(each for each in points if each.is_nominal)
     if nominal.state == "broken":
-        return [nominal.value]
-    broken = [each.value for each in points if each.state == "broken"]
-    if not all(is_number(each.value) for each in points):
+        return [nominal.level]
+    broken = [each.level for each in points if each.state == "broken"]
+    if not all(is_number(each.level) for each in points):
         return broken
-    below = [each for each in broken if each < nominal.value]
+    below = [each for each in broken if each < nominal.level]
     return below[-1:] + broken[len(below) :][:1]

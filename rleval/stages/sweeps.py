@@ -15,5 +15,4 @@ class Swept(StageResult):
 
 
 def sweep(config: Config, candidate: Policy, champion: Policy | None) -> Swept:
-    criterion = config.criterion
-    return Swept(swept(candidate, champion, config.evaluation(), criterion.metric, criterion.direction))
+    return Swept(swept(candidate, champion, config.evaluation(), config.criterion))

@@ -14,10 +14,10 @@ def record_sweeps(record: Record, sweeps: Sequence[SweepResult]) -> None:
         group = f"sweep/{keys.key(sweep.over)}"
         record.figures({f"{group}/limit": sweep.limit})
         for step, points in enumerate(zip(*(each.points for each in sweep.curves.values()), strict=True)):
-            figures = {f"{group}/level": points[0].value} if is_number(points[0].value) else {}
+            figures = {f"{group}/level": points[0].level} if is_number(points[0].level) else {}
             for who, point in zip(sweep.curves, points, strict=True):
                 name = f"{group}/{who}"
-                figures |= {name: point.mean, f"{name}_low": point.low, f"{name}_high": point.high}
+                figures |= {name: point.value, f"{name}_low": point.low, f"{name}_high": point.high}
             record.figures(figures, step)
         record.tag(
             {

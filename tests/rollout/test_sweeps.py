@@ -63,8 +63,8 @@ def column(curve, name):
 def test_a_policy_breaks_at_the_nearest_level_on_each_side_that_is_a_fifth_worse_than_the_nominal():
     sweep = sweep_of(over="kwargs.mass", values=[9, 0, 1, 4, 8, 7.2])
     curve = sweep.candidate
-    assert column(curve, "value") == [0, 1, 4, 5, 7.2, 8, 9]
-    assert column(curve, "mean") == pytest.approx([60, 70, 100, 110, 88, 80, 70])
+    assert column(curve, "level") == [0, 1, 4, 5, 7.2, 8, 9]
+    assert column(curve, "value") == pytest.approx([60, 70, 100, 110, 88, 80, 70])
     assert column(curve, "state") == ["broken", "broken", "holds", "holds", "unclear", "broken", "broken"]
     assert (sweep.limit, curve.breaks, sweep.champion) == (88, [1, 8], None)
     # Ten returns of 110 +- 1, and Student's quantile for nine degrees of freedom.
@@ -98,16 +98,16 @@ def test_a_level_is_the_variant_of_that_level_and_the_nominal_level_the_evaluati
     )
     curve = result.sweeps["perturb.action_delay"].candidate
     assert column(curve, "is_nominal") == [False, True, False]
-    assert column(curve, "mean")[1:] == [
+    assert column(curve, "value")[1:] == [
         each.summary["mean"]["return"] for each in (result, result.variants["3"])
     ]
 
 
 def test_levels_with_no_order_are_listed_as_given_and_a_key_within_an_argument_can_be_swept():
     curve = sweep_of(over="kwargs.floor", values=["ice", "wet"]).candidate
-    assert (column(curve, "value"), curve.breaks) == (["dry", "ice", "wet"], ["ice"])
+    assert (column(curve, "level"), curve.breaks) == (["dry", "ice", "wet"], ["ice"])
     nested = sweep_of({"id": Load, "kwargs": {"parts": {"mass": 6}}}, over="kwargs.parts.mass", values=[9])
-    assert column(nested.candidate, "mean") == [100, 70]
+    assert column(nested.candidate, "value") == [100, 70]
 
 
 def test_an_env_with_no_luck_breaks_by_its_one_episode():
@@ -119,14 +119,14 @@ def test_an_env_with_no_luck_breaks_by_its_one_episode():
 def test_a_mean_that_lacks_episodes_shows_nothing():
     bonus = {"metrics": [{"name": "bonus", "of": "info.bonus"}], "metric": "bonus", "direction": "max"}
     point = sweep_of(over="kwargs.mass", values=[6], breaks_at=1, **bonus).candidate.points[1]
-    assert (point.mean, point.missing, point.state) == (2, 5, "unclear")
+    assert (point.value, point.missing, point.state) == (2, 5, "unclear")
 
 
 def test_a_level_that_fails_costs_a_warning_and_has_no_figure():
     with pytest.warns(RlevalWarning, match=r"failed at kwargs.mass = 55.*blew up"):
         curve = sweep_of(over="kwargs.mass", values=[55, 56]).candidate
     assert (column(curve, "state"), curve.breaks) == (["holds", "failed", "broken"], [56])
-    assert np.isnan(curve.points[1].mean)
+    assert np.isnan(curve.points[1].value)
 
 
 def test_an_argument_that_the_env_takes_and_ignores_is_pointed_out():
@@ -206,6 +206,17 @@ def test_the_stage_takes_the_metric_and_the_direction_of_the_gate():
     assert (sweep.metric, sweep.direction, sweep.candidate.breaks) == ("cost", "min", [8])
 
 
+def test_a_curve_is_of_the_gates_statistic_unless_the_sweep_has_its_own():
+    def curve(**sweep):
+        config = config_of("a", 1, values=[6], **sweep) | {"gate": {"statistic": {"cvar": 0.5}}}
+        (found,) = stage.sweep(rleval.Config(**config), policy(1), None).sweeps
+        return found.statistic, column(found.candidate, "value")
+
+    assert curve() == ("cvar_0.5", [100, 99])
+    assert curve(direction="min") == ("cvar_0.5", [102, 101])
+    assert curve(statistic="mean") == ("mean", [101, 100])
+
+
 @pytest.mark.slow
 def test_a_night_sweeps_its_best_checkpoint_and_the_champion_that_it_replaced(pipeline, store, monkeypatch):
     assert pipeline(config_of("swept", 2)).sweeps[0].champion is None
@@ -228,9 +239,7 @@ def test_a_night_sweeps_its_best_checkpoint_and_the_champion_that_it_replaced(pi
     assert curves == {"level": [5, 7, 8, 20], "candidate": [120, 80, 60, -180], "champion": [102, 98, 96, 72]}
     assert store().get_run(result.run_id).data.tags["sweep/kwargs.mass/champion_breaks"] == "[20]"
     page = Path(result.report).read_text()
-    assert re.search(
-        r"(?s)Sweeps</h2>.*<svg.*always 20 breaks at 7\. champion \(version 1\) breaks at 20", page
-    )
+    assert re.search(r"(?s)Sweeps</h2>.*<svg.*The candidate breaks at 7\. The champion breaks at 20", page)
     stored = json.loads(Path(result.report).with_name("result.json").read_text())
     assert stored["sweeps"][0]["champion"]["points"][3]["state"] == "broken"
 
