@@ -61,6 +61,7 @@ nav:
       - guides/metrics-and-hooks.md
       - guides/compare.md
       - guides/gate-a-release.md
+      - guides/robustness.md
       - guides/review-a-run.md
       - guides/read-a-log.md
       - guides/off-policy.md

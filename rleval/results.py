@@ -206,12 +206,12 @@ SweepState = Literal["holds", "unclear", "broken", "failed"]
 class SweepPoint:
     """One policy at one level of a sweep."""
 
-    value: Any
-    """The level. None for a nominal one that neither the config nor the env's signature states."""
+    level: Any
+    """None for a nominal level that neither the config nor the env's signature states."""
     is_nominal: bool
     state: SweepState
     """`holds` or `broken` where the whole interval lies on one side of the limit."""
-    mean: float = math.nan
+    value: float = math.nan
     low: float = math.nan
     high: float = math.nan
     n: int = 0
@@ -235,6 +235,7 @@ class SweepResult:
 
     over: str
     metric: str
+    statistic: str
     direction: str
     mode: str
     breaks_at: float | str
