@@ -62,6 +62,7 @@ nav:
       - guides/compare.md
       - guides/gate-a-release.md
       - guides/tails-and-limits.md
+      - guides/robustness.md
       - guides/review-a-run.md
       - guides/read-a-log.md
       - guides/off-policy.md

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from rleval.report.cells import Table, number, or_dash, with_interval
 from rleval.report.checks import checks_table
 from rleval.report.estimate_tables import backtest_table, estimates_table, metrics_table
+from rleval.report.sweeps import sweep_tables
 from rleval.results import CheckpointResult, Row, Rows, RunResult, name_of
 
 
@@ -115,7 +116,7 @@ def verdict_table(title: str, verdict: Row) -> Table:
 
 
 def tables(result: RunResult) -> list[Table]:
-    return [*checkpoint_tables(result), *filter(None, [checks_table(result.gate)])]
+    return [*checkpoint_tables(result), *sweep_tables(result), *filter(None, [checks_table(result.gate)])]
 
 
 def as_text(text: str) -> str:
