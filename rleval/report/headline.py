@@ -1,5 +1,7 @@
 """A run in one line."""
 
+import math
+
 from rleval.report.cells import number, with_interval
 from rleval.results import GateResult, Row, RunResult
 
@@ -69,6 +71,18 @@ def _findings(result: RunResult) -> list[str]:
     if estimated := [each for each in result.checkpoints if each.ope and not each.online]:
         trusted = sum(any(row["trusted"] for row in each.ope.values()) for each in estimated)
         found.append(f"{trusted} of {len(estimated)} checkpoints have a trusted off-policy estimate.")
-    if result.behaviour and result.behaviour_is_comparable:
-        found.append(f"Behaviour policy: {_figure(result.behaviour['return'])}.")
-    return found
+    return found + _behaviour(result, is_estimated=bool(estimated))
+
+
+def _behaviour(result: RunResult, *, is_estimated: bool) -> list[str]:
+    """In the quantity of the figure beside it: an estimate is discounted, and ends at a horizon."""
+    row = result.best_row
+    if "of" in row:
+        if math.isnan(row["difference"]):  # The estimate goes on past the logged episodes.
+            return []
+        gain = {"value": row["difference"], "low": row["difference_low"], "high": row["difference_high"]}
+        value = number(row["behaviour_value"])
+        return [f"Behaviour policy: {value} on the same log, a difference of {with_interval(gain)}."]
+    if is_estimated or result.metric not in result.behaviour or not result.behaviour_is_comparable:
+        return []
+    return [f"Behaviour policy: {_figure(result.behaviour[result.metric])}."]
