@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,6 +14,24 @@ import httpx
 import psutil
 
 BIN = Path(sys.executable).parent
+
+
+def new_page(playwright):
+    """In a new profile, on a laptop's screen. The browser may reach loopback only."""
+    flags = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.set_default_timeout(40_000)
+    return page
+
+
+def cut_off(body):
+    """The text of whatever a reader would have to scroll sideways for."""
+    return body.evaluate(
+        """body => [body.parentElement, ...body.querySelectorAll(".fitted, td, pre, p")]
+            .filter(each => each.scrollWidth > each.clientWidth + 1)
+            .map(each => each.textContent.slice(0, 200))"""
+    )
 
 
 def free_port():
@@ -140,6 +159,10 @@ class Up:
     def ended(self, flow_run_id):
         eventually(lambda: self.state(flow_run_id)["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED"))
         return self.state(flow_run_id)
+
+    def log(self, flow_run_id):
+        only = {"logs": {"flow_run_id": {"any_": [flow_run_id]}}, "sort": "TIMESTAMP_ASC"}
+        return "\n".join(each["message"] for each in self.api("logs/filter", only).json())
 
     def flow_runs(self, name):
         return self.api("flow_runs/filter", {"deployments": {"name": {"any_": [name]}}}).json()
