@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rleval.config import Config
-from rleval.report import estimate_plots, plots, review_plots, tables
+from rleval.report import columns, estimate_plots, plots, review_plots, tables
 from rleval.report.cells import Table
 from rleval.report.estimate_tables import diagnostics_table
 from rleval.report.headline import headline
@@ -28,6 +28,7 @@ def render(result: RunResult, config: Config, review: Review) -> str:
     templates = Environment(
         loader=PackageLoader("rleval.report", "."), autoescape=True, undefined=StrictUndefined
     )
+    templates.globals["layout"] = columns.layout
     label, _, rest = headline(result).partition(": ")
     changes = Table(
         "Settings that changed since the last run",
