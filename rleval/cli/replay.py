@@ -1,5 +1,6 @@
 """`rleval replay`"""
 
+import json
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,12 @@ from rleval.config import EnvConfig
 from rleval.config.gate import Criterion
 from rleval.config.loading import with_override
 from rleval.datasets import Dataset, read_dataset
-from rleval.errors import InputError
+from rleval.errors import InputError, nearest
 from rleval.report.cells import Table, number
 from rleval.report.review import ranked
 from rleval.rollout.replay import replay
 from rleval.tracking import history
-from rleval.tracking.record import Record
+from rleval.tracking.record import PARENT, Record
 from rleval.usercode import references
 
 _STEPS_SHOWN = 10
@@ -26,12 +27,8 @@ def show_replay(
     run_id: str, episode: int | None, name: str | None, video: Path | None, overrides: list[str]
 ) -> int:
     record = Record.open(run_id)
-    tags = record.tags
-    config = history.config_of(tags.get("mlflow.parentRunId", run_id))
-    if name is None and "rleval.replay" in tags:
-        holder, name = tags["rleval.replay"].split()
-        record = Record.open(holder)
-    name = name or "online"
+    config = history.config_of(record.tags.get(PARENT, run_id))
+    record, name = _holder(record, name)
     references.look_in(map(Path, config["code_paths"]))
     dataset = read_dataset(
         f"runs:/{record.run_id}/datasets/{name}", format=config["storage"]["reader"] or "rleval"
@@ -54,6 +51,8 @@ def show_replay(
     ]
     outcome = f"return {number(sum(played.rewards))} in {len(played.rewards)} steps"
     title = f"Episode {episode} of {name} (seed {stored.seed}): {outcome}"
+    if record.run_id != run_id and PARENT in (tags := record.tags):
+        print(f"The best checkpoint is {tags['mlflow.runName']}.")
     terminal.show(Table(title, ["step", "action", "reward", "stored info"], rows))
     if video:
         print(f"Video: {video}")
@@ -65,6 +64,33 @@ def show_replay(
         f"{number(stored.total_reward)}: the env or the code has changed, or the env ignores its seed."
     )
     return 1
+
+
+def _holder(record: Record, name: str | None) -> tuple[Record, str]:
+    """The run that holds the dataset, and its name. A night has its best checkpoint's datasets too."""
+    tags = record.tags
+    if name is None and "rleval.replay" in tags:
+        holder, name = tags["rleval.replay"].split()
+        return Record.open(holder), name
+    name, own = name or "online", record.artifacts("datasets")
+    if name in own or not (best := _best_checkpoint(record)):
+        return record, name
+    if name in (of_best := best.artifacts("datasets")):
+        return best, name
+    known = [*own, *of_best]
+    there = f"Name one of: {', '.join(known)}." if known else "It has none."
+    raise InputError(f"--dataset: run {record.run_id} has no {name!r}.{nearest(name, known, 0.8)} {there}")
+
+
+def _best_checkpoint(night: Record) -> Record | None:
+    if "best" not in night.tags:
+        return None
+    with tempfile.TemporaryDirectory() as scratch:
+        result = json.loads(night.download("result.json", Path(scratch)).read_bytes())
+    return next(
+        (Record.open(each["run_id"]) for each in result["checkpoints"] if each["name"] == result["best"]),
+        None,
+    )
 
 
 def _worst(record: Record, name: str, dataset: Dataset, gate: dict[str, Any]) -> int:

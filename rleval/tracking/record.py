@@ -53,6 +53,9 @@ class Record:
     def tags(self) -> dict[str, str]:
         return dict(self._client.get_run(self.run_id).data.tags)
 
+    def artifacts(self, folder: str) -> list[str]:
+        return [Path(each.path).name for each in self._client.list_artifacts(self.run_id, folder)]
+
     def download(self, artifact: str, folder: Path) -> Path:
         try:
             return Path(self._client.download_artifacts(self.run_id, artifact, str(folder)))

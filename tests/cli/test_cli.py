@@ -176,6 +176,16 @@ def test_replay_finds_the_worst_collected_episode(cli, pipeline):
 
 
 @pytest.mark.slow
+def test_replay_finds_a_dataset_of_a_night_in_its_best_checkpoint(cli, pipeline):
+    """Three steps of action 1 earn 3."""
+    policies = [{"source": f"toys:always_{each}", "output": "actions"} for each in ("zero", "one")]
+    night = pipeline({"env": "toys:PaysAction", "policies": policies, "evaluate": {"duration": 2}}).run_id
+    shown = cli("replay", night, "--dataset", "online").stdout
+    assert ("best checkpoint is toys:always_one" in shown, "return 3.00 in 3 steps" in shown) == (True, True)
+    assert "Did you mean 'online'?" in cli("replay", night, "--dataset", "onlin").stderr
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_ends_every_child_and_the_runs_are_closed(cli, write_config, tmp_path, store, how):
     (tmp_path / "stuck.py").write_text(
