@@ -13,6 +13,7 @@ from pydantic_core import MISSING
 
 from rleval.config.fields import Estimator, Mode, Unit
 from rleval.config.form import form_overrides
+from rleval.flows.ending import final_state
 from rleval.flows.launch import CheckedFlow
 from rleval.results import RunResult
 from rleval.runtime import markers
@@ -22,7 +23,7 @@ def close_what_is_open(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any
     """This may run in the runner, after the flow's own process is gone, so it uses nothing from the flow."""
     from rleval.tasks import liveness
 
-    liveness.close(flow_run, f"its flow run is {state.name}.")
+    liveness.close(flow_run, state)
 
 
 _OPTIONS: dict[str, Any] = {
@@ -57,7 +58,7 @@ def _pipeline(config: Any, resume: bool = False) -> RunResult:
     with markers.alive(runtime.flow_run.id, runtime.flow_run.run_count):
         from rleval.flows.stages import run_stages
 
-        result: RunResult = run_stages(config, {}, resume)
+        result: RunResult = final_state(lambda: run_stages(config, {}, resume))
     return result
 
 
@@ -111,6 +112,5 @@ def deployed(
     with markers.alive(runtime.flow_run.id, runtime.flow_run.run_count):
         from rleval.flows.stages import run_stages
 
-        return run_stages(
-            config, form_overrides(config, filled, {} if overrides is _EMPTY else overrides or {})
-        )
+        more = {} if overrides is _EMPTY else overrides or {}
+        return final_state(lambda: run_stages(config, form_overrides(config, filled, more)))

@@ -7,11 +7,12 @@ from prefect.events import emit_event
 
 from rleval.config import Config
 from rleval.errors import InputError
+from rleval.report.tables import as_text
 from rleval.results import GateResult
 from rleval.resume.decisions import StoredDecision
 from rleval.resume.journal import Journal, manifests
 from rleval.runtime import keys, notices
-from rleval.tracking import history, recording, registry
+from rleval.tracking import history, recording, registry, titles
 from rleval.tracking.record import Record
 
 
@@ -74,6 +75,9 @@ def report_earlier(name: str, journal: Journal, run_id: str) -> None:
             notices.warn(f"An earlier night's verdict was {news}")
         if record := history.record_of(stored.run_id):
             recording.verdict(record, result)
+            titles.show(record, result.outcome)
+            if result.promoted:
+                describe_version(name, result.promoted, news, record, has_report=False)
             if not is_undone:
                 announce(name, result.outcome, news, record)
         history.mark_seen(stored.checkpoint_runs, stored.depth)
@@ -84,6 +88,15 @@ def mark_reported(journal: Journal, run_id: str) -> None:
     for stored in journal.manifest.unreported:
         if stored.run_id == run_id:
             journal.revise(stored, is_reported=True)
+
+
+def describe_version(
+    name: str, number: str, verdict: str, record: Record, *, has_report: bool = True
+) -> None:
+    """Tell whoever opens a version in the registry why it became the champion."""
+    report = f" · [Report]({record.artifact_url('report.html')})" if has_report else ""
+    night = f"Promoted by [the night of {as_text(titles.night(record))}]({record.url}){report}"
+    registry.describe(name, number, f"{night}\n\n{as_text(verdict)}")
 
 
 def announce(name: str, outcome: str, headline: str, record: Record) -> None:

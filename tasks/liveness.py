@@ -3,20 +3,24 @@
 A run from this machine has a marker that tells. For any other, Prefect's word decides.
 """
 
+import signal
 import uuid
 from contextlib import suppress
+from typing import Any
 
 from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
-from prefect.client.schemas.objects import FlowRun
-from prefect.exceptions import ObjectNotFound
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.exceptions import ObjectNotFound, TerminationSignal
 from prefect.states import Crashed
 
+from rleval.errors import explain
 from rleval.runtime import markers
 from rleval.tracking import history, store
 
 PROCESS = "rleval.process"
-_DIED = "its process died before it could close the run."
+_DIED = ("killed", "Killed: its process died before it could close the run.")
+_CANCELLED = ("cancelled", "This run was cancelled in Prefect.")
 
 
 def sweep() -> None:
@@ -29,7 +33,7 @@ def sweep() -> None:
 
     if store.exists():
         store.ensure()
-        history.close([run for run in history.open_runs() if has_ended(run.data.tags)], _DIED)
+        history.close([run for run in history.open_runs() if has_ended(run.data.tags)], *_DIED)
     for name in dead:
         flow_run_id, attempt, _ = name.split("_")
         if (found := _read(flow_run_id)) and str(found.run_count) == attempt:  # A retry keeps the id.
@@ -37,11 +41,28 @@ def sweep() -> None:
         markers.remove(name)
 
 
-def close(ended: FlowRun, reason: str) -> None:
+def close(ended: FlowRun, state: State[Any]) -> None:
     """Close what a crashed or cancelled flow run left open."""
     if store.exists():
-        history.close(history.open_runs(flow_run_id=str(ended.id)), reason)
+        why = _CANCELLED if _is_cancelled(state) else ("killed", f"Killed: its flow run is {state.name}.")
+        history.close(history.open_runs(flow_run_id=str(ended.id)), *why)
     _crash_tasks(ended)
+
+
+def why_stopped(interruption: BaseException, flow_run_id: str | None) -> tuple[str, str]:
+    """In a word, and in a sentence. Prefect cancels a run with the same signal that anybody may send."""
+    if isinstance(interruption, KeyboardInterrupt):
+        return "killed", "Killed: it was stopped with Ctrl-C."
+    if not isinstance(interruption, TerminationSignal):
+        return "killed", f"Killed: {explain(interruption)}"
+    with suppress(Exception):  # The server may be stopping too, and the run must still be closed.
+        if flow_run_id and (found := _read(flow_run_id)) and _is_cancelled(found.state):
+            return _CANCELLED
+    return "killed", f"Killed: it was stopped with {signal.Signals(interruption.signal).name}."
+
+
+def _is_cancelled(state: State[Any] | None) -> bool:
+    return state is not None and (state.is_cancelling() or state.is_cancelled())
 
 
 def _is_over(flow_run_id: str) -> bool:
@@ -58,7 +79,7 @@ def _read(flow_run_id: str) -> FlowRun | None:
 def _crash(dead: FlowRun) -> None:
     if dead.state is not None and not dead.state.is_final():
         with get_client(sync_client=True) as client:
-            client.set_flow_run_state(dead.id, Crashed(message=f"Killed: {_DIED}"), force=True)
+            client.set_flow_run_state(dead.id, Crashed(message=_DIED[1]), force=True)
     _crash_tasks(dead)
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from prefect.artifacts import create_link_artifact
 from prefect.context import FlowRunContext
 from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
@@ -26,8 +25,8 @@ from rleval.rollout import shared_workers
 from rleval.runtime import markers, masking, notices
 from rleval.runtime.home import home
 from rleval.stages.storing import read_stored
-from rleval.tasks import decisions, liveness
-from rleval.tracking import history, recording, store
+from rleval.tasks import decisions, liveness, showing
+from rleval.tracking import history, recording, store, titles
 from rleval.tracking.provenance import version_tags
 from rleval.tracking.record import Record
 from rleval.usercode import fingerprints, references
@@ -120,7 +119,8 @@ def tracked_run(
         links = _prefect_links() | {liveness.PROCESS: process} if FlowRunContext.get() else {}
         tags = version_tags(Path(config.code_paths[0] if config.code_paths else "."))
         tags |= links | {"rleval.record_version": str(results.VERSION), "mlflow.source.name": "rleval"}
-        record = Record.start(config.name, flow_run.name, tags | history.resuming(kept.earlier))
+        title = titles.at_start(showing.own_name())
+        record = Record.start(config.name, title, tags | history.resuming(kept.earlier))
         folder = home() / "runs" / record.run_id
         with _reporting(kept, record), _closing(record, folder), _warnings() as warnings:
             warnings += of_config
@@ -160,7 +160,7 @@ def _begin(run: Run) -> None:
     run.record.params(run.config.resolved())
     run.record.text("config.yaml", run.config.to_yaml())
     if run.links:
-        create_link_artifact(run.record.url, "This run in MLflow", description="MLflow run")
+        showing.begin(run.config.name, run.record)
         try:
             liveness.sweep()
         except Exception as error:  # On a shared server they may be somebody else's.
@@ -189,18 +189,35 @@ def _closing(record: Record, folder: Path) -> Iterator[None]:
         yield
     except BaseException as error:
         try:
-            record.tag({"rleval.error": explain(error)})
-            if not isinstance(error, results.BadNewsError):
-                record.describe(
-                    as_text(f"{'Failed' if isinstance(error, Exception) else 'Killed'}: {explain(error)}")
-                )
-            record.end("FAILED" if isinstance(error, Exception) else "KILLED")
+            if isinstance(error, Exception):
+                _close_failed(record, error)
+            else:
+                _close_stopped(record, error)
         except Exception as outage:
             if isinstance(error, Exception):
                 where = f"MLflow could not be reached. What the run had found is in {folder}."
                 raise RlevalError(f"{where} {masking.masked(explain(error))}") from outage
         raise
+    titles.show_ending(record, "finished")
     record.end("FINISHED")
+
+
+def _close_failed(record: Record, error: Exception) -> None:
+    record.tag({"rleval.error": explain(error)})
+    if not isinstance(error, results.BadNewsError):
+        record.describe(as_text(f"Failed: {explain(error)}"))
+    titles.show_ending(record, "failed")
+    record.end("FAILED")
+
+
+def _close_stopped(record: Record, interruption: BaseException) -> None:
+    ending, reason = liveness.why_stopped(interruption, flow_run.id)
+    if FlowRunContext.get():
+        get_run_logger().warning("%s", masking.masked(reason))
+    record.tag({"rleval.error": reason})
+    record.describe(as_text(reason))
+    titles.show_ending(record, ending)
+    record.end("KILLED")
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import pickle
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +57,25 @@ def install(handover: str, ids: str) -> None:
 
     sweep()
     made = pickle.loads(Path(handover).read_bytes())
-    Path(ids).write_text(
-        json.dumps({each.name: deployments.install(each) for each in made}), encoding="utf-8"
-    )
+    found = {
+        "deployments": {each.name: deployments.install(each) for each in made},
+        "experiments": _experiments(list(dict.fromkeys(each.tags[0] for each in made))),
+    }
+    Path(ids).write_text(json.dumps(found), encoding="utf-8")
+
+
+def _experiments(names: list[str]) -> dict[str, str]:
+    """Each config's, made now so that its address works at once. With no config, the one last used."""
+    from rleval.tracking import history, store
+
+    if not names:
+        latest = history.latest_experiment()
+        return {"": latest} if latest else {}
+    found = {}
+    for name in names:
+        with suppress(InputError):  # It has been deleted, and each of its runs will say so.
+            found[name] = store.open_experiment(name)
+    return found
 
 
 def runner(handover: str, ready: str) -> None:

@@ -28,6 +28,13 @@ from rleval.flows import deployed
 
 _NOT_IN_NAMES = "/%&><"
 _WAITING = "AwaitingConcurrencySlot"
+_SCHEDULED = ("Runs the config on its schedule.",)
+_UNSCHEDULED = (
+    "The config has no schedule, so this runs only when you start it. "
+    "To run it every night, add `schedule` to the file and restart `rleval up`.",
+    "no schedule",
+)
+"""A description, and a tag for the list of deployments."""
 
 
 class _ClosedSchema(ParameterSchema):
@@ -59,12 +66,13 @@ def build(paths: Sequence[str]) -> list[RunnerDeployment]:
 def _pair(path: Path, config: Config) -> list[RunnerDeployment]:
     """The manual one is apart because the nightly one has only one run at a time."""
 
-    def deployment(kind: str, description: str, **options: Any) -> RunnerDeployment:
+    def deployment(kind: str, description: str, *tags: str, **options: Any) -> RunnerDeployment:
         made = RunnerDeployment.from_flow(
             deployed,
             name=f"{config.name}-{kind}",
             description=description,
             parameters={"config": str(path)},
+            tags=[config.name, *tags],  # A run that has not started yet shows only this of its config.
             entrypoint_type=EntrypointType.MODULE_PATH,
             **options,
         )
@@ -77,7 +85,10 @@ def _pair(path: Path, config: Config) -> list[RunnerDeployment]:
     one_at_a_time = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.ENQUEUE)
     return [
         deployment(
-            "nightly", "Runs the config on its schedule.", schedule=schedule, concurrency_limit=one_at_a_time
+            "nightly",
+            *(_SCHEDULED if schedule else _UNSCHEDULED),
+            schedule=schedule,
+            concurrency_limit=one_at_a_time,
         ),
         deployment("manual", "Runs the config now. A field that is left empty stays as the file has it."),
     ]

@@ -54,7 +54,7 @@ def up(configs: Sequence[Path], host: str, ports: dict[str, int]) -> None:
             ids = _start(children, configs, host, ours, Path(scratch))
             _print_links(
                 {server: masking.without_login(url).rstrip("/") for server, url in (theirs | ours).items()},
-                ids,
+                **ids,
             )
             children.wait_until(lambda: False, None)
     finally:
@@ -102,7 +102,7 @@ def _environment(ours: dict[str, str]) -> dict[str, str]:
 
 def _start(
     children: Children, configs: Sequence[Path], host: str, ours: dict[str, str], scratch: Path
-) -> dict[str, str]:
+) -> dict[str, dict[str, str]]:
     handover, ids, ready = scratch / "deployments", scratch / "ids", scratch / "ready"
     code, printed = children.finish("check", handover, *configs)
     if code:
@@ -135,12 +135,17 @@ def _is_healthy(url: str, path: str) -> bool:
         return False
 
 
-def _print_links(urls: dict[str, str], ids: dict[str, str]) -> None:
+def _print_links(urls: dict[str, str], deployments: dict[str, str], experiments: dict[str, str]) -> None:
+    def in_mlflow(page: str) -> str:
+        return f"{urls['mlflow']}/#/experiments{page}?workflowType=machine_learning"
+
+    nights = {f"{name}-results": in_mlflow(f"/{each}/runs") for name, each in experiments.items()}
     links = {
-        "MLflow": f"{urls['mlflow']}/#/experiments?workflowType=machine_learning",
+        "MLflow": next(iter(nights.values()), in_mlflow("")),
         "Prefect": f"{urls['prefect']}/v2/deployments",
     }
-    for name, deployment in ids.items():
+    links |= nights if len(nights) > 1 else {}
+    for name, deployment in deployments.items():
         page = "/run" if name.endswith("-manual") else ""
         links[name] = f"{urls['prefect']}/v2/deployments/deployment/{deployment}{page}"
     width = max(map(len, links))

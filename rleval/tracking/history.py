@@ -14,7 +14,7 @@ from rleval.config import GateConfig
 from rleval.errors import InputError
 from rleval.results import Night
 from rleval.runtime import keys
-from rleval.tracking import store
+from rleval.tracking import store, titles
 from rleval.tracking.record import PARENT, Record
 from rleval.tracking.registry import DIGEST
 
@@ -120,6 +120,15 @@ def config_of(run_id: str) -> dict[str, Any]:
         return dict(yaml.safe_load(Record.open(run_id).download("config.yaml", Path(scratch)).read_bytes()))
 
 
+def latest_experiment() -> str | None:
+    """The one that rleval last ran in."""
+    experiments = [each.experiment_id for each in store.client().search_experiments()]
+    runs = store.client().search_runs(
+        experiments, "tags.`rleval.record_version` != ''", max_results=1, order_by=["start_time DESC"]
+    )
+    return str(runs[0].info.experiment_id) if runs else None
+
+
 def open_runs(*, flow_run_id: str | None = None) -> list[Run]:
     """rleval's runs that are RUNNING, in any experiment."""
     condition = "attributes.status = 'RUNNING' and tags.`prefect.flow_run_id` "
@@ -129,13 +138,15 @@ def open_runs(*, flow_run_id: str | None = None) -> list[Run]:
     return list(_search(experiments, condition))
 
 
-def close(runs: list[Run], reason: str) -> None:
+def close(runs: list[Run], ending: str, reason: str) -> None:
     for run in runs:
         if store.client().get_run(run.info.run_id).info.status != "RUNNING":
             continue  # It has ended by itself meanwhile.
         record = Record(store.tracking_uri(), run.info.experiment_id, run.info.run_id)
         record.tag({"rleval.error": reason})
-        record.describe(f"Killed: {reason}")
+        record.describe(reason)
+        if PARENT not in run.data.tags:
+            titles.show_ending(record, ending)
         record.end("KILLED")
 
 
@@ -152,4 +163,5 @@ def withdraw_outcome(run_id: str) -> None:
     if (record := record_of(run_id)) and "outcome" in record.tags:
         if store.client().get_run(run_id).info.status == "FINISHED":
             record.end("KILLED")
+        titles.show(record, "killed")
         store.client().delete_tag(run_id, "outcome")

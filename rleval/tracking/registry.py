@@ -3,6 +3,7 @@
 import json
 import tempfile
 from dataclasses import dataclass
+from datetime import datetime
 from importlib.metadata import version as installed
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from mlflow.exceptions import MlflowException
 from rleval.config.policy import REGISTERED
 from rleval.errors import InputError, RlevalError
 from rleval.policies import bundle
+from rleval.report.tables import as_text
 from rleval.runtime import masking
 from rleval.tracking import store
 from rleval.tracking.record import PARENT, Record
@@ -23,6 +25,7 @@ CROWNED = "rleval.crowned"
 ACTION_SPACE = "action_space.json"
 
 _REQUIREMENTS = ("cloudpickle", "gymnasium", "numpy", "stable-baselines3", "torch")
+_LONGEST_DESCRIPTION = 5000
 _ABSENT = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 
 
@@ -132,7 +135,22 @@ def register(model: str, record: Record) -> Version:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
     tags = {DIGEST: run.data.tags.get(DIGEST, ""), CHECKPOINT: str(run.info.run_name)}
-    return _version(client.create_model_version(model, f"{run.info.artifact_uri}/model", record.run_id, tags))
+    source = f"{run.info.artifact_uri}/model"
+    origin = masking.masked(f"The checkpoint {_link(record, tags[CHECKPOINT])}.")
+    return _version(client.create_model_version(model, source, record.run_id, tags, description=origin))
+
+
+def _link(record: Record, name: str) -> str:
+    return f"[{as_text(name)}]({record.url})"
+
+
+def describe(model: str, number: str, markdown: str) -> None:
+    """A version that has been deleted since needs no description."""
+    try:
+        store.client().update_model_version(model, number, masking.masked(markdown)[:_LONGEST_DESCRIPTION])
+    except MlflowException as error:
+        if error.error_code not in _ABSENT:
+            raise
 
 
 def crown(version: Version, previous: Version | None) -> None:
@@ -183,6 +201,11 @@ def promote_by_hand(model: str, *, number: int | None, run_id: str | None) -> Ve
                 )
             _refuse_a_parent(record)
             crown(chosen := register(model, record), present)
+            when, what = (
+                f"{datetime.now().astimezone():%Y-%m-%d %H:%M}",
+                _link(record, chosen.tags[CHECKPOINT]),
+            )
+            describe(model, chosen.number, f"Promoted by hand on {when}, with no verdict: {what}.")
         elif present is None or PREVIOUS not in present.tags:
             raise InputError(f"{model} has no earlier champion to go back to.")
         else:

@@ -73,6 +73,9 @@ class Nights:
         versions = sorted(
             client.search_model_versions(f"name = '{self.name}'"), key=lambda each: int(each.version)
         )
+        for run in runs:
+            if history.PARENT not in run.data.tags:
+                assert run.info.run_name.split()[0] == run.data.tags.get("outcome", "killed")
         return {
             "outcomes": [
                 tags["outcome"]
@@ -112,7 +115,11 @@ def test_killed_after_any_one_write_the_next_run_ends_as_an_undisturbed_night(tm
 
     def record(moment):
         copy = shutil.copy(home / "mlflow.db", tmp_path / f"{moment}.db")
-        return nights.record(MlflowClient(f"sqlite:///{copy}", f"sqlite:///{copy}"))
+        client = MlflowClient(f"sqlite:///{copy}", f"sqlite:///{copy}")
+        champion = client.get_model_version_by_alias(nights.name, "champion")
+        (night,) = client.search_runs(["1"], f"tags.promoted = '{champion.version}' and tags.outcome != ''")
+        assert f"/runs/{night.info.run_id}/artifacts/report.html" in champion.description
+        return nights.record(client)
 
     with killer, closing(killer.stdin):
         nights.add(10)
@@ -178,6 +185,8 @@ def test_a_night_with_a_new_checkpoint_first_finishes_the_one_that_died(
     found = nights.record(store())
     assert (found["outcomes"], found["versions"]) == (["first", earlier, "better"], versions)
     assert nights.run().checkpoints == []
+    for number in range(1, len(versions) + 1):
+        assert f"promoted to version {number}" in store().get_model_version(nights.name, number).description
 
 
 @pytest.mark.parametrize(("gate", "gains"), [({"margin": 0.5}, [3 - 1]), ({"direction": "min"}, [])])
@@ -205,6 +214,9 @@ def test_a_promotion_is_not_finished_against_a_champion_that_was_chosen_since(ni
     with pytest.warns(rleval.RlevalWarning, match="cannot be finished"):
         assert nights.run().outcome == "regressed"
     assert nights.record(store())["champion"] == "a50"
+    assert (
+        store().get_model_version_by_alias(nights.name, "champion").description.startswith("Promoted by hand")
+    )
 
 
 def test_of_two_nights_at_once_both_evaluate_and_one_promotes(nights, store, monkeypatch):

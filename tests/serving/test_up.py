@@ -3,7 +3,7 @@
 import http.server
 import json
 import queue
-import shutil
+import re
 import signal
 import sqlite3
 import subprocess
@@ -16,15 +16,11 @@ import pytest
 import yaml
 from mlflow import MlflowClient
 from playwright.sync_api import expect, sync_playwright
-from servers import BIN, Up, answers, eventually, family, kill, living
+from servers import BIN, Up, answers, cut_off, eventually, family, kill, living, new_page
 
 pytestmark = pytest.mark.slow
 
-# The browser may reach loopback only.
-BROWSER_FLAGS = [
-    "--disable-background-networking",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
+DATE = r"\d{4}-\d\d-\d\d \d\d:\d\d"
 
 
 def settings(action, **more):
@@ -129,10 +125,7 @@ def test_from_the_form_to_the_verdict_in_the_report_and_a_message_to_a_webhook(u
     with http.server.HTTPServer(("127.0.0.1", 0), Hook) as chat, sync_playwright() as playwright:
         threading.Thread(target=chat.serve_forever, daemon=True).start()
         automate(up, f"http://127.0.0.1:{chat.server_port}/")
-        page = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=BROWSER_FLAGS
-        ).new_page()
-        page.set_default_timeout(40_000)
+        page = new_page(playwright)
         page.goto(up.links["gated-manual"])
         page.get_by_role("textbox", name="policy").fill("toys:always_zero")
         page.get_by_role("spinbutton", name="duration").fill("7")
@@ -150,9 +143,55 @@ def test_from_the_form_to_the_verdict_in_the_report_and_a_message_to_a_webhook(u
         page.goto(page.get_by_role("link", name="Report", exact=True).get_attribute("href"))
         report = page.frame_locator("iframe")
         expect(report.locator("h1")).to_have_text("gated: regressed", timeout=60_000)
-        expect(report.get_by_role("row", name="toys:always_zero - sample 7")).to_be_visible()
+        online = re.compile(r"toys:always_zero\s*-\s*sample\s*7")
+        expect(report.get_by_role("row").filter(has_text=online)).to_be_visible()
+        assert cut_off(report.locator("body")) == []
         assert messages.get(timeout=60).startswith("regressed: toys:always_zero is worse than the champion")
         chat.shutdown()
+
+
+def test_the_morning_after_each_page_says_how_the_nights_ended(up):
+    with sync_playwright() as playwright:
+        page = new_page(playwright)
+        page.goto(up.links["MLflow"])
+        nights = page.get_by_role("link", name=re.compile(rf"^\w+ {DATE}$"))
+
+        def expect_nights(*outcomes):
+            expect(nights).to_have_text([re.compile(f"^{each} ") for each in outcomes], timeout=60_000)
+
+        expect_nights("regressed", "unchanged", "first")
+        page.get_by_role("columnheader").get_by_text("Run Name").click()
+        expect_nights("unchanged", "regressed", "first")
+        page.get_by_placeholder("metrics.rmse").fill("tags.outcome = 'first'")
+        page.keyboard.press("Enter")
+        expect_nights("first")
+
+        page.goto(f"{up.mlflow}/#/models/gated/versions/1")
+        expect(page.get_by_text("first, promoted to version 1: toys:always_one")).to_be_visible(
+            timeout=60_000
+        )
+        night = page.get_by_role("link", name=re.compile(f"the night of {DATE}"))
+        assert night.get_attribute("href") == up.first["url"]
+
+        page.goto(f"{up.prefect}/v2/runs")
+        expect(page.get_by_role("link", name="gated: regressed (")).to_be_visible(timeout=60_000)
+        page.get_by_role("link", name="gated: unchanged (").click()
+        expect(page.get_by_text("unchanged: ").first).to_be_visible(timeout=60_000)
+        expect(page.locator(f"a[href^='{up.mlflow}']").first).to_be_visible()
+    assert up.links["MLflow"] == up.links["gated-results"] != up.links["slow-results"]
+
+
+def test_the_log_of_a_regression_or_a_bad_setting_has_the_reason_and_no_traceback(up):
+    (regressed,) = up.flow_runs("gated-manual")
+    misspelt = up.trigger("gated-manual", overrides={"gate.marginn": 1}).json()
+    assert up.ended(misspelt["id"])["type"] == "FAILED"
+    eventually(lambda: "Finished in state Failed" in up.log(misspelt["id"]))
+    for flow_run, reason in (
+        (regressed, "\nregressed: toys:always_zero"),
+        (misspelt, "Did you mean 'margin'"),
+    ):
+        log = up.log(flow_run["id"])
+        assert (reason in log, "Traceback" in log, "Completed()" in log) == (True, False, False), log
 
 
 def automate(up, url):
@@ -186,6 +225,12 @@ def test_given_the_addresses_of_servers_it_starts_only_a_runner(up, tmp_path):
     try:
         assert guest.start().links["guest-manual"].startswith(up.prefect)
         assert len(family(guest.process)) == 2
+        unscheduled = up.deployment("guest-nightly")
+        assert ("no schedule" in unscheduled["description"], sorted(unscheduled["tags"])) == (
+            True,
+            ["guest", "no schedule"],
+        )
+        assert "no schedule" not in str(up.deployment("gated-nightly"))
         flow_run_id = up.trigger("guest-manual", seed=3).json()["id"]
         assert up.ended(flow_run_id)["type"] == "COMPLETED"
     finally:
@@ -209,6 +254,10 @@ def test_nightly_runs_never_overlap_a_live_run_is_left_alone_and_a_cancelled_one
     )
     up.api(f"flow_runs/{flow_run_id}/set_state", {"state": {"type": "CANCELLING"}})
     assert_closed(up, flow_run_id, ["CANCELLED"])
+    night = recorded(up, flow_run_id)[0]
+    assert re.fullmatch(f"cancelled {DATE}", night.info.run_name)
+    assert night.data.tags["mlflow.note.content"] == "This run was cancelled in Prefect."
+    eventually(lambda: "This run was cancelled in Prefect." in up.log(flow_run_id))
 
 
 def test_a_retry_waits_for_the_active_run_of_its_deployment(up):
@@ -232,6 +281,11 @@ def test_a_flow_that_is_killed_is_closed_in_both_tools(up, how):
     flow_run_id, process = get_stuck(up, "slow-manual")
     process.send_signal(how)
     assert_closed(up, flow_run_id, ["CRASHED"])
+    night = recorded(up, flow_run_id)[0]
+    assert re.fullmatch(f"killed {DATE}", night.info.run_name)
+    assert re.match(
+        "Killed: (it was stopped with SIGTERM|its flow run is Crashed)", night.data.tags["rleval.error"]
+    )
 
 
 def test_retry_goes_on_from_the_checkpoints_that_a_killed_run_had_finished(up):
@@ -253,6 +307,13 @@ def test_retry_goes_on_from_the_checkpoints_that_a_killed_run_had_finished(up):
     first, _, _, second, kept, played = recorded(up, flow_run_id)
     assert (first.info.status, second.data.tags["rleval.resumes"]) == ("KILLED", first.info.run_id)
     assert kept.data.metrics["online/pid"] == killed != played.data.metrics["online/pid"]
+    artifacts = up.api("artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [flow_run_id]}}}).json()
+    assert {each["description"]: second.info.run_id in each["data"] for each in artifacts} == {
+        "Earlier attempt: MLflow run": False,
+        "MLflow run": True,
+        "Results: toys:stuck": True,
+    }
+    assert re.fullmatch(r"retried \([\w-]+\)", up.api(f"flow_runs/{flow_run_id}").json()["name"])
 
 
 def test_after_a_power_cut_and_five_missed_nights_one_run_catches_up_and_the_schedule_fires(up):

@@ -18,7 +18,7 @@ import rleval.flows.stages
 from rleval.results import BadNewsError
 from rleval.runtime.home import home
 
-MLFLOW_WRITES = ("create_", "log_", "set_", "delete_")
+MLFLOW_WRITES = ("create_", "log_", "set_", "update_", "delete_")
 
 
 def night(config, moment, answer):
