@@ -12,7 +12,7 @@ from rleval.results import CheckpointResult, Failure, GateResult, RunResult
 from rleval.runtime import files, keys, masking
 from rleval.stages import review
 from rleval.stages.datasets import Collected
-from rleval.tasks import decisions
+from rleval.tasks import decisions, showing
 from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import stage
 from rleval.tracking import history, recording
@@ -107,10 +107,13 @@ def _describe(run: Run, result: RunResult) -> None:
     links = f"[Report]({run.record.artifact_url('report.html')})"
     if run.links:
         summary = f"{first}\n\n[This run in MLflow]({result.url}) · {links}\n\n{tables.markdown(result)}"
-        create_markdown_artifact(summary, key=keys.slug(result.name), description=first)
+        create_markdown_artifact(summary, key=keys.slug(result.name), description=showing.caption(result))
         links += f" · [This run in Prefect]({run.links['prefect.flow_run_url']})"
         if result.outcome:
             decisions.announce(result.name, result.outcome, headline(result), run.record)
+        showing.verdict(result, run.record)
+    if result.gate and result.gate.promoted:
+        decisions.describe_version(result.name, result.gate.promoted, headline(result), run.record)
     run.record.describe("\n\n".join([first, links, *rest]))
 
 
