@@ -61,6 +61,8 @@ nav:
       - guides/metrics-and-hooks.md
       - guides/compare.md
       - guides/gate-a-release.md
+      - guides/tails-and-limits.md
+      - guides/robustness.md
       - guides/review-a-run.md
       - guides/explain.md
       - guides/read-a-log.md

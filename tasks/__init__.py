@@ -11,10 +11,12 @@ from rleval.tasks.explain import explain  # noqa: E402
 from rleval.tasks.gate import gate  # noqa: E402
 from rleval.tasks.reporting import remember, report, videos  # noqa: E402
 from rleval.tasks.run import Run, tracked_run  # noqa: E402
+from rleval.tasks.sweeps import check_sweeps, sweeps  # noqa: E402
 
 __all__ = [
     "Run",
     "attempt",
+    "check_sweeps",
     "collect",
     "conclude",
     "estimate",
@@ -27,6 +29,7 @@ __all__ = [
     "register",
     "remember",
     "report",
+    "sweeps",
     "tracked_run",
     "train",
     "truth",

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from threading import Barrier
 
 import pytest
@@ -21,6 +21,7 @@ from rleval.flows.launch import prefect_server
 from rleval.flows.stages import run_stages
 from rleval.policies import pickled
 from rleval.results import BadNewsError
+from rleval.stages import online
 from rleval.tracking import history, registry
 
 pytestmark = pytest.mark.slow
@@ -73,6 +74,9 @@ class Nights:
         versions = sorted(
             client.search_model_versions(f"name = '{self.name}'"), key=lambda each: int(each.version)
         )
+        for run in runs:
+            if history.PARENT not in run.data.tags:
+                assert run.info.run_name.split()[0] == run.data.tags.get("outcome", "killed")
         return {
             "outcomes": [
                 tags["outcome"]
@@ -112,7 +116,11 @@ def test_killed_after_any_one_write_the_next_run_ends_as_an_undisturbed_night(tm
 
     def record(moment):
         copy = shutil.copy(home / "mlflow.db", tmp_path / f"{moment}.db")
-        return nights.record(MlflowClient(f"sqlite:///{copy}", f"sqlite:///{copy}"))
+        client = MlflowClient(f"sqlite:///{copy}", f"sqlite:///{copy}")
+        champion = client.get_model_version_by_alias(nights.name, "champion")
+        (night,) = client.search_runs(["1"], f"tags.promoted = '{champion.version}' and tags.outcome != ''")
+        assert f"/runs/{night.info.run_id}/artifacts/report.html" in champion.description
+        return nights.record(client)
 
     with killer, closing(killer.stdin):
         nights.add(10)
@@ -178,6 +186,8 @@ def test_a_night_with_a_new_checkpoint_first_finishes_the_one_that_died(
     found = nights.record(store())
     assert (found["outcomes"], found["versions"]) == (["first", earlier, "better"], versions)
     assert nights.run().checkpoints == []
+    for number in range(1, len(versions) + 1):
+        assert f"promoted to version {number}" in store().get_model_version(nights.name, number).description
 
 
 @pytest.mark.parametrize(("gate", "gains"), [({"margin": 0.5}, [3 - 1]), ({"direction": "min"}, [])])
@@ -205,6 +215,49 @@ def test_a_promotion_is_not_finished_against_a_champion_that_was_chosen_since(ni
     with pytest.warns(rleval.RlevalWarning, match="cannot be finished"):
         assert nights.run().outcome == "regressed"
     assert nights.record(store())["champion"] == "a50"
+    assert (
+        store().get_model_version_by_alias(nights.name, "champion").description.startswith("Promoted by hand")
+    )
+
+
+def test_a_loser_that_failed_once_does_not_regress_against_the_winner_of_its_night(nights, monkeypatch):
+    def flaky(config, policy, folder, evaluate=online.evaluate):
+        if policy.name == "a20":
+            raise rleval.InputError("Not now.")
+        return evaluate(config, policy, folder)
+
+    nights.add(30, 20)
+    with monkeypatch.context() as patch:
+        patch.setattr(online, "evaluate", flaky)
+        assert len(nights.run().failures) == 1
+    resumed = rleval.flows.pipeline(nights.config, resume=True)
+    assert (resumed.outcome, resumed.best, nights.run().outcome) == ("better", "a30", "unchanged")
+
+
+def test_the_losers_of_a_promotion_are_not_judged_again_by_a_run_that_lacks_its_journal(nights, home):
+    nights.add(30, 20)
+    nights.die_after(registry, "crown")
+    shutil.rmtree(home / "resume")
+    assert nights.run().outcome == "unchanged"
+
+
+def test_the_retry_of_an_older_night_does_not_swallow_the_regression_of_one_that_died(nights):
+    found = []
+
+    @flow(retries=1)
+    def retried():
+        if not found:
+            found.append("failed")
+            with suppress(OSError), tasks.tracked_run(nights.config):
+                raise OSError
+            nights.add(5)
+            ThreadPoolExecutor().submit(nights.die_after, tasks, "gate").result()
+            raise RuntimeError("Retry")
+        found.append(run_stages(nights.config, {}).name)
+
+    with prefect_server():
+        retried()
+    assert found == ["failed", "Regressed"]
 
 
 def test_of_two_nights_at_once_both_evaluate_and_one_promotes(nights, store, monkeypatch):
