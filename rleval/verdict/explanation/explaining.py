@@ -60,6 +60,7 @@ class Explanation:
     of `candidate` and `baseline`, the gain as `difference`, the `step` at which the two part, and the first
     `rule` that holds. They can be played again as `evaluate(scenarios=...)`."""
     metric: str
+    """The metric that was compared."""
     n: int
     """The number of pairs. Half of them, rounded up, confirm."""
     notes: tuple[str, ...]
@@ -118,11 +119,11 @@ def explain(
 
     Example:
         >>> import rleval
-        >>> def played(rewards):
-        ...     return rleval.Dataset(
-        ...         rleval.Episode(observations=[room, 0], actions=[0], rewards=[reward], terminated=True)
-        ...         for room, reward in list(enumerate(rewards)) * 20
-        ...     )
+        >>> def visit(seed, room, pay):
+        ...     steps = {"observations": [room, 0], "actions": [0], "rewards": [pay]}
+        ...     return rleval.Episode(**steps, terminated=True, seed=seed)
+        >>> def played(pay):
+        ...     return rleval.Dataset([visit(seed, seed % 5, pay[seed % 5]) for seed in range(100)])
         >>> why = rleval.explain(played([3, 3, 0, 3, 3]), played([3, 3, 3, 3, 3]))
         >>> why.segments[["rule", "difference"]].values.tolist()
         [['obs == 2', -3.0]]
