@@ -5,7 +5,7 @@ from rleval.results import ExplanationResult, Row
 
 
 def subject_of(why: ExplanationResult) -> str:
-    return why.metric if why.variant is None else f"{why.metric} in {why.variant}"
+    return why.metric if why.variant is None else f"{why.metric} (variant {why.variant})"
 
 
 def finding_of(why: ExplanationResult) -> str:
