@@ -121,11 +121,14 @@ class Spoiled:
 
 
 def real_agent(episodes=400):
-    """Pendulum starts at a speed, `obs[2]`, that is uniform from -1 to 1."""
+    """Pendulum starts at a speed, `obs[2]`, that is uniform from -1 to 1.
+
+    The nudged copy is no equal of the agent: it pushes a little more one way, which some starts may feel.
+    """
     agent = rleval.load_policy(AGENT)
     for seed in range(NIGHTS_OF_AN_AGENT):
         champion = rleval.evaluate(agent, "Pendulum-v1", duration=episodes, seed=seed)
-        for name, limit in (("spoiled", 0.8), ("sound", np.inf)):
+        for name, limit in (("spoiled", 0.8), ("nudged", np.inf)):
             policy = rleval.load_policy(Spoiled(agent.model, limit), output="actions")
             why = rleval.explain(
                 rleval.evaluate(policy, "Pendulum-v1", duration=episodes, seed=seed), champion
@@ -148,7 +151,7 @@ def main():
     print("No fault: any rule is named")
     for name, scores in NO_FAULTS.items():
         print(f"  {name:<28}" + "".join(f"{simulate(scores, each, nights)[1]:>16.1%}" for each in SIZES))
-    print("SAC on Pendulum, against a copy that is spoiled where obs[2] > 0.8, and one that is not")
+    print("SAC on Pendulum, against a copy that is spoiled where obs[2] > 0.8, and one only nudged")
     real_agent()
 
 
