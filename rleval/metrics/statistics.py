@@ -45,7 +45,7 @@ def value_of(statistic: Statistic, values: Array, direction: Direction) -> float
             sign, count = sign_of(direction), statistic.share * len(values)
             worst_first = np.sort(sign * values)
             weights = np.clip(count - np.arange(len(values)), 0, 1)  # The last one may count in part.
-            return sign * float(worst_first[0] + weights @ (worst_first - worst_first[0]) / count)
+            return sign * float(worst_first[0] + weights @ (worst_first - worst_first[0]) / count) + 0.0
         case _:
             assert_never(statistic.kind)
 

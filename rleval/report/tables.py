@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from rleval.config.statistics import Statistic
+from rleval.metrics.summary import column_of
 from rleval.report.cells import Table, number, or_dash, with_interval
 from rleval.report.checks import checks_table
 from rleval.report.estimate_tables import backtest_table, estimates_table, metrics_table
 from rleval.report.sweeps import sweep_tables
-from rleval.results import CheckpointResult, Row, Rows, RunResult, name_of
+from rleval.results import Row, Rows, RunResult, name_of
 
 
 def _metric(rows: Rows, name: str) -> str:
@@ -44,7 +46,7 @@ def checkpoint_tables(result: RunResult) -> Iterator[Table]:
         yield _online(
             f"Online, variant {variant}", [(each.name, each.step, each.variants[variant]) for each in having]
         )
-    yield from _further(checkpoints)
+    yield from _further(result)
     if names := list(dict.fromkeys(name for each in checkpoints for name in each.custom)):
         body = [
             [each.name, *(number(each.custom[name]) if name in each.custom else "-" for name in names)]
@@ -62,16 +64,23 @@ def checkpoint_tables(result: RunResult) -> Iterator[Table]:
         yield Table("Checkpoints", ["policy", "step"], [[each.name, str(each.step)] for each in unmeasured])
 
 
-def _further(checkpoints: Sequence[CheckpointResult]) -> Iterator[Table]:
-    """A table for each statistic beside the mean."""
+def _further(result: RunResult) -> Iterator[Table]:
+    """A table for each statistic beside the mean. Of a CVaR that the gate judges, only the judged tail."""
+    checks = result.gate.checks if result.gate else []
+    judged = {column_of(Statistic.of(each["statistic"]), each["direction"]) for each in checks}
+    stems = {each["statistic"] for each in checks}
     played = [
         (f"{each.name} in {variant}" if variant else each.name, rows)
-        for each in checkpoints
+        for each in result.checkpoints
         for variant, rows in [("", each.online), *each.variants.items()]
         if rows
     ]
     metrics = list(dict.fromkeys(name for _, rows in played for name in rows))
     for label in played[0][1]["return"].get("statistics", {}) if played else ():
+        if (stem := label.removeprefix("upper_")) in stems and label not in judged:
+            continue
+        fewest = Statistic.of(stem).fewest
+        notes = [f"An interval needs {fewest} episodes."] if played[0][1]["return"]["n"] < fewest else []
         body = [
             [
                 name,
@@ -82,7 +91,7 @@ def _further(checkpoints: Sequence[CheckpointResult]) -> Iterator[Table]:
             ]
             for name, rows in played
         ]
-        yield Table(f"Online, {label}", ["policy", *metrics], body)
+        yield Table(f"Online, {label}", ["policy", *metrics], body, notes)
 
 
 def summary_table(title: str, rows: Rows) -> Table:
