@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from rleval.verdict import Verdict as Verdict
     from rleval.verdict import compare as compare
     from rleval.verdict import gate as gate
+    from rleval.verdict.explanation import Explanation as Explanation
+    from rleval.verdict.explanation import explain as explain
 
 __version__ = "0.1.0"
 
@@ -58,6 +60,8 @@ _HOMES = {
     "compare": "verdict",
     "GateDecision": "verdict",
     "gate": "verdict",
+    "Explanation": "verdict.explanation",
+    "explain": "verdict.explanation",
 }
 _SUBPACKAGES = ("config", "flows", "tasks")
 

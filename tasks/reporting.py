@@ -12,6 +12,7 @@ from rleval.results import CheckpointResult, Failure, GateResult, RunResult, Swe
 from rleval.runtime import files, keys, masking
 from rleval.stages import review
 from rleval.stages.datasets import Collected
+from rleval.stages.explanation import Explained
 from rleval.tasks import decisions, showing
 from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import stage
@@ -50,6 +51,7 @@ def report(
     verdict: GateResult | Failure | None = None,
     videos: Sequence[Path] = (),
     sweeps: Sequence[SweepResult] = (),
+    explained: Explained | None = None,
 ) -> RunResult:
     """Write `result.json` and `report.html`, log them with the curves, and emit the verdict's event.
 
@@ -60,6 +62,7 @@ def report(
         verdict: From `gate`.
         videos: From `videos`.
         sweeps: From `sweeps`.
+        explained: From `explain`.
 
     Returns:
         All that the run found, as `rleval.flows.pipeline` returns it.
@@ -88,11 +91,13 @@ def report(
         metric=config.criterion.metric,
         backtest=review.backtest_of(config, checkpoints),
         sweeps=list(sweeps),
+        explanation=explained.result if explained else None,
     )
     _publish(run, "result.json", json.dumps(result.to_json(), indent=1))
     nights = history.nights(record, result.metric)
     evidence = review.review(config, result, nights, history.config_before(nights), videos)
-    _publish(run, "report.html", page.render(result, config, evidence))
+    why_it_lost = explained.section.html(record.run_id) if explained else ""
+    _publish(run, "report.html", page.render(result, config, evidence, why_it_lost))
     recording.summary(record, result, review.best_episodes(config, checkpoints, gate))
     _describe(run, result)
     return result

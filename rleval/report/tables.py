@@ -8,6 +8,7 @@ from rleval.metrics.summary import column_of
 from rleval.report.cells import Table, number, or_dash, with_interval
 from rleval.report.checks import checks_table
 from rleval.report.estimate_tables import backtest_table, estimates_table, metrics_table
+from rleval.report.explanation_table import segments_table
 from rleval.report.sweeps import sweep_tables
 from rleval.results import Row, Rows, RunResult, name_of
 
@@ -125,7 +126,11 @@ def verdict_table(title: str, verdict: Row) -> Table:
 
 
 def tables(result: RunResult) -> list[Table]:
-    return [*checkpoint_tables(result), *sweep_tables(result), *filter(None, [checks_table(result.gate)])]
+    return [
+        *checkpoint_tables(result),
+        *sweep_tables(result),
+        *filter(None, [checks_table(result.gate), segments_table(result.explanation)]),
+    ]
 
 
 def as_text(text: str) -> str:
