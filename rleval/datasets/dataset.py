@@ -9,7 +9,7 @@ from typing import Any, overload
 import pandas as pd
 
 from rleval.config.scenarios import NOISE_COLUMNS
-from rleval.datasets import infos, parquet
+from rleval.datasets import infos, parquet, reset_options
 from rleval.datasets.digests import Digest, Stored, encoded_infos
 from rleval.datasets.episode import Episode, Info
 from rleval.datasets.origin import Origin
@@ -115,6 +115,7 @@ class Dataset:
 
         The columns are `return`, `length`, `terminated`, `truncated` and `seed`, with `wrapped_return` where
         a wrapper changed rewards, and `noise_seed` and `noise_index` where rleval sampled the actions.
+        Scenarios have their name in `scenario`, and their reset options as JSON in `options`.
         """
         table = pd.DataFrame(
             {
@@ -136,6 +137,11 @@ class Dataset:
                 table[name] = pd.array(
                     [key and key[place] for key in keys], "int64" if all(keys) else "Int64"
                 )
+        if any(episode.scenario or episode.options for episode in self):
+            table.insert(0, "scenario", [episode.scenario for episode in self])
+            table["options"] = [reset_options.as_text(episode.options) for episode in self]
+        if any(episode.scenario for episode in self):
+            table.attrs["has_scenarios"] = True
         table.attrs["origin"] = self.origin.model_dump(mode="json", include=_HOW_PLAYED)
         return table.rename_axis("episode")
 

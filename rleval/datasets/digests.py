@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rleval.datasets import infos
+from rleval.datasets import infos, reset_options
 from rleval.datasets.episode import Episode
 from rleval.spaces import Space
 from rleval.spaces.categorical import Columns, NamedActions
@@ -95,6 +95,8 @@ class _Extras:
             self._note(b"mass" + point_mass.tobytes())
         if metrics := episode.metrics:
             self._note(repr(sorted((name, float(value)) for name, value in metrics.items())).encode())
+        if episode.scenario or episode.options:
+            self._note(repr((episode.scenario, reset_options.as_text(episode.options))).encode())
         if episode.ended and not is_complete:
             self._note(b"lacks its start")
 

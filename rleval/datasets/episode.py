@@ -74,6 +74,10 @@ class Episode:
     """The seed that the env was reset with."""
     noise: tuple[int, int] | None = None
     """Where rleval drew the actions: the seed and the index of the random numbers that it drew them with."""
+    options: dict[str, Any] | None = None
+    """The `options` that the env was reset with."""
+    scenario: str | None = None
+    """The name of the scenario that it is. Such an episode was selected, so it enters no interval."""
     id: str | None = None
     """What the log that it came from calls this episode."""
     action_masks: Array | None = None

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rleval import __version__, spaces
-from rleval.datasets import infos
+from rleval.datasets import infos, reset_options
 from rleval.datasets.digests import Digest, EncodedInfos, Stored, encoded_infos, extras_of
 from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode, Info, LeftOut
 from rleval.datasets.origin import Origin
@@ -24,9 +24,10 @@ from rleval.runtime import files, notices
 from rleval.spaces import Space, trees
 from rleval.spaces.trees import Array, Tree
 
-VERSION = 3
+VERSION = 4
 """Version 2 may leave observations or infos out, and has images as bytes. Version 3 has failed checks or
-stated units, which an older reader would pass over. A dataset gets the lowest version that holds it."""
+stated units, and version 4 scenarios or reset options, which an older reader would pass over. A dataset
+gets the lowest version that holds it."""
 MANIFEST = "_manifest.json"
 PART_BYTES = 64 * 2**20
 PART_STEPS = 200_000
@@ -54,6 +55,7 @@ _EPISODE_COLUMNS = {
     "reset_info": pa.large_string(),
     "reset_info_types": pa.large_string(),
 }
+_SCENARIO_COLUMNS = ("scenario", "options")
 
 Layout = dict[str, Any]
 """How to rebuild a tree of arrays from columns: its nesting, and each array's column, dtype and shape."""
@@ -83,6 +85,8 @@ def write(contents: Contents, folder: Path) -> None:
         raise InputError("The dataset has no episodes to save.")
     left_out = _left_out(episodes)
     layouts = _layouts(episodes)
+    has_scenarios = any(episode.scenario or episode.options for episode in episodes)
+    version = _version(contents.origin, bool(left_out) or _has_images(layouts.get("obs")), has_scenarios)
     folder.mkdir()
     lost: set[str] = set()
     parts, digest = {}, Digest(contents.spaces.values(), contents.stored)
@@ -94,14 +98,14 @@ def write(contents: Contents, folder: Path) -> None:
             digest.add(episode, texts, is_complete=number < complete)
             for number, episode, texts in zip(numbers, part, encoded, strict=True)
         ]
-        table = _table(part, encoded, fingerprints, numbers, complete, layouts)
+        table = _table(part, encoded, fingerprints, numbers, complete, layouts, has_scenarios)
         # Parquet takes several bytes for each number that it handles, so it gets few at a time.
         rows = max(len(table) * GROUP_BYTES // table.nbytes, 1)
         pq.write_table(table, path, row_group_size=rows, compression="zstd")
         parts[path.name] = files.checksum(path)
     manifest = {
         "format": "rleval-dataset",
-        "version": _version(contents.origin, bool(left_out) or _has_images(layouts.get("obs"))),
+        "version": version,
         "written_by": f"rleval {__version__}",
         "episodes": complete,
         "fragments": len(contents.unfinished),
@@ -121,7 +125,9 @@ def write(contents: Contents, folder: Path) -> None:
         )
 
 
-def _version(origin: Origin, needs_second: bool) -> int:
+def _version(origin: Origin, needs_second: bool, has_scenarios: bool) -> int:
+    if has_scenarios:
+        return 4
     if origin.failures or origin.normalized_observations or origin.rescales_actions != origin.preprocessed:
         return 3
     return 2 if needs_second else 1
@@ -263,6 +269,7 @@ def _table(
     numbers: range,
     complete: int,
     layouts: dict[str, Layout],
+    has_scenarios: bool,
 ) -> Any:
     lengths = [len(episode) for episode in episodes]
     step = np.concatenate([np.arange(length) for length in lengths])
@@ -299,6 +306,10 @@ def _table(
     on_first_rows = pa.array(np.cumsum(first) - 1, mask=~first)
     for (column, kind), cells in zip(_EPISODE_COLUMNS.items(), zip(*heads, strict=True), strict=True):
         columns[column] = pa.array(cells, kind).take(on_first_rows)
+    if has_scenarios:
+        starts = [(each.scenario, reset_options.as_text(each.options)) for each in episodes]
+        for column, cells in zip(_SCENARIO_COLUMNS, zip(*starts, strict=True), strict=True):
+            columns[column] = pa.array(cells, pa.large_string()).take(on_first_rows)
     return pa.table(columns)
 
 
@@ -331,7 +342,7 @@ def _episodes(
     if "infos" not in left_out:
         texts, notes = (table[column].to_numpy().tolist() for column in ("info", "info_types"))
     heads = (
-        table.select([name for name in _EPISODE_COLUMNS if name in table.column_names])
+        table.select([name for name in (*_EPISODE_COLUMNS, *_SCENARIO_COLUMNS) if name in table.column_names])
         .take(starts)
         .to_pylist()
     )
@@ -354,6 +365,8 @@ def _episodes(
             reset_info=_info(head["reset_info"], head["reset_info_types"]),
             seed=head["seed"],
             noise=tuple(head["noise"]) if head.get("noise") else None,
+            options=reset_options.from_text(head.get("options", "{}")) or None,
+            scenario=head.get("scenario"),
             id=head["id"],
             metrics=json.loads(head["metrics"]),
             **own,

@@ -21,7 +21,7 @@ PAGE_BYTES = 2**20
 
 _EPISODE_BYTES = 1200
 _OPEN_PAGES = 2
-_IN_MEMORY = ("terminated", "truncated", "seed", "noise", "id")
+_IN_MEMORY = ("terminated", "truncated", "seed", "noise", "options", "scenario", "id")
 _ON_PAGE = tuple(field.name for field in fields(Episode) if field.name not in _IN_MEMORY)
 
 
