@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from rleval.datasets.episode import Episode
+from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode
 from rleval.datasets.paging.page_store import PageStore
 from rleval.envs.layers import Env, measured_limit
 from rleval.envs.making import DEFAULT_CAP, EnvFacts, EnvMaker, VectorEnv
@@ -12,6 +12,7 @@ from rleval.errors import InputError, RlevalError
 from rleval.rollout.checks.env_checks import EnvChecks
 from rleval.rollout.checks.findings import Cause, Finding
 from rleval.rollout.checks.policy_checks import CheckedActor
+from rleval.rollout.checks.reset_options import warn_of_idle_options
 from rleval.rollout.failures import IF_SHARED, failure, timing, timing_replay
 from rleval.rollout.job import Job
 from rleval.rollout.lockstep import LockStep
@@ -34,7 +35,18 @@ class Block:
 def play_block(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None = None) -> Block:
     """Play episodes `first`, `first + 1`, ... on new envs, so that no block depends on an earlier one."""
     with one_thread():
+        if job.scenarios:
+            return _play_scenario(job, first, seeds, watchdog)
         return (_play_native if job.make_env.is_native else _play_lockstep)(job, first, seeds, watchdog)
+
+
+def _play_scenario(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
+    block = _play_lockstep(replace(job, keep=MAY_BE_LEFT_OUT), first, seeds, watchdog)
+    (episode,) = block.episodes
+    if first in job.episodes:
+        timer = partial(timing_replay, watchdog, first, seeds[0])
+        warn_of_idle_options(job.make_env, episode, timer, is_whole=job.cap is None)
+    return replace(block, episodes=[episode.keeping(job.keep)])
 
 
 def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:

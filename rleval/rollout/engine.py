@@ -21,9 +21,9 @@ from rleval.rollout.checks.findings import Cause, Finding
 from rleval.rollout.finished import FinishedBlocks
 from rleval.rollout.hooks import Hooks
 from rleval.rollout.job import Job
-from rleval.rollout.layout import layout_of
+from rleval.rollout.layout import layout_of, named_scenarios
 from rleval.rollout.scheduling import BlockPlan, play_blocks
-from rleval.rollout.seeds import NoiseKey, noise_keys, reset_seeds
+from rleval.rollout.seeds import NoiseKey, noise_keys, own_noise, reset_seeds
 from rleval.runtime import notices, progress
 from rleval.workers.shared import Workers, shared_workers
 
@@ -42,6 +42,8 @@ def play(
     Where the first block shows that episodes affect each other, they are all played again one at a time.
     """
     settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
+    if isinstance(settings, Evaluation) and settings.scenarios == []:
+        return Dataset([])
     note = getattr(policy.model, "sampling_note", None)
     if note and settings.mode == "sample" and policy.temperature == 1:
         notices.warn(note)
@@ -101,6 +103,7 @@ def _played(
         keep=tuple(settings.keep) if isinstance(settings, Evaluation) else MAY_BE_LEFT_OUT,
         noise=noise,
         cap=cap,
+        scenarios=named_scenarios(settings),
     )
     shelf, done, starts = PageStore(), 0, set[bytes | None]()
     checked: Block | None = None
@@ -172,7 +175,8 @@ def _chosen(settings: Collection | Evaluation) -> tuple[list[int], list[NoiseKey
     """The reset seeds and the action noise of the episodes that the user named, if any."""
     if not isinstance(settings, Evaluation) or not settings.seeds:
         return [], []
-    keys = noise_keys(settings.seed, settings.seeds)
+    are_named = bool(named_scenarios(settings))
+    keys = list(map(own_noise, settings.seeds)) if are_named else noise_keys(settings.seed, settings.seeds)
     if settings.scenarios:
         keys = [each.noise or key for each, key in zip(settings.scenarios, keys, strict=True)]
     is_random = settings.mode == "sample" or settings.epsilon > 0
@@ -181,7 +185,8 @@ def _chosen(settings: Collection | Evaluation) -> tuple[list[int], list[NoiseKey
             "These scenarios had their actions drawn, and are now played greedily, so only their starts are "
             "the same. For the very episodes, pass their `mode` and `epsilon`."
         )
-    if len(set(zip(settings.seeds, keys, strict=True) if is_random else settings.seeds)) < len(keys):
+    distinct = set(zip(settings.seeds, keys, strict=True) if is_random else settings.seeds)
+    if len(distinct) < len(keys) and not are_named:
         notices.warn(
             f"`{'scenarios' if settings.scenarios else 'seeds'}` repeats a seed. "
             f"{'Those' if is_random else 'Greedy'} episodes then repeat too, and the intervals are too "

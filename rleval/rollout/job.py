@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rleval.config.fields import Mode
+from rleval.config.scenarios import Scenario
 from rleval.datasets.episode import MAY_BE_LEFT_OUT
 from rleval.envs.making import EnvFacts, EnvMaker
 from rleval.policies.policy import Actor, Policy
@@ -32,6 +33,8 @@ class Job:
     """For episodes that the user chose, the action noise of each."""
     cap: int | None = None
     """Where episodes are cut, if sooner than the env would."""
+    scenarios: Sequence[Scenario] = ()
+    """For named scenarios, which each episode is."""
 
     def noise_of(self, index: int) -> NoiseKey:
         return self.noise[index] if self.noise else (self.seed, index)

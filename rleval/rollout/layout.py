@@ -9,6 +9,7 @@ from typing import NamedTuple, assert_never
 
 from rleval import spaces
 from rleval.config.playing import Collection, Evaluation
+from rleval.config.scenarios import Scenario
 from rleval.envs.making import EnvMaker
 from rleval.errors import RlevalError
 
@@ -23,7 +24,14 @@ class Layout(NamedTuple):
     envs: int
 
 
+def named_scenarios(settings: Collection | Evaluation) -> list[Scenario]:
+    chosen = settings.scenarios if isinstance(settings, Evaluation) and settings.seeds else None
+    return chosen if chosen and any(each.name or each.options for each in chosen) else []
+
+
 def layout_of(settings: Collection | Evaluation) -> Layout:
+    if named_scenarios(settings):  # An env may keep its options, and a network rounds by the batch's size.
+        return Layout(1, 1)
     is_native, asked = settings.env.vectorized == "native", settings.envs_per_worker
     envs = asked or (_NATIVE_ENVS if is_native else _LOCKSTEP_ENVS)
     if settings.block_size:

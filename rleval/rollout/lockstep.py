@@ -28,6 +28,7 @@ class _Slot:
     def __init__(self, place: int, recorder: Recorder, read_mask: MaskReader | None) -> None:
         self.place, self.recorder, self.read_mask = place, recorder, read_mask
         self.index = self.seed = 0
+        self.scenario: str | None = None
         self.state: Tree | None = None
         self.logp: list[float] = []
         self.point_mass: list[bool] = []
@@ -39,6 +40,7 @@ class _Slot:
         return self.recorder.running.length
 
     def failure(self, error: Exception, when: str, hint: str = "") -> RlevalError:
+        when = f"scenario {self.scenario!r}, {when}" if self.scenario else when
         return failure(self.index, self.seed, when, error, hint)
 
     def failure_after_step(self, error: Exception) -> RlevalError:
@@ -98,6 +100,8 @@ class LockStep:
 
     def _start(self, slot: _Slot, index: int, seed: int) -> None:
         slot.index, slot.seed, slot.logp, slot.point_mass, slot.masks = index, seed, [], [], {}
+        scenario = self._job.scenarios[index] if self._job.scenarios else None
+        slot.scenario, options = (scenario.name, scenario.options) if scenario else (None, None)
         if self._is_random:
             self._noise.start(slot.place, self._job.noise_of(index))
         with timing(self._watchdog, index, seed, 0):
@@ -105,7 +109,7 @@ class LockStep:
                 slot.state = self._actor.initial_state()
                 # The first episode's observations show whether the env obeys its seed.
                 is_kept = "observations" in self._job.keep or index == self._job.episodes.start
-                slot.recorder.reset(index, seed, keep_observations=is_kept)
+                slot.recorder.reset(index, seed, options, keep_observations=is_kept)
                 self._look_for_mask(slot)
             except Exception as error:
                 raise slot.failure(error, "the reset") from error
@@ -177,6 +181,7 @@ class LockStep:
         with timing(self._watchdog, slot.index, slot.seed, steps - 1):
             try:
                 return slot.recorder.finish(
+                    scenario=slot.scenario,
                     noise=self._job.noise_of(slot.index) if self._is_random else None,
                     action_logp=np.array(slot.logp) if self._is_random else np.zeros(steps),
                     point_mass=np.array(slot.point_mass or [True] * steps) if self._is_continuous else None,

@@ -57,8 +57,16 @@ class Recorder:
         self._encode, self._is_watched = self._codec.encode, training or bool(hooks.step)
         self._copies_actions = not isinstance(env.action_space, Discrete)
 
-    def reset(self, index: int, seed: int | None, *, keep_observations: bool = True) -> None:
-        returned = interface.reset(self.env, seed)
+    def reset(
+        self,
+        index: int,
+        seed: int | None,
+        options: dict[str, Any] | None = None,
+        *,
+        keep_observations: bool = True,
+    ) -> None:
+        self._options = copy_info(options) or None
+        returned = interface.reset(self.env, seed, copy_info(options) or None)  # The env may change its copy.
         if self._tap:
             self._tap.take(0.0)
         self.seen, self.info = self._encode(returned[0]), copy_info(returned[1])
@@ -148,6 +156,7 @@ class Recorder:
             infos=self._infos,
             reset_info=self._reset_info,
             seed=running.seed,
+            options=self._options,
             wrapped_rewards=None if self._wrapped in ([], self._rewards) else np.array(self._wrapped),
             metrics=running.reported(),
             **behaviour,

@@ -1,4 +1,4 @@
-"""Playing a stored episode again, from its seed and its actions."""
+"""Playing a stored episode again, from its seed, its reset options and its actions."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -44,10 +44,10 @@ class Step(NamedTuple):
     success: bool = False
 
 
-def steps_of(env: Env, seed: int | None, actions: Array) -> Iterator[Step]:
+def steps_of(env: Env, seed: int | None, actions: Array, options: Info | None = None) -> Iterator[Step]:
     """The reset and then each step, until the episode or the actions end."""
     recorder = Recorder(env, Hooks(()))
-    recorder.reset(0, seed, keep_observations=False)
+    recorder.reset(0, seed, options, keep_observations=False)
     yield Step(recorder.seen, 0.0, False)
     for action in actions:
         recorder.step(action)
@@ -62,7 +62,7 @@ def played_again(env: Env, episode: Episode) -> Iterator[tuple[float, bool]]:
     """For the reset and then each step: the reward, and whether it all went as stored."""
     encode, rewards = spaces.Codec(env.observation_space).encode, [0.0, *episode.rewards.tolist()]
     seen = episode.observations if episode.has("observations") else None
-    for place, step in enumerate(steps_of(env, episode.seed, episode.actions)):
+    for place, step in enumerate(steps_of(env, episode.seed, episode.actions, episode.options)):
         is_last = place + 1 == len(rewards)
         same = (step.reward, step.terminated) == (rewards[place], episode.terminated and is_last)
         if is_last and episode.has("infos"):

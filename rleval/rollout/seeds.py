@@ -42,6 +42,11 @@ def noise_keys(seed: int, given: list[int]) -> list[NoiseKey]:
     return list(keys)
 
 
+def own_noise(reset_seed: int) -> NoiseKey:
+    """For a named scenario that states none. It depends neither on the others nor on the run's seed."""
+    return reset_seed, _RESET_SEEDS
+
+
 def noise_generator(seed: int, episode: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(episode,)))
 

@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from rleval.datasets import Episode
+from rleval.envs import interface
 from rleval.envs.layers import Env, added_wrappers, layers_of
 from rleval.envs.making import EnvMaker
 from rleval.rollout.checks.findings import Cause, Finding
 from rleval.rollout.checks.policy_checks import Timer
+from rleval.rollout.recording import copy_info
 from rleval.rollout.replay import played_again, steps_of
 from rleval.usercode.values import global_generators
 from rleval.usercode.variables import state_of
@@ -73,13 +75,13 @@ class EnvChecks:
         """Where all episodes start alike, the env may draw nothing there, or the same numbers each time."""
         episode = self.episodes[0]
         with self.timer(), suppress(Exception):
-            env.reset(seed=episode.seed)
+            interface.reset(env, episode.seed, copy_info(episode.options) or None)
             first = _generator_states(env)
             saved = random.getstate(), np.random.get_state()  # noqa: NPY002
             for generator in _generators(env).values():
                 generator.random()
             try:
-                env.reset(seed=self._other_seed())
+                interface.reset(env, self._other_seed(), copy_info(episode.options) or None)
                 pinned = [name for name, _ in first.items() & _generator_states(env).items()]
             finally:
                 random.setstate(saved[0])
@@ -156,14 +158,17 @@ class EnvChecks:
                 return
             yield step
 
-    def _steps(self, env: Env, seed: int | None, actions: Any) -> Iterator[object]:
+    def _steps(
+        self, env: Env, episode: Episode, seed: int | None = None, steps: int = _MOST_STEPS
+    ) -> Iterator[object]:
+        seed = episode.seed if seed is None else seed
         try:
-            yield from map(hash, self._timed(steps_of(env, seed, actions[:_MOST_STEPS])))
+            yield from map(hash, self._timed(steps_of(env, seed, episode.actions[:steps], episode.options)))
         except Exception as error:
             yield type(error)
 
-    def _trace(self, env: Env, episode: Episode, seed: int | None = None, steps: int | None = None) -> _Trace:
-        return tuple(self._steps(env, episode.seed if seed is None else seed, episode.actions[:steps]))
+    def _trace(self, env: Env, episode: Episode, seed: int | None = None, steps: int = _MOST_STEPS) -> _Trace:
+        return tuple(self._steps(env, episode, seed, steps))
 
     def _on_new_instance(self, episode: Episode, seed: int | None) -> tuple[_Trace, dict[str, bytes]]:
         with closing(self._made()) as env:
@@ -172,11 +177,9 @@ class EnvChecks:
     def _side_by_side(self, episode: Episode, other: Episode) -> _Trace:
         with closing(self._made()) as env, closing(self._made()) as neighbour:
             beside = chain.from_iterable(
-                self._steps(neighbour, each.seed, each.actions) for each in cycle([other, *self.episodes])
+                self._steps(neighbour, each) for each in cycle([other, *self.episodes])
             )
-            return tuple(
-                step for step, _ in zip(self._steps(env, episode.seed, episode.actions), beside, strict=False)
-            )
+            return tuple(step for step, _ in zip(self._steps(env, episode), beside, strict=False))
 
 
 def _wrapper_hint(wrappers: list[str]) -> str:
