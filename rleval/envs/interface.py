@@ -29,9 +29,9 @@ def require_env(env: Any, maker: str) -> Env:
     raise InputError(f"{maker} returned {brief(env)}, not a gymnasium.Env.{advice}")
 
 
-def reset(env: Env, seed: int | None) -> tuple[Any, Any]:
+def reset(env: Env, seed: int | None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
     try:
-        returned: Any = env.reset(seed=seed)
+        returned: Any = env.reset(seed=seed) if options is None else env.reset(seed=seed, options=options)
     except TypeError as error:
         if not all(_takes_seed(layer) for layer in (*layers_of(env), env.unwrapped)):
             raise InputError(f"{error}. It must be reset(self, *, seed=None, options=None).") from error

@@ -125,6 +125,8 @@ def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
         if infinite := int(np.isinf(table[name]).sum()):
             notices.warn(f"The metric {name!r} is infinite in {infinite} episodes, so it has no finite mean.")
     summary = pd.DataFrame(rows, index=pd.Index(names, name="metric"), columns=list(Summary._fields))
+    if table.attrs.get("has_scenarios"):  # They were selected, and are a sample of nothing.
+        summary[["low", "high"]] = math.nan
     return EvaluationResult(table, summary, dataset, measuring=settings)
 
 

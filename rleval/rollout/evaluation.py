@@ -10,7 +10,6 @@ from rleval.config.env import EnvConfig, EnvOverrides
 from rleval.config.execution import Backend
 from rleval.config.fields import Mode, Unit
 from rleval.config.playing import Collection, Evaluation, Kept, evaluation_problems
-from rleval.config.scenarios import playing_again
 from rleval.datasets import Dataset
 from rleval.errors import ConfigError, RlevalError
 from rleval.metrics.result import EvaluationResult, Metrics, measured
@@ -19,6 +18,7 @@ from rleval.policies.loading import as_policy
 from rleval.policies.policy import Policy
 from rleval.rollout.engine import play
 from rleval.rollout.hooks import Hooks
+from rleval.rollout.scenarios import in_variant, playing_again
 from rleval.runtime import notices, progress
 from rleval.usercode import references
 from rleval.workers.shared import shared_workers
@@ -129,7 +129,8 @@ def evaluate(
             and `on_episode_end`, which get a `RunningEpisode`, and `on_result`, which gets the result.
         seeds: The reset seed of each episode, in place of `duration`.
         scenarios: Episodes to play again with their action noise, in place of `duration`: rows of
-            `result.episodes`, a dataset, or episodes.
+            `result.episodes`, a dataset, or episodes. Or named scenarios, which get no interval: a YAML
+            file, a list of dicts with a `name` and a `seed`, `options` or both, or a dict of those by name.
         variants: Changes to the env by name, such as `{"heavy": {"kwargs": {"g": 14}}}`. Each is evaluated
             too, into `result.variants`.
         function: A function or `module:function` name that gets an `EvaluationContext` after the
@@ -247,17 +248,16 @@ def evaluated(policy: Policy, settings: Evaluation) -> EvaluationResult:
     if problems := list(evaluation_problems(settings)):
         raise ConfigError(*problems)
     with shared_workers(settings):
-        result = _once(policy, settings)
-        for name, overrides in settings.variants.items():
+        result = _once(policy, main := in_variant(settings, None))
+        for name in settings.variants:
             with progress.stage(f"({name})"):
                 try:
-                    variant = settings.model_copy(update={"env": settings.env.merged(overrides)})
-                    result.variants[name] = _once(policy, variant)
+                    result.variants[name] = _once(policy, in_variant(settings, name))
                 except RlevalError as error:
                     raise type(error)(f"Variant {name!r}: {error}") from error
         if settings.function is not None:
             # The function may change its config at will without reaching the next checkpoint's.
-            own = settings.model_copy(update={"env": settings.env.model_copy(deep=True)})
+            own = main.model_copy(update={"env": settings.env.model_copy(deep=True)})
             context = EvaluationContext(own, policy, result, result.extra)
             with progress.stage("(custom)"):
                 _keep(

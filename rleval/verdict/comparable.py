@@ -60,6 +60,11 @@ class Side:
     def of(cls, source: Any, metric: str, who: str) -> "Side":
         result = source if isinstance(source, EvaluationResult) else None
         table = result.episodes if result else source if isinstance(source, pd.DataFrame) else None
+        if table is not None and table.attrs.get("has_scenarios"):
+            raise InputError(
+                f"The {who}'s episodes are named scenarios. They were selected, so no interval or verdict "
+                f"holds for them. Compare them one by one: `episodes.set_index('scenario')[{metric!r}]`."
+            )
         if table is not None:
             known = result.summary.index if result else table.columns
             if (column := column_for(metric, known)) not in known:
