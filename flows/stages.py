@@ -1,4 +1,4 @@
-"""The pipeline: collect, train, evaluate and estimate each checkpoint, gate, report."""
+"""The pipeline: collect, train, evaluate and estimate each checkpoint, gate, scenarios, report."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -28,13 +28,15 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
         verdict = (
             tasks.attempt(tasks.gate, run, children, concluded, datasets.ope) if run.config.gate else None
         )
+        has_scenarios = run.config.evaluate and run.config.evaluate.scenarios
+        scenarios = tasks.scenarios(run, children, concluded, verdict) if has_scenarios else []
         films = run.config.evaluate and run.config.evaluate.video
         videos = (
             tasks.videos(run, concluded, verdict if isinstance(verdict, GateResult) else None)
             if films
             else []
         )
-        result = tasks.report(run, concluded, collected, verdict, videos)
+        result = tasks.report(run, concluded, collected, verdict, videos, scenarios)
         tasks.remember(run, children, result)
         if result.failures:
             raise CheckpointsFailedError("\n".join(result.failures), result)

@@ -143,6 +143,35 @@ class GateResult:
 
 
 @dataclass(frozen=True)
+class ScenarioPlay:
+    """One policy in one scenario."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    terminated: bool | None = None
+    dataset: str | None = None
+    episode: int | None = None
+    """Its number in `dataset`."""
+    replay: str | None = None
+    """The command that plays it again."""
+    failure: str | None = None
+    """Why it could not be played. It then has nothing else."""
+
+
+@dataclass(frozen=True)
+class ScenarioResult:
+    """One named episode, as the run's best checkpoint and the champion before it played it."""
+
+    name: str
+    seed: int
+    options: dict[str, Any]
+    variant: str | None
+    candidate: ScenarioPlay | None
+    champion: ScenarioPlay | None
+    gain: float
+    """In the run's metric, turned so that above 0 the candidate did better."""
+
+
+@dataclass(frozen=True)
 class Night:
     """An earlier run."""
 
@@ -179,6 +208,7 @@ class RunResult:
     """What `best` is the best in."""
     backtest: dict[str, dict[str, float]] = field(default_factory=dict)
     """By estimator: how near it came to the online results."""
+    scenarios: list[ScenarioResult] = field(default_factory=list)
 
     @property
     def outcome(self) -> str | None:

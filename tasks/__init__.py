@@ -10,6 +10,7 @@ from rleval.tasks.estimates import estimate, estimate_metrics, truth  # noqa: E4
 from rleval.tasks.gate import gate  # noqa: E402
 from rleval.tasks.reporting import remember, report, videos  # noqa: E402
 from rleval.tasks.run import Run, tracked_run  # noqa: E402
+from rleval.tasks.scenarios import scenarios  # noqa: E402
 
 __all__ = [
     "Run",
@@ -25,6 +26,7 @@ __all__ = [
     "register",
     "remember",
     "report",
+    "scenarios",
     "tracked_run",
     "train",
     "truth",

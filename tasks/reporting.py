@@ -8,7 +8,7 @@ from prefect.artifacts import create_markdown_artifact
 
 from rleval.report import page, tables
 from rleval.report.headline import headline
-from rleval.results import CheckpointResult, Failure, GateResult, RunResult
+from rleval.results import CheckpointResult, Failure, GateResult, RunResult, ScenarioResult
 from rleval.runtime import files, keys, masking
 from rleval.stages import review
 from rleval.stages.datasets import Collected
@@ -49,6 +49,7 @@ def report(
     collected: Collected | None = None,
     verdict: GateResult | Failure | None = None,
     videos: Sequence[Path] = (),
+    scenarios: Sequence[ScenarioResult] = (),
 ) -> RunResult:
     """Write `result.json` and `report.html`, log them with the curves, and emit the verdict's event.
 
@@ -58,6 +59,7 @@ def report(
         collected: From `collect`.
         verdict: From `gate`.
         videos: From `videos`.
+        scenarios: From `scenarios`.
 
     Returns:
         All that the run found, as `rleval.flows.pipeline` returns it.
@@ -85,6 +87,7 @@ def report(
         best=review.best_name(config, checkpoints, gate),
         metric=config.criterion.metric,
         backtest=review.backtest_of(config, checkpoints),
+        scenarios=list(scenarios),
     )
     _publish(run, "result.json", json.dumps(result.to_json(), indent=1))
     nights = history.nights(record, result.metric)

@@ -204,6 +204,24 @@ def replay(
 
 
 @app.command()
+def scenarios(
+    run_id: Annotated[str, typer.Argument(metavar="RUN", help="An MLflow run, or that of one checkpoint.")],
+    to: Annotated[Path | None, typer.Option(metavar="FILE", help="By default the run's own file.")] = None,
+    worst: Annotated[int, typer.Option(metavar="N", min=1, help="How many episodes to take.")] = 5,
+    outright: Annotated[bool, typer.Option("--outright", help="Whatever the champion did.")] = False,
+    dataset: Annotated[str | None, typer.Option(help="A name under the run's datasets/.")] = None,
+    metric: Annotated[str | None, typer.Option(help="By default the gate's.")] = None,
+    direction: Annotated[str | None, typer.Option(help="max or min, where the gate does not say.")] = None,
+) -> None:
+    """Add a run's worst episodes to a file of scenarios."""
+    from rleval.cli.scenarios import add_failures
+
+    add_failures(
+        run_id, to, worst=worst, outright=outright, dataset=dataset, metric=metric, direction=direction
+    )
+
+
+@app.command()
 def inspect(
     datasets: Logs,
     format: LogFormat = "auto",

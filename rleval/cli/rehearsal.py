@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, flatdim
 from rleval.config import Config, EnvConfig, ExecutionConfig
 from rleval.config.fields import Output
 from rleval.config.playing import Collection, Evaluation
+from rleval.config.scenarios import scenarios_of
 from rleval.datasets import Dataset, reading
 from rleval.envs.making import EnvMaker
 from rleval.errors import ConfigError, explain
@@ -19,6 +20,7 @@ from rleval.ope.estimation import studying
 from rleval.policies import Policy, checkpoints, loading
 from rleval.policies.selection import Selector, freeze
 from rleval.rollout import play
+from rleval.rollout.scenarios import in_variant, playing
 from rleval.runtime import notices
 from rleval.spaces import Space, trees
 from rleval.training import TrainingContext
@@ -55,6 +57,8 @@ class _Rehearsal:
                     self._collect_and_train()
                 if config.evaluate and (key != "env" or env == config.evaluation().env):
                     self._evaluate(policies or {key: _constant_policy(actions)}, env)
+        if not self.problems:
+            self._scenarios(next(iter(policies.values()), None))
         for key, policy in policies.items() if "ope.dataset" in logs else ():
             with self._trying(key) as worked:
                 self._estimate(policy, logs["ope.dataset"])
@@ -122,6 +126,15 @@ class _Rehearsal:
         for key, policy in policies.items():
             with self._trying(key) as worked:
                 worked(_played(policy, self._config.evaluation().model_copy(update={"env": env})))
+
+    def _scenarios(self, policy: Policy | None) -> None:
+        config, here = self._config, {"backend": "local", "address": None, "workers": 1, "retries": 0}
+        for each in scenarios_of(config.evaluate.scenarios) if config.evaluate else ():
+            with self._trying("evaluate.scenarios") as worked:
+                settings = playing(in_variant(config.evaluation(), each.variant), [each])
+                player = policy or _constant_policy(EnvMaker(settings.env).facts(may_step=False).action_space)
+                play(player, settings.model_copy(update=here), cap=_STEPS)
+                worked(f"started {each.name}")
 
     def _estimate(self, policy: Policy, log: Dataset) -> None:
         few = {"estimators": ["wis"], "duration": _EPISODES_READ, "unit": "episodes", "behaviour": "logged"}

@@ -18,6 +18,7 @@ from rleval.config.metrics import BUILT_IN_METRICS, SUCCESS, Measuring
 from rleval.config.ope import Estimation, OpeConfig, unknown_quantity
 from rleval.config.playing import CollectConfig, Collection, EvaluateConfig, Evaluation, evaluation_problems
 from rleval.config.policy import PolicySelection
+from rleval.config.scenarios import scenario_problems
 from rleval.config.training import OnlineAlgorithm, TrainConfig
 from rleval.config.zoo.run import shared_task
 from rleval.errors import ConfigError, InputError, not_allowed
@@ -129,6 +130,13 @@ class Config(Measuring):
             raise ValueError(" ".join(problems))
         return self
 
+    @model_validator(mode="after")
+    def _scenarios_can_be_played(self) -> Self:
+        evaluate, env = self.evaluate, self._evaluated_env()
+        if evaluate and env and (problems := scenario_problems(evaluate.scenarios, env, evaluate.variants)):
+            raise ValueError("\n".join(problems))
+        return self
+
     @model_serializer(mode="wrap")
     def _absent_stages_are_false(self, handler: SerializerFunctionWrapHandler) -> Any:
         """Null would switch a stage on when the dump is read again."""
@@ -150,7 +158,7 @@ class Config(Measuring):
     def evaluation(self) -> Evaluation:
         """The settings of `evaluate`, joined with the env, the seed, the metrics and `execution`."""
         evaluate = dict(self._stage(self.evaluate, "evaluate"))
-        del evaluate["video"]
+        del evaluate["video"], evaluate["scenarios"]
         evaluate["env"] = self._evaluated_env()
         return Evaluation.model_construct(**dict(self.execution), **self._shared(), **evaluate)
 

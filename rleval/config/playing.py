@@ -11,7 +11,7 @@ from rleval.config.execution import ExecutionConfig
 from rleval.config.fields import NULL_IS_EMPTY, Code, Count, Flag, Hook, Mode, Name, Seed, Share, Unit
 from rleval.config.metrics import Measuring
 from rleval.config.policy import PolicyConfig
-from rleval.config.scenarios import Scenario
+from rleval.config.scenarios import Scenario, ScenarioSource, unknown_variants
 from rleval.runtime import notices
 
 
@@ -99,6 +99,9 @@ class EvaluateConfig(Evaluating):
     """Changes to the top-level env, for evaluation only."""
     video: Flag = False
     """Log the best checkpoint's worst, median and best episodes as videos."""
+    scenarios: ScenarioSource = None
+    """Named hard episodes, each with a `seed`, reset `options` or both: a YAML file, or a list. The best
+    checkpoint and the champion play them. They are reported one by one, and enter no interval or verdict."""
 
 
 class Playing(ExecutionConfig):
@@ -141,6 +144,8 @@ def evaluation_problems(evaluation: Evaluation) -> Iterator[str]:
     for metric in evaluation.metrics:
         if "infos" not in evaluation.keep and str(metric.of).startswith("info."):
             yield f"evaluate.keep: the metric {metric.name!r} needs `infos`."
+    for problem in unknown_variants(evaluation.scenarios or [], evaluation.variants):
+        yield f"scenarios: {problem}"
     envs = [evaluation.env, *map(evaluation.env.merged, evaluation.variants.values())]
     if evaluation.seeds is not None and any(env.vectorized == "native" for env in envs):
         name = "scenarios" if evaluation.scenarios else "evaluate.seeds"

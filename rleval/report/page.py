@@ -11,6 +11,7 @@ from rleval.report.cells import Table
 from rleval.report.estimate_tables import diagnostics_table
 from rleval.report.headline import headline
 from rleval.report.review import Review
+from rleval.report.scenarios import scenarios_table
 from rleval.results import RunResult
 
 
@@ -42,6 +43,7 @@ def render(result: RunResult, config: Config, review: Review) -> str:
         gate=tables.gate_table(result),
         match_plots=_plots_or_note(review_plots.match_plots(result, review)),
         worst=review.worst(result.run_id, result.best),
+        scenarios=scenarios_table(result),
         videos={path.stem: base64.b64encode(path.read_bytes()).decode() for path in review.videos},
         curves=_plots_or_note(plots.curves(result))
         + _plots_or_note(review_plots.returns_plot(result, review)),

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from rleval.report.cells import Table, number, or_dash, with_interval
 from rleval.report.estimate_tables import backtest_table, estimates_table, metrics_table
+from rleval.report.scenarios import scenarios_table
 from rleval.results import Row, Rows, RunResult
 
 
@@ -107,7 +108,7 @@ def gate_table(result: RunResult) -> Table | None:
 
 
 def tables(result: RunResult) -> list[Table]:
-    return [*checkpoint_tables(result), *filter(None, [gate_table(result)])]
+    return [*checkpoint_tables(result), *filter(None, [scenarios_table(result), gate_table(result)])]
 
 
 def as_text(text: str) -> str:

@@ -20,6 +20,8 @@ def begin(journal: Journal, config: Config, run_id: str, flow_run_id: str) -> li
     before = journal.manifest
     sections = {name: value for name, value in config if name != "schedule"}
     sections["execution"] = {name: value for name, value in config.execution if name not in PLACEMENT}
+    if config.evaluate:  # The scenarios are an input of their own stage, and of no other.
+        sections["evaluate"] = config.evaluate.model_copy(update={"scenarios": None})
     settings = {name: fingerprints.of(value) for name, value in sections.items()}
     around, absent = surroundings.survey(config, before.surroundings, before.absent)
     journal.update(

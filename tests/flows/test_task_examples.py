@@ -18,7 +18,7 @@ CONFIG = {
     "collect": {"policy": COIN, "duration": 40},
     "train": {"function": lambda context: [(1, COIN)]},
     "metrics": [{"name": "collisions", "function": lambda episode: 0}],
-    "evaluate": {"duration": 4, "mode": "sample"},
+    "evaluate": {"duration": 4, "mode": "sample", "scenarios": {"hard": 7}},
     "ope": {"estimators": ["wis"]},
     "gate": {},
 }
@@ -50,6 +50,7 @@ def test_the_examples_of_the_tasks_run_in_a_flow():
             assert abs(example_of("truth")(run, child, online, estimates)) < 30
             results = [example_of("conclude")(run, child)]
             assert example_of("gate")(run, children, results) == "first"
+            assert example_of("scenarios")(run, children, results)["hard"] > 0
             assert example_of("videos")(run, results).best == "toys:coin"
             assert example_of("report")(run, results).endswith("report.html")
             example_of("remember")(run, children, results)
