@@ -62,6 +62,7 @@ nav:
       - guides/compare.md
       - guides/gate-a-release.md
       - guides/review-a-run.md
+      - guides/scenarios.md
       - guides/read-a-log.md
       - guides/off-policy.md
       - guides/train.md

@@ -19,6 +19,7 @@ from sybil.parsers.markdown import CodeBlockParser
 from toys import ROOT
 
 import rleval
+from rleval.config.scenarios import read_scenarios
 
 TUTORIAL = ROOT / "docs/tutorial.md"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -62,7 +63,11 @@ class Reader:
         self.printed = printed.getvalue()
 
     def yaml(self, example):
-        rleval.load_config(saved(example) or REST_OF_A_CONFIG | yaml.safe_load(str(example.parsed)))
+        file, written = saved(example), yaml.safe_load(str(example.parsed))
+        if isinstance(written, list):
+            read_scenarios(file)
+        else:
+            rleval.load_config(file or REST_OF_A_CONFIG | written)
 
     def text(self, example):
         printed, self.printed = self.printed, ""
