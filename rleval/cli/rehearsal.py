@@ -9,13 +9,15 @@ from pathlib import Path
 import numpy as np
 from gymnasium.spaces import Box, flatdim
 
-from rleval.config import Config, EnvConfig, ExecutionConfig
+from rleval.config import Config, EnvConfig, ExecutionConfig, GateConfig
 from rleval.config.fields import Output
+from rleval.config.gate_problems import share_problem
 from rleval.config.playing import Collection, Evaluation
 from rleval.config.scenarios import scenarios_of
 from rleval.datasets import Dataset, reading
 from rleval.envs.making import EnvMaker
 from rleval.errors import ConfigError, explain
+from rleval.metrics.statistics import is_share
 from rleval.ope.estimation import studying
 from rleval.policies import Policy, checkpoints, loading
 from rleval.policies.selection import Selector, freeze
@@ -25,6 +27,7 @@ from rleval.runtime import notices
 from rleval.spaces import Space, trees
 from rleval.training import TrainingContext
 from rleval.usercode.own_code import raised_at
+from rleval.verdict.match import Match
 
 _STEPS, _EPISODES_PLAYED, _EPISODES_READ = 12, 2, 5
 
@@ -63,6 +66,8 @@ class _Rehearsal:
             with self._trying(key) as worked:
                 self._estimate(policy, logs["ope.dataset"])
                 worked(f"{policy.name} fits the log")
+        if config.gate and config.evaluate and not self.problems:
+            self._requirements(config.gate, next(iter(policies.values()), None))
 
     @contextmanager
     def _trying(self, key: str) -> Iterator[Callable[[str], None]]:
@@ -126,6 +131,24 @@ class _Rehearsal:
         for key, policy in policies.items():
             with self._trying(key) as worked:
                 worked(_played(policy, self._config.evaluation().model_copy(update={"env": env})))
+
+    def _requirements(self, gate: GateConfig, policy: Policy | None) -> None:
+        """Whether a metric is 0 or 1 may show only in whole episodes. Those are played if it matters."""
+        settings = self._config.evaluation().model_copy(
+            update={"backend": "local", "address": None, "workers": 1}
+        )
+        for place, each in enumerate(gate.requirements):
+            is_small = 0 <= min(each.limits[1], 1 - each.limits[0]) <= 1
+            if is_small and (problem := share_problem(gate, each, settings.confidence)):
+                with self._trying(f"gate.requirements.{place}"), notices.gather():
+                    policy = policy or _constant_policy(
+                        EnvMaker(settings.env).facts(may_step=False).action_space
+                    )
+                    played = Match(policy, None, settings, gate, settings.seed).play(
+                        "candidate", each.variant, _EPISODES_READ
+                    )
+                    if is_share(played.scores[each.metric]):
+                        raise ConfigError(problem)
 
     def _scenarios(self, policy: Policy | None) -> None:
         config, here = self._config, {"backend": "local", "address": None, "workers": 1, "retries": 0}

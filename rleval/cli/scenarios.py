@@ -7,19 +7,19 @@ from typing import Any
 import pandas as pd
 
 from rleval.cli import terminal
-from rleval.config.gate import Criterion
+from rleval.config.checks import Criterion
 from rleval.config.scenario_file import Entry, add_scenarios
 from rleval.config.scenarios import read_scenarios
 from rleval.errors import InputError, not_allowed
+from rleval.metrics.statistics import sign_of
 from rleval.report.cells import Table, number
 from rleval.report.review import ranked
 from rleval.rollout.scenarios import playing_again
 from rleval.runtime import keys
-from rleval.stages.gate import CANDIDATE_EPISODES, CHAMPION_EPISODES
+from rleval.stages.gate import episodes_name
 from rleval.stages.online import EPISODES
 from rleval.tracking import history, store
 from rleval.tracking.record import PARENT, Record
-from rleval.verdict.comparison import sign_of
 
 
 def add_failures(
@@ -47,8 +47,8 @@ def add_failures(
         raise InputError(f"Run {run_id} has no episodes called {dataset!r} to add.")
     if criterion.metric not in (known := list(map(str, table.select_dtypes(["number", "bool"])))):
         raise InputError(f"--metric: {not_allowed(criterion.metric, known)}")
-    is_match = dataset.startswith(CANDIDATE_EPISODES) and not outright
-    champion = _table(record, dataset.replace(CANDIDATE_EPISODES, CHAMPION_EPISODES, 1)) if is_match else None
+    is_match = dataset == episodes_name("candidate", variant) and not outright
+    champion = _table(record, episodes_name("champion", variant)) if is_match else None
     if (rows := _worst(table, champion, criterion)[:worst]).empty:
         print(
             f"No episode has a value of {criterion.metric}, so nothing was added."
@@ -95,9 +95,9 @@ def _named_file(config: dict[str, Any]) -> Path:
 
 def _variant_of(dataset: str, config: dict[str, Any]) -> str | None:
     """Episodes of any other env would not be the same when they are played as scenarios."""
-    variants: dict[str, str | None] = {EPISODES: None, CANDIDATE_EPISODES: None}
+    variants: dict[str, str | None] = {EPISODES: None, episodes_name("candidate"): None}
     for name in config["evaluate"]["variants"]:
-        variants |= {f"{kind}-{keys.file_name(name)}": name for kind in ("variant", CANDIDATE_EPISODES)}
+        variants |= {f"variant-{keys.file_name(name)}": name, episodes_name("candidate", name): name}
     if dataset not in variants:
         raise InputError(f"--dataset: {not_allowed(dataset, variants)}")
     return variants[dataset]

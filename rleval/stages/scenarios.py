@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rleval.config import Config, Evaluation
+from rleval.config.checks import Criterion
 from rleval.config.fields import plain
-from rleval.config.gate import Criterion
 from rleval.config.scenarios import Scenario, unknown_variants
 from rleval.errors import ConfigError, RlevalError, explain
 from rleval.metrics.result import EvaluationResult, column_for, measured
+from rleval.metrics.statistics import sign_of
 from rleval.policies import Policy
 from rleval.results import ScenarioPlay, ScenarioResult
 from rleval.rollout import play
@@ -19,7 +20,6 @@ from rleval.rollout.hooks import Hooks
 from rleval.rollout.scenarios import in_variant, playing
 from rleval.runtime import keys, masking, notices, progress
 from rleval.stages.storing import StageResult, StoredDataset, store_evaluation
-from rleval.verdict.comparison import sign_of
 
 
 @dataclass(frozen=True)
