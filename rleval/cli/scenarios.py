@@ -1,6 +1,8 @@
 """`rleval scenarios`"""
 
+import json
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from rleval.errors import InputError, not_allowed
 from rleval.metrics.statistics import sign_of
 from rleval.report.cells import Table, number
 from rleval.report.review import ranked
+from rleval.results import Row
 from rleval.rollout.scenarios import playing_again
 from rleval.runtime import keys
 from rleval.stages.gate import episodes_name
@@ -38,11 +41,18 @@ def add_failures(
     if not config["evaluate"]:
         raise InputError(f"Run {run_id} has no `evaluate`, so it played no episodes to add.")
     path = to.expanduser() if to else _named_file(config)
+    checks, lost_on = _checks(Record.open(tags.get(PARENT, run_id)))
     if dataset is None and "rleval.replay" in tags:
+        if lost_on and metric is None:
+            metric, direction = lost_on["metric"], direction or lost_on["direction"]
+            outright = outright or lost_on["kind"] == "requirement"
         holder, dataset = tags["rleval.replay"].split(maxsplit=1)
         record = Record.open(holder)
     dataset = dataset or EPISODES
-    variant, criterion = _variant_of(dataset, config), _criterion(config["gate"] or {}, metric, direction)
+    variant, criterion = (
+        _variant_of(dataset, config),
+        _criterion(config["gate"] or {}, checks, metric, direction),
+    )
     if (table := _table(record, dataset)) is None:
         raise InputError(f"Run {run_id} has no episodes called {dataset!r} to add.")
     if criterion.metric not in (known := list(map(str, table.select_dtypes(["number", "bool"])))):
@@ -103,9 +113,19 @@ def _variant_of(dataset: str, config: dict[str, Any]) -> str | None:
     return variants[dataset]
 
 
-def _criterion(gate: dict[str, Any], metric: str | None, direction: str | None) -> Criterion:
+def _checks(night: Record) -> tuple[list[Row], Row | None]:
+    """The gate's checks, and the one that the night was lost on."""
+    with suppress(InputError), tempfile.TemporaryDirectory() as scratch:  # A run that died has no result.
+        gate = json.loads(night.download("result.json", Path(scratch)).read_bytes())["gate"] or {}
+        return gate.get("checks", []), gate.get("lost_on")
+    return [], None
+
+
+def _criterion(
+    gate: dict[str, Any], checks: list[Row], metric: str | None, direction: str | None
+) -> Criterion:
     metric = metric or gate.get("metric", "return")
-    stated = [gate, *gate.get("guards", ()), {"metric": "return", "direction": "max"}]
+    stated = [gate, *gate.get("guards", ()), *checks, {"metric": "return", "direction": "max"}]
     direction = direction or next(
         (each["direction"] for each in stated if each.get("metric") == metric), None
     )

@@ -137,7 +137,7 @@ def test_editing_the_file_asks_no_old_question_and_repeats_no_other_stage(night,
 
 
 @pytest.mark.slow
-def test_the_command_adds_the_episodes_that_were_lost_by_most(night, config, file, tmp_path, store):
+def test_the_command_adds_the_episodes_that_were_lost_by_most(night, config, file, tmp_path):
     night(config(1, "starts:Luck"))
     lost = night(config(2, "starts:Luck"))
     seeds = sorted(reset_seeds(5, range(20)), key=lambda seed: seed % 10)
@@ -152,9 +152,7 @@ def test_the_command_adds_the_episodes_that_were_lost_by_most(night, config, fil
         )
         assert [each.seed for each in read_scenarios(other)] == expected
 
-    holder = lost.checkpoints[0].run_id
-    store().set_tag(lost.run_id, "rleval.replay", f"{holder} variant-times two")
-    command("scenarios", lost.run_id, "--worst", 1)
+    command("scenarios", lost.checkpoints[0].run_id, "--dataset", "variant-times two", "--worst", 1)
     worst = lost.checkpoints[0].variants["times two"]["return"]["min"]
     assert read_scenarios(file)[-1].variant == "times two"
     assert returns(night(config(2, "starts:Luck")), "candidate")[-1] == worst
@@ -167,6 +165,26 @@ def test_the_command_adds_the_episodes_that_were_lost_by_most(night, config, fil
     ):
         with pytest.raises(rleval.InputError, match=words):
             command("scenarios", lost.run_id, *flags)
+
+
+@pytest.mark.slow
+def test_the_command_goes_by_the_check_that_the_night_was_lost_on(night, config, file):
+    """By the gate's own metric they would rank the other way."""
+    night(config(1, "starts:Luck"))
+    metrics = [{"name": "paid", "of": "reward"}]
+    gate = {
+        "max_episodes": 20,
+        "seed": 5,
+        "requirements": [{"metric": "paid", "variant": "times two", "at_most": -50}],
+    }
+    blocked = night(config(1.0001, "starts:Luck", metrics=metrics, gate=gate | {"margin": 1}))
+    assert blocked.outcome == "blocked"
+    command("scenarios", blocked.run_id, "--worst", 1)
+    (added,) = read_scenarios(file)
+    assert (added.seed, added.variant) == (
+        max(reset_seeds(5, range(20)), key=lambda seed: seed % 10),
+        "times two",
+    )
 
 
 @pytest.mark.slow

@@ -61,6 +61,11 @@ def test_the_options_of_one_scenario_do_not_reach_the_next(layout):
     assert returns(rleval.evaluate(FIVE, Toll, scenarios=TOLLS, **layout)) == {"dear": 5 - 9, "plain": 5 - 2}
 
 
+def test_options_reach_a_perturbed_env():
+    env = {"id": Toll, "perturb": {"observation_delay": 1}}
+    assert returns(rleval.evaluate(FIVE, env, scenarios=TOLLS)) == {"dear": 5 - 9, "plain": 5 - 2}
+
+
 def test_a_sampled_scenario_depends_on_nothing_but_itself():
     alone = rleval.evaluate(COIN, "CartPole-v1", mode="sample", scenarios=[NARROW])
     among = rleval.evaluate(COIN, "CartPole-v1", mode="sample", scenarios=[3, 5, NARROW], seed=9)
@@ -106,6 +111,8 @@ def test_named_scenarios_get_no_interval_and_no_verdict(tmp_path):
     for summary in (result.summary, rleval.measure(stored).summary):
         assert summary.loc["return", ["mean", "min", "n"]].tolist() == [-0.5, -4, 2]
         assert summary[["low", "high"]].isna().all(axis=None)
+    further = rleval.measure(stored, statistics=["median"]).summary
+    assert further.filter(regex="low|high").isna().all(axis=None)
     for form in (result, stored, result.episodes[:1]):
         with pytest.raises(rleval.InputError, match="one by one"):
             rleval.compare(form, form)
