@@ -231,7 +231,7 @@ def scenarios(
     worst: Annotated[int, typer.Option(metavar="N", min=1, help="How many episodes to take.")] = 5,
     outright: Annotated[bool, typer.Option("--outright", help="Whatever the champion did.")] = False,
     dataset: Annotated[str | None, typer.Option(help="A name under the run's datasets/.")] = None,
-    metric: Annotated[str | None, typer.Option(help="By default the gate's.")] = None,
+    metric: Annotated[str | None, typer.Option(help="By default the one that the night was lost on.")] = None,
     direction: Annotated[str | None, typer.Option(help="max or min, where the gate does not say.")] = None,
 ) -> None:
     """Add a run's worst episodes to a file of scenarios."""

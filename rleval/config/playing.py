@@ -99,7 +99,7 @@ class EvaluateConfig(Evaluating):
     """Changes to the top-level env, for evaluation only."""
     video: Flag = False
     """Log the best checkpoint's worst, median and best episodes as videos."""
-    scenarios: ScenarioSource = None
+    scenarios: ScenarioSource = Field(None, exclude_if=lambda source: source is None)
     """Named hard episodes, each with a `seed`, reset `options` or both: a YAML file, or a list. The best
     checkpoint and the champion play them. They are reported one by one, and enter no interval or verdict."""
 
