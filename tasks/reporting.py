@@ -8,11 +8,11 @@ from prefect.artifacts import create_markdown_artifact
 
 from rleval.report import page, tables
 from rleval.report.headline import headline
-from rleval.results import CheckpointResult, Failure, GateResult, RunResult, ScenarioResult
+from rleval.results import CheckpointResult, Failure, GateResult, RunResult, ScenarioResult, SweepResult
 from rleval.runtime import files, keys, masking
 from rleval.stages import review
 from rleval.stages.datasets import Collected
-from rleval.tasks import decisions
+from rleval.tasks import decisions, showing
 from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import stage
 from rleval.tracking import history, recording
@@ -49,6 +49,7 @@ def report(
     collected: Collected | None = None,
     verdict: GateResult | Failure | None = None,
     videos: Sequence[Path] = (),
+    sweeps: Sequence[SweepResult] = (),
     scenarios: Sequence[ScenarioResult] = (),
 ) -> RunResult:
     """Write `result.json` and `report.html`, log them with the curves, and emit the verdict's event.
@@ -59,6 +60,7 @@ def report(
         collected: From `collect`.
         verdict: From `gate`.
         videos: From `videos`.
+        sweeps: From `sweeps`.
         scenarios: From `scenarios`.
 
     Returns:
@@ -87,6 +89,7 @@ def report(
         best=review.best_name(config, checkpoints, gate),
         metric=config.criterion.metric,
         backtest=review.backtest_of(config, checkpoints),
+        sweeps=list(sweeps),
         scenarios=list(scenarios),
     )
     _publish(run, "result.json", json.dumps(result.to_json(), indent=1))
@@ -110,10 +113,13 @@ def _describe(run: Run, result: RunResult) -> None:
     links = f"[Report]({run.record.artifact_url('report.html')})"
     if run.links:
         summary = f"{first}\n\n[This run in MLflow]({result.url}) · {links}\n\n{tables.markdown(result)}"
-        create_markdown_artifact(summary, key=keys.slug(result.name), description=first)
+        create_markdown_artifact(summary, key=keys.slug(result.name), description=showing.caption(result))
         links += f" · [This run in Prefect]({run.links['prefect.flow_run_url']})"
         if result.outcome:
             decisions.announce(result.name, result.outcome, headline(result), run.record)
+        showing.verdict(result, run.record)
+    if result.gate and result.gate.promoted:
+        decisions.describe_version(result.name, result.gate.promoted, headline(result), run.record)
     run.record.describe("\n\n".join([first, links, *rest]))
 
 

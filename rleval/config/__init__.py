@@ -12,6 +12,7 @@ from rleval.config.perturb import PerturbConfig
 from rleval.config.pipeline import Config
 from rleval.config.playing import CollectConfig, EvaluateConfig, Evaluation
 from rleval.config.policy import PolicyConfig, PolicySelection
+from rleval.config.sweeps import SweepConfig
 from rleval.config.training import OfflineDqnConfig, TrainConfig
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "RequirementConfig",
     "ScheduleConfig",
     "StorageConfig",
+    "SweepConfig",
     "TrainConfig",
     "load_config",
 ]

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rleval.config import Config
-from rleval.report import estimate_plots, plots, review_plots, tables
+from rleval.report import columns, estimate_plots, plots, review_plots, tables
 from rleval.report.cells import Table
 from rleval.report.checks import checks_table, next_steps
 from rleval.report.estimate_tables import diagnostics_table
 from rleval.report.headline import headline
 from rleval.report.review import Review
 from rleval.report.scenarios import scenarios_table
+from rleval.report.sweep_plots import sweep_plots
+from rleval.report.sweeps import sweep_tables
 from rleval.results import RunResult
 
 
@@ -30,6 +32,7 @@ def render(result: RunResult, config: Config, review: Review) -> str:
     templates = Environment(
         loader=PackageLoader("rleval.report", "."), autoescape=True, undefined=StrictUndefined
     )
+    templates.globals["layout"] = columns.layout
     label, _, rest = headline(result).partition(": ")
     changes = Table(
         "Settings that changed since the last run",
@@ -52,6 +55,8 @@ def render(result: RunResult, config: Config, review: Review) -> str:
         tables=list(tables.checkpoint_tables(result)),
         diagnostics=diagnostics_table(result),
         diagnostic_plots=_plots_or_note(estimate_plots.diagnostic_plots(result)),
+        sweeps=sweep_tables(result),
+        sweep_plots=_plots_or_note(sweep_plots(result)),
         trend=_plots_or_note(review_plots.trend_plot(result, review)),
         changes=None if review.changes is None else changes,
         details=[tables.summary_table(each.name, each.online) for each in result.checkpoints if each.online],

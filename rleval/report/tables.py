@@ -7,6 +7,7 @@ from rleval.report.cells import Table, number, or_dash, with_interval
 from rleval.report.checks import checks_table
 from rleval.report.estimate_tables import backtest_table, estimates_table, metrics_table
 from rleval.report.scenarios import scenarios_table
+from rleval.report.sweeps import sweep_tables
 from rleval.results import CheckpointResult, Row, Rows, RunResult, name_of
 
 
@@ -116,7 +117,11 @@ def verdict_table(title: str, verdict: Row) -> Table:
 
 
 def tables(result: RunResult) -> list[Table]:
-    return [*checkpoint_tables(result), *filter(None, [scenarios_table(result), checks_table(result.gate)])]
+    return [
+        *checkpoint_tables(result),
+        *sweep_tables(result),
+        *filter(None, [scenarios_table(result), checks_table(result.gate)]),
+    ]
 
 
 def as_text(text: str) -> str:
