@@ -28,7 +28,7 @@ def show_replay(
 ) -> int:
     record = Record.open(run_id)
     config = history.config_of(record.tags.get(PARENT, run_id))
-    record, name = _holder(record, name)
+    record, name = holder_of(record, name)
     references.look_in(map(Path, config["code_paths"]))
     dataset = read_dataset(
         f"runs:/{record.run_id}/datasets/{name}", format=config["storage"]["reader"] or "rleval"
@@ -66,11 +66,11 @@ def show_replay(
     return 1
 
 
-def _holder(record: Record, name: str | None) -> tuple[Record, str]:
+def holder_of(record: Record, name: str | None) -> tuple[Record, str]:
     """The run that holds the dataset, and its name. A night has its best checkpoint's datasets too."""
     tags = record.tags
     if name is None and "rleval.replay" in tags:
-        holder, name = tags["rleval.replay"].split()
+        holder, name = tags["rleval.replay"].split(maxsplit=1)
         return Record.open(holder), name
     name, own = name or "online", record.artifacts("datasets")
     if name in own or not (best := _best_checkpoint(record)):
