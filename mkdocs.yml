@@ -65,6 +65,7 @@ nav:
       - guides/robustness.md
       - guides/review-a-run.md
       - guides/explain.md
+      - guides/scenarios.md
       - guides/read-a-log.md
       - guides/off-policy.md
       - guides/train.md

@@ -1,4 +1,4 @@
-"""The pipeline: collect, train, evaluate and estimate each checkpoint, gate, report."""
+"""The pipeline: collect, train, evaluate and estimate each checkpoint, gate, scenarios, report."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -32,6 +32,8 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
             tasks.attempt(tasks.gate, run, children, concluded, datasets.ope) if run.config.gate else None
         )
         sweeps = tasks.sweeps(run, children, concluded, verdict) if has_sweeps else []
+        has_scenarios = run.config.evaluate and run.config.evaluate.scenarios
+        scenarios = tasks.scenarios(run, children, concluded, verdict) if has_scenarios else []
         films = run.config.evaluate and run.config.evaluate.video
         videos = (
             tasks.videos(run, concluded, verdict if isinstance(verdict, GateResult) else None)
@@ -41,7 +43,9 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
         why = None
         if isinstance(verdict, GateResult) and verdict.lost_on:
             why = tasks.explain(run, children, verdict)
-        result = tasks.report(run, concluded, collected, verdict, videos, sweeps=sweeps, explained=why)
+        result = tasks.report(
+            run, concluded, collected, verdict, videos, sweeps=sweeps, scenarios=scenarios, explained=why
+        )
         tasks.remember(run, children, result)
         if result.failures:
             raise CheckpointsFailedError("\n".join(result.failures), result)

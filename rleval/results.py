@@ -227,6 +227,35 @@ class ExplanationResult:
 
 
 @dataclass(frozen=True)
+class ScenarioPlay:
+    """One policy in one scenario."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    terminated: bool | None = None
+    dataset: str | None = None
+    episode: int | None = None
+    """Its number in `dataset`."""
+    replay: str | None = None
+    """The command that plays it again."""
+    failure: str | None = None
+    """Why it could not be played. It then has nothing else."""
+
+
+@dataclass(frozen=True)
+class ScenarioResult:
+    """One named episode, as the run's best checkpoint and the champion before it played it."""
+
+    name: str
+    seed: int
+    options: dict[str, Any]
+    variant: str | None
+    candidate: ScenarioPlay | None
+    champion: ScenarioPlay | None
+    gain: float
+    """In the run's metric, turned so that above 0 the candidate did better."""
+
+
+@dataclass(frozen=True)
 class Night:
     """An earlier run."""
 
@@ -311,14 +340,22 @@ class RunResult:
     """The gate's candidate, or else the checkpoint with the best online mean or trusted estimate."""
     metric: str = "return"
     """What `best` is the best in."""
+    statistic: str = field(default="mean", kw_only=True)
+    """What the gate judges of that metric."""
     backtest: dict[str, dict[str, float]] = field(default_factory=dict)
     """By estimator: how near it came to the online results."""
     sweeps: list[SweepResult] = field(default_factory=list)
     explanation: ExplanationResult | None = None
+    scenarios: list[ScenarioResult] = field(default_factory=list)
 
     @property
     def outcome(self) -> str | None:
         return self.gate.outcome if self.gate else None
+
+    @property
+    def judged(self) -> str:
+        """Such as `return`, or `median of return`."""
+        return name_of({"metric": self.metric, "statistic": self.statistic})
 
     @property
     def best_row(self) -> Row:

@@ -11,6 +11,7 @@ from rleval.tasks.explain import explain  # noqa: E402
 from rleval.tasks.gate import gate  # noqa: E402
 from rleval.tasks.reporting import remember, report, videos  # noqa: E402
 from rleval.tasks.run import Run, tracked_run  # noqa: E402
+from rleval.tasks.scenarios import scenarios  # noqa: E402
 from rleval.tasks.sweeps import check_sweeps, sweeps  # noqa: E402
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "register",
     "remember",
     "report",
+    "scenarios",
     "sweeps",
     "tracked_run",
     "train",

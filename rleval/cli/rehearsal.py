@@ -13,6 +13,7 @@ from rleval.config import Config, EnvConfig, ExecutionConfig, GateConfig
 from rleval.config.fields import Output
 from rleval.config.gate_problems import share_problem
 from rleval.config.playing import Collection, Evaluation
+from rleval.config.scenarios import scenarios_of
 from rleval.datasets import Dataset, reading
 from rleval.envs.making import EnvMaker
 from rleval.errors import ConfigError, InputError, explain
@@ -21,6 +22,7 @@ from rleval.ope.estimation import studying
 from rleval.policies import Policy, checkpoints, loading
 from rleval.policies.selection import Selector, freeze
 from rleval.rollout import play
+from rleval.rollout.scenarios import in_variant, playing
 from rleval.rollout.sweeps import try_levels
 from rleval.runtime import notices
 from rleval.spaces import Space, trees
@@ -60,6 +62,8 @@ class _Rehearsal:
                 if config.evaluate and (key != "env" or env == config.evaluation().env):
                     self._evaluate(policies or {key: _constant_policy(actions)}, env)
         self._sweeps()
+        if not self.problems:
+            self._scenarios(next(iter(policies.values()), None))
         for key, policy in policies.items() if "ope.dataset" in logs else ():
             with self._trying(key) as worked:
                 self._estimate(policy, logs["ope.dataset"])
@@ -157,6 +161,15 @@ class _Rehearsal:
                     )
                     if is_share(played.scores[each.metric]):
                         raise ConfigError(problem)
+
+    def _scenarios(self, policy: Policy | None) -> None:
+        config, here = self._config, {"backend": "local", "address": None, "workers": 1, "retries": 0}
+        for each in scenarios_of(config.evaluate.scenarios) if config.evaluate else ():
+            with self._trying("evaluate.scenarios") as worked:
+                settings = playing(in_variant(config.evaluation(), each.variant), [each])
+                player = policy or _constant_policy(EnvMaker(settings.env).facts(may_step=False).action_space)
+                play(player, settings.model_copy(update=here), cap=_STEPS)
+                worked(f"started {each.name}")
 
     def _estimate(self, policy: Policy, log: Dataset) -> None:
         few = {"estimators": ["wis"], "duration": _EPISODES_READ, "unit": "episodes", "behaviour": "logged"}

@@ -145,6 +145,8 @@ def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
             for name in names
         ]
         summary = summary.join(pd.DataFrame(more, index=summary.index))
+    if table.attrs.get("has_scenarios"):  # They were selected, and are a sample of nothing.
+        summary[[name for name in summary.columns if name.endswith(("low", "high"))]] = math.nan
     return EvaluationResult(table, summary, dataset, measuring=settings)
 
 

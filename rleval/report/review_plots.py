@@ -79,7 +79,7 @@ def trend_plot(result: RunResult, review: Review) -> Iterator[str]:
     if not review.nights:
         return
     nights = [*review.nights, _tonight(result)]
-    axes = canvas(f"{result.metric} over the last {len(nights)} runs", "started (UTC)")
+    axes = canvas(f"{result.judged} over the last {len(nights)} runs", "started (UTC)")
     started = [datetime.fromtimestamp(night.started_ms / 1000, UTC) for night in nights]
     form = "%d %b" if len({moment.date() for moment in started}) == len(started) else "%d %b %H:%M"
     set_x_labels(axes, [*(f"{moment:{form}}" for moment in started[:-1]), "this run"])
@@ -94,12 +94,12 @@ def trend_plot(result: RunResult, review: Review) -> Iterator[str]:
 
 
 def _tonight(result: RunResult) -> Night:
-    best = result.best_row.get("mean", result.best_row.get("value"))
-    verdict: Row = result.gate.verdicts[0] if result.gate and result.gate.verdicts else {}
+    best = result.best_row.get("mean", result.best_row.get("value")) if result.statistic == "mean" else None
+    main: Row = result.gate.checks[0] if result.gate and result.gate.checks else {}
     return Night(
         result.run_id,
         int(time.time() * 1000),
         result.outcome,
-        verdict.get("candidate", best),
-        verdict.get("baseline"),
+        main.get("candidate", best),
+        main.get("champion"),
     )
