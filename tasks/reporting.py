@@ -8,7 +8,7 @@ from prefect.artifacts import create_markdown_artifact
 
 from rleval.report import page, tables
 from rleval.report.headline import headline
-from rleval.results import CheckpointResult, Failure, GateResult, RunResult, SweepResult
+from rleval.results import CheckpointResult, Failure, GateResult, RunResult, ScenarioResult, SweepResult
 from rleval.runtime import files, keys, masking
 from rleval.stages import review
 from rleval.stages.datasets import Collected
@@ -52,6 +52,7 @@ def report(
     videos: Sequence[Path] = (),
     sweeps: Sequence[SweepResult] = (),
     explained: Explained | None = None,
+    scenarios: Sequence[ScenarioResult] = (),
 ) -> RunResult:
     """Write `result.json` and `report.html`, log them with the curves, and emit the verdict's event.
 
@@ -63,6 +64,7 @@ def report(
         videos: From `videos`.
         sweeps: From `sweeps`.
         explained: From `explain`.
+        scenarios: From `scenarios`.
 
     Returns:
         All that the run found, as `rleval.flows.pipeline` returns it.
@@ -89,12 +91,14 @@ def report(
         gate_failure=verdict if isinstance(verdict, Failure) else None,
         best=review.best_name(config, checkpoints, gate),
         metric=config.criterion.metric,
+        statistic=str(config.criterion.summed_by),
         backtest=review.backtest_of(config, checkpoints),
         sweeps=list(sweeps),
         explanation=explained.result if explained else None,
+        scenarios=list(scenarios),
     )
     _publish(run, "result.json", json.dumps(result.to_json(), indent=1))
-    nights = history.nights(record, result.metric)
+    nights = history.nights(record, result.judged)
     evidence = review.review(config, result, nights, history.config_before(nights), videos)
     why_it_lost = explained.section.html(record.run_id) if explained else ""
     _publish(run, "report.html", page.render(result, config, evidence, why_it_lost))

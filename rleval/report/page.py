@@ -12,6 +12,7 @@ from rleval.report.checks import checks_table, next_steps
 from rleval.report.estimate_tables import diagnostics_table
 from rleval.report.headline import headline
 from rleval.report.review import Review
+from rleval.report.scenarios import scenarios_table
 from rleval.report.sweep_plots import sweep_plots
 from rleval.report.sweeps import sweep_tables
 from rleval.results import RunResult
@@ -48,6 +49,7 @@ def render(result: RunResult, config: Config, review: Review, why_it_lost: str =
         match_plots=_plots_or_note(review_plots.match_plots(result, review)),
         why_it_lost=why_it_lost,
         worst=review.worst(result.run_id, result.best),
+        scenarios=scenarios_table(result),
         videos={path.stem: base64.b64encode(path.read_bytes()).decode() for path in review.videos},
         curves=_plots_or_note(plots.curves(result))
         + _plots_or_note(review_plots.returns_plot(result, review)),

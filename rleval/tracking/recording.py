@@ -93,6 +93,7 @@ def verdict(record: Record, result: GateResult) -> None:
     tags = {"outcome": result.outcome, "champion": result.champion, "promoted": result.promoted}
     if lost_on := result.lost_on:
         tags |= {"gate.lost_on": name_of(lost_on), "gate.variant": lost_on["variant"]}
+        tags["rleval.worst_by"] = f"{lost_on['direction']} {lost_on['metric']}"
     record.tag(tags | {"champion_drifted": str(result.champion_drifted).lower()})
 
 
@@ -106,7 +107,7 @@ def summary(record: Record, result: RunResult, best_episodes: Path | None) -> No
     record.figures(figures.summary_figures(result))
     tags = {
         "best": result.best,
-        "rleval.metric": result.metric,
+        "rleval.metric": result.judged,
         "rleval.warnings": "\n".join(result.warnings),
     }
     if best_episodes:
