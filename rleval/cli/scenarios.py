@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from rleval.cli import terminal
+from rleval.cli.replay import holder_of
 from rleval.config.checks import Criterion
 from rleval.config.scenario_file import Entry, add_scenarios
 from rleval.config.scenarios import read_scenarios
@@ -42,13 +43,10 @@ def add_failures(
         raise InputError(f"Run {run_id} has no `evaluate`, so it played no episodes to add.")
     path = to.expanduser() if to else _named_file(config)
     checks, lost_on = _checks(Record.open(tags.get(PARENT, run_id)))
-    if dataset is None and "rleval.replay" in tags:
-        if lost_on and metric is None:
-            metric, direction = lost_on["metric"], direction or lost_on["direction"]
-            outright = outright or lost_on["kind"] == "requirement"
-        holder, dataset = tags["rleval.replay"].split(maxsplit=1)
-        record = Record.open(holder)
-    dataset = dataset or EPISODES
+    if lost_on and not (dataset or metric or PARENT in tags):
+        metric, direction = lost_on["metric"], direction or lost_on["direction"]
+        outright = outright or lost_on["kind"] == "requirement"
+    record, dataset = holder_of(record, dataset)
     variant, criterion = (
         _variant_of(dataset, config),
         _criterion(config["gate"] or {}, checks, metric, direction),
@@ -135,11 +133,10 @@ def _criterion(
 
 
 def _table(record: Record, dataset: str) -> pd.DataFrame | None:
-    artifact = f"episodes/{dataset}.parquet"
-    if artifact not in (each.path for each in store.client().list_artifacts(record.run_id, "episodes")):
+    if (name := f"{dataset}.parquet") not in record.artifacts("episodes"):
         return None
     with tempfile.TemporaryDirectory() as scratch:
-        return pd.read_parquet(record.download(artifact, Path(scratch)))
+        return pd.read_parquet(record.download(f"episodes/{name}", Path(scratch)))
 
 
 def _worst(table: pd.DataFrame, champion: pd.DataFrame | None, criterion: Criterion) -> pd.DataFrame:

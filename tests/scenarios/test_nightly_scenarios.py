@@ -152,7 +152,7 @@ def test_the_command_adds_the_episodes_that_were_lost_by_most(night, config, fil
         )
         assert [each.seed for each in read_scenarios(other)] == expected
 
-    command("scenarios", lost.checkpoints[0].run_id, "--dataset", "variant-times two", "--worst", 1)
+    command("scenarios", lost.run_id, "--dataset", "variant-times two", "--worst", 1)
     worst = lost.checkpoints[0].variants["times two"]["return"]["min"]
     assert read_scenarios(file)[-1].variant == "times two"
     assert returns(night(config(2, "starts:Luck")), "candidate")[-1] == worst
@@ -160,8 +160,8 @@ def test_the_command_adds_the_episodes_that_were_lost_by_most(night, config, fil
     for flags, words in (
         (["--metric", "length"], "--direction: say whether"),
         (["--metric", "lenght", "--direction", "min"], "Did you mean 'length'"),
-        (["--dataset", "custom-1"], "--dataset: 'custom-1' is not allowed"),
-        (["--dataset", "online"], "has no episodes called 'online'"),
+        (["--dataset", "gate-champion"], "--dataset: 'gate-champion' is not allowed"),
+        (["--dataset", "absent"], "has no 'absent'"),
     ):
         with pytest.raises(rleval.InputError, match=words):
             command("scenarios", lost.run_id, *flags)
