@@ -64,6 +64,7 @@ nav:
       - guides/tails-and-limits.md
       - guides/robustness.md
       - guides/review-a-run.md
+      - guides/explain.md
       - guides/scenarios.md
       - guides/read-a-log.md
       - guides/off-policy.md

@@ -40,7 +40,12 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
             if films
             else []
         )
-        result = tasks.report(run, concluded, collected, verdict, videos, sweeps=sweeps, scenarios=scenarios)
+        why = None
+        if isinstance(verdict, GateResult) and verdict.lost_on:
+            why = tasks.explain(run, children, verdict)
+        result = tasks.report(
+            run, concluded, collected, verdict, videos, sweeps=sweeps, scenarios=scenarios, explained=why
+        )
         tasks.remember(run, children, result)
         if result.failures:
             raise CheckpointsFailedError("\n".join(result.failures), result)

@@ -188,6 +188,44 @@ class GateResult:
         return self.lost_on or next(iter(self.checks), None)
 
 
+class SegmentRow(TypedDict):
+    """A row of `Explanation.segments`."""
+
+    rule: str
+    feature: str | None
+    share: float
+    difference: float
+    low: float
+    high: float
+
+
+class PairRow(TypedDict):
+    """A row of `Explanation.pairs`."""
+
+    episode: int
+    seed: int
+    candidate: float
+    baseline: float
+    difference: float
+    step: int | None
+    rule: str | None
+
+
+@dataclass(frozen=True)
+class ExplanationResult:
+    """Where a candidate that lost does worse than the champion."""
+
+    metric: str
+    variant: str | None
+    episodes: int
+    """The number of pairs: the gate's, and any that were played to explain its verdict."""
+    segments: list[SegmentRow]
+    elsewhere: SegmentRow | None
+    """The starts that are in no segment, if there is one."""
+    pairs: list[PairRow]
+    notes: list[str]
+
+
 @dataclass(frozen=True)
 class ScenarioPlay:
     """One policy in one scenario."""
@@ -302,14 +340,22 @@ class RunResult:
     """The gate's candidate, or else the checkpoint with the best online mean or trusted estimate."""
     metric: str = "return"
     """What `best` is the best in."""
+    statistic: str = field(default="mean", kw_only=True)
+    """What the gate judges of that metric."""
     backtest: dict[str, dict[str, float]] = field(default_factory=dict)
     """By estimator: how near it came to the online results."""
     sweeps: list[SweepResult] = field(default_factory=list)
+    explanation: ExplanationResult | None = None
     scenarios: list[ScenarioResult] = field(default_factory=list)
 
     @property
     def outcome(self) -> str | None:
         return self.gate.outcome if self.gate else None
+
+    @property
+    def judged(self) -> str:
+        """Such as `return`, or `median of return`."""
+        return name_of({"metric": self.metric, "statistic": self.statistic})
 
     @property
     def best_row(self) -> Row:

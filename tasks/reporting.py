@@ -12,6 +12,7 @@ from rleval.results import CheckpointResult, Failure, GateResult, RunResult, Sce
 from rleval.runtime import files, keys, masking
 from rleval.stages import review
 from rleval.stages.datasets import Collected
+from rleval.stages.explanation import Explained
 from rleval.tasks import decisions, showing
 from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import stage
@@ -50,6 +51,7 @@ def report(
     verdict: GateResult | Failure | None = None,
     videos: Sequence[Path] = (),
     sweeps: Sequence[SweepResult] = (),
+    explained: Explained | None = None,
     scenarios: Sequence[ScenarioResult] = (),
 ) -> RunResult:
     """Write `result.json` and `report.html`, log them with the curves, and emit the verdict's event.
@@ -61,6 +63,7 @@ def report(
         verdict: From `gate`.
         videos: From `videos`.
         sweeps: From `sweeps`.
+        explained: From `explain`.
         scenarios: From `scenarios`.
 
     Returns:
@@ -88,14 +91,17 @@ def report(
         gate_failure=verdict if isinstance(verdict, Failure) else None,
         best=review.best_name(config, checkpoints, gate),
         metric=config.criterion.metric,
+        statistic=str(config.criterion.summed_by),
         backtest=review.backtest_of(config, checkpoints),
         sweeps=list(sweeps),
+        explanation=explained.result if explained else None,
         scenarios=list(scenarios),
     )
     _publish(run, "result.json", json.dumps(result.to_json(), indent=1))
-    nights = history.nights(record, result.metric)
+    nights = history.nights(record, result.judged)
     evidence = review.review(config, result, nights, history.config_before(nights), videos)
-    _publish(run, "report.html", page.render(result, config, evidence))
+    why_it_lost = explained.section.html(record.run_id) if explained else ""
+    _publish(run, "report.html", page.render(result, config, evidence, why_it_lost))
     recording.summary(record, result, review.best_episodes(config, checkpoints, gate))
     _describe(run, result)
     return result

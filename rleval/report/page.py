@@ -28,7 +28,7 @@ def _plots_or_note(plots: Iterator[str]) -> list[str]:
     return drawn
 
 
-def render(result: RunResult, config: Config, review: Review) -> str:
+def render(result: RunResult, config: Config, review: Review, why_it_lost: str = "") -> str:
     templates = Environment(
         loader=PackageLoader("rleval.report", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -47,6 +47,7 @@ def render(result: RunResult, config: Config, review: Review) -> str:
         checks=checks_table(result.gate),
         next_steps=list(next_steps(result, config)),
         match_plots=_plots_or_note(review_plots.match_plots(result, review)),
+        why_it_lost=why_it_lost,
         worst=review.worst(result.run_id, result.best),
         scenarios=scenarios_table(result),
         videos={path.stem: base64.b64encode(path.read_bytes()).decode() for path in review.videos},

@@ -55,12 +55,12 @@ def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
         facts = job.make_env.facts_of(envs[0])
         actor = job.actor(facts, range(first, first + len(seeds)))
         player = LockStep(job, actor, envs, job.cap or (None if facts.time_limit else DEFAULT_CAP), watchdog)
-        shelf, numbers, opening = PageStore(), [], []
+        page_store, numbers, opening = PageStore(), [], []
         for index, episode in player.play(enumerate(seeds, start=first)):
             opening += [episode] if index == job.episodes.start else []
-            shelf.append(episode.keeping(job.keep))
+            page_store.append(episode.keeping(job.keep))
             numbers.append(index)
-        by_number = dict(zip(numbers, shelf.episodes(), strict=True))
+        by_number = dict(zip(numbers, page_store.episodes(), strict=True))
         episodes = [by_number[index] for index in sorted(by_number)]
         block = Block(episodes, facts, player.start)
         timer = partial(timing_replay, watchdog, first, seeds[0])
@@ -100,7 +100,7 @@ def _new_envs(
 
 def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
     """Round after round, each with the seed of its first episode."""
-    shelf, steps, starts = PageStore(), 0, set[bytes | None]()
+    page_store, steps, starts = PageStore(), 0, set[bytes | None]()
     findings: list[Finding] = []
     for start in range(0, len(seeds), job.envs):
         index, seed = first + start, seeds[start]
@@ -110,7 +110,7 @@ def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | No
             actor = job.actor(facts, range(index, index + env.num_envs))
             playing = Round(job, actor, env, facts, index, seed)
             for episode in playing.play(watchdog):
-                shelf.append(episode.keeping(job.keep))
+                page_store.append(episode.keeping(job.keep))
                 steps += len(episode)
             starts.add(playing.start)
             timer = partial(timing_replay, watchdog, index, seed)
@@ -121,7 +121,7 @@ def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | No
                 findings += actor.findings(timer)
         if job.step_budget and steps >= job.step_budget:
             break
-    return Block(shelf.episodes(), facts, starts.pop() if len(starts) == 1 else None, findings)
+    return Block(page_store.episodes(), facts, starts.pop() if len(starts) == 1 else None, findings)
 
 
 def _of_vector_env(make_env: EnvMaker, played: Round, count: int) -> list[Finding]:

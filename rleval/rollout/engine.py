@@ -105,7 +105,7 @@ def _played(
         cap=cap,
         scenarios=named_scenarios(settings),
     )
-    shelf, done, starts = PageStore(), 0, set[bytes | None]()
+    page_store, done, starts = PageStore(), 0, set[bytes | None]()
     checked: Block | None = None
     progress.report(done, settings.duration, settings.unit)
     plans, finished = _plans(job, given, layout.block_size), FinishedBlocks.of(policy, settings)
@@ -119,13 +119,13 @@ def _played(
             starts.add(block.start)
             for episode in block.episodes:
                 if done < settings.duration:
-                    shelf.append(episode)
+                    page_store.append(episode)
                     done += amount_of(episode, settings.unit)
             progress.report(min(done, settings.duration), settings.duration, settings.unit)
             if done >= settings.duration:
                 break
     assert checked is not None
-    episodes, facts = shelf.episodes(), checked.facts
+    episodes, facts = page_store.episodes(), checked.facts
     origin = Origin(
         env=settings.env.model_dump(mode="json"),
         env_made=facts.made,
