@@ -157,7 +157,10 @@ def test_the_morning_after_each_page_says_how_the_nights_ended(up):
         nights = page.get_by_role("link", name=re.compile(rf"^\w+ {DATE}$"))
 
         def expect_nights(*outcomes):
-            expect(nights).to_have_text([re.compile(f"^{each} ") for each in outcomes], timeout=60_000)
+            from_the_top = """links => links
+                .sort((a, b) => a.getBoundingClientRect().y - b.getBoundingClientRect().y)
+                .map(each => each.textContent.split(" ")[0])"""
+            eventually(lambda: nights.evaluate_all(from_the_top) == list(outcomes), 90)
 
         expect_nights("regressed", "unchanged", "first")
         page.get_by_role("columnheader").get_by_text("Run Name").click()
