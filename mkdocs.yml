@@ -61,7 +61,11 @@ nav:
       - guides/metrics-and-hooks.md
       - guides/compare.md
       - guides/gate-a-release.md
+      - guides/tails-and-limits.md
+      - guides/robustness.md
       - guides/review-a-run.md
+      - guides/explain.md
+      - guides/scenarios.md
       - guides/read-a-log.md
       - guides/off-policy.md
       - guides/train.md

@@ -1,4 +1,4 @@
-"""The pipeline: collect, train, evaluate and estimate each checkpoint, gate, report."""
+"""The pipeline: collect, train, evaluate and estimate each checkpoint, gate, scenarios, report."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,12 +7,15 @@ from prefect.states import Failed
 
 from rleval import tasks
 from rleval.report.headline import headline
-from rleval.results import CheckpointsFailedError, GateResult, RegressedError
+from rleval.results import STOPPED, BlockedError, CheckpointsFailedError, GateResult, RegressedError
 
 
 def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) -> Any:
     """The result or, for a regression, the state that the flow run should end in."""
     with tasks.tracked_run(config, overrides, resume=resume) as run:
+        has_sweeps = run.config.evaluate and run.config.evaluate.sweeps
+        if has_sweeps:
+            tasks.check_sweeps(run)
         collected = tasks.collect(run) if run.config.collect else None
         datasets = tasks.prepare_datasets(run, collected)
         trained = tasks.train(run, datasets.train) if run.config.train else []
@@ -28,18 +31,25 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
         verdict = (
             tasks.attempt(tasks.gate, run, children, concluded, datasets.ope) if run.config.gate else None
         )
+        sweeps = tasks.sweeps(run, children, concluded, verdict) if has_sweeps else []
+        has_scenarios = run.config.evaluate and run.config.evaluate.scenarios
+        scenarios = tasks.scenarios(run, children, concluded, verdict) if has_scenarios else []
         films = run.config.evaluate and run.config.evaluate.video
         videos = (
             tasks.videos(run, concluded, verdict if isinstance(verdict, GateResult) else None)
             if films
             else []
         )
-        result = tasks.report(run, concluded, collected, verdict, videos)
+        why = None
+        if isinstance(verdict, GateResult) and verdict.lost_on:
+            why = tasks.explain(run, children, verdict)
+        result = tasks.report(
+            run, concluded, collected, verdict, videos, sweeps=sweeps, scenarios=scenarios, explained=why
+        )
         tasks.remember(run, children, result)
         if result.failures:
             raise CheckpointsFailedError("\n".join(result.failures), result)
-    if result.outcome == "regressed":
-        return Failed(
-            name="Regressed", message=headline(result), data=RegressedError(headline(result), result)
-        )
+    if result.outcome in STOPPED:
+        error = (BlockedError if result.outcome == "blocked" else RegressedError)(headline(result), result)
+        return Failed(name=result.outcome.capitalize(), message=str(error), data=error)
     return result

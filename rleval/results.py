@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads only this one.
 
@@ -13,7 +13,9 @@ VERSION = 1
 OF_REWARD = ("return", "discounted_return")
 """Off-policy, both stand for the estimate of the discounted return."""
 
-GateOutcome = Literal["first", "better", "no_worse", "inconclusive", "regressed", "unchanged"]
+GateOutcome = Literal["first", "better", "no_worse", "inconclusive", "regressed", "blocked", "unchanged"]
+STOPPED = ("regressed", "blocked")
+"""The outcomes that turn a run red."""
 Row = Mapping[str, Any]
 """Any of the rows below."""
 Rows = Mapping[str, Row]
@@ -31,6 +33,8 @@ class MetricRow(TypedDict):
     n: int
     missing: int
     mode: str
+    statistics: NotRequired[dict[str, dict[str, float]]]
+    """The `value`, `low` and `high` of any further statistics, by name."""
 
 
 class EstimateRow(TypedDict):
@@ -78,6 +82,37 @@ class VerdictRow(TypedDict):
     metric: str
     direction: str
     reason: str
+    statistic: str
+
+
+class CheckRow(TypedDict):
+    """One check of a gate."""
+
+    kind: Literal["main", "guard", "requirement"]
+    metric: str
+    statistic: str
+    variant: str | None
+    value: float
+    """Against a champion the gain, which is above 0 where it is better. Otherwise the candidate's own."""
+    low: float
+    high: float
+    outcome: str
+    """That of a verdict or, for a requirement, `holds`, `fails` or `not_shown`."""
+    episodes: int
+    direction: Literal["max", "min"]
+    candidate: float
+    champion: float | None
+    margin: float | None
+    at_least: float | None
+    at_most: float | None
+    probability_of_improvement: float | None
+    reason: str
+
+
+def name_of(check: Row) -> str:
+    """Such as `return`, or `cvar_0.05 of return in noisy`."""
+    statistic = "" if check.get("statistic", "mean") == "mean" else f"{check['statistic']} of "
+    return f"{statistic}{check['metric']}" + (f" in {check['variant']}" if check.get("variant") else "")
 
 
 Metrics = dict[str, MetricRow]
@@ -138,8 +173,86 @@ class GateResult:
     champion_drifted: bool = False
     off_policy: bool = False
     """True where the verdicts come from estimates on a log."""
+    checks: list[CheckRow] = field(default_factory=list)
+    """The main check, the guards and the requirements."""
+    lost_on: CheckRow | None = None
+    """The check that kept the candidate from being promoted, unless that was only `no_worse`."""
+    unseen_rate: float | None = None
+    """For a winner whose `max_episodes` were too few for `gate.unseen_rate`: the rate left open."""
     folder: str | None = field(default=None, compare=False, repr=False)
     """Where the episodes of the match lie on this machine."""
+
+    @property
+    def focus(self) -> CheckRow | None:
+        """The check that a review looks into."""
+        return self.lost_on or next(iter(self.checks), None)
+
+
+class SegmentRow(TypedDict):
+    """A row of `Explanation.segments`."""
+
+    rule: str
+    feature: str | None
+    share: float
+    difference: float
+    low: float
+    high: float
+
+
+class PairRow(TypedDict):
+    """A row of `Explanation.pairs`."""
+
+    episode: int
+    seed: int
+    candidate: float
+    baseline: float
+    difference: float
+    step: int | None
+    rule: str | None
+
+
+@dataclass(frozen=True)
+class ExplanationResult:
+    """Where a candidate that lost does worse than the champion."""
+
+    metric: str
+    variant: str | None
+    episodes: int
+    """The number of pairs: the gate's, and any that were played to explain its verdict."""
+    segments: list[SegmentRow]
+    elsewhere: SegmentRow | None
+    """The starts that are in no segment, if there is one."""
+    pairs: list[PairRow]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class ScenarioPlay:
+    """One policy in one scenario."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    terminated: bool | None = None
+    dataset: str | None = None
+    episode: int | None = None
+    """Its number in `dataset`."""
+    replay: str | None = None
+    """The command that plays it again."""
+    failure: str | None = None
+    """Why it could not be played. It then has nothing else."""
+
+
+@dataclass(frozen=True)
+class ScenarioResult:
+    """One named episode, as the run's best checkpoint and the champion before it played it."""
+
+    name: str
+    seed: int
+    options: dict[str, Any]
+    variant: str | None
+    candidate: ScenarioPlay | None
+    champion: ScenarioPlay | None
+    gain: float
+    """In the run's metric, turned so that above 0 the candidate did better."""
 
 
 @dataclass(frozen=True)
@@ -151,6 +264,56 @@ class Night:
     outcome: str | None
     candidate: float | None
     champion: float | None
+
+
+SweepState = Literal["holds", "unclear", "broken", "failed"]
+
+
+@dataclass(frozen=True)
+class SweepPoint:
+    """One policy at one level of a sweep."""
+
+    level: Any
+    """None for a nominal level that neither the config nor the env's signature states."""
+    is_nominal: bool
+    state: SweepState
+    """`holds` or `broken` where the whole interval lies on one side of the limit."""
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    n: int = 0
+    missing: int = 0
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class SweepCurve:
+    """One policy at all levels of a sweep."""
+
+    policy: str
+    points: list[SweepPoint]
+    breaks: list[Any]
+    """The nearest broken level on each side of the nominal one or, for levels with no order, each of them."""
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """How a metric changes with one setting of the env."""
+
+    over: str
+    metric: str
+    statistic: str
+    direction: str
+    mode: str
+    breaks_at: float | str
+    limit: float
+    """`breaks_at` in the metric's units."""
+    candidate: SweepCurve
+    champion: SweepCurve | None = None
+
+    @property
+    def curves(self) -> dict[str, SweepCurve]:
+        return {"candidate": self.candidate} | ({"champion": self.champion} if self.champion else {})
 
 
 @dataclass(frozen=True)
@@ -177,12 +340,22 @@ class RunResult:
     """The gate's candidate, or else the checkpoint with the best online mean or trusted estimate."""
     metric: str = "return"
     """What `best` is the best in."""
+    statistic: str = field(default="mean", kw_only=True)
+    """What the gate judges of that metric."""
     backtest: dict[str, dict[str, float]] = field(default_factory=dict)
     """By estimator: how near it came to the online results."""
+    sweeps: list[SweepResult] = field(default_factory=list)
+    explanation: ExplanationResult | None = None
+    scenarios: list[ScenarioResult] = field(default_factory=list)
 
     @property
     def outcome(self) -> str | None:
         return self.gate.outcome if self.gate else None
+
+    @property
+    def judged(self) -> str:
+        """Such as `return`, or `median of return`."""
+        return name_of({"metric": self.metric, "statistic": self.statistic})
 
     @property
     def best_row(self) -> Row:
@@ -230,3 +403,7 @@ class CheckpointsFailedError(BadNewsError):
 
 class RegressedError(BadNewsError):
     """The candidate is worse than the champion."""
+
+
+class BlockedError(RegressedError):
+    """The candidate is not shown to keep a requirement."""

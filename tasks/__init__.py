@@ -7,24 +7,31 @@ switch_off_telemetry()
 from rleval.tasks.checkpoints import attempt, conclude, evaluate, find_policies, register, train  # noqa: E402
 from rleval.tasks.datasets import collect, prepare_datasets  # noqa: E402
 from rleval.tasks.estimates import estimate, estimate_metrics, truth  # noqa: E402
+from rleval.tasks.explain import explain  # noqa: E402
 from rleval.tasks.gate import gate  # noqa: E402
 from rleval.tasks.reporting import remember, report, videos  # noqa: E402
 from rleval.tasks.run import Run, tracked_run  # noqa: E402
+from rleval.tasks.scenarios import scenarios  # noqa: E402
+from rleval.tasks.sweeps import check_sweeps, sweeps  # noqa: E402
 
 __all__ = [
     "Run",
     "attempt",
+    "check_sweeps",
     "collect",
     "conclude",
     "estimate",
     "estimate_metrics",
     "evaluate",
+    "explain",
     "find_policies",
     "gate",
     "prepare_datasets",
     "register",
     "remember",
     "report",
+    "scenarios",
+    "sweeps",
     "tracked_run",
     "train",
     "truth",

@@ -9,7 +9,7 @@ from pathlib import Path
 from rleval.config import GateConfig
 from rleval.errors import ConfigError
 from rleval.policies import load_policy
-from rleval.results import CheckpointResult, GateResult
+from rleval.results import STOPPED, CheckpointResult, GateResult
 from rleval.resume.decisions import StoredDecision, stamps_of
 from rleval.resume.inputs import key_of
 from rleval.rollout.finished import keeping_blocks
@@ -44,7 +44,7 @@ def gate(
 
     Returns:
         The `outcome` and its `reason`, the `candidate`, the `champion`'s version, the version that was
-        `promoted`, and the `verdicts` on the gate's metric and on each guard.
+        `promoted`, and a row for each of the `checks`.
 
     Example:
         >>> from rleval import tasks
@@ -67,7 +67,7 @@ def gate(
         ):
             judge = _gate(run, settings, champion, children, dataset)
             decision = judge.decide([each.checkpoint for each in among], results)
-        return _to_store(run, decision, sound, inputs, warnings)
+        return _to_store(run, decision, children, sound, inputs, warnings)
 
     with store.lock(f"gate-{keys.file_name(name)}"):  # Nights that run at once take turns.
         settled = decisions.settled(run.config, run.journal, run.record)
@@ -76,6 +76,8 @@ def gate(
             return _record(run, earlier)
         settled -= {champion.digest} if champion else set()
         stored = decide(champion, [each for each in children if each.checkpoint.digest not in settled])
+        if earlier := _promotion_that_stands(run, champion, stored, sound):
+            return _record(run, earlier)
         if stored.decision.result.outcome != "unchanged":
             run.journal.update(decisions=[*run.journal.manifest.decisions, stored])
         elif champion and (earlier := _promotion_to_report(run, champion, sound, decide)):
@@ -91,25 +93,26 @@ def _gate(
     seed = run.journal.manifest.gate_seed if settings.seed is None else settings.seed
     log = read_log(run.config, dataset) if dataset and not run.config.evaluate else None
     folder = run.folder / "evaluations" / run.record.run_id
+    seen, was_judged = history.seen(run.record, settings), functools.partial(history.was_judged, run.record)
     if version is None:
-        return Gate(run.config, settings, None, log, seed, folder)
+        return Gate(run.config, settings, None, log, seed, folder, seen, was_judged)
     if log is None:
         run.record.tag({"gate.seed": str(seed)})
     device = next(filter(None, (each.checkpoint.policy.device for each in children)), None)
     policy = load_policy(version.uri, device=device)
     champion = Champion(policy, version.number, version.digest, version.probe)
-    seen, was_judged = history.seen(run.record, settings), functools.partial(history.was_judged, run.record)
     return Gate(run.config, settings, champion, log, seed, folder, seen, was_judged)
 
 
 def _to_store(
-    run: Run, decision: Decision, sound: list[Child], inputs: str, warnings: list[str]
+    run: Run, decision: Decision, children: list[Child], sound: list[Child], inputs: str, warnings: list[str]
 ) -> StoredDecision:
     digests = {each.record.run_id: each.checkpoint.digest for each in sound if each.checkpoint.digest}
     return StoredDecision(
         decision=decision,
         run_id=run.record.run_id,
         digests=set(digests.values()),
+        absent={each.checkpoint.digest for each in children if each.checkpoint.digest} - {*digests.values()},
         checkpoint_runs=list(digests),
         depth=history.depth(run.config.gate),
         inputs=inputs,
@@ -123,8 +126,21 @@ def _standing(run: Run, champion: Version | None, inputs: str) -> StoredDecision
     for stored in run.journal.manifest.decisions[-1:]:
         if stored.holds_for(inputs):
             result = decisions.carry_out(run.config.name, stored)
-            if result.outcome == "regressed" or (result.promoted or result.champion) == _number(champion):
+            if result.outcome in STOPPED or (result.promoted or result.champion) == _number(champion):
                 return stored
+    return None
+
+
+def _promotion_that_stands(
+    run: Run, champion: Version | None, tonight: StoredDecision, sound: list[Child]
+) -> StoredDecision | None:
+    """One that failed in the attempt that promoted, and now loses to the winner, is no regression."""
+    result = tonight.decision.result
+    loser = next((each.checkpoint.digest for each in sound if each.checkpoint.name == result.candidate), None)
+    for stored in run.journal.manifest.decisions[-1:] if result.outcome in STOPPED else ():
+        is_late = stored.decision.winner and loser in stored.absent
+        if is_late and decisions.carry_out(run.config.name, stored).promoted == _number(champion):
+            return stored
     return None
 
 
@@ -159,6 +175,10 @@ def _record(run: Run, stored: StoredDecision) -> GateResult:
     for message in stored.warnings:
         notices.warn(message)
     recording.evidence(run.record, stored.decision)
+    if (
+        winner := stored.decision.winner
+    ):  # Even a run that lacks this journal must not judge the losers again.
+        history.mark_seen(set(stored.checkpoint_runs) - {winner}, stored.depth)
     try:
         return decisions.carry_out(run.config.name, stored)
     except registry.ChampionChangedError:

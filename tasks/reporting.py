@@ -8,10 +8,11 @@ from prefect.artifacts import create_markdown_artifact
 
 from rleval.report import page, tables
 from rleval.report.headline import headline
-from rleval.results import CheckpointResult, Failure, GateResult, RunResult
+from rleval.results import CheckpointResult, Failure, GateResult, RunResult, ScenarioResult, SweepResult
 from rleval.runtime import files, keys, masking
 from rleval.stages import review
 from rleval.stages.datasets import Collected
+from rleval.stages.explanation import Explained
 from rleval.tasks import decisions, showing
 from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import stage
@@ -36,7 +37,7 @@ def videos(run: Run, checkpoints: list[CheckpointResult], verdict: GateResult | 
         ...     return tasks.report(run, results, videos=tasks.videos(run, results))
     """
     episodes = review.best_episodes(run.config, checkpoints, verdict)
-    made = review.film(run.config, episodes, run.folder / "videos") if episodes else []
+    made = review.film(run.config, episodes, verdict, run.folder / "videos") if episodes else []
     for path in made:
         run.record.file(path, "videos")
     return made
@@ -49,6 +50,9 @@ def report(
     collected: Collected | None = None,
     verdict: GateResult | Failure | None = None,
     videos: Sequence[Path] = (),
+    sweeps: Sequence[SweepResult] = (),
+    explained: Explained | None = None,
+    scenarios: Sequence[ScenarioResult] = (),
 ) -> RunResult:
     """Write `result.json` and `report.html`, log them with the curves, and emit the verdict's event.
 
@@ -58,6 +62,9 @@ def report(
         collected: From `collect`.
         verdict: From `gate`.
         videos: From `videos`.
+        sweeps: From `sweeps`.
+        explained: From `explain`.
+        scenarios: From `scenarios`.
 
     Returns:
         All that the run found, as `rleval.flows.pipeline` returns it.
@@ -84,12 +91,17 @@ def report(
         gate_failure=verdict if isinstance(verdict, Failure) else None,
         best=review.best_name(config, checkpoints, gate),
         metric=config.criterion.metric,
+        statistic=str(config.criterion.summed_by),
         backtest=review.backtest_of(config, checkpoints),
+        sweeps=list(sweeps),
+        explanation=explained.result if explained else None,
+        scenarios=list(scenarios),
     )
     _publish(run, "result.json", json.dumps(result.to_json(), indent=1))
-    nights = history.nights(record, result.metric)
+    nights = history.nights(record, result.judged)
     evidence = review.review(config, result, nights, history.config_before(nights), videos)
-    _publish(run, "report.html", page.render(result, config, evidence))
+    why_it_lost = explained.section.html(record.run_id) if explained else ""
+    _publish(run, "report.html", page.render(result, config, evidence, why_it_lost))
     recording.summary(record, result, review.best_episodes(config, checkpoints, gate))
     _describe(run, result)
     return result

@@ -9,7 +9,7 @@ import pandas as pd
 
 from rleval.cli import terminal
 from rleval.config import EnvConfig
-from rleval.config.gate import Criterion
+from rleval.config.checks import Criterion
 from rleval.config.loading import with_override
 from rleval.datasets import Dataset, read_dataset
 from rleval.errors import InputError, nearest
@@ -28,7 +28,7 @@ def show_replay(
 ) -> int:
     record = Record.open(run_id)
     config = history.config_of(record.tags.get(PARENT, run_id))
-    record, name = _holder(record, name)
+    record, name = holder_of(record, name)
     references.look_in(map(Path, config["code_paths"]))
     dataset = read_dataset(
         f"runs:/{record.run_id}/datasets/{name}", format=config["storage"]["reader"] or "rleval"
@@ -66,11 +66,11 @@ def show_replay(
     return 1
 
 
-def _holder(record: Record, name: str | None) -> tuple[Record, str]:
+def holder_of(record: Record, name: str | None) -> tuple[Record, str]:
     """The run that holds the dataset, and its name. A night has its best checkpoint's datasets too."""
     tags = record.tags
     if name is None and "rleval.replay" in tags:
-        holder, name = tags["rleval.replay"].split()
+        holder, name = tags["rleval.replay"].split(maxsplit=1)
         return Record.open(holder), name
     name, own = name or "online", record.artifacts("datasets")
     if name in own or not (best := _best_checkpoint(record)):
@@ -94,8 +94,10 @@ def _best_checkpoint(night: Record) -> Record | None:
 
 
 def _worst(record: Record, name: str, dataset: Dataset, gate: dict[str, Any]) -> int:
-    """By the gate's metric. Only an evaluation has a table of metrics, so other datasets go by the return."""
+    """By the check that was lost, or the gate's metric. A dataset with no metrics goes by the return."""
     criterion = Criterion(**{key: gate[key] for key in ("metric", "direction") if key in gate})
+    if name.startswith("gate-") and (lost_on := record.tags.get("rleval.worst_by")):
+        criterion = Criterion(**dict(zip(("direction", "metric"), lost_on.split(" ", 1), strict=True)))
     try:
         with tempfile.TemporaryDirectory() as scratch:
             table = pd.read_parquet(record.download(f"episodes/{name}.parquet", Path(scratch)))

@@ -8,9 +8,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rleval.config import Config
 from rleval.report import columns, estimate_plots, plots, review_plots, tables
 from rleval.report.cells import Table
+from rleval.report.checks import checks_table, next_steps
 from rleval.report.estimate_tables import diagnostics_table
 from rleval.report.headline import headline
 from rleval.report.review import Review
+from rleval.report.scenarios import scenarios_table
+from rleval.report.sweep_plots import sweep_plots
+from rleval.report.sweeps import sweep_tables
 from rleval.results import RunResult
 
 
@@ -24,7 +28,7 @@ def _plots_or_note(plots: Iterator[str]) -> list[str]:
     return drawn
 
 
-def render(result: RunResult, config: Config, review: Review) -> str:
+def render(result: RunResult, config: Config, review: Review, why_it_lost: str = "") -> str:
     templates = Environment(
         loader=PackageLoader("rleval.report", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -40,15 +44,20 @@ def render(result: RunResult, config: Config, review: Review) -> str:
         config=config,
         label=label if result.gate else None,
         headline=rest if result.gate else headline(result),
-        gate=tables.gate_table(result),
+        checks=checks_table(result.gate),
+        next_steps=list(next_steps(result, config)),
         match_plots=_plots_or_note(review_plots.match_plots(result, review)),
+        why_it_lost=why_it_lost,
         worst=review.worst(result.run_id, result.best),
+        scenarios=scenarios_table(result),
         videos={path.stem: base64.b64encode(path.read_bytes()).decode() for path in review.videos},
         curves=_plots_or_note(plots.curves(result))
         + _plots_or_note(review_plots.returns_plot(result, review)),
         tables=list(tables.checkpoint_tables(result)),
         diagnostics=diagnostics_table(result),
         diagnostic_plots=_plots_or_note(estimate_plots.diagnostic_plots(result)),
+        sweeps=sweep_tables(result),
+        sweep_plots=_plots_or_note(sweep_plots(result)),
         trend=_plots_or_note(review_plots.trend_plot(result, review)),
         changes=None if review.changes is None else changes,
         details=[tables.summary_table(each.name, each.online) for each in result.checkpoints if each.online],

@@ -13,6 +13,7 @@ import cloudpickle
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from rleval.results import STOPPED
 from rleval.resume.decisions import StoredDecision, of_version_1
 from rleval.runtime import files, notices
 from rleval.runtime.home import home, is_held
@@ -98,19 +99,26 @@ class Journal:
             shutil.rmtree(self.folder / name, ignore_errors=True)
 
     def finish(self, *, keep_for_retry: bool) -> None:
-        """Older attempts at the same settings are not worth resuming either."""
-        if keep_for_retry:
-            self.update(is_finished=True)
-        else:
-            remove(self.folder)
+        """Older attempts at the same settings are not worth resuming either. The night ends in one write."""
         for folder, other in manifests():
             is_same = (other.subject, other.settings) == (self.manifest.subject, self.manifest.settings)
-            if not is_same or other.is_finished or other.unreported or is_live(folder):
+            if (
+                folder == self.folder
+                or not is_same
+                or other.is_finished
+                or other.unreported
+                or is_live(folder)
+            ):
                 continue
-            if any(each.decision.result.outcome == "regressed" for each in other.decisions):
+            if any(each.decision.result.outcome in STOPPED for each in other.decisions):
                 Journal(folder, other).update(is_finished=True)
             else:
                 remove(folder)
+        if keep_for_retry:
+            reported = [each.model_copy(update={"is_reported": True}) for each in self.manifest.decisions]
+            self.update(is_finished=True, decisions=reported)
+        else:
+            remove(self.folder)
 
 
 @contextmanager

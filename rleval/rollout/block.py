@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from rleval.datasets.episode import Episode
+from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode
 from rleval.datasets.paging.page_store import PageStore
 from rleval.envs.layers import Env, measured_limit
 from rleval.envs.making import DEFAULT_CAP, EnvFacts, EnvMaker, VectorEnv
@@ -12,6 +12,7 @@ from rleval.errors import InputError, RlevalError
 from rleval.rollout.checks.env_checks import EnvChecks
 from rleval.rollout.checks.findings import Cause, Finding
 from rleval.rollout.checks.policy_checks import CheckedActor
+from rleval.rollout.checks.reset_options import warn_of_idle_options
 from rleval.rollout.failures import IF_SHARED, failure, timing, timing_replay
 from rleval.rollout.job import Job
 from rleval.rollout.lockstep import LockStep
@@ -34,7 +35,18 @@ class Block:
 def play_block(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None = None) -> Block:
     """Play episodes `first`, `first + 1`, ... on new envs, so that no block depends on an earlier one."""
     with one_thread():
+        if job.scenarios:
+            return _play_scenario(job, first, seeds, watchdog)
         return (_play_native if job.make_env.is_native else _play_lockstep)(job, first, seeds, watchdog)
+
+
+def _play_scenario(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
+    block = _play_lockstep(replace(job, keep=MAY_BE_LEFT_OUT), first, seeds, watchdog)
+    (episode,) = block.episodes
+    if first in job.episodes:
+        timer = partial(timing_replay, watchdog, first, seeds[0])
+        warn_of_idle_options(job.make_env, episode, timer, is_whole=job.cap is None)
+    return replace(block, episodes=[episode.keeping(job.keep)])
 
 
 def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
@@ -43,12 +55,12 @@ def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
         facts = job.make_env.facts_of(envs[0])
         actor = job.actor(facts, range(first, first + len(seeds)))
         player = LockStep(job, actor, envs, job.cap or (None if facts.time_limit else DEFAULT_CAP), watchdog)
-        shelf, numbers, opening = PageStore(), [], []
+        page_store, numbers, opening = PageStore(), [], []
         for index, episode in player.play(enumerate(seeds, start=first)):
             opening += [episode] if index == job.episodes.start else []
-            shelf.append(episode.keeping(job.keep))
+            page_store.append(episode.keeping(job.keep))
             numbers.append(index)
-        by_number = dict(zip(numbers, shelf.episodes(), strict=True))
+        by_number = dict(zip(numbers, page_store.episodes(), strict=True))
         episodes = [by_number[index] for index in sorted(by_number)]
         block = Block(episodes, facts, player.start)
         timer = partial(timing_replay, watchdog, first, seeds[0])
@@ -88,7 +100,7 @@ def _new_envs(
 
 def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
     """Round after round, each with the seed of its first episode."""
-    shelf, steps, starts = PageStore(), 0, set[bytes | None]()
+    page_store, steps, starts = PageStore(), 0, set[bytes | None]()
     findings: list[Finding] = []
     for start in range(0, len(seeds), job.envs):
         index, seed = first + start, seeds[start]
@@ -98,7 +110,7 @@ def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | No
             actor = job.actor(facts, range(index, index + env.num_envs))
             playing = Round(job, actor, env, facts, index, seed)
             for episode in playing.play(watchdog):
-                shelf.append(episode.keeping(job.keep))
+                page_store.append(episode.keeping(job.keep))
                 steps += len(episode)
             starts.add(playing.start)
             timer = partial(timing_replay, watchdog, index, seed)
@@ -109,7 +121,7 @@ def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | No
                 findings += actor.findings(timer)
         if job.step_budget and steps >= job.step_budget:
             break
-    return Block(shelf.episodes(), facts, starts.pop() if len(starts) == 1 else None, findings)
+    return Block(page_store.episodes(), facts, starts.pop() if len(starts) == 1 else None, findings)
 
 
 def _of_vector_env(make_env: EnvMaker, played: Round, count: int) -> list[Finding]:

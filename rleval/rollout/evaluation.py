@@ -10,7 +10,6 @@ from rleval.config.env import EnvConfig, EnvOverrides
 from rleval.config.execution import Backend
 from rleval.config.fields import Mode, Unit
 from rleval.config.playing import Collection, Evaluation, Kept, evaluation_problems
-from rleval.config.scenarios import playing_again
 from rleval.datasets import Dataset
 from rleval.errors import ConfigError, RlevalError
 from rleval.metrics.result import EvaluationResult, Metrics, measured
@@ -19,6 +18,8 @@ from rleval.policies.loading import as_policy
 from rleval.policies.policy import Policy
 from rleval.rollout.engine import play
 from rleval.rollout.hooks import Hooks
+from rleval.rollout.scenarios import in_variant, playing_again
+from rleval.rollout.sweeps import swept, try_levels
 from rleval.runtime import notices, progress
 from rleval.usercode import references
 from rleval.workers.shared import shared_workers
@@ -78,7 +79,7 @@ def collect(
         >>> len(log), float(np.exp(log[0].action_logp[0]))
         (5, 0.5)
     """
-    policy, options = _policy_and_options(locals())
+    policy, options = policy_and_options(locals())
     return play(policy, Collection.of_options(**options))
 
 
@@ -95,10 +96,12 @@ def evaluate(
     gamma: float = 0.99,
     confidence: float = 0.95,
     metrics: Metrics = (),
+    statistics: Sequence[Any] = (),
     hooks: Sequence[Any] = (),
     seeds: Sequence[int] | None = None,
     scenarios: Any = None,
     variants: Mapping[str, Any] | None = None,
+    sweeps: Sequence[Any] = (),
     function: "str | Callable[[EvaluationContext], Any] | None" = None,
     keep: Sequence[Kept] = ("observations", "infos"),
     max_episode_steps: int | None = None,
@@ -125,13 +128,17 @@ def evaluate(
         gamma: The discount of `discounted_return`.
         confidence: The level of every interval.
         metrics: What to measure beside the return and the length, as for `measure`.
+        statistics: What the summary gives beside each mean, as for `measure`.
         hooks: Classes, objects or `module:Class` names with any of `on_episode_start`, `on_episode_step`
             and `on_episode_end`, which get a `RunningEpisode`, and `on_result`, which gets the result.
         seeds: The reset seed of each episode, in place of `duration`.
         scenarios: Episodes to play again with their action noise, in place of `duration`: rows of
-            `result.episodes`, a dataset, or episodes.
+            `result.episodes`, a dataset, or episodes. Or named scenarios, which get no interval: a YAML
+            file, a list of dicts with a `name` and a `seed`, `options` or both, or a dict of those by name.
         variants: Changes to the env by name, such as `{"heavy": {"kwargs": {"g": 14}}}`. Each is evaluated
             too, into `result.variants`.
+        sweeps: Settings of the env to take through several levels, such as
+            `[{"over": "perturb.action_delay", "values": [1, 2, 4]}]`. The curves go into `result.sweeps`.
         function: A function or `module:function` name that gets an `EvaluationContext` after the
             evaluation. The numbers that it returns in a dict go into `result.custom`.
         keep: Which of `"observations"` and `"infos"` are kept beside actions and rewards.
@@ -156,14 +163,14 @@ def evaluate(
         >>> len(result.episodes), float(result.summary.loc["return", "mean"])
         (10, 20.0)
     """
-    policy, options = _policy_and_options(locals())
+    policy, options = policy_and_options(locals())
     options |= playing_again(options.pop("scenarios"), options.pop("seeds")) | {"variants": variants or {}}
     if options["seeds"] is not None and duration == Evaluation.model_fields["duration"].default:
         del options["duration"]
     return evaluated(policy, Evaluation.of_options(**options))
 
 
-def _policy_and_options(arguments: Mapping[str, Any]) -> tuple[Policy, dict[str, Any]]:
+def policy_and_options(arguments: Mapping[str, Any]) -> tuple[Policy, dict[str, Any]]:
     """From all the arguments of `collect` or `evaluate`, which have the names of the settings."""
     options = dict(arguments)
     policy = as_policy(options.pop("policy"))
@@ -228,7 +235,7 @@ class EvaluationContext:
             overrides.pop("max_episode_steps", None),
         )
         settings = dict(self.config) | {"env": self.config.env.merged(EnvOverrides.parse(changes, "env"))}
-        settings |= {"variants": {}, "function": None}
+        settings |= {"variants": {}, "sweeps": [], "function": None}
         if overrides.keys() & {"seeds", "scenarios"}:
             overrides |= playing_again(overrides.get("scenarios"), overrides.get("seeds"))
         if overrides.get("seeds") is not None:
@@ -243,21 +250,22 @@ class EvaluationContext:
 
 
 def evaluated(policy: Policy, settings: Evaluation) -> EvaluationResult:
-    """The main evaluation, then each variant, then the user's function."""
+    """The main evaluation, then each variant and each sweep, then the user's function."""
     if problems := list(evaluation_problems(settings)):
         raise ConfigError(*problems)
     with shared_workers(settings):
-        result = _once(policy, settings)
-        for name, overrides in settings.variants.items():
+        try_levels(settings)
+        result = _once(policy, main := in_variant(settings, None))
+        for name in settings.variants:
             with progress.stage(f"({name})"):
                 try:
-                    variant = settings.model_copy(update={"env": settings.env.merged(overrides)})
-                    result.variants[name] = _once(policy, variant)
+                    result.variants[name] = _once(policy, in_variant(settings, name))
                 except RlevalError as error:
                     raise type(error)(f"Variant {name!r}: {error}") from error
+        result.sweeps = {each.over: each for each in swept(policy, None, main)}
         if settings.function is not None:
             # The function may change its config at will without reaching the next checkpoint's.
-            own = settings.model_copy(update={"env": settings.env.model_copy(deep=True)})
+            own = main.model_copy(update={"env": settings.env.model_copy(deep=True)})
             context = EvaluationContext(own, policy, result, result.extra)
             with progress.stage("(custom)"):
                 _keep(

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from rleval import spaces
-from rleval.config.gate import Term
+from rleval.config.checks import Term
+from rleval.config.perturb import recorded_levels
 from rleval.config.playing import stated_mode
 from rleval.config.scenarios import NOISE_COLUMNS
 from rleval.datasets import Dataset, Origin
@@ -60,6 +61,11 @@ class Side:
     def of(cls, source: Any, metric: str, who: str) -> "Side":
         result = source if isinstance(source, EvaluationResult) else None
         table = result.episodes if result else source if isinstance(source, pd.DataFrame) else None
+        if table is not None and table.attrs.get("has_scenarios"):
+            raise InputError(
+                f"The {who}'s episodes are named scenarios. They were selected, so no interval or verdict "
+                f"holds for them. Compare them one by one: `episodes.set_index('scenario')[{metric!r}]`."
+            )
         if table is not None:
             known = result.summary.index if result else table.columns
             if (column := column_for(metric, known)) not in known:
@@ -104,6 +110,7 @@ def _differences(mine: Side, theirs: Side, metric: str) -> Iterator[_Difference]
         yield "env", "env's kwargs", _kwargs(ours), _kwargs(others)
     if one.env and other.env:
         yield "env", "use of masks", one.env.get("action_masks"), other.env.get("action_masks")
+        yield "env", "env's `perturb`", recorded_levels(one.env), recorded_levels(other.env)
         yield "wrappers", "wrappers", _wrappers(one.env), _wrappers(other.env)
     if mine.dataset and theirs.dataset and one.behaviour and other.behaviour:
         for name in ("observation_space", "action_space"):
