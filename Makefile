@@ -29,7 +29,7 @@ test-slow: $(INSTALLED)
 test-all: test test-slow
 
 test-faults: $(INSTALLED)
-	RLEVAL_KILLS=20 $(BIN)/pytest tests/flows/test_faults.py
+	RLEVAL_KILLS=20 $(BIN)/pytest $(SIDE_BY_SIDE) tests/flows/test_faults.py tests/flows/test_decisions.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -164,7 +164,7 @@ class Config(Measuring):
     def evaluation(self) -> Evaluation:
         """The settings of `evaluate`, joined with the env, the seed, the metrics and `execution`."""
         evaluate = dict(self._stage(self.evaluate, "evaluate"))
-        del evaluate["video"], evaluate["scenarios"]
+        del evaluate["video"], evaluate["film_pairs"], evaluate["scenarios"]
         evaluate["env"] = self._evaluated_env()
         return Evaluation.model_construct(**dict(self.execution), **self._shared(), **evaluate)
 

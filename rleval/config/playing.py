@@ -103,6 +103,8 @@ class EvaluateConfig(Evaluating):
     """Changes to the top-level env, for evaluation only."""
     video: Flag = False
     """Log the best checkpoint's worst, median and best episodes as videos."""
+    film_pairs: Flag = Field(True, exclude_if=bool)
+    """On a night that lost, film the worst pairs of episodes side by side, if the env can render."""
     scenarios: ScenarioSource = Field(None, exclude_if=lambda source: source is None)
     """Named hard episodes, each with a `seed`, reset `options` or both: a YAML file, or a list. The best
     checkpoint and the champion play them. They are reported one by one, and enter no interval or verdict."""

@@ -92,6 +92,7 @@ def next_steps(result: RunResult, config: Config) -> Iterator[tuple[str, str]]:
     elif lost_on["outcome"] in ("regressed", "fails"):
         yield f"Do not ship it. Look at where it loses on {name_of(lost_on)}, below.", ""
         yield "Play its worst episode again:", f"rleval replay {result.run_id} --video worst.gif"
+        yield "Play its worst episodes every night:", f"rleval scenarios {result.run_id}"
     else:
         wider = "" if lost_on["kind"] == "requirement" else ", or give the check a margin"
         yield f"The episodes could not settle {name_of(lost_on)}. Raise gate.max_episodes{wider}.", ""

@@ -69,11 +69,6 @@ def loss_of(config: Config, verdict: GateResult) -> Loss | None:
     return Loss(mine, theirs, check["metric"], check["direction"], env, variant)
 
 
-def video_setting(config: Config) -> bool | None:
-    """None where the config does not say, and so pairs are filmed if the env can be."""
-    return config.evaluate.video if config.evaluate and "video" in config.evaluate.model_fields_set else None
-
-
 def explain_loss(
     config: Config, loss: Loss, policies: Callable[[], Sequence[Policy]], folder: Path
 ) -> Explained:
@@ -93,7 +88,8 @@ def explain_loss(
     episodes = [(sides[0][row["episode"]], sides[1][row["episode"]]) for row in rows]
     pairs = [(*both, row["step"]) for both, row in zip(episodes, rows, strict=True)]
     paths = [folder / f"pair-{row['episode']}.gif" for row in rows]
-    no_video = _film(pairs, paths, [_as_played(loss.env, each) for each in sides], video_setting(config))
+    is_filmed = config.evaluate and config.evaluate.film_pairs
+    no_video = _film(pairs, paths, [_as_played(loss.env, each) for each in sides]) if is_filmed else ""
     shown = [
         ShownPair(row, pair_plot(*both, parting_of(*both)), path if path.exists() else None)
         for row, both, path in zip(rows, episodes, paths, strict=True)
@@ -174,19 +170,16 @@ def _as_played(env: EnvConfig, episodes: Dataset) -> EnvConfig:
     return env.model_copy(update={"wrappers": own})
 
 
-def _film(pairs: list[Pair], paths: list[Path], envs: list[EnvConfig], is_wanted: bool | None) -> str:
-    """Write a GIF of each pair until one fails, and say why it did. That is a warning only if asked for."""
-    if is_wanted is False or not pairs or envs[0].vectorized == "native":
+def _film(pairs: list[Pair], paths: list[Path], envs: list[EnvConfig]) -> str:
+    """Write a GIF of each pair until one fails, and say why it did."""
+    if not pairs or envs[0].vectorized == "native":
         return ""
     try:
-        if is_wanted or can_render(envs[0]):
+        if can_render(envs[0]):
             with closing(videos_of(pairs, envs)) as videos:
                 for path, video in zip(paths, videos, strict=True):
                     with files.atomically(path) as draft:
                         draft.write_bytes(video)
     except Exception as error:
-        reason = masking.masked(f"Not all pairs could be filmed. {in_words(error)}")
-        if not is_wanted:
-            return reason
-        notices.warn(reason)
+        return masking.masked(f"Not all pairs could be filmed. {in_words(error)}")
     return ""

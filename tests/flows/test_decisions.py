@@ -1,6 +1,7 @@
 """A night's verdict survives kills, retries and races. The checkpoint `aK` earns K / 10."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,9 @@ from rleval.stages import online
 from rleval.tracking import history, registry
 
 pytestmark = pytest.mark.slow
+
+LAST_WRITES = 20
+"""Of the writes before these, only `make test-faults` tries every one."""
 
 
 class Cut(BaseException):
@@ -137,6 +141,9 @@ def test_killed_after_any_one_write_the_next_run_ends_as_an_undisturbed_night(tm
         }
         assert (calm, record(0)) == (outcome, expected)
         for moment, write in enumerate(writes, start=1):
+            is_early = moment < len(writes) - LAST_WRITES
+            if is_early and moment % 6 and "RLEVAL_KILLS" not in os.environ:
+                continue
             shutil.rmtree(home)
             shutil.copytree(saved, home)
             assert night(moment)[0] == "killed"

@@ -46,7 +46,7 @@ def explained(tmp_path):
     ("sizes", "gate", "pairs"), [((30, 30), {}, 120), ((30, 0), {"max_episodes": 50}, 50)]
 )
 def test_it_plays_on_from_the_gates_episodes_within_bounds(explained, sizes, gate, pairs):
-    found = explained(sizes, gate=gate, video=False)
+    found = explained(sizes, gate=gate, film_pairs=False)
     assert found.result.episodes == pairs
     for policy, stored in zip(POLICIES, found.datasets, strict=True):
         expected = rleval.evaluate(policy, "slopes:Slope", duration=pairs, seed=7).dataset.episodes
@@ -56,7 +56,7 @@ def test_it_plays_on_from_the_gates_episodes_within_bounds(explained, sizes, gat
 
 def test_where_no_more_can_be_played_the_gates_episodes_serve(explained):
     with pytest.warns(rleval.RlevalWarning, match="gate's episodes alone"):
-        found = explained((30, 20), lambda: [rleval.load_policy("gone.zip")], video=False)
+        found = explained((30, 20), lambda: [rleval.load_policy("gone.zip")], film_pairs=False)
     assert (found.result.episodes, found.datasets, found.section.dataset) == (20, [], "gate-candidate")
 
 
@@ -115,7 +115,7 @@ def test_a_night_that_lost_says_why_everywhere(night, store, cli):
 def test_a_night_that_is_blocked_in_a_variant_is_explained_there(night):
     night("climbs")
     gate = {"margin": 4, "requirements": [{"metric": "return", "variant": "short", "at_least": 2.99}]}
-    result = night("stalls", gate=gate, variants={"short": {"max_episode_steps": 3}}, video=False)
+    result = night("stalls", gate=gate, variants={"short": {"max_episode_steps": 3}}, film_pairs=False)
     why = result.explanation
     assert (result.outcome, why.variant, why.episodes, result.warnings) == ("blocked", "short", 400, [])
     assert [(row["feature"], round(row["difference"])) for row in why.segments] == [("obs[0]", -1)]
