@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import partial
 
+import explain
 import numpy as np
 from scipy import stats
 
@@ -115,6 +116,9 @@ def main():
             simulate(partial(limited_night, limit=limit, rate=limit * each))[0] for each in (1.01, 1 / 3)
         )
         print(f"  at most {limit:.0%}    ", *(f"{shares.get('better', 0):.1%} " for shares in found))
+    print("Explaining 400 pairs: a planted fault's feature is named, or any rule where there is no fault")
+    for name, share in explain.targets(NIGHTS).items():
+        print(f"  {name:<14} {share:.1%}")
     print("A candidate better by 0.15 standard deviations: promoted, and mean episodes per policy")
     cases = {
         "paired, looks": {"shared": 0.8},

@@ -91,8 +91,10 @@ def next_steps(result: RunResult, config: Config) -> Iterator[tuple[str, str]]:
         yield "Do not ship it on this log. More logged episodes would narrow the intervals.", ""
     elif lost_on["outcome"] in ("regressed", "fails"):
         yield f"Do not ship it. Look at where it loses on {name_of(lost_on)}, below.", ""
-        yield "Play its worst episode again:", f"rleval replay {result.run_id} --video worst.gif"
-        yield "Play its worst episodes every night:", f"rleval scenarios {result.run_id}"
+        if config.evaluate and config.evaluation().env.vectorized != "native":
+            file = "" if isinstance(config.evaluate.scenarios, str) else " --to scenarios.yaml"
+            yield "Play its worst episode again:", f"rleval replay {result.run_id}"
+            yield "Keep its worst episodes as scenarios:", f"rleval scenarios {result.run_id}{file}"
     else:
         wider = "" if lost_on["kind"] == "requirement" else ", or give the check a margin"
         yield f"The episodes could not settle {name_of(lost_on)}. Raise gate.max_episodes{wider}.", ""
