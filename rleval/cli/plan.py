@@ -29,9 +29,7 @@ def show_plan(path: Path, overrides: list[str], size: int | None, rival: str | N
             raise InputError(f"{path}: the pilot has no policy to play yet. Name one with --champion.")
         match = Match(candidate, champion, config.evaluation(), config.gate, config.seed)
         found = plan(match, size or pilot_size(config.gate))
-        if champion and _are_alike(
-            match
-        ):  # The latest checkpoint is the champion, and says nothing of pairing.
+        if champion and _are_alike(match):
             match = Match(candidate, None, match.settings, match.gate, match.seed)
             found = plan(match, found.pilot)
     if as_json:
@@ -55,6 +53,7 @@ def _champion(config: Config) -> Policy | None:
 
 
 def _are_alike(match: Match) -> bool:
+    """As when the latest checkpoint is the champion. That says nothing of how a new one will pair."""
     return match.results["candidate", None].episodes.equals(match.results["champion", None].episodes)
 
 
@@ -64,11 +63,11 @@ def _table(match: Match, found: Plan) -> Table:
         [f"{each['kind']}: {each['name']}", str(each["episodes"]), or_dash(each["smallest_change"])]
         for each in found.checks
     ]
-    outcomes = ", ".join(f"{name} {share:.0%}" for name, share in found.outcomes.items())
+    shown = f"a difference only in {', '.join(found.differences)}" if found.differences else "no difference"
     notes = [
         f"A night like the pilot plays {found.episodes} episodes in all, in about {_time(found.seconds)}.",
         f"At most it plays {found.most_episodes}, in about {_time(found.most_seconds)}.",
-        f"Such nights end {outcomes}. A pilot this short is a rough guide, and misses rare failures.",
+        f"The pilot shows {shown}, and the plan assumes that. So short a pilot misses rare failures.",
         f"The smallest change is what {match.gate.max_episodes} episodes show {POWER:.0%} of the time: a "
         "gain, a loss beyond a margin, or room within a limit. A dash means that the pilot had no spread.",
     ]

@@ -59,10 +59,11 @@ def interval(
         bounds = _between_bounds(values, _level(statistic), confidence, n)
         return Interval(value, min(float(bounds[0]), value), max(float(bounds[-1]), value))
     if statistic.kind == "mean" and is_share(values):
-        hits, tail = value * n, (1 - confidence) / 2
-        low = special.betaincinv(hits, n - hits + 1, tail) if value > 0 else 0
-        high = special.betaincinv(hits + 1, n - hits, 1 - tail) if value < 1 else 1
-        return Interval(value, float(low), float(high))
+        return Interval(value, *_exact(value, n, confidence))
+    if statistic.kind == "cvar" and is_share(values):  # It follows from the share of the worse value.
+        ends = np.array(_exact(float((values == (direction == "min")).mean()), n, confidence))
+        bad = np.minimum(ends / statistic.share, 1)
+        return Interval(value, *sorted((bad if direction == "min" else 1 - bad).tolist()))
     return _student(statistic, value, [_influence(statistic, values, direction)], [n], confidence, True)
 
 
@@ -89,6 +90,13 @@ def difference(
     mine, theirs = (_influence(statistic, each, direction) for each in (one, other))
     samples = [mine - theirs] if paired else [mine, -theirs]
     return _student(statistic, value, samples, sizes, confidence, statistic.kind == "cvar")
+
+
+def _exact(share: float, n: int, confidence: float) -> tuple[float, float]:
+    hits, tail = share * n, (1 - confidence) / 2
+    low = special.betaincinv(hits, n - hits + 1, tail) if share > 0 else 0
+    high = special.betaincinv(hits + 1, n - hits, 1 - tail) if share < 1 else 1
+    return float(low), float(high)
 
 
 def _level(statistic: Statistic) -> float:

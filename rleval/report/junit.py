@@ -1,6 +1,7 @@
 """A run as JUnit XML, for a CI system: a case for each check, and one for each failure."""
 
 import re
+from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from rleval.report.checks import in_words
@@ -16,7 +17,7 @@ _Case = tuple[str, str | None, str]
 
 def of_run(result: RunResult) -> str:
     """A case fails only where the run's exit code says so too. One that is not settled is skipped."""
-    gate, cases = result.gate, list[_Case]()
+    gate, cases, named = result.gate, list[_Case](), Counter[str]()
     checks = gate.checks if gate else []
     was_cut_short = any(each["outcome"] in _FAILED for each in checks)
     for check in checks:
@@ -25,8 +26,8 @@ def of_run(result: RunResult) -> str:
         state = "failure" if is_unmet or check["outcome"] in _FAILED else "skipped" if is_open else None
         message = f"{check['outcome']}: {in_words(check)} {check['reason']}".strip()
         name = f"{check['kind']}: {name_of(check)}"
-        repeats = sum(each.partition(" #")[0] == name for each, *_ in cases)
-        cases.append((f"{name} #{repeats + 1}" if repeats else name, state, message))
+        named[name] += 1
+        cases.append((f"{name} #{named[name]}" if named[name] > 1 else name, state, message))
     if not cases:
         is_open = result.outcome in ("inconclusive", "unchanged")
         state = "failure" if result.outcome in STOPPED else "skipped" if is_open else None

@@ -91,7 +91,7 @@ def combined(checks: Sequence[CheckRow]) -> tuple[GateOutcome, str, CheckRow | N
     if failed:
         return "blocked", f"The requirement on {names} fails.", failed[0]
     if undefined := [each for each in checks if math.isnan(each["value"])]:
-        is_required = any(each["kind"] == "requirement" for each in undefined)
+        is_required = any(each["outcome"] == "not_shown" for each in others)
         return "blocked" if is_required else "inconclusive", with_reasons("", undefined), None
     unmet, names = having("not_shown")
     if unmet:

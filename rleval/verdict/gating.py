@@ -110,7 +110,7 @@ def gate(
             `statistic`, `direction`, `margin` and `variant`.
         requirements: Fixed limits. Each has a `metric` and `at_least` or `at_most`, and may have a
             `statistic` and a `variant`.
-        unseen_rate: The outcome is not `better` until a failure this common would have shown.
+        unseen_rate: The candidate does not pass until a failure this common would have shown.
         confidence: The confidence of the whole decision.
         min_episodes: The episodes at the first look. By default 100.
         max_episodes: The most that a check may take.

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import Counter
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -15,12 +14,14 @@ from rleval.errors import InputError
 from rleval.metrics.statistics import difference, interval, is_share
 from rleval.results import CheckRow, name_of
 from rleval.spaces.trees import Array
+from rleval.verdict.checks import compared
+from rleval.verdict.comparison import look
 from rleval.verdict.match import Match
 from rleval.verdict.sequential import Played, Who, decide, players
 from rleval.workers.shared import shared_workers
 
 POWER = 0.9
-_NIGHTS = 200
+_NIGHTS, _SURE = 200, 0.99
 _PILOT, _WARM_UP = 30, 2
 _ONE_ERROR = NormalDist().cdf(1) - NormalDist().cdf(-1)
 
@@ -40,8 +41,8 @@ class PlannedCheck(TypedDict):
 class Plan:
     pilot: int
     """The episodes that each policy played in each variant."""
-    outcomes: dict[str, float]
-    """The share of nights that end so, if the policies are as in the pilot."""
+    differences: list[str]
+    """The comparisons in which the pilot shows a difference. The others are planned for none."""
     episodes: int
     """Of all policies and variants together, on the median night."""
     seconds: float
@@ -62,9 +63,10 @@ def plan(match: Match, size: int) -> Plan:
     """
     gate, confidence, generator = match.gate, match.settings.confidence, np.random.default_rng(0)
     pilot, seconds = _played(match, size)
-    is_paired = match.champion is not None
+    changes = [_smallest_change(match, check, pilot) for check in gate.checks]
+    is_paired, (pilot, differences) = match.champion is not None, _without_chance_gains(match, pilot)
 
-    def night() -> tuple[str, list[CheckRow], dict[tuple[Who, str | None], int]]:
+    def night() -> tuple[list[CheckRow], dict[tuple[Who, str | None], int]]:
         mine, theirs = generator.integers(size, size=(2, gate.max_episodes))
         played = {}
 
@@ -74,13 +76,12 @@ def plan(match: Match, size: int) -> Plan:
             found = pilot[who, variant]
             return found._replace(scores={name: each[drawn] for name, each in found.scores.items()})
 
-        result = decide(gate, confidence, play)
-        return result.outcome, result.checks, played
+        return decide(gate, confidence, play).checks, played
 
-    outcomes, checks, played = zip(*(night() for _ in range(_NIGHTS)), strict=True)
+    checks, played = zip(*(night() for _ in range(_NIGHTS)), strict=True)
     return Plan(
         pilot=size,
-        outcomes={name: count / _NIGHTS for name, count in Counter(outcomes).most_common()},
+        differences=differences,
         episodes=_median([sum(each.values()) for each in played]),
         seconds=float(np.median([sum(seconds[key] * each[key] for key in each) for each in played])),
         most_episodes=len(pilot) * gate.max_episodes,
@@ -90,11 +91,32 @@ def plan(match: Match, size: int) -> Plan:
                 kind=rows[0]["kind"],
                 name=name_of(rows[0]),
                 episodes=_median([row["episodes"] for row in rows]),
-                smallest_change=_smallest_change(match, check, pilot),
+                smallest_change=change,
             )
-            for check, rows in zip(gate.checks, zip(*checks, strict=True), strict=True)
+            for change, rows in zip(changes, zip(*checks, strict=True), strict=True)
         ],
     )
+
+
+def _without_chance_gains(match: Match, pilot: _Pilot) -> tuple[_Pilot, list[str]]:
+    """Drawn 2,000 times, a pilot's luck would pass for a sure gain. So the champion is moved up or down.
+
+    Also names the comparisons whose gain is more than luck, and is kept.
+    """
+    shifts: dict[tuple[str, str | None], float] = {}
+    shown = []
+    for check in (match.gate, *match.gate.guards):
+        mine, theirs = (pilot[who, check.played_in].scores[check.metric] for who in players(check))
+        verdict = look(mine, theirs, check, _SURE, for_skew=True)
+        if verdict.low > 0 or verdict.high < 0:
+            shifts[check.metric, check.played_in] = 0
+            shown.append(name_of(compared(check, verdict)))
+        shifts.setdefault((check.metric, check.played_in), verdict.candidate - verdict.baseline)
+    moved = dict(pilot)
+    for (metric, variant), shift in shifts.items():
+        scores = (champion := moved["champion", variant]).scores
+        moved["champion", variant] = champion._replace(scores={**scores, metric: scores[metric] + shift})
+    return moved, shown
 
 
 def _median(counts: list[int]) -> int:

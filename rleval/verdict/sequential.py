@@ -52,20 +52,17 @@ def decide(gate: GateConfig, confidence: float, play: Play, *, has_champion: boo
         rows = [each.row for each in found]
         if any(each.stops for each in found):
             break
-        may_promote = rows[0]["outcome"] != "no_worse" or rows[0]["high"] > 0
-        wanting = [
-            check
-            for check, each in zip(checks, found, strict=True)
-            if each.is_open or (may_promote and each.has_seen_too_little)
-        ]
+        wanting = [check for check, each in zip(checks, found, strict=True) if each.wants_more]
         if not wanting:
             break
     outcome, reason, lost_on = combined(rows)
     verdicts = [each.verdict.row() for each in found if each.verdict and found[0].verdict]
     looks = gate.look_sizes.index(size) + 1
     result = GateResult(outcome, reason, verdicts=verdicts, looks=looks, checks=rows, lost_on=lost_on)
-    if outcome == "better" and (rate := unseen_rate(size)) > (gate.unseen_rate or 1):
-        reason = f"{size} episodes cannot exclude a failure in {rate:.1%} of episodes. {reason}".strip()
+    has_passed = outcome == "better" or (outcome == "first" and gate.requirements)
+    fewest = min(each.seen for each in found if each.seen) if has_passed else 0
+    if fewest and (rate := unseen_rate(fewest)) > (gate.unseen_rate or 1):
+        reason = f"{fewest} episodes cannot exclude a failure in {rate:.1%} of episodes. {reason}".strip()
         return replace(result, reason=reason, unseen_rate=rate)
     return result
 
@@ -74,17 +71,19 @@ class _Look(NamedTuple):
     row: CheckRow
     verdict: Verdict | None = None
     has_seen_too_little: bool = False
-    """Whether a promotion must wait for it, because a rare failure may not have shown yet."""
+    """Whether a pass must wait for it, because a rare failure may not have shown yet."""
+    seen: int = 0
+    """The episodes in which such a failure could have shown."""
 
     @property
     def stops(self) -> bool:
         return math.isnan(self.row["value"]) or self.row["outcome"] in ("regressed", "fails")
 
     @property
-    def is_open(self) -> bool:
+    def wants_more(self) -> bool:
         outcome = self.row["outcome"]
         may_yet_be_better = self.row["kind"] == "main" and outcome == "no_worse" and self.row["high"] > 0
-        return outcome in ("inconclusive", "not_shown") or may_yet_be_better
+        return outcome in ("inconclusive", "not_shown") or may_yet_be_better or self.has_seen_too_little
 
 
 @dataclass(frozen=True)
@@ -116,25 +115,27 @@ class _Judge:
         level, size = self.gate.comparison_level(self.confidence), len(mine)
         verdict = look(mine, theirs, check, level, for_skew=True, counts=(counts[0], counts[1]))
         is_short = size < self.gate.fewest_to_promote
-        if check is not self.gate and check.statistic == "mean" and verdict.low == verdict.high == 0:
-            # No difference in any pair says little of a rare event, unless the margin of a share covers it.
-            is_short = not (is_share(mine) and unseen_rate(size) <= verdict.margin)
+        # No difference in any pair says little of a rare event, unless the margin of a share covers it.
+        if check is not self.gate and verdict.low == verdict.high == 0:
+            kind, share = check.summed_by
+            if is_share(mine) and kind in ("mean", "cvar"):
+                is_short |= unseen_rate(size) / share > verdict.margin
+            else:
+                is_short |= kind == "mean"
         if is_exact:
             verdict = replace(verdict, n=1, reason=COUNT_AS_ONE)
-        return _Look(compared(check, verdict), verdict, is_short)
+        return _Look(compared(check, verdict), verdict, is_short, max(counts))
 
     def _alone(self, check: Criterion | RequirementConfig, values: Array, n: int, is_exact: bool) -> _Look:
         level = self.gate.requirement_level(self.confidence)
         found = interval(check.summed_by, values, check.direction, level, n)
         if not isinstance(check, RequirementConfig):
             return _Look(alone(check, found, 1 if is_exact else n))
-        # The interval of a rate takes in the failures that have not shown.
         is_rate = check.statistic == "mean" and is_share(values) and min(map(abs, check.limits)) <= 1
-        is_short = not is_rate and len(values) < self.gate.fewest_to_promote
         row = alone(check, found, n)
         if row["outcome"] == "not_shown":
             if n < len(values):
                 row["reason"] = f"Only {n} of the {len(values)} episodes are independent."
             elif is_rate and (problem := share_problem(self.gate, check, self.confidence)):
                 row["reason"] = f"As it is set, {problem}"
-        return _Look(row, None, is_short)
+        return _Look(row, None, len(values) < self.gate.fewest_to_promote, n)

@@ -4,9 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from toys import DATA, BySeed
+from toys import DATA, BySeed, PaysAction, fixed
 
 import rleval
+from rleval.config import Evaluation, GateConfig
+from rleval.verdict.match import Match
+from rleval.verdict.planning import plan
 
 HIT = {"name": "hit", "of": "reward", "at_most": -1}
 
@@ -153,4 +156,22 @@ def test_a_plan_gives_the_smallest_change_that_arithmetic_does(cli, write_config
     found = json.loads(cli("plan", config, "--episodes", "200", "--json").stdout)
     assert found["checks"][0]["smallest_change"] == pytest.approx(0.162, rel=0.02)
     assert (found["episodes"], found["most_episodes"], found["paired"]) == (1600, 1600, False)
-    assert found["outcomes"]["inconclusive"] == pytest.approx(0.95, abs=0.05)
+
+
+@pytest.mark.parametrize(("gain", "episodes", "differences"), [(0, 2000, []), (3, 368, ["return"])])
+@pytest.mark.parametrize("seed", [1, 2])  # By scipy, the pilot of seed 0 is a fluke with p = 0.001.
+def test_a_plan_does_not_take_the_pilots_luck_for_a_gain(gain, episodes, differences, seed, monkeypatch):
+    class Lucky(PaysAction):
+        def reward(self, action):
+            return self.np_random.normal(size=2)[action] + gain * action
+
+    monkeypatch.setattr("rleval.verdict.planning._NIGHTS", 21)
+    found = plan(Match(fixed([0, 1.0]), fixed([1.0, 0]), Evaluation(env=Lucky), GateConfig(), seed), 30)
+    assert (found.checks[0]["episodes"], found.differences) == (episodes, differences)
+
+
+def test_a_decision_can_be_explained_though_a_requirement_took_more_episodes():
+    options = {"unseen_rate": None, "metrics": [HIT], "requirements": [{"metric": "hit", "at_most": 0.03}]}
+    decision = rleval.gate(fixed([0, 1.0]), fixed([1.0, 0]), lambda: BySeed([[0], [1]]), **options)
+    assert (len(decision.candidate.episodes), len(decision.champion.episodes)) == (200, 100)
+    assert rleval.explain(decision.candidate, decision.champion).segments.empty

@@ -106,13 +106,13 @@ def test_each_check_gets_only_the_episodes_that_it_needs():
         ],
     }
     found, played = judged(gate, {"return": 1 + NOISE, "hit": 0}, {"return": 0, "hit": 0})
-    assert (found.outcome, [each["episodes"] for each in found.checks]) == ("better", [368, 368, 2000, 100])
+    assert (found.outcome, [each["episodes"] for each in found.checks]) == ("better", [368, 368, 2000, 368])
     assert {key: sizes[-1] for key, sizes in played.items()} == {
         ("candidate", None): 2000,
         ("champion", None): 368,
         ("candidate", "noisy"): 368,
         ("champion", "noisy"): 368,
-        ("candidate", "heavy"): 100,
+        ("candidate", "heavy"): 368,
     }
 
 
@@ -152,3 +152,40 @@ def test_a_tail_that_is_worse_in_a_variant_stops_a_better_mean():
     found, _ = judged({"guards": [guard]}, {"return": 20, ("return", "noisy"): risky}, {"return": 10})
     assert (found.outcome, found.reason) == ("regressed", "The guard on cvar_0.1 of return in noisy failed.")
     assert [found.lost_on[key] for key in ("candidate", "champion", "value", "margin")] == [-10, 10, -20, 1]
+
+
+LATE = np.arange(2000) == 150
+"""A failure that the first look does not meet."""
+
+
+@pytest.mark.parametrize(
+    ("gate", "candidate", "champion"),
+    [
+        ({"requirements": [{"metric": "return", "at_least": 0.9}]}, {"return": 1 - 1000 * LATE}, None),
+        (
+            {"guards": [{"metric": "cost", "direction": "min", "margin": 1, "variant": "icy"}]},
+            {"return": 1, "cost": 0, ("cost", "icy"): 5000 * LATE},
+            {"return": 0, "cost": 0},
+        ),
+        ({}, {"return": -1000 * LATE}, {"return": 0}),
+    ],
+)
+def test_no_kind_of_check_passes_before_a_rare_failure_could_show(gate, candidate, champion):
+    assert judged(gate, candidate, champion)[0].outcome in ("blocked", "inconclusive")
+
+
+def test_the_tail_of_a_rate_is_as_unsure_as_the_rate():
+    tail = {"metric": "hit", "statistic": {"cvar": 0.05}}
+    limit, guard = tail | {"at_most": 0.02}, tail | {"direction": "min", "margin": 0.02}
+    row = judged({"requirements": [limit]}, {"return": 1, "hit": 0})[0].checks[-1]
+    chance = (1 - GateConfig().requirement_level(0.95)) / 2
+    assert (row["outcome"], row["high"]) == ("not_shown", pytest.approx((1 - chance ** (1 / 2000)) / 0.05))
+    found, _ = judged({"guards": [guard]}, {"return": 1, "hit": 0}, {"return": 0, "hit": 0})
+    assert found.checks[-1]["episodes"] == 2000
+
+
+def test_a_first_champion_on_too_few_episodes_says_so_and_a_missing_guard_does_not_hide_a_block():
+    limit = {"requirements": [{"metric": "return", "at_least": 2}]}
+    assert "20 episodes cannot exclude" in judged(limit | {"max_episodes": 20}, {"return": 5})[0].reason
+    gate = limit | {"guards": [{"metric": "x", "direction": "max"}]}
+    assert judged(gate, {"return": 2 + NOISE, "x": np.nan}, {"return": 0, "x": 0})[0].outcome == "blocked"

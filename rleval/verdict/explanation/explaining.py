@@ -1,8 +1,8 @@
 """`rleval.explain`"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -138,6 +138,7 @@ def explain(
         for each, who in ((candidate, "candidate"), (baseline, "baseline"))
     ]
     require_comparable(sides[0], sides[1], metric, settings.allow_different)
+    sides = _equally_long(sides)
     places = _without_repeats(sides[0], *pairs_of(*sides))
     mine, theirs = (side.scores[each] for side, each in zip(sides, places, strict=True))
     episodes = [_episodes(side, each) for side, each in zip(sides, places, strict=True)]
@@ -185,6 +186,17 @@ def _identities(side: Side, places: Array) -> pd.DataFrame:
             {"seed": pd.array([None] * len(places), "Int64")}, pd.Index(places, name="episode")
         )
     return side.table[["seed", *(each for each in NOISE_COLUMNS if each in side.table)]].iloc[places]
+
+
+def _equally_long(sides: list[Side]) -> list[Side]:
+    """At a gate, one side may have played on. Its first episodes are the pairs, as their seeds will show."""
+    size, tables = min(len(each.scores) for each in sides), [each.table for each in sides]
+    if any(table is None or "seed" not in table for table in tables):
+        return sides
+    return [
+        replace(each, scores=each.scores[:size], table=cast(pd.DataFrame, each.table)[:size])
+        for each in sides
+    ]
 
 
 def _without_repeats(mine: Side, my_places: Array, their_places: Array) -> tuple[Array, Array]:
