@@ -95,9 +95,9 @@ def _best_checkpoint(night: Record) -> Record | None:
 
 def _worst(record: Record, name: str, dataset: Dataset, gate: dict[str, Any]) -> int:
     """By the check that was lost, or the gate's metric. A dataset with no metrics goes by the return."""
-    criterion = Criterion(**{key: gate[key] for key in ("metric", "direction") if key in gate})
     if name.startswith("gate-") and (lost_on := record.tags.get("rleval.worst_by")):
-        criterion = Criterion(**dict(zip(("direction", "metric"), lost_on.split(" ", 1), strict=True)))
+        gate = dict(zip(("direction", "metric"), lost_on.split(" ", 1), strict=True))
+    criterion = Criterion(**{key: gate[key] for key in ("metric", "direction") if key in gate})
     try:
         with tempfile.TemporaryDirectory() as scratch:
             table = pd.read_parquet(record.download(f"episodes/{name}.parquet", Path(scratch)))
