@@ -63,8 +63,11 @@ def pair_plot(candidate: Episode, champion: Episode, parting: Parting) -> str:
 
 def _panels(candidate: Episode, champion: Episode, parting: Parting) -> Iterator[_Panel]:
     pair = candidate, champion
-    mine, theirs = (np.append(0, each.rewards.cumsum()) for each in pair)
-    yield "return so far, by step", mine, theirs
+    yield (
+        "return so far, by step",
+        np.append(0, candidate.rewards.cumsum()),
+        np.append(0, champion.rewards.cumsum()),
+    )
     names, mine = as_columns(candidate.actions, "action")
     theirs = as_columns(champion.actions, "action")[1]
     if names and mine.shape[1] == theirs.shape[1]:

@@ -79,7 +79,8 @@ def trend_plot(result: RunResult, review: Review) -> Iterator[str]:
     if not review.nights:
         return
     nights = [*review.nights, _tonight(result)]
-    axes = canvas(f"{result.judged} over the last {len(nights)} runs", "started (UTC)")
+    judged = "discounted_return" if result.best_row.get("of") == "reward" else result.judged
+    axes = canvas(f"{judged} over the last {len(nights)} runs", "started (UTC)")
     started = [datetime.fromtimestamp(night.started_ms / 1000, UTC) for night in nights]
     form = "%d %b" if len({moment.date() for moment in started}) == len(started) else "%d %b %H:%M"
     set_x_labels(axes, [*(f"{moment:{form}}" for moment in started[:-1]), "this run"])

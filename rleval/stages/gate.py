@@ -26,7 +26,12 @@ from rleval.verdict.offline import compare_on_log
 from rleval.verdict.selection import candidate_of, contenders
 from rleval.verdict.sequential import Who
 
-_NEWER_DEFAULTS = {"statistic": "mean", "variant": None, "requirements": [], "unseen_rate": UNSEEN_RATE}
+_NEWER_DEFAULTS: dict[str, object] = {
+    "statistic": "mean",
+    "variant": None,
+    "requirements": [],
+    "unseen_rate": UNSEEN_RATE,
+}
 
 
 def episodes_name(who: Who, variant: str | None = None) -> str:
