@@ -86,7 +86,7 @@ def combined(checks: Sequence[CheckRow]) -> tuple[GateOutcome, str, CheckRow | N
     broken, names = having("regressed")
     if broken or main["outcome"] == "regressed":
         lost_on = main if main["outcome"] == "regressed" else broken[0]
-        return "regressed", f"The guard on {names} failed." if broken else main["reason"], lost_on
+        return "regressed", f"The guard on {names} failed." if broken else "", lost_on
     failed, names = having("fails")
     if failed:
         return "blocked", f"The requirement on {names} fails.", failed[0]
@@ -103,4 +103,4 @@ def combined(checks: Sequence[CheckRow]) -> tuple[GateOutcome, str, CheckRow | N
         advice = "" if any(each["reason"] for each in unproven) else " Give it a margin, or more episodes."
         reason = with_reasons(f"The guard on {names} is not shown to hold.{advice}", unproven)
         return "inconclusive", reason, unproven[0]
-    return cast(GateOutcome, main["outcome"]), main["reason"], None
+    return cast(GateOutcome, main["outcome"]), "", None
