@@ -27,8 +27,8 @@ from rleval.tracking import history, registry
 
 pytestmark = pytest.mark.slow
 
-LAST_WRITES = 20
-"""Of the writes before these, only `make test-faults` tries every one."""
+STRIDE = 1 if "RLEVAL_KILLS" in os.environ else 7
+"""A kill costs two nights, so only `make test-faults` tries every write."""
 
 
 class Cut(BaseException):
@@ -141,8 +141,7 @@ def test_killed_after_any_one_write_the_next_run_ends_as_an_undisturbed_night(tm
         }
         assert (calm, record(0)) == (outcome, expected)
         for moment, write in enumerate(writes, start=1):
-            is_early = moment < len(writes) - LAST_WRITES
-            if is_early and moment % 6 and "RLEVAL_KILLS" not in os.environ:
+            if (len(writes) - 1 - moment) % STRIDE and moment < len(writes):
                 continue
             shutil.rmtree(home)
             shutil.copytree(saved, home)
