@@ -81,6 +81,7 @@ def cluster():
         watchers.FACTOR = 7
         shop = rleval.evaluate("mishaps:coin", watchers.Shop, duration=2, **on_ray)
         found["variables"] = list(shop.episodes["return"])
+        watchers.FACTOR = 1  # Or its trial could be what loses the node, and a trial's death is no failure.
         found["node lost"] = evaluated(hooks=["watchers:EndsTheSpareNode"], **on_ray)
     return found
 
