@@ -219,7 +219,7 @@ def _gate_problems(data: dict[str, Any]) -> Iterator[Problem]:
         yield ("gate",), "the gate judges by online results or by estimates. Add `evaluate` or `ope`."
     if isinstance(name := data.get("name"), str) and set(name) & set("/:@"):
         yield ("name",), "with a gate this names a registered model, which cannot hold any of / : @"
-    evaluate = written(data["evaluate"]) if "evaluate" in data or "ope" not in data else None
+    evaluate = written(data.get("evaluate")) if "evaluate" in data or "ope" not in data else None
     problems = gate_problems(
         data["gate"],
         evaluate,

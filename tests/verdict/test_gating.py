@@ -55,6 +55,11 @@ def test_a_guard_on_the_gates_metric_has_its_direction():
     assert gate.guards[0].direction == "min"
 
 
+def test_a_gate_with_nothing_to_judge_by_is_refused():
+    with pytest.raises(rleval.ConfigError, match="gate: the gate judges by online results or by estimates"):
+        rleval.Config(env="CartPole-v1", train={"algorithm": "ppo"}, gate={})
+
+
 def test_estimates_cannot_serve_a_requirement(tmp_path):
     (tmp_path / "log.csv").touch()
     with pytest.raises(rleval.ConfigError, match=r"gate\.requirements\.0: estimates from a log"):
