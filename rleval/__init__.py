@@ -29,12 +29,12 @@ if TYPE_CHECKING:
     from rleval.rollout.evaluation import collect as collect
     from rleval.rollout.evaluation import evaluate as evaluate
     from rleval.training import TrainingContext as TrainingContext
-    from rleval.verdict import GateDecision as GateDecision
     from rleval.verdict import Verdict as Verdict
     from rleval.verdict import compare as compare
-    from rleval.verdict import gate as gate
     from rleval.verdict.explanation import Explanation as Explanation
     from rleval.verdict.explanation import explain as explain
+    from rleval.verdict.gating import GateDecision as GateDecision
+    from rleval.verdict.gating import gate as gate
 
 __version__ = "0.1.0"
 
@@ -58,8 +58,8 @@ _HOMES = {
     "TrainingContext": "training",
     "Verdict": "verdict",
     "compare": "verdict",
-    "GateDecision": "verdict",
-    "gate": "verdict",
+    "GateDecision": "verdict.gating",
+    "gate": "verdict.gating",
     "Explanation": "verdict.explanation",
     "explain": "verdict.explanation",
 }

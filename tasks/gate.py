@@ -175,9 +175,8 @@ def _record(run: Run, stored: StoredDecision) -> GateResult:
     for message in stored.warnings:
         notices.warn(message)
     recording.evidence(run.record, stored.decision)
-    if (
-        winner := stored.decision.winner
-    ):  # Even a run that lacks this journal must not judge the losers again.
+    # Even a run that lacks this journal must not judge the losers again.
+    if winner := stored.decision.winner:
         history.mark_seen(set(stored.checkpoint_runs) - {winner}, stored.depth)
     try:
         return decisions.carry_out(run.config.name, stored)

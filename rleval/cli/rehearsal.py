@@ -31,6 +31,7 @@ from rleval.usercode.own_code import raised_at
 from rleval.verdict.match import Match
 
 _STEPS, _EPISODES_PLAYED, _EPISODES_READ = 12, 2, 5
+_HERE = {"backend": "local", "address": None, "workers": 1}
 
 
 def rehearse(config: Config, where: str) -> list[str]:
@@ -103,7 +104,7 @@ class _Rehearsal:
     def _sweeps(self) -> None:
         if self.problems or not (self._config.evaluate and self._config.evaluate.sweeps):
             return
-        here = {"backend": "local", "address": None, "workers": 1, "episode_timeout": None}
+        here = _HERE | {"episode_timeout": None}
         try:
             try_levels(self._config.evaluation().model_copy(update=here))
             self.done.append("evaluate.sweeps: made the env at each level")
@@ -146,9 +147,7 @@ class _Rehearsal:
 
     def _requirements(self, gate: GateConfig, policy: Policy | None) -> None:
         """Whether a metric is 0 or 1 may show only in whole episodes. Those are played if it matters."""
-        settings = self._config.evaluation().model_copy(
-            update={"backend": "local", "address": None, "workers": 1}
-        )
+        settings = self._config.evaluation().model_copy(update=_HERE)
         for place, each in enumerate(gate.requirements):
             is_small = 0 <= min(each.limits[1], 1 - each.limits[0]) <= 1
             if is_small and (problem := share_problem(gate, each, settings.confidence)):
@@ -163,7 +162,7 @@ class _Rehearsal:
                         raise ConfigError(problem)
 
     def _scenarios(self, policy: Policy | None) -> None:
-        config, here = self._config, {"backend": "local", "address": None, "workers": 1, "retries": 0}
+        config, here = self._config, _HERE | {"retries": 0}
         for each in scenarios_of(config.evaluate.scenarios) if config.evaluate else ():
             with self._trying("evaluate.scenarios") as worked:
                 settings = playing(in_variant(config.evaluation(), each.variant), [each])
@@ -181,8 +180,7 @@ class _Rehearsal:
 def _played(policy: Policy, settings: Collection | Evaluation) -> str:
     """Play two short episodes side by side. That also runs the checks on the policy and the env."""
     short = {"duration": _EPISODES_PLAYED, "unit": "episodes", "seeds": None, "retries": 0}
-    here = {"backend": "local", "address": None, "workers": 1}
-    played = play(policy, settings.model_copy(update=short | here), cap=_STEPS)
+    played = play(policy, settings.model_copy(update=short | _HERE), cap=_STEPS)
     return f"{policy.name} took {played.steps} steps"
 
 

@@ -13,13 +13,13 @@ from rleval.errors import brief
 
 Term = Literal["env", "wrappers", "mode", "limit", "gamma", "metric"]
 
-_PERCENTAGE = r"^\s*(\d+\.?\d*|\.\d+)\s*%\s*$"
+PERCENTAGE = r"^\s*(\d+\.?\d*|\.\d+)\s*%\s*$"
 
 
 def _margin(value: Any) -> float | str:
     if not isinstance(value, str):
         return float(TypeAdapter(NonNegative).validate_python(value))
-    if not re.match(_PERCENTAGE, value):
+    if not re.match(PERCENTAGE, value):
         raise ValueError(
             f"{brief(value)} is not allowed. Expected a number from 0 up, or a percentage such as '5%'."
         )
@@ -29,7 +29,7 @@ def _margin(value: Any) -> float | str:
 Margin = Annotated[
     float | str,
     PlainValidator(_margin),
-    WithJsonSchema({"anyOf": [{"type": "number", "minimum": 0}, {"type": "string", "pattern": _PERCENTAGE}]}),
+    WithJsonSchema({"anyOf": [{"type": "number", "minimum": 0}, {"type": "string", "pattern": PERCENTAGE}]}),
 ]
 
 

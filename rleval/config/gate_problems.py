@@ -41,15 +41,16 @@ def gate_problems(
         yield ("unseen_rate",), _too_few(gate, f"exclude a failure rate of {rate:g}", episodes_to_meet(rate))
     level = confidence if isinstance(confidence, float) and 0 < confidence < 1 else 0.95
     for place, each in enumerate(gate.requirements):
-        if each.metric in shares_among(listed(metrics)) and (problem := share_problem(gate, each, level)):
+        if each.metric in _shares_among(listed(metrics)) and (problem := share_problem(gate, each, level)):
             yield ("requirements", place), problem
 
 
-def shares_among(metrics: Sequence[dict[str, Any]]) -> set[Any]:
+def _shares_among(metrics: Sequence[dict[str, Any]]) -> set[Any]:
     """The metrics that can only be 0 or 1. Others may turn out to be when they are played."""
-    limited = {str(each.get("name")): each.get("at_least", each.get("at_most")) for each in metrics}
-    limited |= {str(each.get("name")): 1 for each in metrics if each.get("at_most") is not None}
-    return {name for name, limit in ({SUCCESS: 1} | limited).items() if limit is not None}
+    is_limited = {
+        str(each.get("name")): (each.get("at_least"), each.get("at_most")) != (None, None) for each in metrics
+    }
+    return {name for name, is_share in ({SUCCESS: True} | is_limited).items() if is_share}
 
 
 def share_problem(gate: GateConfig, requirement: RequirementConfig, confidence: float) -> str | None:

@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, Strict, WithJsonSchema
 
 from rleval.config.base import Problem, Settings
-from rleval.config.checks import Criterion
+from rleval.config.checks import PERCENTAGE, Criterion
 from rleval.config.env import EnvConfig, EnvOverrides, find_env, native_problems
 from rleval.config.fields import Name, check, keywords_of, plain, require
 from rleval.config.perturb import PerturbConfig
@@ -23,7 +23,6 @@ from rleval.errors import ConfigError, InputError, brief, nearest, not_allowed
 from rleval.usercode import references
 
 _PERTURBATIONS = [f"perturb.{name}" for name in PerturbConfig.model_fields]
-_PERCENTAGE = r"^\s*(\d+\.?\d*|\.\d+)\s*%\s*$"
 _MOST_LEVELS = 100
 
 
@@ -42,7 +41,7 @@ def _over(path: str) -> str:
 
 
 def _breaks_at(value: Any) -> float | str:
-    if isinstance(value, str) and re.match(_PERCENTAGE, value):
+    if isinstance(value, str) and re.match(PERCENTAGE, value):
         return value.strip()
     if not (is_number(value) and math.isfinite(value)):
         raise ValueError(f"{brief(value)} is not allowed. Expected a number, or a percentage such as '20%'.")
@@ -85,7 +84,7 @@ class SweepConfig(Settings):
     breaks_at: Annotated[
         float | str,
         PlainValidator(_breaks_at),
-        WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string", "pattern": _PERCENTAGE}]}),
+        WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string", "pattern": PERCENTAGE}]}),
     ] = "20%"
     """The limit past which a policy is broken: a number, or a percentage worse than the champion's value at
     the nominal level. With no champion, the policy's own serves."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from rleval.config.statistics import Direction, Statistic
-from rleval.metrics.statistics import Interval, interval
+from rleval.metrics.statistics import Interval, interval, is_share
 from rleval.spaces.trees import Array
 
 
@@ -38,7 +38,7 @@ def summarise(
     with np.errstate(invalid="ignore", over="ignore"):
         mean, std = float(known.mean()), float(known.std(ddof=1)) if n > 1 else math.nan
     quantile = (1 + confidence) / 2
-    if may_be_share and np.isin(known, (0, 1)).all():
+    if may_be_share and is_share(known):
         low, high = _wilson(mean, n, float(special.ndtri(quantile)))
     else:
         half = float(special.stdtrit(n - 1, quantile)) * std / math.sqrt(n)

@@ -13,9 +13,9 @@ from gymnasium.envs.registration import EnvSpec
 from PIL import Image
 
 from rleval import spaces
-from rleval.config.env import EnvConfig, find_env
+from rleval.config.env import EnvConfig, WrapperConfig, find_env
 from rleval.config.fields import keywords_of
-from rleval.datasets import Episode
+from rleval.datasets import Dataset, Episode
 from rleval.datasets.episode import Info
 from rleval.envs.layers import Env
 from rleval.envs.making import EnvMaker, creator_of
@@ -113,6 +113,14 @@ def replay(episode: Episode, config: EnvConfig, video: Path | None = None) -> Re
                     draft, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0
                 )
     return Replay(rewards, departs_at)
+
+
+def as_played(env: EnvConfig, episodes: Dataset) -> EnvConfig:
+    """With the wrappers that the policy of these episodes brought, if it did."""
+    if env.wrappers or not episodes.origin.env:
+        return env
+    own = [WrapperConfig.model_construct(**each) for each in episodes.origin.env["wrappers"]]
+    return env.model_copy(update={"wrappers": own})
 
 
 def without_a_screen() -> None:

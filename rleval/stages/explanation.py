@@ -9,7 +9,7 @@ from typing import cast, get_args
 
 from rleval.config import Config, Evaluation
 from rleval.config.checks import Term
-from rleval.config.env import EnvConfig, WrapperConfig
+from rleval.config.env import EnvConfig
 from rleval.config.statistics import Direction
 from rleval.datasets import Dataset
 from rleval.errors import explain as in_words
@@ -18,8 +18,9 @@ from rleval.policies import Policy
 from rleval.report.explanation import Section, ShownPair
 from rleval.report.explanation_plots import pair_plot, rule_plots
 from rleval.results import ExplanationResult, GateResult, PairRow, SegmentRow
-from rleval.rollout import play
 from rleval.rollout.hooks import Hooks
+from rleval.rollout.replay import as_played
+from rleval.rollout.scenarios import in_variant
 from rleval.runtime import files, masking, notices, progress
 from rleval.stages.explanation_videos import Pair, can_render, videos_of
 from rleval.stages.gate import episodes_name
@@ -27,6 +28,7 @@ from rleval.stages.storing import StageResult, StoredDataset, read_stored, store
 from rleval.verdict.explanation import Explanation, explain
 from rleval.verdict.explanation.features import starts_of
 from rleval.verdict.explanation.parting import parting_of
+from rleval.verdict.match import numbered_episodes
 from rleval.verdict.sequential import Who
 
 MOST_PAIRS = 400
@@ -65,7 +67,7 @@ def loss_of(config: Config, verdict: GateResult) -> Loss | None:
         return None
     variant = check["variant"]
     mine, theirs = (Path(verdict.folder, episodes_name(who, variant)) for who in _SIDES)
-    env = settings.env if variant is None else settings.env.merged(settings.variants[variant])
+    env = in_variant(settings, variant).env
     return Loss(mine, theirs, check["metric"], check["direction"], env, variant)
 
 
@@ -89,7 +91,7 @@ def explain_loss(
     pairs = [(*both, row["step"]) for both, row in zip(episodes, rows, strict=True)]
     paths = [folder / f"pair-{row['episode']}.gif" for row in rows]
     is_filmed = config.evaluate and config.evaluate.film_pairs
-    no_video = _film(pairs, paths, [_as_played(loss.env, each) for each in sides]) if is_filmed else ""
+    no_video = _film(pairs, paths, [as_played(loss.env, each) for each in sides]) if is_filmed else ""
     shown = [
         ShownPair(row, pair_plot(*both, parting_of(*both)), path if path.exists() else None)
         for row, both, path in zip(rows, episodes, paths, strict=True)
@@ -124,10 +126,9 @@ def _played_to(size: int, who: str, played: Dataset, policy: Policy, settings: E
     """The episodes that the gate would have played next."""
     if len(played) >= size:
         return played[:size]
-    changes = {"seed": played.origin.seed, "duration": size - len(played), "unit": "episodes"}
-    settings = settings.model_copy(update=changes | {"seeds": None, "scenarios": None})
+    seed, numbers = cast(int, played.origin.seed), range(len(played), size)
     with progress.stage(f"explain {who} to {size}"):
-        more = play(policy, settings, Hooks(settings.hooks), first=len(played))
+        more = numbered_episodes(policy, settings, seed, numbers, Hooks(settings.hooks))
     return more.changed(episodes=[*played, *more])
 
 
@@ -160,14 +161,6 @@ def _plain(why: Explanation, loss: Loss) -> ExplanationResult:
         pairs=cast(list[PairRow], pairs.where(pairs.notna(), None).to_dict("records")),
         notes=list(why.notes),
     )
-
-
-def _as_played(env: EnvConfig, episodes: Dataset) -> EnvConfig:
-    """A policy may have brought its own wrappers."""
-    if env.wrappers or not episodes.origin.env:
-        return env
-    own = [WrapperConfig.model_construct(**each) for each in episodes.origin.env["wrappers"]]
-    return env.model_copy(update={"wrappers": own})
 
 
 def _film(pairs: list[Pair], paths: list[Path], envs: list[EnvConfig]) -> str:

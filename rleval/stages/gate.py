@@ -148,7 +148,7 @@ class Gate:
         if self.log is None:
             evaluate = resolved["evaluate"]
             settings += [evaluate[name] for name in ("env", "mode", "hooks")]
-            settings += filter(None, [evaluate["epsilon"]])
+            settings += filter(None, [evaluate["epsilon"]])  # Stored questions have none.
             settings += [
                 evaluate["variants"][each.played_in] for each in self.settings.checks if each.played_in
             ]

@@ -8,13 +8,13 @@ import pandas as pd
 
 from rleval.config import Config
 from rleval.config.checks import Criterion
-from rleval.config.env import WrapperConfig
 from rleval.errors import explain
 from rleval.metrics.statistics import sign_of
 from rleval.ope.backtest import backtest
 from rleval.report.review import Review, changed_settings, ranked
 from rleval.results import OF_REWARD, CheckpointResult, GateResult, Night, RunResult
-from rleval.rollout.replay import replay
+from rleval.rollout.replay import as_played, replay
+from rleval.rollout.scenarios import in_variant
 from rleval.runtime import notices
 from rleval.stages import gate, online
 from rleval.stages.storing import read_stored, table_path
@@ -102,12 +102,9 @@ def film(config: Config, episodes: Path, verdict: GateResult | None, folder: Pat
     order = ranked(pd.read_parquet(table_path(episodes)), criterion_of(config, verdict)).index
     if order.empty:
         return []
-    dataset, env, made = read_stored(config, episodes), config.evaluation().env, []
-    if verdict and verdict.folder and verdict.focus and (variant := verdict.focus["variant"]):
-        env = env.merged(config.evaluation().variants[variant])
-    if not env.wrappers and dataset.origin.env:  # The policy may have brought its own.
-        own = [WrapperConfig.model_construct(**each) for each in dataset.origin.env["wrappers"]]
-        env = env.model_copy(update={"wrappers": own})
+    variant = verdict.focus["variant"] if verdict and verdict.folder and verdict.focus else None
+    dataset, made = read_stored(config, episodes), []
+    env = as_played(in_variant(config.evaluation(), variant).env, dataset)
     for name, place in (("worst", 0), ("median", len(order) // 2), ("best", -1)):
         try:
             played = replay(dataset[int(order[place])], env, path := folder / f"{name}.gif")

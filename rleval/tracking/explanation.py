@@ -4,16 +4,14 @@ from collections.abc import Sequence
 
 from rleval.results import Row
 from rleval.stages.explanation import Explained
-from rleval.stages.storing import table_path
 from rleval.tracking.record import Record
+from rleval.tracking.recording import evaluations
 
 _OF_A_SEGMENT = ("share", "difference", "low", "high")
 
 
 def explained(record: Record, found: Explained) -> None:
-    for each in found.datasets:
-        record.dataset(each, "explanation")
-        record.file(table_path(each.path), "episodes")
+    evaluations(record, found.datasets, "explanation")
     for path in filter(None, (each.video for each in found.section.pairs)):
         record.file(path, "explanation")
     segments: Sequence[Row] = found.result.segments

@@ -46,7 +46,7 @@ def checkpoint(record: Record, found: Checkpoint) -> None:
 
 
 def online(record: Record, result: Online, config: Config, step: int | None) -> None:
-    _evaluations(record, result.datasets)
+    evaluations(record, result.datasets)
     _action_space(record, result.action_space)
     record.params({"evaluate": config.evaluation().model_dump(mode="json") | {"env": result.env}})
     named = figures.online_figures(result.metrics, result.variants) | figures.custom_figures(result.custom)
@@ -83,7 +83,7 @@ def concluded(record: Record, result: CheckpointResult) -> None:
 
 
 def evidence(record: Record, decision: Decision) -> None:
-    _evaluations(record, decision.datasets)
+    evaluations(record, decision.datasets)
     seed = decision.result.seed
     record.tag({history.JUDGED: decision.question, "gate.seed": None if seed is None else str(seed)})
 
@@ -120,9 +120,9 @@ def summary(record: Record, result: RunResult, best_episodes: Path | None) -> No
         verdict(record, result.gate)
 
 
-def _evaluations(record: Record, played: list[StoredDataset]) -> None:
+def evaluations(record: Record, played: list[StoredDataset], context: str = "evaluation") -> None:
     for each in played:
-        record.dataset(each, "evaluation")
+        record.dataset(each, context)
         record.file(table_path(each.path), "episodes")
 
 

@@ -2,16 +2,14 @@
 
 from rleval.runtime import keys
 from rleval.stages.scenarios import PlayedScenarios
-from rleval.stages.storing import table_path
 from rleval.tracking.record import Record
+from rleval.tracking.recording import evaluations
 
 _GROUPS = {"candidate": "scenario", "champion": "scenario_champion"}
 
 
 def record_scenarios(record: Record, played: PlayedScenarios, who: str) -> None:
-    for each in played.datasets:
-        record.dataset(each, "scenarios")
-        record.file(table_path(each.path), "episodes")
+    evaluations(record, played.datasets, "scenarios")
     figures = {
         f"{_GROUPS[who]}/{keys.key(str(name))}/{keys.key(metric)}": value
         for name, play in played.plays.items()

@@ -120,8 +120,8 @@ def compare(
         paired=paired,
         allow_different=allow_different,
     )
-    mine = Side.of(_measured_like(candidate, baseline), metric, "candidate")
-    theirs = Side.of(_measured_like(baseline, candidate), metric, "baseline")
+    mine = Side.of(measured_like(candidate, baseline), metric, "candidate")
+    theirs = Side.of(measured_like(baseline, candidate), metric, "baseline")
     require_comparable(mine, theirs, metric, settings.allow_different)
     scores = mine.scores, theirs.scores
     if settings.paired:
@@ -137,7 +137,7 @@ def compare(
     return verdict
 
 
-def _measured_like(source: Any, other: Any) -> Any:
+def measured_like(source: Any, other: Any) -> Any:
     """A dataset is measured as the result that it is compared with was."""
     if not isinstance(source, Dataset):
         return source

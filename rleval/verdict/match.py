@@ -13,6 +13,7 @@ from rleval.policies import Policy
 from rleval.results import GateResult
 from rleval.rollout import play
 from rleval.rollout.hooks import Hooks
+from rleval.rollout.scenarios import in_variant
 from rleval.runtime import notices, progress
 from rleval.verdict.sequential import Played, Who, decide
 from rleval.workers.shared import shared_workers
@@ -50,15 +51,13 @@ class Match:
 
     def play(self, who: Who, variant: str | None, size: int) -> Played:
         """Go on until there are `size` episodes."""
-        settings, before = self.settings, self.results.get((who, variant))
-        if variant is not None:
-            settings = settings.model_copy(update={"env": settings.env.merged(settings.variants[variant])})
+        settings, before = in_variant(self.settings, variant), self.results.get((who, variant))
         so_far, place = list(before.dataset) if before else [], f" ({variant})" if variant else ""
         policy = self.champion if self.champion and who == "champion" else self.candidate
         try:
             with progress.stage(f"{who}{place} to {size}"):
                 numbers = range(len(so_far), size)
-                more = _episodes(policy, settings, self.seed, numbers, Hooks(settings.hooks))
+                more = numbered_episodes(policy, settings, self.seed, numbers, Hooks(settings.hooks))
         except RlevalError as error:
             if variant is None:
                 raise
@@ -80,10 +79,13 @@ def probe(policy: Policy, settings: Evaluation) -> list[float]:
     greedy = settings.model_copy(update={"mode": "greedy", "epsilon": 0.0})
     with progress.stage("probe"):
         return [
-            episode.total_reward for episode in _episodes(policy, greedy, 0, range(PROBE_EPISODES), Hooks(()))
+            episode.total_reward
+            for episode in numbered_episodes(policy, greedy, 0, range(PROBE_EPISODES), Hooks(()))
         ]
 
 
-def _episodes(policy: Policy, settings: Evaluation, seed: int, numbers: range, hooks: Hooks) -> Dataset:
+def numbered_episodes(
+    policy: Policy, settings: Evaluation, seed: int, numbers: range, hooks: Hooks
+) -> Dataset:
     changes = {"seed": seed, "seeds": None, "scenarios": None, "duration": len(numbers), "unit": "episodes"}
     return play(policy, settings.model_copy(update=changes), hooks, first=numbers.start)

@@ -3,7 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
-from statistics import NormalDist
+from statistics import NormalDist, median_high
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -82,7 +82,7 @@ def plan(match: Match, size: int) -> Plan:
     return Plan(
         pilot=size,
         differences=differences,
-        episodes=_median([sum(each.values()) for each in played]),
+        episodes=median_high([sum(each.values()) for each in played]),
         seconds=float(np.median([sum(seconds[key] * each[key] for key in each) for each in played])),
         most_episodes=len(pilot) * gate.max_episodes,
         most_seconds=sum(seconds.values()) * gate.max_episodes,
@@ -90,7 +90,7 @@ def plan(match: Match, size: int) -> Plan:
             PlannedCheck(
                 kind=rows[0]["kind"],
                 name=name_of(rows[0]),
-                episodes=_median([row["episodes"] for row in rows]),
+                episodes=median_high([row["episodes"] for row in rows]),
                 smallest_change=change,
             )
             for change, rows in zip(changes, zip(*checks, strict=True), strict=True)
@@ -117,10 +117,6 @@ def _without_chance_gains(match: Match, pilot: _Pilot) -> tuple[_Pilot, list[str
         scores = (champion := moved["champion", variant]).scores
         moved["champion", variant] = champion._replace(scores={**scores, metric: scores[metric] + shift})
     return moved, shown
-
-
-def _median(counts: list[int]) -> int:
-    return sorted(counts)[len(counts) // 2]
 
 
 def _played(match: Match, size: int) -> tuple[_Pilot, dict[tuple[Who, str | None], float]]:
@@ -152,9 +148,8 @@ def _smallest_change(match: Match, check: Criterion | RequirementConfig, pilot: 
     size, is_paired = len(scores[0]), match.champion is not None
     if isinstance(check, RequirementConfig):
         level = gate.requirement_level(confidence)
-        if statistic.kind == "mean" and is_share(
-            scores[0]
-        ):  # Near its limit, a rate has that limit's spread.
+        # Near its limit, a rate has that limit's spread.
+        if statistic.kind == "mean" and is_share(scores[0]):
             limit = min(check.limits[1], 1 - check.limits[0], 1)
             return (
                 _times_error(level) * math.sqrt(max(limit * (1 - limit), 0) / gate.max_episodes) or math.nan

@@ -9,15 +9,13 @@ import pandas as pd
 
 from rleval.config.base import checked_options
 from rleval.config.checks import Comparison, Term
-from rleval.config.metrics import Measuring
 from rleval.config.scenarios import NOISE_COLUMNS
 from rleval.config.statistics import Direction
-from rleval.datasets import Dataset, Episode
-from rleval.metrics.result import EvaluationResult, measured
+from rleval.datasets import Episode
 from rleval.metrics.statistics import sign_of
 from rleval.spaces.trees import Array
 from rleval.verdict.comparable import Side, independent, pairs_of, require_comparable
-from rleval.verdict.comparison import Verdict
+from rleval.verdict.comparison import Verdict, measured_like
 from rleval.verdict.explanation.features import Starts, starts_of
 from rleval.verdict.explanation.parting import parting_of
 from rleval.verdict.explanation.rules import Rule
@@ -131,11 +129,9 @@ def explain(
     settings = Comparison.of_options(
         metric=metric, direction=direction, confidence=confidence, allow_different=allow_different
     )
-    results = [each for each in (candidate, baseline) if isinstance(each, EvaluationResult)]
-    measuring = next((each.measuring for each in results if each.measuring), Measuring())
     sides = [
-        Side.of(measured(each, measuring) if isinstance(each, Dataset) else each, metric, who)
-        for each, who in ((candidate, "candidate"), (baseline, "baseline"))
+        Side.of(measured_like(candidate, baseline), metric, "candidate"),
+        Side.of(measured_like(baseline, candidate), metric, "baseline"),
     ]
     require_comparable(sides[0], sides[1], metric, settings.allow_different)
     sides = _equally_long(sides)
