@@ -2,25 +2,37 @@
 
 import argparse
 import tempfile
+import time
 
 import numpy as np
+import ope_agents
+import ope_problems
 import pandas as pd
-from ope_problems import FAMILIES
 
 import rleval
 from rleval.ope.backtest import scores
 
+FAMILIES = ope_problems.FAMILIES | ope_agents.FAMILIES
+
 
 def estimates(problem, logs, model):
     truths = problem.truths()
+    spread = np.ptp([truth for truth, _ in truths])
     for seed in range(1, logs + 1):
         log = problem.log(seed)
         for target, (policy, (truth, error)) in enumerate(zip(problem.targets, truths, strict=True)):
+            began = time.perf_counter()
             table = rleval.estimate(policy, log, gamma=problem.gamma, mode=problem.mode, model=model)
             counts = table["recommended"] if table["recommended"].any() else table.index == "fqe"
             name = problem.name + (f", target {problem.labels[target]}" if problem.labels else "")
             yield table.reset_index().assign(
-                counts=np.asarray(counts), problem=name, log=seed, truth=truth, truth_error=error
+                counts=np.asarray(counts),
+                problem=name,
+                log=seed,
+                truth=truth,
+                truth_error=error,
+                spread=spread,
+                seconds=time.perf_counter() - began,
             )
 
 
@@ -29,6 +41,7 @@ def judged(rows):
     reach = np.where(rows["truth"] > rows["value"], rows["high"] - rows["value"], rows["value"] - rows["low"])
     return rows.assign(
         error=(rows["value"] / rows["truth"] - 1).abs(),
+        far_off=(rows["value"] - rows["truth"]).abs() > rows["spread"] / 4,
         holds=(rows["value"] - rows["truth"]).abs() <= np.hypot(reach, 1.96 * rows["truth_error"]) + 1e-9,
     )
 
@@ -38,10 +51,12 @@ def accuracy(rows):
         found = scores(part["value"].to_numpy(), part["truth"].to_numpy(), sign=1)
         return pd.Series(
             {
+                "absolute error": found["absolute_error"],
                 "mean error %": 100 * found["error"],
                 "worst %": 100 * part["error"].max(),
                 "rank correlation": found["rank_correlation"],
-                "regret %": 100 * found["regret"],
+                "regret % of range": 100 * found["regret"] * abs(part["truth"].max()) / part["spread"].max(),
+                "seconds": part["seconds"].sum(),
             }
         )
 
@@ -60,6 +75,7 @@ def calibration(rows):
 
     return {
         "trusted intervals that hold the truth": share(rows[rows["trusted"]]["holds"]),
+        "trusted, and off by a quarter of the range": share(rows[rows["trusted"]]["far_off"]),
         "off by over 25%, and not trusted": share(~rows[rows["error"] > 0.25]["trusted"]),
         "within 5%, and trusted": share(rows[rows["error"] <= 0.05]["trusted"]),
     }
@@ -67,7 +83,7 @@ def calibration(rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("families", nargs="*", default=list(FAMILIES), help=", ".join(FAMILIES))
+    parser.add_argument("families", nargs="*", default=list(ope_problems.FAMILIES), help=", ".join(FAMILIES))
     parser.add_argument("--logs", type=int, default=5)
     parser.add_argument("--model", default="auto")
     parser.add_argument("--keep", help="a folder in which trained policies and the estimates are kept")

@@ -34,7 +34,14 @@ class Fit:
     """The share of variance that the model leaves unexplained on episodes that it was not fitted to."""
     distance: float | None = None
     """For a model on features: the chi-square divergence of the target from the behaviour, at one step."""
+    shared: Array | None = None
+    """See `Uncertain.shared`."""
     doubts: list[str] = field(default_factory=list)
+
+    @property
+    def is_played(self) -> bool:
+        """Whether the value comes from rollouts, and so owes nothing to the Q-function that DR uses."""
+        return self.model in ("dynamics", "ensemble")
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,13 @@ class Finding:
     fit: Fit | None = None
     leans_on_model: bool = False
     """True where the weights alone would not be trusted."""
+    too_wide: str | None = None
+    """The doubt, if any, that says no more than that the interval is wide."""
+
+    @property
+    def is_comparable(self) -> bool:
+        """A difference is judged by its own interval, which may be narrow where that of each value is not."""
+        return all(doubt == self.too_wide for doubt in self.doubts)
 
 
 Findings = dict[Estimator, Finding]

@@ -67,11 +67,17 @@ class Uncertain:
     """The half-width, at 95%, of an error that resampling does not show."""
     limits: tuple[float, float] = (-math.inf, math.inf)
     """What the true value cannot lie beyond."""
+    shared: Array | None = None
+    """The part of the allowance that is an error of the model, with a component for each refit of that.
+    So it cancels in a difference as far as the refits show the two policies' errors to be alike."""
 
     def __sub__(self, other: "Uncertain") -> "Uncertain":
         with np.errstate(invalid="ignore"):
             resampled = self.resampled - other.resampled
-        return Uncertain(self.value - other.value, resampled, math.hypot(self.allowance, other.allowance))
+        allowance = math.hypot(self.allowance, other.allowance)
+        if self.shared is not None and other.shared is not None and self.shared.shape == other.shared.shape:
+            allowance = math.sqrt(max(allowance**2 - 2 * float(self.shared @ other.shared), 0.0))
+        return Uncertain(self.value - other.value, resampled, allowance)
 
     def covering(self, other: "Uncertain", confidence: float) -> "Uncertain":
         """Widened so that its interval contains the other's."""
@@ -96,6 +102,11 @@ class Uncertain:
                 self.value + math.hypot(high - self.value, further),
             )
         return max(low, self.limits[0]), min(high, self.limits[1])
+
+
+def sized(deviations: Array, length: float) -> Array:
+    """A vector in the same direction, for `Uncertain.shared`."""
+    return np.asarray(deviations * (length / (np.linalg.norm(deviations) or 1.0)))
 
 
 UNDEFINED = Uncertain(math.nan, np.full(RESAMPLES, np.nan))

@@ -11,6 +11,12 @@ RARE = 0.2
 NEARER = "More episodes, a behaviour policy nearer the target, or a shorter horizon would help."
 
 
+def about(count: float) -> str:
+    """Rounded up to two digits."""
+    unit = 10 ** max(math.floor(math.log10(count)) - 1, 0)
+    return f"{math.ceil(count / unit - 1e-6) * unit:,}"
+
+
 def scale_of(value: float, returns: Array) -> float:
     """What an error is large or small against. For a value near 0 it is the spread between episodes."""
     return max(abs(value), float(np.nanstd(returns)), 1e-300)

@@ -36,9 +36,8 @@ def compare_on_log(
         studies.append(study)
     verdicts = []
     for criterion, mine, theirs in zip(criteria, found["candidate"], found["champion"], strict=True):
-        chosen = [recommended(each, settings.confidence) for each in (mine, theirs)]
-        for who, findings, estimator in zip(policies, (mine, theirs), chosen, strict=True):
-            if estimator is None:
+        for who, findings in zip(policies, (mine, theirs), strict=True):
+            if not any(each.is_comparable for each in findings.values()):
                 names: list[Estimator] = ["wis", "fqe"] if criterion.metric in OF_REWARD else ["wis"]
                 why = " ".join(f"{each}: {findings[each].doubts[0]}" for each in names if each in findings)
                 return GateResult(
@@ -66,8 +65,10 @@ def _verdict(
 ) -> Verdict:
     """One estimator for both is best, since its errors largely cancel."""
     shared = recommended({name: each for name, each in mine.items() if not theirs[name].doubts}, level)
+    if shared is None and all("fqe" in each and each["fqe"].is_comparable for each in (mine, theirs)):
+        shared = "fqe"
     candidate, champion = (
-        each[shared or recommended(each, level) or "wis"].estimate for each in (mine, theirs)
+        each[shared or recommended(each, level) or "fqe"].estimate for each in (mine, theirs)
     )
     gain = candidate - champion if sign_of(criterion.direction) > 0 else champion - candidate
     if act_alike and gain.value == 0:  # Whatever the errors are, both have the same.

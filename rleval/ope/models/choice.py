@@ -11,11 +11,10 @@ from rleval.ope.action_encoding import ActionEncoding, logged_codes
 from rleval.ope.findings import CrossFit, Fit
 from rleval.ope.logs.log import Log
 from rleval.ope.models.cache import OneEntryCache
-from rleval.ope.models.dynamics import Dynamics
-from rleval.ope.models.features import FourierFeatures, UnsuitableModelError, has_images
+from rleval.ope.models.features import FourierFeatures, has_images
 from rleval.ope.models.folds import GROUPS
 from rleval.ope.models.linear import Linear
-from rleval.ope.models.rollouts import fit_by_rollouts
+from rleval.ope.models.simulators import Simulator, simulator_of
 from rleval.ope.models.table import MAX_CELLS, Table
 from rleval.ope.target import Target
 from rleval.policies.policy import Policy
@@ -45,15 +44,8 @@ class Models:
         return table
 
     @cached_property
-    def _dynamics(self) -> Dynamics | None:
-        if self._settings.model not in ("auto", "dynamics") or self._table:
-            return None
-        try:
-            return Dynamics(self._sample, self._encoding, self._settings.seed)
-        except UnsuitableModelError as error:
-            if self._settings.model == "dynamics":
-                raise InputError(f"model: a model of the dynamics does not suit this log. {error}") from None
-            return None
+    def _simulator(self) -> Simulator | None:
+        return None if self._table else simulator_of(self._sample, self._encoding, self._settings)
 
     @cached_property
     def _linear(self) -> Linear:
@@ -61,7 +53,9 @@ class Models:
         fourier = None
         if settings.model == "linear" or not (has_images(log) or settings.model == "network"):
             fourier = Linear(log, FourierFeatures(log, settings.seed), self._encoding, outcomes)
-            is_settled = settings.model == "linear" or self._dynamics or log.steps < MIN_FOR_NETWORK
+            is_settled = (
+                settings.model in ("linear", "deep") or self._simulator or log.steps < MIN_FOR_NETWORK
+            )
             if is_settled or fourier.errors[0] < _WELL_EXPLAINED or log.states.row_bytes == 1:
                 return fourier
         from rleval.ope.models.network import NetworkFeatures
@@ -79,12 +73,12 @@ class Models:
 
     def by_rollouts(self, policy: Policy, settings: Estimation) -> Fit | None:
         """None without a model of the dynamics, or if the policy cannot act on what that predicts."""
-        if self._dynamics:
+        if self._simulator:
             try:
-                return fit_by_rollouts(self._dynamics, policy, settings)
+                return self._simulator(policy, settings)
             except Exception as error:  # The policy is the user's code.
                 problem = f"{policy.name} fails on predicted observations: {explain(error)}"
-                if settings.model == "dynamics":
+                if settings.model != "auto":
                     raise InputError(problem) from error
                 notices.warn(f"{problem} FQE uses backups in place of its model of the dynamics.")
         return None

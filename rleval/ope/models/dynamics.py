@@ -7,13 +7,12 @@ import numpy as np
 from rleval.ope.action_encoding import ActionEncoding
 from rleval.ope.logs.log import Log
 from rleval.ope.models.ensemble import Ensemble, ridge
-from rleval.ope.models.features import Fourier, Standardizer, UnsuitableModelError, finite, subsample
-from rleval.ope.models.folds import GROUPS, unexplained
+from rleval.ope.models.features import Fourier, UnsuitableModelError, subsample
+from rleval.ope.models.flat import FlatStates
+from rleval.ope.models.folds import unexplained
 from rleval.ope.models.outcomes import RewardModel, TerminationModel
 from rleval.ope.models.support import MAX_POINTS, Support
-from rleval.spaces import trees
-from rleval.spaces.categorical import Columns
-from rleval.spaces.trees import Array, Tree
+from rleval.spaces.trees import Array
 
 _MAX_UNEXPLAINED = 0.01
 _WIDTHS = (100, 300, 1000)
@@ -37,21 +36,14 @@ class Dynamics:
     """States are observations as flat rows."""
 
     def __init__(self, log: Log, encoding: ActionEncoding, seed: int) -> None:
-        self.log, self._encoding, self._example = log, encoding, log.states[np.arange(1)]
-        self._refuse_unsuited()
-        self._generator = np.random.default_rng(seed)
-        self.states = finite(trees.flatten(log.states[np.arange(log.state_count)]).astype(np.float32))
-        self._standard, self._is_whole = Standardizer(self.states), (self.states % 1 == 0).all(axis=0)
-        # Values that pile up at an end were clipped there. Otherwise there is room to leave the log's range.
-        least, most = self.states.min(axis=0), self.states.max(axis=0)
-        self._low = np.where((self.states == least).sum(axis=0) > 2, least, 2 * least - most)
-        self._high = np.where((self.states == most).sum(axis=0) > 2, most, 2 * most - least)
+        self.log, self._encoding, self.flat = log, encoding, FlatStates(log, _MAX_NUMBERS)
+        self._generator, self.states = np.random.default_rng(seed), self.flat.rows
         ensemble = Ensemble(log, self._generator)
         self._fit_changes(ensemble, self._smooth_steps(ensemble.held))
         before = self.states[log.at]
         position = self.position(before, log.actions)
         chunks = log.in_chunks(np.arange(log.steps))
-        after = self._constrained(
+        after = self.flat.constrained(
             before + np.vstack([self._fourier(position[at]) @ self._changes[0] for at in chunks])
         )
         self._endings = TerminationModel(ensemble, after)
@@ -59,21 +51,14 @@ class Dynamics:
         steps = subsample(np.arange(log.steps), MAX_POINTS)
         self.support = Support(position[steps], ensemble.held[steps])
 
-    def _refuse_unsuited(self) -> None:
-        leaves = list(trees.leaves(self._example))
-        if not 0 < sum(leaf.size for leaf in leaves) <= _MAX_NUMBERS:
-            raise UnsuitableModelError(f"It takes observations of 1 to {_MAX_NUMBERS} numbers.")
-        if isinstance(self.log.observation_space, Columns) or self.log.masks is not None:
-            raise UnsuitableModelError("It cannot predict categories or action masks.")
-        if self.log.horizon == 1 or self.log.episodes < GROUPS:
-            raise UnsuitableModelError(f"It takes {GROUPS} episodes of more than one step.")
-
     def _smooth_steps(self, held: Array) -> Array:
         """The steps whose next observation is known, except the few that were clipped to a bound."""
         steps = np.flatnonzero(self.log.has_next_state & ~self.log.terminates)
         after = self.states[self.log.following(steps)]
-        at_bound = (after == self._low) | (after == self._high)
-        steps = steps[~(at_bound & (at_bound.sum(axis=0) < len(steps) / 10) & ~self._is_whole).any(axis=1)]
+        at_bound = (after == self.flat.low) | (after == self.flat.high)
+        steps = steps[
+            ~(at_bound & (at_bound.sum(axis=0) < len(steps) / 10) & ~self.flat.is_whole).any(axis=1)
+        ]
         if min(held[steps].sum() * 10, (~held[steps]).sum() * 1.25) < _MIN_STEPS:
             raise UnsuitableModelError(f"It takes about {_MIN_STEPS} steps whose next observation is known.")
         return subsample(steps, _MAX_STEPS)
@@ -92,7 +77,7 @@ class Dynamics:
             gram, moments = design.T @ design, design.T @ (after - jittered)[rows]
             errors = np.array(
                 [
-                    after[held] - self._constrained(before[held] + trial @ ridge(gram, moments, each))
+                    after[held] - self.flat.constrained(before[held] + trial @ ridge(gram, moments, each))
                     for each in _RIDGES
                 ]
             )
@@ -117,29 +102,16 @@ class Dynamics:
             for member in ensemble.members
         ]
 
-    def _constrained(self, states: Array) -> Array:
-        states = np.clip(states, self._low, self._high)
-        states[:, self._is_whole] = states[:, self._is_whole].round()
-        return np.asarray(states)
-
     def position(self, states: Array, actions: Array) -> Array:
-        inputs = np.hstack([self._standard(states), self._encoding.position(actions)])
+        inputs = np.hstack([self.flat.standard(states), self._encoding.position(actions)])
         return np.asarray(inputs / np.float32(np.sqrt(inputs.shape[1])))
-
-    def observations(self, states: Array) -> Tree:
-        """In the form that the policy takes."""
-        sizes = [leaf.size for leaf in trees.leaves(self._example)]
-        parts = iter(np.split(states, np.cumsum(sizes)[:-1], axis=1))
-        return trees.apply(
-            lambda leaf: next(parts).reshape(-1, *leaf.shape[1:]).astype(leaf.dtype), self._example
-        )
 
     def step(self, states: Array, actions: Array, members: Array, noise: Array) -> Step:
         """Each row by its own member of the ensemble. `members` is sorted."""
         position = self.position(states, actions)
         features, edges = self._fourier(position), np.searchsorted(members, range(len(self._changes) + 1))
         parts = [(each, slice(*edges[each : each + 2])) for each in np.flatnonzero(np.diff(edges)).tolist()]
-        after = self._constrained(
+        after = self.flat.constrained(
             states + noise + np.vstack([features[at] @ self._changes[each] for each, at in parts])
         )
         inputs = self._endings.inputs(after)

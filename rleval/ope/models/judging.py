@@ -44,12 +44,13 @@ def finding_of(fit: Fit, log: Log, weighted: Findings, unseen: float, settings: 
         linearised(returns.mean(), by_group[fit.groups], fit.groups),
     ]
     estimate, behaviour = resample(estimates, len(seen), settings.seed)
-    estimate = replace(estimate, allowance=math.hypot(fit.allowance, one_episode_allowance(seen)))
+    allowance = math.hypot(fit.allowance, one_episode_allowance(seen))
+    estimate = replace(estimate, allowance=allowance, shared=fit.shared)
     doubts = list(fit.doubts)
     if fit.episodes < MIN_EFFECTIVE_EPISODES:
         doubts.append(f"The model has {fit.episodes} episodes to go on, and needs {MIN_EFFECTIVE_EPISODES}.")
     robust = weighted.get("wdr")
-    reference = robust if robust and not robust.doubts and fit.model != "dynamics" else weighted.get("wpdis")
+    reference = robust if robust and not robust.doubts and not fit.is_played else weighted.get("wpdis")
     # Refits of one set of features share its bias. Sound weights measure that, and otherwise it is guessed.
     if reference and not reference.doubts:
         doubts += trust.disagreement(estimate, reference.estimate, settings.confidence)
@@ -64,8 +65,8 @@ def finding_of(fit: Fit, log: Log, weighted: Findings, unseen: float, settings: 
                 estimate,
                 allowance=math.hypot(estimate.allowance, trust.bias_allowance(fit.distance, log, returns)),
             )
-    doubts = doubts or list(trust.width_doubts(fit.value, estimate.interval(settings.confidence), returns))
-    return Finding(doubts, estimate, estimate - behaviour, fit)
+    wide = list(trust.width_doubts(fit.value, estimate.interval(settings.confidence), returns))
+    return Finding(doubts or wide, estimate, estimate - behaviour, fit, too_wide=next(iter(wide), None))
 
 
 def trusted_through_model(robust: Finding, model: Finding, returns: Array, confidence: float) -> Finding:

@@ -9,6 +9,7 @@ import numpy as np
 
 from rleval.config.ope import Estimation
 from rleval.ope.findings import Fit
+from rleval.ope.intervals import sized
 from rleval.ope.models.dynamics import Dynamics
 from rleval.ope.models.ensemble import REFITS
 from rleval.policies.policy import Actor, Policy
@@ -43,6 +44,7 @@ def fit_by_rollouts(model: Dynamics, policy: Policy, settings: Estimation) -> Fi
     by_start = returns[:count].reshape(-1, starts).mean(axis=0)
     gaps = (returns - returns[copy_of])[count:].reshape(REFITS, _PAIRED)
     variance = max((gaps.mean(axis=1) ** 2 - gaps.var(axis=1, ddof=1) / _PAIRED).mean(), 0)
+    shared = math.hypot(2 * math.sqrt(variance), _SHARED_BIAS[model.is_noisy] * by_start.mean())
     return Fit(
         model="dynamics",
         value=float(by_start.mean()),
@@ -50,11 +52,8 @@ def fit_by_rollouts(model: Dynamics, policy: Policy, settings: Estimation) -> Fi
         groups=np.arange(starts),
         episodes=log.episodes,
         steps=log.steps,
-        allowance=math.hypot(
-            2 * math.sqrt(variance),
-            _SHARED_BIAS[model.is_noisy] * by_start.mean(),
-            unsupported * returns.std(),
-        ),
+        allowance=math.hypot(shared, unsupported * returns.std()),
+        shared=sized(gaps.mean(axis=1), shared),
         unsupported=unsupported,
         misfit=model.misfit,
     )
@@ -70,7 +69,7 @@ def _play(
     visited, stride = [], math.ceil(log.horizon / _CHECKED_TIMES)
     for time in range(log.horizon):
         uniform = generator.random((len(returns), log.actions[0].size + 1))
-        choices, memory = actor(model.observations(states), memory, None)
+        choices, memory = actor(model.flat.observations(states), memory, None)
         actions, member = choices.sample(uniform[copy_of[alive]]), members[alive]
         drawn = (uniform[copy_of[alive], -1] * len(model.errors)).astype(int)
         noise = model.errors[drawn] * (model.is_noisy | (member > 0))[:, None]

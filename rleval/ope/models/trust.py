@@ -9,10 +9,10 @@ from rleval.ope.findings import CrossFit, Fit
 from rleval.ope.intervals import Uncertain
 from rleval.ope.logs.log import Log
 from rleval.ope.models.folds import depends_on_time
-from rleval.ope.trust import NEARER, rare_events, scale_of
+from rleval.ope.trust import NEARER, about, rare_events, scale_of
 from rleval.spaces.trees import Array
 
-MAX_UNSUPPORTED, MAX_UNSUPPORTED_IN_DYNAMICS = 0.05, 0.25
+MAX_UNSUPPORTED, MAX_UNSUPPORTED_IN_ROLLOUTS = 0.05, {"dynamics": 0.25, "ensemble": 0.15}
 TOLERANCE = 0.05
 WIDEST = 0.25
 MIN_EVENTS = 5
@@ -20,7 +20,7 @@ STRETCH, MIN_OVERLAP, MIN_OVERLAPPING_STEPS, DRIFT = 10, 0.05, 100, 0.3
 
 
 def support_doubts(fit: Fit) -> Iterator[str]:
-    if fit.unsupported > (MAX_UNSUPPORTED_IN_DYNAMICS if fit.model == "dynamics" else MAX_UNSUPPORTED):
+    if fit.unsupported > MAX_UNSUPPORTED_IN_ROLLOUTS.get(fit.model, MAX_UNSUPPORTED):
         yield (
             f"In {fit.unsupported:.0%} of its play the target meets states or actions that the log lacks. "
             "A log with more exploration, or from a policy nearer the target, would help."
@@ -79,4 +79,7 @@ def disagreement(model: Uncertain, weighted: Uncertain, confidence: float) -> It
 
 def width_doubts(value: float, ends: tuple[float, float], returns: Array) -> Iterator[str]:
     if (half := (ends[1] - ends[0]) / 2 / scale_of(value, returns)) > WIDEST:
-        yield f"Refits and allowances reach {half:.0%} to either side, which says little. {NEARER}"
+        yield (
+            f"Refits and allowances reach {half:.0%} to either side, which says little. It would take at "
+            f"least {about(len(returns) * (half / WIDEST) ** 2)} episodes, or a log nearer the target."
+        )

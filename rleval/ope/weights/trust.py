@@ -58,7 +58,9 @@ def tail_shape(weights: Array) -> float:
         return float(np.log1p(-rate * excess).mean())
 
 
-def weight_doubts(steps: WeightedSteps, figures: WeightFigures, where_certain: Array) -> Iterator[str]:
+def weight_doubts(
+    steps: WeightedSteps, figures: WeightFigures, where_certain: Array, advice: str
+) -> Iterator[str]:
     """`where_certain` are the log-ratios of steps at which the behaviour policy had no other choice."""
     episodes = len(steps.rows.lengths)
     if -np.expm1(where_certain).sum() / episodes > UNSEEN_ACTIONS_PER_EPISODE:
@@ -69,7 +71,7 @@ def weight_doubts(steps: WeightedSteps, figures: WeightFigures, where_certain: A
     if figures.ess < MIN_EFFECTIVE_EPISODES - 1e-6:
         yield (
             f"The effective sample size is {figures.ess:.1f} of {episodes} episodes, below "
-            f"{MIN_EFFECTIVE_EPISODES}. {NEARER}"
+            f"{MIN_EFFECTIVE_EPISODES}. {advice}"
         )
         return
     share = 1 / steps.relative_weights.sum()

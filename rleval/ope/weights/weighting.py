@@ -14,6 +14,7 @@ from rleval.ope.estimators import DoublyRobust, ImportanceSampling, WeightedStep
 from rleval.ope.findings import CrossFit, Finding, Findings
 from rleval.ope.intervals import Estimate, resample, weighted_mean_of
 from rleval.ope.logs.log import Log
+from rleval.ope.weights.advice import better_log
 from rleval.ope.weights.importance_sampling import ordinary
 from rleval.ope.weights.trust import unnormalised_doubts, weight_doubts, weight_figures
 from rleval.spaces.trees import Array
@@ -31,9 +32,11 @@ class Weighting:
         self._steps = WeightedSteps.of_ratios(log, log_ratios, log.rewards, settings.gamma)
         self.figures = weight_figures(self._steps)
         is_mass = not isinstance(log.action_space, Box) if log.point_mass is None else log.point_mass
+        is_short = self.figures.ess < trust.MIN_EFFECTIVE_EPISODES
+        self.advice = better_log(log_ratios, log.episodes, self.figures.ess) if is_short else ""
         self._doubts = [
             *doubts,
-            *weight_doubts(self._steps, self.figures, log_ratios[is_mass & (log.logp > -1e-9)]),
+            *weight_doubts(self._steps, self.figures, log_ratios[is_mass & (log.logp > -1e-9)], self.advice),
         ]
 
     def of_steps(self, log: Log, names: list[Estimator], crossed: CrossFit | None) -> Findings:

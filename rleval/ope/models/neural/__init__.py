@@ -1,0 +1,1 @@
+"""Models of a log that are neural networks: of its dynamics, and of a policy's Q-function."""
