@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from rleval.config.fields import Mode
 from rleval.config.ope import Estimation
-from rleval.datasets import Dataset
+from rleval.datasets import Dataset, runs
 from rleval.errors import InputError
 from rleval.ope.action_encoding import ActionEncoding
 from rleval.ope.logs.log import Log
@@ -143,7 +143,7 @@ def _step_by_step(actor: Actor, shard: _Shard, batch_size: int) -> Iterator[tupl
 def implied_action_space(policy: Policy, dataset: Dataset) -> Space:
     """For a log and a policy that both name no space: what the actions and the policy's output imply."""
     episodes = dataset.with_unfinished
-    actions = np.concatenate([episode.actions for episode in episodes])
+    actions = np.concatenate([each.actions for each in runs.pieces(episodes)])
     if "gaussian" in policy.output or (policy.output == "actions" and (actions.astype(float) % 1).any()):
         bound = 1.0 if policy.output == "squashed_gaussian" and dataset.origin.rescales_actions else np.inf
         return Box(-bound, bound, actions.shape[1:], np.float64)
