@@ -148,6 +148,8 @@ class CheckpointResult:
     """What `ope` estimates, measured online in the same mode and over the same horizon."""
     folder: str | None = field(default=None, compare=False, repr=False)
     """Where its episodes lie on this machine."""
+    ope_segments: dict[str, Estimates] = field(default_factory=dict)
+    """With `ope.by`: the estimates of each segment, by its name."""
 
     def trusted_estimate(self, metric: str) -> EstimateRow | None:
         of = "reward" if metric in OF_REWARD else metric

@@ -6,7 +6,7 @@ switch_off_telemetry()
 
 from rleval.tasks.checkpoints import attempt, conclude, evaluate, find_policies, register, train  # noqa: E402
 from rleval.tasks.datasets import collect, prepare_datasets  # noqa: E402
-from rleval.tasks.estimates import estimate, estimate_metrics, truth  # noqa: E402
+from rleval.tasks.estimates import estimate, estimate_metrics, estimate_segments, truth  # noqa: E402
 from rleval.tasks.explain import explain  # noqa: E402
 from rleval.tasks.gate import gate  # noqa: E402
 from rleval.tasks.reporting import remember, report, videos  # noqa: E402
@@ -22,6 +22,7 @@ __all__ = [
     "conclude",
     "estimate",
     "estimate_metrics",
+    "estimate_segments",
     "evaluate",
     "explain",
     "find_policies",

@@ -161,6 +161,7 @@ def conclude(
     ope: Estimates | Failure | None = None,
     ope_metrics: Estimates | Failure | None = None,
     truth: MetricRow | Failure | None = None,
+    ope_segments: dict[str, Estimates] | Failure | None = None,
 ) -> CheckpointResult:
     """Close the checkpoint's run, as failed if any of its tasks gave a failure.
 
@@ -170,6 +171,7 @@ def conclude(
         ope: From `estimate`.
         ope_metrics: From `estimate_metrics`.
         truth: From `truth`.
+        ope_segments: From `estimate_segments`.
 
     Returns:
         All that is known of the checkpoint, to pass to `gate` and `report`.
@@ -188,10 +190,13 @@ def conclude(
         variants=played.variants,
         custom=played.custom,
         ope=ope if isinstance(ope, dict) else {},
-        failures=[each for each in (online, ope, ope_metrics, truth) if isinstance(each, Failure)],
+        failures=[
+            each for each in (online, ope, ope_metrics, truth, ope_segments) if isinstance(each, Failure)
+        ],
         ope_metrics=ope_metrics if isinstance(ope_metrics, dict) else {},
         truth=truth if isinstance(truth, dict) else None,
         folder=played.folder,
+        ope_segments=ope_segments if isinstance(ope_segments, dict) else {},
     )
     recording.concluded(child.record, result)
     return result

@@ -4,7 +4,7 @@ from rleval.errors import ConfigError
 from rleval.policies import loading, pickled
 from rleval.stages import datasets
 from rleval.stages.datasets import Collected, Datasets
-from rleval.tasks.run import Run
+from rleval.tasks.run import Run, say
 from rleval.tasks.stage import once, stage
 from rleval.tracking import recording
 
@@ -44,6 +44,8 @@ def collect(run: Run) -> Collected:
 def prepare_datasets(run: Run, collected: Collected | None = None) -> Datasets:
     """Read and log the datasets that offline training and off-policy estimation use.
 
+    A window such as `since: 7d` counts back from the start of the night, even in a run that resumes it.
+
     Args:
         run: From `tracked_run`.
         collected: From `collect`. Where both stages would use these episodes, they are split.
@@ -56,6 +58,9 @@ def prepare_datasets(run: Run, collected: Collected | None = None) -> Datasets:
         >>> def log_to_estimate_from(run):
         ...     return tasks.prepare_datasets(run, tasks.collect(run)).ope
     """
-    prepared = datasets.prepare(run.config, collected.path if collected else None, run.folder / "datasets")
+    path, night = collected.path if collected else None, run.journal.manifest.started
+    prepared = datasets.prepare(run.config, path, run.folder / "datasets", night)
+    for name, time in prepared.windows.items():
+        say(f"{name}: {time}")
     recording.datasets(run.record, prepared)
     return prepared

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from rleval.config import Config
 from rleval.datasets import Dataset
+from rleval.errors import ConfigError
 from rleval.policies import Policy
 from rleval.results import Estimates, Failure, MetricRow
 from rleval.stages import estimates
-from rleval.stages.estimates import Estimated, already_played, runs_past
+from rleval.stages.estimates import already_played, runs_past
 from rleval.stages.online import Online
+from rleval.stages.storing import StageResult
 from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import once, stage
 from rleval.tracking import recording
+
+S = TypeVar("S", bound=StageResult)
 
 _NOT_READ = ("collect", "train", "policies", "gate")
 
@@ -61,10 +66,32 @@ def estimate_metrics(run: Run, child: Child, dataset: Path) -> Estimates:
     return estimated.rows
 
 
-def _estimated(
-    how: Callable[[Config, Policy, Dataset], Estimated], run: Run, child: Child, log: Path
-) -> Estimated:
-    def compute() -> Estimated:
+@stage("estimate the segments of {child.checkpoint.name}")
+def estimate_segments(run: Run, child: Child, dataset: Path) -> dict[str, Estimates]:
+    """Estimate the checkpoint's value in each segment of the log, and log the estimates.
+
+    Args:
+        run: From `tracked_run`, of a config that has `ope.by`.
+        child: From `register`.
+        dataset: `ope` from `prepare_datasets`.
+
+    Returns:
+        By the segment's name, as text, what `estimate` gives for the whole log.
+
+    Example:
+        >>> from rleval import tasks
+        >>> def in_norway(run, child, log):
+        ...     return tasks.estimate_segments(run, child, log)["NO"]["wis"]["value"]
+    """
+    if run.config.estimation().by is None:
+        raise ConfigError("ope.by: the config has no such setting.")
+    segmented = _estimated(estimates.estimate_segments, run, child, dataset)
+    recording.segments(child.record, segmented, child.checkpoint.step)
+    return segmented.rows
+
+
+def _estimated(how: Callable[[Config, Policy, Dataset], S], run: Run, child: Child, log: Path) -> S:
+    def compute() -> S:
         policy = estimates.with_training_known(run.config, child.load(), child.checkpoint.trained_on)
         return how(run.config, policy, estimates.read_log(run.config, log))
 

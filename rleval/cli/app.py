@@ -251,6 +251,10 @@ def inspect(
     normalize_actions: NormalizeActions = None,
     policy: Annotated[str | None, typer.Option(help="A saved policy to check the log against.")] = None,
     env: Annotated[str | None, typer.Option(help="An env's id, to check the log against its spaces.")] = None,
+    since: Annotated[
+        str | None, typer.Option(help="Only episodes that start then or later: 2026-03-01, 7d.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(help="Only episodes that start before then.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say what a dataset holds, and which checks it passes."""
@@ -265,6 +269,8 @@ def inspect(
         policy=policy,
         env=env,
         normalize_actions=normalize_actions,
+        since=since,
+        until=until,
     )
 
 

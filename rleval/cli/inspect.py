@@ -11,11 +11,11 @@ import pandas as pd
 
 from rleval.cli import terminal
 from rleval.cli.logs import read_log
-from rleval.datasets import Dataset
+from rleval.datasets import Dataset, runs
 from rleval.datasets.checks.listing import CORRECTED, NOT_CHECKED, table_of_refusal
 from rleval.datasets.failures import CheckError
 from rleval.datasets.formats import monitor
-from rleval.errors import brief
+from rleval.errors import InputError, brief
 from rleval.metrics import measure
 from rleval.metrics.summary import summarise
 from rleval.ope import audit
@@ -37,10 +37,14 @@ def show_dataset(
     policy: str | None = None,
     env: str | None = None,
     normalize_actions: bool | None = None,
+    since: str | None = None,
+    until: str | None = None,
 ) -> None:
     checks = None
     monitors = [monitor.files_at(path) for path in paths]
     if format == "auto" and all(monitors):
+        if since or until:
+            raise InputError("--since and --until are for tables of steps, not for monitor files.")
         table = monitor.read([file for found in monitors for file in found]).drop(
             columns=["r", "l", "t"], errors="ignore"
         )
@@ -50,7 +54,9 @@ def show_dataset(
     else:
         with notices.gather() as said:
             try:
-                dataset = read_log(paths, format, columns, policy_id, normalize_actions)
+                dataset = read_log(
+                    paths, format, columns, policy_id, normalize_actions, since=since, until=until
+                )
             except CheckError as error:
                 _show_refusal(error, as_json)
                 raise
@@ -134,19 +140,20 @@ def _facts(dataset: Dataset) -> dict[str, Any]:
 
     return {
         "format": origin.format,
+        **origin.model_dump(include={"since", "until"}),
         "episodes": len(dataset),
         "steps": dataset.steps,
-        "terminated": sum(episode.terminated for episode in dataset),
+        "terminated": int(runs.terminated(dataset.complete).sum()),
         "truncated": sum(episode.truncated for episode in dataset),
         "truncated_early": None
         if origin.max_episode_steps is None
         else sum(not each.terminated and len(each) < origin.max_episode_steps for each in dataset),
         "fragments": dataset.fragments,
-        "fragment_steps": sum(map(len, dataset.unfinished)),
+        "fragment_steps": int(runs.lengths(dataset.unfinished).sum()),
         "observations": form(dataset.observation_space, "observations"),
         "actions": form(dataset.action_space, "actions"),
         "categories": _categories(dataset),
-        "action_probabilities": all(episode.action_logp is not None for episode in episodes),
+        "action_probabilities": all(episode.action_logp is not None for episode in runs.pieces(episodes)),
         "info_keys": dataset.info_keys,
         "final_infos": origin.final_infos,
         "final_observations": origin.final_observations,

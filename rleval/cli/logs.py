@@ -15,6 +15,9 @@ def read_log(
     columns: list[str],
     policy_id: str | None,
     normalize_actions: bool | None = None,
+    *,
+    since: str | None = None,
+    until: str | None = None,
 ) -> Dataset:
     if references.is_reference(format):
         references.look_in([Path.cwd()])
@@ -25,6 +28,8 @@ def read_log(
             columns=_roles(columns) or None,
             policy_id=policy_id,
             normalize_actions=normalize_actions,
+            since=since,
+            until=until,
         )
 
 

@@ -18,7 +18,8 @@ from rleval.datasets import Dataset, reading
 from rleval.envs.making import EnvMaker
 from rleval.errors import ConfigError, InputError, explain
 from rleval.metrics.statistics import is_share
-from rleval.ope.estimation import studying
+from rleval.ope.estimation import selecting, studying
+from rleval.ope.segments import segments
 from rleval.policies import Policy, checkpoints, loading
 from rleval.policies.selection import Selector, freeze
 from rleval.rollout import play
@@ -175,6 +176,9 @@ class _Rehearsal:
         settings = self._config.estimation().model_copy(update=few | {"execution": ExecutionConfig()})
         with notices.gather(), studying(policy, log, settings):  # So few episodes always cause warnings.
             pass
+        if settings.by:
+            with notices.gather(), selecting(policy, log, settings) as (_, selection, *_):
+                next(segments(selection, settings.by))
 
 
 def _played(policy: Policy, settings: Collection | Evaluation) -> str:

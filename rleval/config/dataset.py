@@ -1,11 +1,13 @@
 """The settings for reading and storing datasets."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import WithJsonSchema
 
 from rleval.catalog import FORMATS
+from rleval.config import moments
 from rleval.config.base import Problem, Settings
 from rleval.config.fields import AS_TEXT, Code, Flag, Name, callable_code, check, existing, require
 from rleval.errors import InputError, brief, not_allowed
@@ -83,13 +85,27 @@ class Reading(Settings):
     columns: dict[Role, Annotated[Any, check(_column_names)]] | None = None
     """For a table: which column, or list of columns, holds the observation, the action and so on."""
     categories: dict[str, Annotated[Any, check(_category_names)]] | None = None
-    """For a table: all the values of `action` or of an observation column, in the order that numbers them."""
+    """For a table: all the values of `action` or of an `obs` or `info.` column, in their order."""
     policy_id: Name | None = None
     """For a multi-agent log: whose episodes to read."""
     normalize_actions: Flag | None = None
     """Whether continuous actions are in units of [-1, 1]. By default, only in RLlib's formats."""
     normalized_observations: Flag | None = None
     """Whether the logged observations are already normalised. By default this is detected from the log."""
+    since: moments.Moment = None
+    """For a table: keep the episodes that start then or later, as in `2026-03-01`, or `7d` for a week ago."""
+    until: moments.Moment = None
+    """For a table: keep the episodes that start before then."""
+
+    @classmethod
+    def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
+        if moments.are_reversed(data.get("since"), data.get("until")):
+            yield ("until",), "it must be later than `since`. The window ends just before `until`."
+
+    def at(self, now: datetime) -> Self:
+        """With a fixed time in place of one such as `7d`."""
+        ends = {"since": self.since, "until": self.until}
+        return self.model_copy(update={name: moments.fixed(each, now) for name, each in ends.items() if each})
 
 
 class DatasetConfig(Reading):

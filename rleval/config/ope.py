@@ -10,11 +10,29 @@ from rleval.config.base import Problem, Settings, listed
 from rleval.config.dataset import DatasetConfig
 from rleval.config.env import EnvConfig
 from rleval.config.execution import ExecutionConfig
-from rleval.config.fields import Count, Device, Estimator, Flag, Mode, Name, ProperShare, Seed, Share, Unit
+from rleval.config.fields import (
+    Count,
+    Device,
+    Estimator,
+    Flag,
+    Mode,
+    Name,
+    ProperShare,
+    Seed,
+    Share,
+    Unit,
+    check,
+    require,
+)
 from rleval.config.metrics import MetricConfig, is_per_step, not_a_quantity
 
 BehaviourSource = Literal["logged", "fit"]
 QModel = Literal["auto", "table", "linear", "network", "dynamics"]
+
+
+def _info_key(value: str) -> str:
+    require(value.startswith("info.") and value != "info.", value, "info.<key>, such as info.country")
+    return value
 
 
 class Estimating(Settings):
@@ -35,6 +53,8 @@ class Estimating(Settings):
     """Treat each step as an episode of its own."""
     of: Name = "reward"
     """What is estimated: the sum of `reward` or of `info.<key>`, or the name of one of the `metrics`."""
+    by: Annotated[Name, check(_info_key)] | None = Field(default=None, exclude_if=lambda by: by is None)
+    """`info.<key>`: estimate each segment of episodes that start with the same value of that key."""
     behaviour: BehaviourSource = "logged"
     """Use the logged probabilities of the behaviour policy, or fit a model of it."""
     model: QModel = "auto"

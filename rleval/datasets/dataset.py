@@ -1,7 +1,7 @@
 """A set of episodes."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
@@ -9,10 +9,11 @@ from typing import Any, overload
 import pandas as pd
 
 from rleval.config.scenarios import NOISE_COLUMNS
-from rleval.datasets import infos, parquet, reset_options
+from rleval.datasets import infos, parquet, reset_options, runs
 from rleval.datasets.digests import Digest, Stored, encoded_infos
-from rleval.datasets.episode import Episode, Info
+from rleval.datasets.episode import Episode, Info, LeftOut
 from rleval.datasets.origin import Origin
+from rleval.datasets.paging.packed import PackedEpisodes
 from rleval.datasets.paging.page_store import PageStore
 from rleval.errors import InputError
 from rleval.runtime import files
@@ -37,6 +38,7 @@ class Dataset:
         origin: Where the episodes came from.
 
     Attributes:
+        complete: The complete episodes.
         unfinished: The unfinished episodes. Metrics leave them out.
         observation_space: None for a log that names none.
         action_space: None for a log that names none.
@@ -67,20 +69,19 @@ class Dataset:
         action_space: Space | None = None,
         origin: Origin | None = None,
     ) -> None:
-        given = PageStore(episodes).episodes() if isinstance(episodes, Iterator) else list(episodes)
-        if others := [each for each in given if not isinstance(each, Episode)]:
-            raise InputError(f"A dataset is made of rleval.Episode objects, not {type(others[0]).__name__}.")
-        self._complete = [episode for episode in given if episode.ended]
-        self.unfinished = [*(episode for episode in given if not episode.ended), *unfinished]
+        self.complete, begun = _by_ending(episodes)
+        self.unfinished = runs.joined(
+            begun, unfinished if isinstance(unfinished, Sequence) else [*unfinished]
+        )
         self.observation_space = observation_space
         self.action_space = action_space
         self.origin = origin or Origin()
 
     def __len__(self) -> int:
-        return len(self._complete)
+        return len(self.complete)
 
     def __iter__(self) -> Iterator[Episode]:
-        return iter(self._complete)
+        return iter(self.complete)
 
     @overload
     def __getitem__(self, index: int) -> Episode: ...
@@ -88,8 +89,8 @@ class Dataset:
     def __getitem__(self, index: slice) -> "Dataset": ...
     def __getitem__(self, index: int | slice) -> "Episode | Dataset":
         if isinstance(index, slice):
-            return self.changed(episodes=self._complete[index], unfinished=())
-        return self._complete[index]
+            return self.changed(episodes=self.complete[index], unfinished=())
+        return self.complete[index]
 
     def __repr__(self) -> str:
         return f"Dataset({len(self)} episodes, {self.steps} steps, {self.fragments} fragments)"
@@ -102,12 +103,12 @@ class Dataset:
     @property
     def steps(self) -> int:
         """The number of steps in the complete episodes."""
-        return sum(map(len, self))
+        return int(runs.lengths(self.complete).sum())
 
     @property
-    def with_unfinished(self) -> list[Episode]:
+    def with_unfinished(self) -> Sequence[Episode]:
         """All the episodes: the complete ones, and then the unfinished."""
-        return [*self._complete, *self.unfinished]
+        return runs.joined(self.complete, self.unfinished)
 
     @property
     def episodes(self) -> pd.DataFrame:
@@ -148,7 +149,8 @@ class Dataset:
     @property
     def info_keys(self) -> list[str]:
         """Every key of the steps' infos, with dots for nesting."""
-        filled = (info for each in self.with_unfinished if each.has("infos") for info in each.infos if info)
+        kept = (steps for _, steps in runs.infos(self.with_unfinished) if not isinstance(steps, LeftOut))
+        filled = (info for steps in kept for info in steps if info)
         return sorted({key for info in filled for key in infos.keys(info)})
 
     @property
@@ -168,12 +170,7 @@ class Dataset:
 
         Long episodes are the likeliest to be unfinished, so leaving many out biases every mean.
         """
-        if self.fragments <= max(1, _MAX_FRAGMENTS * (len(self) + self.fragments)):
-            return None
-        return (
-            f"{self.fragments} of {len(self) + self.fragments} episodes are unfinished and left out, which "
-            "favours short ones. If a time limit ended them, mark them as truncated."
-        )
+        return doubt_of_fragments(len(self), self.fragments)
 
     def changed(self, **changes: Any) -> "Dataset":
         """Copy the dataset, sharing its episodes.
@@ -188,7 +185,7 @@ class Dataset:
             name: getattr(self, name)
             for name in ("unfinished", "observation_space", "action_space", "origin")
         }
-        kept["episodes"] = self._complete
+        kept["episodes"] = self.complete
         made = Dataset(**kept | changes)
         made.stored = self.stored
         return made
@@ -245,9 +242,29 @@ class Dataset:
         return target
 
 
+def doubt_of_fragments(complete: int, fragments: int) -> str | None:
+    if fragments <= max(1, _MAX_FRAGMENTS * (complete + fragments)):
+        return None
+    return (
+        f"{fragments} of {complete + fragments} episodes are unfinished and left out, which favours short "
+        "ones. If a time limit ended them, mark them as truncated."
+    )
+
+
+def _by_ending(episodes: Iterable[Episode]) -> tuple[Sequence[Episode], Sequence[Episode]]:
+    """Those that ended, and the others."""
+    if isinstance(episodes, PackedEpisodes):
+        ended = episodes.terminated | episodes.truncated
+        return (episodes, []) if ended.all() else (episodes.take(ended), episodes.take(~ended))
+    given = PageStore(episodes).episodes() if isinstance(episodes, Iterator) else list(episodes)
+    if others := [each for each in given if not isinstance(each, Episode)]:
+        raise InputError(f"A dataset is made of rleval.Episode objects, not {type(others[0]).__name__}.")
+    return [each for each in given if each.ended], [each for each in given if not each.ended]
+
+
 def _write_parquet(dataset: Dataset, folder: Path) -> None:
     spaces = {"observation_space": dataset.observation_space, "action_space": dataset.action_space}
-    contents = parquet.Contents(list(dataset), dataset.unfinished, spaces, dataset.origin, dataset.stored)
+    contents = parquet.Contents(dataset.complete, dataset.unfinished, spaces, dataset.origin, dataset.stored)
     parquet.write(contents, folder)
 
 

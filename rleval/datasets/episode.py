@@ -185,11 +185,15 @@ class Episode:
         self._assigned = "" if fingerprint == content else content + fingerprint
 
     def _content(self) -> str:
-        digest = hashlib.blake2b(repr((self.seed, self.id)).encode(), digest_size=8)
         seen = trees.leaves(self.observations) if self.has("observations") else ()
-        for array in (*seen, self.actions, self.rewards):
-            digest.update(np.asarray(array).tobytes())
-        return digest.hexdigest()
+        return content_digest(self.seed, self.id, (*seen, self.actions, self.rewards))
+
+
+def content_digest(seed: int | None, name: str | None, arrays: Iterable[Array]) -> str:
+    digest = hashlib.blake2b(repr((seed, name)).encode(), digest_size=8)
+    for array in arrays:
+        digest.update(np.asarray(array).tobytes())
+    return digest.hexdigest()
 
 
 def _check_count(name: str, values: Sized, steps: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim
 
 from rleval import spaces
-from rleval.datasets import recoding
+from rleval.datasets import recoding, runs
 from rleval.datasets.checks import ranges
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
@@ -59,7 +59,7 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
 def _are_in(dataset: Dataset, space: Discrete[Any]) -> bool:
     """Whether the actions need no change, which spares a copy of every episode."""
     actions, logps = [np.array([space.start])], [np.zeros(1)]
-    for episode in dataset.with_unfinished:
+    for episode in runs.pieces(dataset.with_unfinished):
         taken, logp = episode.actions, episode.action_logp
         if not isinstance(taken, np.ndarray) or taken.ndim != 1 or taken.dtype != space.dtype:
             return False

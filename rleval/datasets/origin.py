@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from rleval.config.fields import Mode
 from rleval.datasets.failures import Affects, Failure, of_probabilities
@@ -54,6 +54,9 @@ class Origin(BaseModel):
     """Whether continuous actions are in units of [-1, 1], where the user or RLlib's own columns say so."""
     normalized_observations: bool | None = None
     """Whether observations have been through a policy's statistics, where the user says so."""
+    since: str | None = Field(default=None, exclude_if=lambda time: time is None)
+    until: str | None = Field(default=None, exclude_if=lambda time: time is None)
+    """The window that the log was read in."""
     failures: tuple[Failure, ...] = ()
     """The checks that the log has failed. They hold for its parts, and for any log that it is part of."""
 

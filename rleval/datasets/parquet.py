@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rleval import __version__, spaces
-from rleval.datasets import infos, reset_options
+from rleval.datasets import infos, reset_options, runs
 from rleval.datasets.digests import Digest, EncodedInfos, Stored, encoded_infos, extras_of
 from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode, Info, LeftOut
 from rleval.datasets.origin import Origin
@@ -62,8 +62,8 @@ Layout = dict[str, Any]
 
 
 class Contents(NamedTuple):
-    complete: list[Episode]
-    unfinished: list[Episode]
+    complete: Sequence[Episode]
+    unfinished: Sequence[Episode]
     spaces: dict[str, Space | None]
     """The `observation_space` and the `action_space`."""
     origin: Origin
@@ -80,19 +80,19 @@ def recognises(path: Path) -> bool:
 
 
 def write(contents: Contents, folder: Path) -> None:
-    episodes, complete = [*contents.complete, *contents.unfinished], len(contents.complete)
+    episodes, complete = runs.joined(contents.complete, contents.unfinished), len(contents.complete)
     if not episodes:
         raise InputError("The dataset has no episodes to save.")
-    left_out = _left_out(episodes)
-    layouts = _layouts(episodes)
-    has_scenarios = any(episode.scenario or episode.options for episode in episodes)
+    kinds = runs.of_each_form(episodes)
+    left_out, layouts = _left_out(kinds), _layouts(kinds)
+    has_scenarios = any(episode.scenario or episode.options for episode in kinds)
     version = _version(contents.origin, bool(left_out) or _has_images(layouts.get("obs")), has_scenarios)
     folder.mkdir()
     lost: set[str] = set()
     parts, digest = {}, Digest(contents.spaces.values(), contents.stored)
     for index, numbers in enumerate(_parts(episodes)):
         path = folder / f"part-{index:05d}.parquet"
-        part = episodes[numbers.start : numbers.stop]
+        part = list(episodes[numbers.start : numbers.stop])
         encoded = [encoded_infos(episode, lost) for episode in part]
         fingerprints = [
             digest.add(episode, texts, is_complete=number < complete)
@@ -109,13 +109,13 @@ def write(contents: Contents, folder: Path) -> None:
         "written_by": f"rleval {__version__}",
         "episodes": complete,
         "fragments": len(contents.unfinished),
-        "steps": sum(map(len, contents.complete)),
+        "steps": int(runs.lengths(contents.complete).sum()),
         "digest": digest.text(),
         **{name: None if each is None else spaces.to_json(each) for name, each in contents.spaces.items()},
         "origin": contents.origin.model_dump(mode="json"),
         "layouts": layouts,
         "parts": parts,
-        "seeds": [episode.seed for episode in contents.complete],
+        "seeds": [each.seed for each in contents.complete],
     } | ({"left_out": left_out} if left_out else {})
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     if lost:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ from rleval.datasets.checks import listing
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
 from rleval.datasets.formats.table import reading as table
-from rleval.datasets.formats.table.columns import Table, with_mappings_expanded
+from rleval.datasets.formats.table.cells import with_mappings_expanded
+from rleval.datasets.formats.table.columns import Table
+from rleval.datasets.formats.table.sheets import sheets_of
 from rleval.datasets.origin import Origin
 from rleval.errors import InputError, RlevalError, explain
 from rleval.runtime import files, notices, remote
@@ -35,6 +38,8 @@ def read_dataset(
     policy_id: str | None = None,
     normalize_actions: bool | None = None,
     normalized_observations: bool | None = None,
+    since: str | date | None = None,
+    until: str | date | None = None,
 ) -> Dataset:
     """Read logged episodes, and check them. No code in the data is ever run.
 
@@ -56,6 +61,10 @@ def read_dataset(
             bounds. By default they are only in RLlib's formats.
         normalized_observations: Whether observations have been through the policy's normalization
             statistics. By default the log is tested for it.
+        since: For a table with a `time` column: keep only the episodes that start at this time or later,
+            and keep them whole. A date, a time such as `2026-03-01T08:00+01:00`, or a time ago such as `7d`.
+            A time with no zone is in UTC.
+        until: Likewise, keep only the episodes that start before this time.
 
     Returns:
         The dataset. Its `origin` has the format and the checks that failed.
@@ -77,16 +86,17 @@ def read_dataset(
         "policy_id": policy_id,
         "normalize_actions": normalize_actions,
         "normalized_observations": normalized_observations,
+        "since": since,
+        "until": until,
     }
     if not isinstance(path, pd.DataFrame):
         return read(DatasetConfig.parse({"path": path} | options))
-    reading = Reading.parse(options)
+    reading = Reading.parse(options).at(datetime.now(UTC))
     _check_options(reading, {"table": []}, "a DataFrame")
     is_indexed = any(name is not None and name not in path.columns for name in path.index.names)
     frame = path.reset_index() if is_indexed and not set(path.index.names) & set(path.columns) else path
-    dataset = _checked(
-        table.read(Table(with_mappings_expanded(frame), reading.columns, "The table"), reading), "DataFrame"
-    )
+    sheets = sheets_of(with_mappings_expanded(frame), "The table")
+    dataset = _checked(table.read(Table(sheets, reading.columns, "The table"), reading), "DataFrame")
     return _as_stated(dataset, reading)
 
 
@@ -94,12 +104,15 @@ def as_dataset(source: Dataset | DatasetSource) -> Dataset:
     return source if isinstance(source, Dataset) else read_dataset(source)
 
 
-def read(config: DatasetConfig) -> Dataset:
+def read(config: DatasetConfig, now: datetime | None = None) -> Dataset:
+    """A window such as `since: 7d` counts back from `now`."""
+    config = config.at(now or datetime.now(UTC))
     return _as_stated(_read(config), config)
 
 
 def _as_stated(dataset: Dataset, reading: Reading) -> Dataset:
-    stated = reading.model_dump(include={"normalize_actions", "normalized_observations"}, exclude_none=True)
+    names = {"normalize_actions", "normalized_observations", "since", "until"}
+    stated = reading.model_dump(include=names, exclude_none=True)
     return _with_origin(dataset, **stated) if stated else dataset
 
 
@@ -108,6 +121,7 @@ def _read(config: DatasetConfig) -> Dataset:
     name = ", ".join(sources)
     try:
         if callable(config.format) or references.is_reference(config.format):
+            _refuse_window(config, f"{name} has a reader of your own")
             return joining.joined([(each, _read_with(config.format, _local(each))) for each in sources])
         found: detection.Found = {}
         for source in sources:
@@ -134,12 +148,22 @@ def _local(source: str) -> Path:
 
 
 def _check_options(reading: Reading, found: detection.Found, name: str) -> None:
+    if others := [kind for kind in found if kind != "table"]:
+        _refuse_window(reading, f"{name} holds a log of the format {others[0]}, which has no times")
     for option in ("columns", "categories", "policy_id", "normalize_actions"):
         takers = [kind for kind in FORMATS if option in getattr(detection.reader_of(kind), "OPTIONS", ())]
         if getattr(reading, option) is not None and not set(takers) & set(found):
             raise InputError(
                 f"`{option}` is for the format {' or '.join(takers)}, but {name} is {' and '.join(found)}."
             )
+
+
+def _refuse_window(reading: Reading, cause: str) -> None:
+    if reading.since or reading.until:
+        raise InputError(
+            f"`since` and `until` are for tables with a `time` column, but {cause}. Choose its files with a "
+            "glob."
+        )
 
 
 def _read_with(reader: Any, path: Path) -> Dataset:

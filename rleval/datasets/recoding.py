@@ -1,7 +1,7 @@
 """Matching a log's categories to those of a policy, an env or another log."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Discrete, flatdim
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
 from rleval.datasets.origin import Origin
+from rleval.datasets.paging.packed import Change, PackedEpisodes
 from rleval.errors import InputError, brief
 from rleval.spaces import Space
 from rleval.spaces.categorical import (
@@ -73,8 +74,11 @@ def _naming(dataset: Dataset, columns: Iterable[str]) -> Origin:
     return dataset.origin.model_copy(update={"observation_columns": tuple(columns)})
 
 
-def mapped(dataset: Dataset, changes: Callable[[Episode], dict[str, Any]], **spaces: Any) -> Dataset:
-    """The same episodes in another form, so each keeps its fingerprint."""
+def mapped(dataset: Dataset, changes: Change, **spaces: Any) -> Dataset:
+    """The same episodes in another form, so each keeps its fingerprint. `changes` goes row by row."""
+    if isinstance(everything := dataset.with_unfinished, PackedEpisodes):
+        changed, count = everything.with_change(changes), len(dataset)
+        return dataset.changed(episodes=changed[:count], unfinished=changed[count:], **spaces)
 
     def change(episode: Episode) -> Episode:
         result = replace(episode, **changes(episode))

@@ -41,3 +41,10 @@ class Steps:
     def totals(self, by_step: Array) -> Array:
         """By episode."""
         return np.add.reduceat(by_step, self.starts)
+
+
+def ranges_of(starts: Array, sizes: Array) -> Array:
+    """The numbers from each start on, as many as its size."""
+    found = np.repeat((starts - np.cumsum(sizes) + sizes).astype(np.int32), sizes)
+    found += np.arange(len(found), dtype=np.int32)
+    return found

@@ -14,7 +14,7 @@ from rleval.config.execution import Backend
 from rleval.config.fields import Device, Estimator, Mode, Unit
 from rleval.config.metrics import MetricConfig
 from rleval.config.ope import BehaviourSource, Estimation, QModel
-from rleval.datasets import Dataset, Origin
+from rleval.datasets import Dataset, Origin, runs
 from rleval.datasets.fitting import fitted
 from rleval.datasets.reading import DatasetSource, as_dataset
 from rleval.envs.making import EnvMaker
@@ -24,6 +24,7 @@ from rleval.ope import trust
 from rleval.ope.auditing import prepared
 from rleval.ope.findings import recommended
 from rleval.ope.logs.selection import Selection, select
+from rleval.ope.segments import segments
 from rleval.ope.study import Study
 from rleval.ope.target import implied_action_space
 from rleval.ope.weights.trust import WeightFigures
@@ -32,7 +33,7 @@ from rleval.policies.loading import as_policy
 from rleval.policies.policy import Policy
 from rleval.policies.trained_env import env_for
 from rleval.rollout.checks.policy_checks import findings_on_log
-from rleval.runtime import notices
+from rleval.runtime import notices, progress
 from rleval.runtime.threads import one_thread
 
 
@@ -51,6 +52,7 @@ def estimate(
     horizon: int | None = None,
     of: str | Mapping[str, Any] | MetricConfig = "reward",
     metrics: Metrics = (),
+    by: str | None = None,
     behaviour: BehaviourSource = "logged",
     model: QModel = "auto",
     confidence: float = 0.95,
@@ -82,6 +84,8 @@ def estimate(
         of: What is estimated: the discounted sum of `reward` or of `info.<key>`, or a metric of whole
             episodes, given as a mapping or by its name in `metrics`. Only `is` and `wis` estimate a metric.
         metrics: Metrics that `of` may name, as `measure` takes them.
+        by: `info.<key>`, to estimate each segment of episodes that start with the same value of that key.
+            There may be 50, and `(missing)`. They share the horizon, and the episodes that `duration` draws.
         behaviour: `logged` uses the log's action probabilities, and `fit` estimates them.
         model: What FQE fits: `table`, `dynamics`, `linear` or `network`. `auto` chooses on held-out episodes.
         confidence: The level of the intervals.
@@ -93,7 +97,8 @@ def estimate(
         address: The address of a Ray cluster.
 
     Returns:
-        A DataFrame with a row per estimator, in which whatever is undefined is NaN. Its columns are:
+        A DataFrame with a row per estimator or, with `by`, per `(segment, estimator)`. Whatever is undefined
+        is NaN. Its columns are:
 
         - `value`, `low`, `high`: the estimate and its interval.
         - `trusted`, `reason`: whether it passed every test of reliability and, if not, why.
@@ -137,6 +142,7 @@ def estimate(
         horizon=horizon,
         of=of,
         metrics=metrics,
+        by=by,
         behaviour=behaviour,
         model=model,
         confidence=confidence,
@@ -145,6 +151,8 @@ def estimate(
         device=device,
         execution={"workers": workers, "backend": backend, "address": address},
     )
+    if settings.by:
+        return table_by_segment(as_policy(policy), as_dataset(dataset), settings)
     with studying(as_policy(policy), as_dataset(dataset), settings) as study:
         return table_of(study, settings.quantity(settings.of), settings)
 
@@ -152,12 +160,23 @@ def estimate(
 @contextmanager
 def studying(policy: Policy, dataset: Dataset, settings: Estimation) -> Iterator[Study]:
     """Fit the log to the policy, check it, and run the policy on it. Inside, numerics use one thread."""
+    with selecting(policy, dataset, settings) as (policy, selection, settings, doubts):
+        with _blaming(policy):
+            study = Study(policy, selection, settings, doubts)
+        yield study
+
+
+@contextmanager
+def selecting(
+    policy: Policy, dataset: Dataset, settings: Estimation
+) -> Iterator[tuple[Policy, Selection, Estimation, list[str]]]:
+    """What a `Study` is made of."""
     if settings.env:
         settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
     facts = EnvMaker(settings.env).facts() if settings.env else None
     read_with = dataset.origin
     with one_thread():
-        try:
+        with _blaming(policy):
             policy, dataset = prepared(policy, dataset, facts)
             policy, origin = by_name(policy, dataset), dataset.origin
             if dataset.action_space is None and dataset.with_unfinished:
@@ -171,12 +190,17 @@ def studying(policy: Policy, dataset: Dataset, settings: Estimation) -> Iterator
             _warn_of(dataset.origin, read_with, settings)
             for doubt in doubts:
                 notices.warn(doubt)
-            study = Study(policy, selection, settings, doubts)
-        except (RlevalError, Warning):
-            raise
-        except Exception as error:
-            raise InputError(f"The policy {policy.name} fails on the log: {explain(error)}") from error
-        yield study
+        yield policy, selection, settings, doubts
+
+
+@contextmanager
+def _blaming(policy: Policy) -> Iterator[None]:
+    try:
+        yield
+    except (RlevalError, Warning):
+        raise
+    except Exception as error:
+        raise InputError(f"The policy {policy.name} fails on the log: {explain(error)}") from error
 
 
 def _warn_of(origin: Origin, read_with: Origin, settings: Estimation) -> None:
@@ -196,10 +220,37 @@ def _provenance_doubts(policy: Policy, selection: Selection, settings: Estimatio
     if (space := selection.dataset.action_space) is not None:
         findings = findings_on_log(policy, selection.episodes, space, settings.batch_size)
         yield from (str(each) for each in findings if each.mixes_episodes)
-    if policy.is_recurrent and settings.bandit and max(map(len, selection.episodes)) > 1:
+    if policy.is_recurrent and settings.bandit and runs.lengths(selection.episodes).max() > 1:
         yield f"As a bandit, {policy.name} starts every step with an empty memory, which it would not online."
     if (env := settings.env or policy.env) and (changed := env.differences(selection.dataset.origin.env)):
         yield f"The log comes from an env that differs in {changed[0]}, and the estimate is for that one."
+
+
+def table_by_segment(policy: Policy, dataset: Dataset, settings: Estimation) -> pd.DataFrame:
+    """The log is checked and drawn from once. Each segment then has its own weights, model and doubts."""
+    by, tables, reasons = str(settings.by), {}, {}
+    with notices.noting(), selecting(policy, dataset, settings) as (policy, whole, settings, doubts):
+        for each in segments(whole, by):
+            reasons[each.name] = each.doubts
+            if each.selection:
+                with progress.stage(f"{by} {each.name}"):
+                    with _blaming(policy):
+                        study = Study(policy, each.selection, settings, doubts)
+                    tables[each.name] = table_of(study, settings.quantity(settings.of), settings)
+    blank = _blank(next(iter(tables.values())))
+    found = [_doubted(tables.get(name, blank), own) for name, own in reasons.items()]
+    index = pd.MultiIndex.from_product([pd.Index(list(reasons)), blank.index], names=["segment", "estimator"])
+    return pd.concat(found).set_axis(index)
+
+
+def _blank(table: pd.DataFrame) -> pd.DataFrame:
+    unknown = dict.fromkeys(table.select_dtypes(float).columns, math.nan)
+    return table.assign(**unknown, reason="", model="", episodes=0, steps=0)
+
+
+def _doubted(table: pd.DataFrame, doubts: list[str]) -> pd.DataFrame:
+    reasons = [" ".join([*doubts, each]).strip() for each in table["reason"]]
+    return table.assign(trusted=False, recommended=False, reason=reasons) if doubts else table
 
 
 def table_of(study: Study, of: str | MetricConfig, settings: Estimation) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from rleval.report.checks import checks_table
 from rleval.report.estimate_tables import backtest_table, estimates_table, metrics_table
 from rleval.report.explanation_table import segments_table
 from rleval.report.scenarios import scenarios_table
+from rleval.report.segment_table import estimates_by_segment
 from rleval.report.sweeps import sweep_tables
 from rleval.results import Row, Rows, RunResult, name_of
 
@@ -60,6 +61,8 @@ def checkpoint_tables(result: RunResult) -> Iterator[Table]:
         yield estimates_table(result)
     if having := [each for each in checkpoints if each.ope_metrics]:
         yield metrics_table(having)
+    if having := [each for each in checkpoints if each.ope_segments]:
+        yield estimates_by_segment(having)
     if result.backtest:
         yield backtest_table(result.backtest)
     if unmeasured := [each for each in checkpoints if not (each.online or each.ope or each.failures)]:

@@ -1,6 +1,7 @@
 """The stages that give a night its datasets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from rleval.config import Config, DatasetConfig
@@ -35,6 +36,8 @@ class Datasets(StageResult):
     ope: Path | None
     written: list[StoredDataset]
     """Those that are not simply the collected episodes. Each folder is named for its use."""
+    windows: dict[str, str] = field(default_factory=dict)
+    """The times that `since` and `until` stood for, as under `ope.since`."""
 
 
 def collect(config: Config, behaviour: Policy, path: Path) -> Collected:
@@ -45,9 +48,10 @@ def collect(config: Config, behaviour: Policy, path: Path) -> Collected:
     return Collected(stored, metric_rows(measured(dataset, config), settings.mode))
 
 
-def prepare(config: Config, collected: Path | None, folder: Path) -> Datasets:
+def prepare(config: Config, collected: Path | None, folder: Path, now: datetime) -> Datasets:
     """Read what training and estimation use. Collected episodes that both would use are split."""
     written: list[StoredDataset] = []
+    windows: dict[str, str] = {}
 
     def write(dataset: Dataset, use: str) -> Path:
         written.append(store_dataset(dataset, path := folder / use, config.storage.writer))
@@ -57,14 +61,18 @@ def prepare(config: Config, collected: Path | None, folder: Path) -> Datasets:
         return path
 
     def path_of(own: DatasetConfig | None, use: str) -> Path | None:
-        return collected if own is None else write(reading.read(own), use)
+        if own is None:
+            return collected
+        ends = own.at(now).model_dump(include={"since", "until"})
+        windows.update({f"{use}.{name}": time for name, time in ends.items()})
+        return write(reading.read(own, now), use)
 
     train, ope = config.train if config.train and not config.train.is_online else None, config.ope
     if collected and train and ope and train.dataset is None and ope.dataset is None:
         first, last = _split(read_stored(config, collected), ope.holdout)
         return Datasets(write(first, "train"), write(last, "ope"), written)
     for_training = path_of(train.dataset, "train") if train else None
-    return Datasets(for_training, path_of(ope.dataset, "ope") if ope else None, written)
+    return Datasets(for_training, path_of(ope.dataset, "ope") if ope else None, written, windows)
 
 
 def _split(dataset: Dataset, holdout: float) -> tuple[Dataset, Dataset]:

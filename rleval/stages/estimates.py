@@ -10,7 +10,7 @@ from rleval.config import Config
 from rleval.datasets import Dataset, read_dataset
 from rleval.errors import RlevalError
 from rleval.ope.backtest import played_value
-from rleval.ope.estimation import studying, table_of
+from rleval.ope.estimation import studying, table_by_segment, table_of
 from rleval.policies import Policy
 from rleval.results import EstimateRow, Estimates, MetricRow, Metrics
 from rleval.rollout import play
@@ -22,6 +22,12 @@ from rleval.stages.storing import StageResult, estimate_rows
 class Estimated(StageResult):
     rows: Estimates
     action_space: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Segmented(StageResult):
+    rows: dict[str, Estimates]
+    """By the name of the segment."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,16 @@ def estimate_metrics(config: Config, policy: Policy, log: Dataset) -> Estimated:
             except RlevalError as error:
                 notices.warn(f"{metric.name} is not estimated off-policy. {error}")
     return Estimated(rows)
+
+
+def estimate_segments(config: Config, policy: Policy, log: Dataset) -> Segmented:
+    settings = config.estimation()
+    with progress.stage(f"segments of {policy.name}"):
+        table = table_by_segment(policy, log, settings)
+    parts = table.groupby(level="segment", sort=False)
+    return Segmented(
+        {str(name): estimate_rows(part.droplevel("segment"), settings.of) for name, part in parts}
+    )
 
 
 def runs_past(online: Metrics, estimate: EstimateRow) -> bool:

@@ -7,6 +7,7 @@ from rleval.results import CheckpointResult, CheckRow, Row, Rows, RunResult, nam
 from rleval.runtime import keys, notices
 
 _DIAGNOSTICS = ("mean_weight", "max_weight", "weight_tail", "unsupported", "misfit")
+_LONGEST_SEGMENT = 100
 
 
 def metric_figures(group: str, rows: Rows) -> dict[str, float]:
@@ -51,6 +52,25 @@ def estimated_metric_figures(rows: Rows) -> dict[str, float]:
     return figures
 
 
+def segment_figures(segments: Mapping[str, Rows], *, only_recommended: bool = False) -> dict[str, float]:
+    figures: dict[str, float] = {}
+    for segment, rows in segments.items():
+        key = segment_key(segment)
+        figures[f"ope_segment_data/{key}/episodes"] = max(row["episodes"] for row in rows.values())
+        for name, row in rows.items():
+            if row["recommended"]:
+                figures |= _with_ends(f"ope_segment/{key}/recommended", row)
+                figures |= _with_ends(f"ope_segment/{key}/difference", row, "difference", "difference_")
+            if not only_recommended:
+                figures |= _with_ends(f"ope_segment/{key}/{name}", row)
+                figures[f"ope_segment_trusted/{key}/{name}"] = row["trusted"]
+    return figures
+
+
+def segment_key(name: str) -> str:
+    return keys.shortened(keys.key(name), _LONGEST_SEGMENT)
+
+
 def custom_figures(numbers: Mapping[str, float]) -> dict[str, float]:
     for name, value in numbers.items():
         if not math.isfinite(value):
@@ -68,6 +88,7 @@ def online_figures(metrics: Rows, variants: Mapping[str, Rows]) -> dict[str, flo
 def curve_figures(checkpoint: CheckpointResult) -> dict[str, float]:
     """A checkpoint's points on the curves of the parent run."""
     figures = online_figures(checkpoint.online, checkpoint.variants) | estimate_figures(checkpoint.ope)
+    figures |= segment_figures(checkpoint.ope_segments, only_recommended=True)
     return figures | estimated_metric_figures(checkpoint.ope_metrics)
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 from rleval.config import Config
 from rleval.policies.checkpoints import Checkpoint
+from rleval.report.segment_table import why_untrusted
 from rleval.report.tables import as_text
 from rleval.results import CheckpointResult, GateResult, Metrics, RunResult, name_of
 from rleval.stages.checkpoints import Trained
 from rleval.stages.datasets import Collected, Datasets
-from rleval.stages.estimates import Estimated, Played
+from rleval.stages.estimates import Estimated, Played, Segmented
 from rleval.stages.gate import Decision
 from rleval.stages.online import Online
 from rleval.stages.storing import StoredDataset, table_path
@@ -27,6 +28,7 @@ def collected(record: Record, result: Collected) -> None:
 def datasets(record: Record, result: Datasets) -> None:
     for each in result.written:
         record.dataset(each, each.path.name)
+    record.tag(result.windows)
 
 
 def iteration(record: Record, step: int, metrics: Metrics) -> None:
@@ -68,6 +70,17 @@ def estimates(record: Record, result: Estimated, config: Config, step: int | Non
 
 def estimated_metrics(record: Record, result: Estimated, step: int | None) -> None:
     of_checkpoint(record, figures.estimated_metric_figures(result.rows), step)
+
+
+def segments(record: Record, result: Segmented, step: int | None) -> None:
+    record.figures(figures.segment_figures(result.rows), step)
+    record.tag(
+        {
+            f"ope_segment.{figures.segment_key(name)}.reason": why_untrusted(rows)
+            for name, rows in result.rows.items()
+            if not any(row["recommended"] for row in rows.values())
+        }
+    )
 
 
 def backtest(record: Record, result: Played, step: int | None) -> None:

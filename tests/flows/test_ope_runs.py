@@ -90,3 +90,37 @@ def test_with_no_simulator_the_gate_decides_on_trusted_estimates_only(pipeline, 
     assert better.gate.verdicts[0]["low"] < 0.8 - 0.3 < better.gate.verdicts[0]["high"]
     assert "estimated on the log" in Path(better.report).read_text()
     assert rleval.load_policy("models:/no simulator@champion").model([0])[0][1] == 0.8
+
+
+@pytest.mark.slow
+def test_a_night_records_segments_and_keeps_its_window_when_resumed(pipeline, store, tmp_path):
+    pays = {"<b>ä/@|": 1, "x" * 300: 2, None: 3}
+    rows = [(name, action, action * pay) for name, pay in pays.items() for action in [0, 1] * 50]
+    log = pd.DataFrame([*rows, ("LI", 0, 0)], columns=["info.country", "action", "reward"])
+    now = pd.Timestamp.now("UTC")
+    log = log.assign(obs=0.0, action_prob=0.5, time=now - pd.Timedelta("1d"))
+    pd.concat([log, log.assign(reward=99, time=now - pd.Timedelta("8d"))]).to_csv(tmp_path / "log.csv")
+    ope = {"dataset": {"path": tmp_path / "log.csv", "since": "7d"}, "estimators": ["wis"]}
+
+    def night(by, **options):
+        return pipeline({"name": "segments", "policies": [chooses(0.8)], "ope": ope | {"by": by}}, **options)
+
+    def since(result):
+        return pd.Timestamp(store().get_run(result.run_id).data.tags["ope.since"])
+
+    with pytest.raises(BadNewsError, match="Did you mean 'country'") as failed:
+        night("info.county")
+    result = night("info.country", resume=True)
+    assert since(result) == since(failed.value.result) < since(night(None))
+    assert abs(now - since(result) - pd.Timedelta("7d")) < pd.Timedelta("1h")
+    (checkpoint,) = result.checkpoints
+    assert list(checkpoint.ope_segments) == ["<b>ä/@|", "LI", "x" * 300, "(missing)"]
+    assert checkpoint.ope["wis"]["episodes"] == 301
+    child = store().get_run(checkpoint.run_id).data
+    assert child.metrics["ope_segment/_x3c_b_x3e_ä_x2f__x40__x7c_/wis"] == pytest.approx(0.8)
+    assert "only 1 of the 30 episodes" in child.tags["ope_segment.LI.reason"]
+    parent = store().get_run(result.run_id).data.metrics
+    assert parent["ope_segment/_x28_missing_x29_/recommended"] == pytest.approx(2.4)
+    page = Path(result.report).read_text()
+    assert "&lt;b&gt;ä/@|" in page
+    assert "none trusted" in page

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rleval.datasets import runs
 from rleval.datasets.checks.continuity import Continuity
 from rleval.datasets.checks.sample import Sample, features_and_hashes, stacked
 from rleval.datasets.dataset import Dataset
@@ -33,7 +34,7 @@ def failures(dataset: Dataset, sample: Sample, continuity: Continuity) -> Iterat
     if len(chosen) < _MIN_ENDS:
         return
     episodes = [sample.episodes[number] for number in chosen]
-    later = [dataset[int(place) + 1] for place in sample.places[chosen]]
+    later = list(runs.take(dataset.complete, sample.places[chosen] + 1))
     lasts = sample.lasts[chosen]
     features, firsts = _observed(later, 0)
     finals = _observed(episodes, -1)[1] if dataset.origin.final_observations else None
@@ -69,7 +70,7 @@ def failures(dataset: Dataset, sample: Sample, continuity: Continuity) -> Iterat
                 and len(np.unique(all_firsts)) < len(all_firsts) / 4
             )
         )
-        if is_reset and (dataset.origin.bare_done or not all(each.terminated for each in dataset)):
+        if is_reset and (dataset.origin.bare_done or not runs.terminated(dataset.complete).all()):
             yield AUTO_RESET
     elif _is_beyond_chance(same, by_chance):
         yield _in_the_middle(same.mean() - by_chance.mean())

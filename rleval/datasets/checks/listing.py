@@ -8,6 +8,7 @@ import pandas as pd
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from rleval import spaces
+from rleval.datasets import runs
 from rleval.datasets.checks import continuous, discrete, ends, ranges
 from rleval.datasets.checks.continuity import Continuity
 from rleval.datasets.checks.sample import Sample, row_hashes
@@ -184,14 +185,12 @@ def _passed(check: Check, dataset: Dataset) -> str:
     origin, episodes = dataset.origin, dataset.with_unfinished
     match check:
         case "probabilities_match_actions" | "no_copies" if any(
-            each.action_logp is None for each in episodes
+            each.action_logp is None for each in runs.pieces(episodes)
         ):
             return f"{NOT_CHECKED}the log has no probabilities."
-        case "probabilities_match_actions" if (steps := sum(map(len, episodes))) < _FEW_STEPS:
+        case "probabilities_match_actions" if (steps := runs.lengths(episodes).sum()) < _FEW_STEPS:
             return f"Nothing contradicts them, but {steps} steps show little."
-        case "rows_follow" | "time_runs_forward" | "ends_match_flags" if all(
-            len(each) == 1 for each in episodes
-        ):
+        case "rows_follow" | "time_runs_forward" | "ends_match_flags" if (runs.lengths(episodes) == 1).all():
             return f"{NOT_CHECKED}each episode is one step."
         case "rows_follow" if not origin.final_observations:
             return f"{_PASSED[check]} With no next observations, little could."

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from rleval.datasets import runs
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.failures import Failure
 from rleval.spaces import Space, choices, trees
@@ -21,7 +22,7 @@ def some_episodes(dataset: Dataset, steps: int) -> Dataset:
     episodes = dataset.with_unfinished
     count = min(_MAX_EPISODES, len(episodes), steps // len(episodes[0]) + 20)
     places = np.sort(np.random.default_rng(0).choice(len(episodes), count, replace=False))
-    return dataset.changed(episodes=[], unfinished=[episodes[place] for place in places])
+    return dataset.changed(episodes=[], unfinished=list(runs.take(episodes, places)))
 
 
 def some_steps(dataset: Dataset, field: str) -> Tree:

@@ -3,16 +3,16 @@
 Only a reader can check this, since an episode keeps each observation once.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 
 from rleval.datasets.failures import Affects, Check, Failure
+from rleval.datasets.paging.arrays import Rows
+from rleval.datasets.spans import Spans
 from rleval.spaces import trees
 from rleval.spaces.trees import Array, Tree
 
@@ -20,21 +20,6 @@ MAX_BROKEN = 0.05
 """The share of episodes that may be left out, as with unfinished ones."""
 _MAX_ENVS, _ROWS_TRIED = 256, 3000
 _CELLS_AT_ONCE = 2**22
-
-Key = TypeVar("Key", bound=Hashable)
-
-
-@dataclass(frozen=True)
-class Span:
-    """Rows that are taken to follow each other."""
-
-    name: str
-    rows: Array
-    has_start: bool = True
-    is_cut: bool = False
-    """It is a piece of an episode, even in a log with no flags."""
-    timed_out: bool = False
-    """It ends at a time limit that has no flag."""
 
 
 @dataclass
@@ -53,7 +38,7 @@ class RowOrder:
     """Actions and rewards, which tell envs in lockstep from copies of one row."""
     failures: list[Failure] = field(default_factory=list)
 
-    def in_order(self, spans: list[Span]) -> list[Span]:
+    def in_order(self, spans: Spans) -> Spans:
         """The rows as they stand, unless they follow each other far better in another order.
 
         With no ids, a span is a stretch of the log, and holds many episodes.
@@ -70,28 +55,30 @@ class RowOrder:
         fewest, best, check, detail = min(tried, key=lambda each: each[0], default=(wrong, spans, None, ""))
         if check is None or fewest > wrong / 4:
             return spans
-        if check == "rows_follow" and any(self._are_copies(*pair) for pair in pairwise(best)):
+        if check == "rows_follow" and any(
+            self._are_copies(best[one], best[other]) for one, other in pairwise(range(len(best)))
+        ):
             self._fail(check, "all", "Rows are repeated, each right after itself: drop the copies.")
             return spans
         self._fail(check, "nothing", detail)
         return best
 
-    def _early_flags(self, spans: list[Span]) -> int:
-        return int(self.ended[_pairs(spans)[0]].sum()) if self.has_ids else 0
+    def _early_flags(self, spans: Spans) -> int:
+        return int(self.ended[spans.pairs()[0]].sum()) if self.has_ids else 0
 
-    def _are_copies(self, one: Span, other: Span) -> bool:
-        count = min(len(one.rows), len(other.rows), _ROWS_TRIED)
+    def _are_copies(self, one: Array, other: Array) -> bool:
+        count = min(len(one), len(other), _ROWS_TRIED)
         return count >= 3 and all(
-            np.array_equal(leaf[one.rows[:count]], leaf[other.rows[:count]])
+            np.array_equal(leaf[one[:count]], leaf[other[:count]])
             for leaf in trees.leaves((self.observations, self.ended, self.outcomes))
         )
 
-    def _may_sort(self, spans: list[Span], by_time: list[Span]) -> bool:
+    def _may_sort(self, spans: Spans, by_time: Spans) -> bool:
         """Clocks are set back, and with no ids a sort would mix the rows of workers that ran side by side."""
         assert self.times is not None
         untimed = replace(self, times=None)
         now, then = (untimed._wrong(each) + self._early_flags(each) for each in (spans, by_time))
-        gaps = np.concatenate([np.diff(self.times[span.rows]) for span in by_time])
+        gaps = np.diff(self.times[by_time.rows])[by_time.has_next[:-1]]
         if self.following is None and (gaps == 0).any():
             return False
         if then < now / 4:
@@ -99,32 +86,28 @@ class RowOrder:
         is_counter = bool((gaps == 1).all())
         return (self.has_ids or is_counter) and not self._is_seldom_backward(spans)
 
-    def _set_back(self, spans: list[Span]) -> Array:
+    def _set_back(self, spans: Spans) -> Array:
         """Whether each row was logged before the one that it follows."""
         assert self.times is not None
-        before, after = _pairs(spans)
+        before, after = spans.pairs()
         found = np.zeros(len(self.ended), bool)
         found[after] = self.times[after] < self.times[before]
         return found
 
-    def _is_seldom_backward(self, spans: list[Span]) -> bool:
+    def _is_seldom_backward(self, spans: Spans) -> bool:
         backward = self._set_back(spans)
         if backward.sum() > max(1, MAX_BROKEN * (len(backward) - len(spans))):
             return False
-        return sum(bool(backward[span.rows].any()) for span in spans) <= max(1, MAX_BROKEN * len(spans))
+        return int(spans.any(backward).sum()) <= max(1, MAX_BROKEN * len(spans))
 
-    def _other_orders(self, spans: list[Span]) -> Iterator[tuple[list[Span], Check, str]]:
-        backward = [replace(span, rows=span.rows[::-1]) for span in spans]
+    def _other_orders(self, spans: Spans) -> Iterator[tuple[Spans, Check, str]]:
         yield (
-            backward,
+            spans.turned_round(),
             "time_runs_forward",
             "The rows run from the newest to the oldest, so they were turned round.",
         )
         if self.times is not None:
-            by_time = [
-                replace(span, rows=span.rows[np.argsort(self.times[span.rows], kind="stable")])
-                for span in spans
-            ]
+            by_time = spans.sorted_by(self.times)
             if self._may_sort(spans, by_time):
                 yield (
                     by_time,
@@ -132,24 +115,21 @@ class RowOrder:
                     "The rows are not in the order of their times, so they were sorted.",
                 )
         if not self.has_ids and (self.following is not None or self.steps is not None):
-            head = spans[0].rows[:_ROWS_TRIED]
+            head = spans[0][:_ROWS_TRIED]
             counts = range(2, min(_MAX_ENVS, len(head) // 3) + 1)
             shares = [self._is_wrong(head[:-count], head[count:]).mean() for count in counts]
             if shares:
                 envs = counts[int(np.argmax(np.array(shares) <= min(shares) * 1.2))]
+                turns = Spans.by_key(spans.episode.astype(np.int64) * envs + spans.time % envs)
                 yield (
-                    [
-                        replace(span, rows=span.rows[env::envs])
-                        for span in spans
-                        for env in range(min(envs, len(span.rows)))
-                    ],
+                    replace(turns, rows=spans.rows[turns.rows]),
                     "rows_follow",
                     f"The rows do not follow each other: {envs} envs take turns in them, as in a replay "
                     "buffer. They were taken apart.",
                 )
 
-    def _wrong(self, spans: list[Span], *, by_observations: bool = True) -> int:
-        return int(self._is_wrong(*_pairs(spans), by_observations=by_observations).sum())
+    def _wrong(self, spans: Spans, *, by_observations: bool = True) -> int:
+        return int(self._is_wrong(*spans.pairs(), by_observations=by_observations).sum())
 
     def _is_wrong(self, before: Array, after: Array, *, by_observations: bool = True) -> Array:
         wrong = self.jumps(before, after) if by_observations else np.zeros(len(before), bool)
@@ -163,9 +143,10 @@ class RowOrder:
         """Where the next observation of one row is not the observation of the other, even up to rounding."""
         found = np.zeros(len(before), bool)
         for seen, following, tolerance in self._leaves:
-            size = max(_CELLS_AT_ONCE // max(seen.shape[1], 1), 1)
+            size = _rows_at_once(seen)
             for start in range(0, len(before), size):
-                one, other = following[before[start : start + size]], seen[after[start : start + size]]
+                one = trees.flatten(following[before[start : start + size]])
+                other = trees.flatten(seen[after[start : start + size]])
                 differs = one != other
                 if tolerance is not None and differs.any():
                     with np.errstate(invalid="ignore", over="ignore"):
@@ -174,34 +155,30 @@ class RowOrder:
         return found
 
     @cached_property
-    def _leaves(self) -> list[tuple[Array, Array, Array | None]]:
+    def _leaves(self) -> list[tuple[Rows, Rows, Array | None]]:
         found = []
 
-        def add(seen: Array, following: Array) -> None:
-            seen, following = (each.reshape(len(each), each[0].size) for each in (seen, following))
-            rows = max(_CELLS_AT_ONCE // max(seen.shape[1], 1), 2)
+        def add(seen: Rows, following: Rows) -> None:
+            heads = (trees.flatten(each[: _rows_at_once(seen)]) for each in (seen, following))
             is_float = "f" in (seen.dtype.kind, following.dtype.kind)
-            found.append((seen, following, _tolerance(seen[:rows], following[:rows]) if is_float else None))
+            found.append((seen, following, _tolerance(*heads) if is_float else None))
 
         if self.following is not None:
             trees.apply(add, self.observations, self.following)
         return found
 
-    def split_at_ends(self, spans: list[Span]) -> list[Span]:
+    def split_at_ends(self, spans: Spans) -> Spans:
         if self.has_ids:
             return spans
-        pieces = (
-            replace(span, rows=rows, has_start=span.has_start or place > 0)
-            for span in spans
-            for place, rows in enumerate(np.split(span.rows, np.flatnonzero(self.ended[span.rows[:-1]]) + 1))
-        )
-        return [replace(piece, name=str(number)) for number, piece in enumerate(pieces)]
+        pieces, _, places = spans.split(self.ended[spans.rows])
+        numbers = np.arange(len(pieces), dtype=np.int32)
+        return replace(pieces, numbers=numbers, has_start=pieces.has_start | (places > 0))
 
-    def unbroken(self, spans: list[Span]) -> list[Span]:
+    def unbroken(self, spans: Spans) -> Spans:
         """The episodes, cut wherever a row does not follow from the one before."""
         if self.times is not None:
             spans = self._checked_against_times(spans)
-        before, after = _pairs(spans)
+        before, after = spans.pairs()
         jumps = self.jumps(before, after)
         if not jumps.any():
             return spans
@@ -209,7 +186,7 @@ class RowOrder:
             return self._split_every(limit, spans)
         breaks = np.zeros(len(self.ended), bool)
         breaks[before[jumps]] = True
-        broken = sum(bool(breaks[span.rows].any()) for span in spans)
+        broken = int(spans.any(breaks).sum())
         check, cause = self._cause(spans, before[jumps], after[jumps], jumps.mean())
         found = (
             f"The rows do not follow each other: in {jumps.sum()} of {len(jumps)} places the next "
@@ -223,26 +200,20 @@ class RowOrder:
         is_lost = not self.has_ids and (jumps.mean() > 0.2 or check == "ends_match_flags") and not is_rare
         outcome = "No episode can be told from them" if is_lost else f"{broken} episodes count as unfinished"
         self._fail(check, "nothing" if is_rare else "episodes", f"{found} {outcome}.")
-        pieces = []
-        for span in spans:
-            parts = np.split(span.rows, np.flatnonzero(breaks[span.rows]) + 1)
-            pieces += [
-                Span(
-                    span.name,
-                    rows,
-                    span.has_start and not place and not is_lost,
-                    span.is_cut or len(parts) > 1,
-                )
-                for place, rows in enumerate(parts)
-            ]
-        return pieces
+        pieces, owners, places = spans.split(breaks[spans.rows])
+        return replace(
+            pieces,
+            has_start=pieces.has_start & (places == 0) & (not is_lost),
+            is_cut=pieces.is_cut | spans.any(breaks)[owners],
+        )
 
-    def one_step_each(self) -> list[Span]:
+    def one_step_each(self) -> Spans:
         """For a log with neither ids nor flags, unless its next observations show longer episodes."""
-        whole = Span("0", rows := np.arange(len(self.ended)))
+        rows = np.arange(len(self.ended), dtype=np.int32)
+        whole = Spans.of(rows, np.array([len(rows)]))
         if len(rows) >= 10 and self.following is not None and self.jumps(rows, rows).mean() > 0.25:
-            if limit := self._time_limit([whole]):
-                return self._split_every(limit, [whole])
+            if limit := self._time_limit(whole):
+                return self._split_every(limit, whole)
             if self._chains(rows):
                 self._fail(
                     "ends_match_flags",
@@ -250,7 +221,7 @@ class RowOrder:
                     "Most rows follow from the one before, but no column says where episodes end, so each "
                     "row counts as one. Add `episode` or `terminated`, or set `bandit: true`.",
                 )
-        return [Span(str(row), rows[row : row + 1]) for row in range(len(rows))]
+        return Spans.of(rows, np.ones(len(rows), np.int32))
 
     def _chains(self, rows: Array) -> bool:
         """Far more often than rows drawn at random would."""
@@ -258,11 +229,11 @@ class RowOrder:
         by_chance = min(self.jumps(shuffled[:-1], shuffled[1:]).mean(), 0.6)
         return bool(self.jumps(rows[:-1], rows[1:]).mean() < by_chance * (0.6 if len(rows) > 200 else 0.2))
 
-    def _time_limit(self, spans: list[Span]) -> int | None:
+    def _time_limit(self, spans: Spans) -> int | None:
         """The number of steps after which, and only after which, observations jump."""
-        before, after = _pairs(spans)
+        before, after = spans.pairs()
         jumps = self.jumps(before, after)
-        time = np.concatenate([np.arange(1, len(span.rows)) for span in spans])
+        time = spans.time[spans.time > 0]
         if jumps.sum() < 2 or (limit := int(np.gcd.reduce(time[jumps]))) < 2:
             return None
         # A reset may happen to show what the last step led to, but only if episodes do start like that.
@@ -279,30 +250,24 @@ class RowOrder:
             return None
         return limit
 
-    def _split_every(self, limit: int, spans: list[Span]) -> list[Span]:
+    def _split_every(self, limit: int, spans: Spans) -> Spans:
         self._fail(
             "ends_match_flags",
             "nothing",
             f"Observations jump after every {limit} steps, where no flag ends the episode. That was taken "
             "for a time limit, and the episodes were split there. Log it as `truncated`.",
         )
-        pieces = []
-        for span in spans:
-            for start, stop in pairwise([*range(0, len(span.rows), limit), len(span.rows)]):
-                rows = span.rows[start:stop]
-                is_open = not self.ended[rows[-1]]
-                pieces.append(
-                    Span(
-                        f"{span.name}/{start // limit}" if len(span.rows) > limit else span.name,
-                        rows,
-                        has_start=span.has_start or start > 0,
-                        is_cut=is_open and len(rows) < limit and (start > 0 or span.is_cut),
-                        timed_out=is_open and len(rows) == limit,
-                    )
-                )
-        return pieces
+        pieces, owners, places = spans.split((spans.time + 1) % limit == 0)
+        is_open = ~self.ended[pieces.last_rows]
+        return replace(
+            pieces,
+            parts=np.where(spans.lengths[owners] > limit, places, -1),
+            has_start=pieces.has_start | (places > 0),
+            is_cut=is_open & (pieces.lengths < limit) & ((places > 0) | pieces.is_cut),
+            timed_out=is_open & (pieces.lengths == limit),
+        )
 
-    def _cause(self, spans: list[Span], before: Array, after: Array, share: float) -> tuple[Check, str]:
+    def _cause(self, spans: Spans, before: Array, after: Array, share: float) -> tuple[Check, str]:
         one, other = (
             trees.flatten(trees.take((self.observations, self.following), rows[:_ROWS_TRIED]))
             for rows in (before, after)
@@ -310,7 +275,7 @@ class RowOrder:
         if (one == other).all(axis=1).mean() > 0.8:
             return "rows_follow", "Rows are repeated: drop the copies."
         if len(before) >= max(3, len(spans) / 2) and not self.has_ids:
-            seconds = [span.rows[0] for span in spans[1:]]
+            seconds = spans.first_rows[1:]
             if self.ended[after].mean() > 0.9:
                 return "ends_match_flags", "The flags come a row late, on the first row of the next episode."
             if np.isin(before, seconds).mean() > 0.9:
@@ -324,7 +289,7 @@ class RowOrder:
             )
         return "rows_follow", "Rows are missing, or episodes end there without a flag."
 
-    def _checked_against_times(self, spans: list[Span]) -> list[Span]:
+    def _checked_against_times(self, spans: Spans) -> Spans:
         """Clocks are sometimes set back, which does no harm where something else shows the order."""
         backward, pairs = self._set_back(spans), len(self.ended) - len(spans)
         has_other_evidence = self.following is not None or self.steps is not None
@@ -344,18 +309,14 @@ class RowOrder:
             "nothing",
             f"{found} A clock was set back, or another log starts there. Those episodes count as unfinished.",
         )
-        return [replace(span, has_start=False) if backward[span.rows].any() else span for span in spans]
+        return replace(spans, has_start=spans.has_start & ~spans.any(backward))
 
     def _fail(self, check: Check, affects: Affects, detail: str) -> None:
         self.failures.append(Failure(check, affects, detail))
 
 
-def grouped(keys: Iterable[Key]) -> dict[Key, Array]:
-    """The rows that have each key, in order of first appearance."""
-    groups: dict[Key, list[int]] = defaultdict(list)
-    for row, key in enumerate(keys):
-        groups[key].append(row)
-    return {key: np.array(rows) for key, rows in groups.items()}
+def _rows_at_once(leaf: Rows) -> int:
+    return max(_CELLS_AT_ONCE // max(int(np.prod(leaf.shape[1:])), 1), 2)
 
 
 def _tolerance(seen: Array, following: Array) -> Array:
@@ -378,11 +339,3 @@ def _rounding(values: Array) -> Array:
         is_round = (np.abs(values - values.round(decimals)) <= 1e-7 * np.abs(values)).all(axis=0)
         found = np.where(is_round, 0.5 * 10.0**-decimals, found)
     return np.asarray(found)
-
-
-def _pairs(spans: list[Span]) -> tuple[Array, Array]:
-    """Each row that has a successor in its span, and that successor."""
-    rows = np.concatenate([span.rows for span in spans])
-    has_next = np.ones(len(rows), bool)
-    has_next[np.cumsum([len(span.rows) for span in spans]) - 1] = False
-    return rows[has_next], rows[1:][has_next[:-1]]

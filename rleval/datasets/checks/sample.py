@@ -1,10 +1,12 @@
 """A random part of a log as flat arrays, so that the checks take little time and memory at any size."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from rleval.datasets import runs
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
 from rleval.datasets.steps import Steps
@@ -45,7 +47,7 @@ class Sample(Steps):
             else 0
         )
         places, lengths = _drawn(everything, min(MAX_STEPS, _MAX_BYTES // max(row_bytes, 1) + 1))
-        episodes = [everything[place] for place in places.tolist()]
+        episodes = list(runs.take(everything, places))
         counts = lengths.tolist()
         is_cut = sum(map(len, episodes)) > sum(counts)
 
@@ -130,11 +132,11 @@ class Predictor:
         return found
 
 
-def _drawn(episodes: list[Episode], most_steps: int) -> tuple[Array, Array]:
+def _drawn(episodes: Sequence[Episode], most_steps: int) -> tuple[Array, Array]:
     count = len(episodes)
     others = 1 + np.random.default_rng(0).choice(count - 1, min(count, MAX_EPISODES) - 1, replace=False)
     places = np.append(0, others).astype(int)
-    reached = np.cumsum([len(episodes[place]) for place in places.tolist()])
+    reached = np.cumsum(runs.lengths(runs.take(episodes, places)))
     reached = np.minimum(reached[: np.searchsorted(reached, most_steps) + 1], most_steps)
     order = np.argsort(places[: len(reached)])
     return places[order], np.diff(reached, prepend=0)[order]

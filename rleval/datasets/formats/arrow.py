@@ -1,5 +1,6 @@
 """Parquet files that other tools wrote, as plain Arrow data."""
 
+from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from rleval.datasets import limits
 from rleval.errors import InputError, explain
 
 _FAILURES = (pa.ArrowException, OSError, ValueError)
+_BATCH_BYTES, _BATCH_ROWS = 2**23, 2**16
 
 
 def column_names(path: Path) -> list[str]:
@@ -21,20 +23,30 @@ def column_names(path: Path) -> list[str]:
         raise _damaged(path, error) from error
 
 
-def read(path: Path) -> Any:
+def pieces(path: Path) -> Iterator[Any]:
+    """The file as small tables, none of them empty."""
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             for group, leaf in product(range(file.num_row_groups), range(file.metadata.num_columns)):
                 if _is_too_large(path, file, group, leaf):
                     raise InputError(
                         f"{path}: the column {file.schema.column(leaf).path} expands to more than "
                         f"{limits.COLUMN_BYTES:,} bytes in one row group. Write smaller row groups."
                     )
-            table = file.read()
-        table.validate(full=True)
-        return table.cast(pa.schema(map(_plain, table.schema), table.schema.metadata))
+            for group in range(file.num_row_groups):
+                size = _batch_rows(file.metadata.row_group(group))
+                for batch in filter(len, file.iter_batches(size, [group], use_threads=False)):
+                    table = pa.Table.from_batches([batch])
+                    table.validate(full=True)
+                    yield table.cast(pa.schema(map(_plain, table.schema), file.schema_arrow.metadata))
     except _FAILURES as error:
         raise _damaged(path, error) from error
+
+
+def _batch_rows(group: Any) -> int:
+    columns = map(group.column, range(group.num_columns))
+    size = sum(max(each.total_uncompressed_size, 8 * each.num_values) for each in columns)
+    return int(min(_BATCH_BYTES * group.num_rows // max(size, 1) + 1, _BATCH_ROWS))
 
 
 def _is_too_large(path: Path, file: Any, group: int, leaf: int) -> bool:

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from rleval.datasets.formats.table import files as table_files
-from rleval.datasets.formats.table.columns import Table, value_of
+from rleval.datasets.formats.table.cells import value_of
+from rleval.datasets.formats.table.columns import Table
 from rleval.errors import InputError
 from rleval.runtime import files
 
@@ -36,10 +37,8 @@ def files_at(pattern: str) -> list[Path]:
 
 def read(paths: Sequence[Path]) -> pd.DataFrame:
     """A row per episode: `return`, `length`, and each column of numbers, such as the `info_keywords`."""
-    frames = {path: table_files.read(path, "r", advice="A monitor file has r,l,t.") for path in paths}
-    parts = [
-        _episodes(Table(frame, {"reward": "r"}, str(path))) for path, frame in frames.items() if len(frame)
-    ]
+    found = {path: table_files.File(path, "r", "A monitor file has r,l,t.").sheets for path in paths}
+    parts = [_episodes(Table(sheets, {"reward": "r"}, str(path))) for path, sheets in found.items() if sheets]
     if not parts:
         raise InputError(f"{paths[0]} has no episodes.")
     table = pd.concat(parts, ignore_index=True)
@@ -54,8 +53,8 @@ def _episodes(table: Table) -> pd.DataFrame:
     if "l" not in table.names:
         raise InputError(f"{table.source} has no column 'l'. A monitor file has r,l,t.")
     found = {"return": table.per_step("reward", required=True), "length": table.per_step("l", required=True)}
-    for place, name in enumerate(table.names):
-        values = list(map(value_of, table.frame.iloc[:, place]))
+    for name, column in zip(table.names, table.all, strict=True):
+        values = list(map(value_of, column))
         if name and name not in found and all(isinstance(value, int | float | None) for value in values):
             found[name] = np.array(values, float)
     return pd.DataFrame(found)

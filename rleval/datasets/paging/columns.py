@@ -17,25 +17,25 @@ Packed = tuple[Any, ...]
 _PLAIN = frozenset({int, float, bool, str, type(None)})
 
 
-def _refuse(*_: Any, **__: Any) -> NoReturn:
+def refuse(*_: Any, **__: Any) -> NoReturn:
     raise InputError(
         "This episode lies on disk, and cannot be changed in place. Use `dataset.map_infos` or "
         "`dataset.map_episodes`."
     )
 
 
-class _FixedDict(dict[Any, Any]):
+class FixedDict(dict[Any, Any]):
     __slots__ = ()
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = refuse
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
 
 
-class _FixedList(list[Any]):
+class FixedList(list[Any]):
     __slots__ = ()
-    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
-    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = refuse
+    append = clear = extend = insert = pop = remove = reverse = sort = refuse
 
     def __reduce__(self) -> Any:
         return list, (list(self),)
@@ -59,7 +59,7 @@ def pack(values: Sequence[Any]) -> Packed:
 
 def _form(value: Any) -> object:
     kind = type(value)
-    if kind is dict or kind is _FixedDict:
+    if kind is dict or kind is FixedDict:
         return dict, *value
     if kind is np.ndarray:
         return value.ndim, value.dtype.num, value.itemsize, value.shape[1:]
@@ -69,10 +69,10 @@ def _form(value: Any) -> object:
 def _pack_alike(values: Sequence[Any]) -> Packed:
     first = values[0]
     kind = type(first)
-    if kind is dict or kind is _FixedDict:
+    if kind is dict or kind is FixedDict:
         parts = zip(*map(dict.values, values), strict=True) if first else ()
         return "dicts", len(values), list(first), list(map(pack, parts))
-    if kind is list or kind is _FixedList:
+    if kind is list or kind is FixedList:
         return "lists", list(map(len, values)), pack(list(chain.from_iterable(values)))
     if kind is tuple and first:
         return "tuples", list(map(pack, zip(*values, strict=True)))
@@ -91,11 +91,11 @@ def unpack(packed: Packed) -> Sequence[Any]:
             values = list(chain.from_iterable(map(unpack, groups)))
             return [values[place] for place in order.tolist()]
         case ["dicts", count, [], _]:
-            return [_FixedDict()] * int(count)
+            return [FixedDict()] * int(count)
         case ["dicts", _, keys, parts]:
-            return [_FixedDict(zip(keys, row, strict=True)) for row in zip(*map(unpack, parts), strict=True)]
+            return [FixedDict(zip(keys, row, strict=True)) for row in zip(*map(unpack, parts), strict=True)]
         case ["lists", lengths, members]:
-            return list(map(_FixedList, _cut(unpack(members), lengths)))
+            return list(map(FixedList, _cut(unpack(members), lengths)))
         case ["tuples", parts]:
             return list(zip(*map(unpack, parts), strict=True))
         case ["arrays", lengths, rows]:

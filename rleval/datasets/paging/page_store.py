@@ -19,7 +19,7 @@ from rleval.datasets.paging.spool import Spooled, SpoolError
 MEMORY_BYTES = 64 * 2**20
 PAGE_BYTES = 2**20
 
-_EPISODE_BYTES = 1200
+EPISODE_BYTES = 1200
 _OPEN_PAGES = 2
 _IN_MEMORY = ("terminated", "truncated", "seed", "noise", "options", "scenario", "id")
 _ON_PAGE = tuple(field.name for field in fields(Episode) if field.name not in _IN_MEMORY)
@@ -72,7 +72,7 @@ def size_of(episode: Episode) -> int:
     if isinstance(episode, _PagedEpisode) and episode._page:
         return episode._size
     steps, infos, masks = len(episode), episode.infos, episode.action_masks
-    size = _EPISODE_BYTES + bytes_in(episode.observations) + episode.actions.nbytes + 16 * steps
+    size = EPISODE_BYTES + bytes_in(episode.observations) + episode.actions.nbytes + 16 * steps
     size += bytes_in(episode.reset_info) + (0 if masks is None else masks.nbytes)
     if isinstance(infos, LeftOut):
         return size

@@ -9,6 +9,8 @@ import pickle
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import cloudpickle
@@ -61,17 +63,23 @@ class Spooled:
 
     def __setstate__(self, data: bytes) -> None:
         self._size, written = len(data), 0
-        try:
+        with spooling():
             self._file, self._offset = _reserve(self._size)
             while written < self._size:
                 written += os.pwrite(
                     self._file.descriptor, memoryview(data)[written:], self._offset + written
                 )
-        except OSError as error:
-            raise SpoolError(
-                f"The episodes do not fit in memory, and cannot be written to a temporary file: {error}. "
-                "Point TMPDIR at a disk with room, or leave observations out with `keep`."
-            ) from error
+
+
+@contextmanager
+def spooling() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SpoolError(
+            f"The episodes do not fit in memory, and cannot be written to a temporary file: {error}. "
+            "Point TMPDIR at a disk with room, or leave observations out with `keep`."
+        ) from error
 
 
 class SpoolError(RlevalError):

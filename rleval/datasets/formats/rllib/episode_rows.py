@@ -1,6 +1,8 @@
 """The Parquet logs of RLlib's new API stack, with a row per episode: its state, in msgpack."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from rleval.datasets.dataset import Dataset
 from rleval.datasets.failures import errors_at
 from rleval.datasets.fitting import fitted
 from rleval.datasets.formats import arrow
-from rleval.datasets.formats.rllib import steps
+from rleval.datasets.formats.rllib import episodes, steps
 from rleval.datasets.formats.rllib.arrays import from_msgpack, from_text
 from rleval.datasets.formats.rllib.steps import PROBABILITIES, Batch, Columns
 from rleval.errors import InputError
@@ -34,12 +36,13 @@ def episode_id(episode: object, agent: object) -> str:
 def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     stated: Stated = {}
     batches = steps.of_policy(_batches(paths, stated), reading.policy_id, paths[0])
-    dataset = steps.dataset(batches, reading)
-    place, described = stated[batches[0].policy]
+    first = next(batches)
+    dataset = episodes.dataset(chain([first], batches), reading)
+    place, described = stated[first.policy]
     with errors_at(place):
         observation_space, action_space = map(_space, described)
         # A connector may have reshaped the observations, and the space is then not theirs.
-        shapes = trees.row_shapes(batches[0].columns["obs"])
+        shapes = trees.row_shapes(first.columns["obs"])
         if (
             observation_space is not None
             and trees.apply(np.shape, spaces.layout(observation_space)) != shapes
@@ -51,13 +54,14 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
 def _batches(paths: Sequence[Path], stated: Stated) -> Iterator[Batch]:
     seen: set[bytes] = set()
     for path in paths:
-        for row, cell in enumerate(arrow.read(path)["item"].to_pylist()):
+        cells = chain.from_iterable(each["item"].to_pylist() for each in arrow.pieces(path))
+        for row, cell in enumerate(cells):
             place = f"{path}, row {row}"
             with errors_at(place):
-                if cell in seen:
-                    continue
-                seen.add(cell)
                 state = _state(cell)
+                if (content := hashlib.blake2b(cell, digest_size=16).digest()) in seen:
+                    continue
+                seen.add(content)
                 policy = str(state.get("module_id") or steps.DEFAULT_POLICY)
                 described = [state.get(name) for name in _SPACES]
                 if stated.setdefault(policy, (place, described))[1] != described:

@@ -11,7 +11,7 @@ from rleval.config.dataset import Reading
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.failures import errors_at
 from rleval.datasets.formats import lines
-from rleval.datasets.formats.rllib import packed, steps
+from rleval.datasets.formats.rllib import episodes, packed, steps
 from rleval.datasets.formats.rllib.steps import FLAGS, PROBABILITIES, REQUIRED, Batch, Columns
 from rleval.spaces import trees
 from rleval.spaces.trees import Tree
@@ -32,7 +32,7 @@ def recognises(path: Path) -> bool:
 
 def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     batches = (batch for path in paths for batch in _batches(path))
-    return steps.dataset(steps.of_policy(batches, reading.policy_id, paths[0]), reading)
+    return episodes.dataset(steps.of_policy(batches, reading.policy_id, paths[0]), reading)
 
 
 def _batches(path: Path) -> Iterator[Batch]:

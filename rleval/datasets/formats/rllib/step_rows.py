@@ -5,36 +5,38 @@ They have no step numbers. The order is that of the paths, and each observation 
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rleval.config.dataset import Reading
 from rleval.datasets import joining
-from rleval.datasets.checks.row_order import grouped
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.failures import CheckError, errors_at
 from rleval.datasets.formats import arrow
-from rleval.datasets.formats.rllib import episode_rows, packed, steps
+from rleval.datasets.formats.rllib import episode_rows, episodes, packed, steps
 from rleval.datasets.formats.rllib.steps import Batch, Columns, differing, ended
+from rleval.datasets.paging.spool import Spooled
+from rleval.datasets.spans import Spans
 from rleval.errors import InputError
 from rleval.runtime import files, notices
 from rleval.spaces import trees
-from rleval.spaces.trees import Tree
+from rleval.spaces.trees import Array, Tree
 
 OPTIONS = steps.OPTIONS
 _USED = (*steps.REQUIRED, *steps.FLAGS, *steps.PROBABILITIES, "new_obs")
 _BLOCK = re.compile(r"(?P<write>.+)_(?P<number>\d{6})(_\d{6})?(-\d+)?")
 _RUN = re.compile(r"(?P<worker>run-\d+)-\d+")
 
-Write = list[Batch]
-"""What one call of a worker wrote."""
+Write = list[Spooled]
+"""The batches that one call of a worker wrote. They wait on disk, since a later write may replace them."""
 
 
 def recognises(path: Path) -> bool:
@@ -59,16 +61,28 @@ def _read_steps(paths: Sequence[Path], reading: Reading) -> Dataset:
     writes: dict[tuple[Path, str], Write] = {}
     for batch in steps.of_policy(found, reading.policy_id, paths[0]):
         block = _BLOCK.fullmatch(batch.path.stem)
-        writes.setdefault((batch.path.parent, block["write"] if block else batch.path.stem), []).append(batch)
-    batches = [batch for write in _without_repeats(list(writes.values())) for batch in write]
-    return steps.dataset(list(_numbered(batches, _after_gaps(paths))), reading)
+        name = (batch.path.parent, block["write"] if block else batch.path.stem)
+        writes.setdefault(name, []).append(Spooled(batch))
+    batches = (batch.load() for write in _without_repeats(list(writes.values())) for batch in write)
+    return episodes.dataset(_numbered(batches, _after_gaps(paths)), reading)
 
 
 def _batches(path: Path) -> Iterator[Batch]:
-    table = arrow.read(path)
-    if not len(table):
-        return
-    with errors_at(str(path)):
+    start = 0
+    for table in arrow.pieces(path):
+        yield from _batches_in(table, path, f"{path}, counting from row {start}" if start else str(path))
+        start += len(table)
+
+
+def _grouped(keys: Iterable[Any]) -> Iterator[tuple[Any, Array]]:
+    """The rows that have each key, in order of first appearance."""
+    names = np.fromiter(keys, object)
+    spans = Spans.by_key(pd.factorize(names)[0])
+    return ((names[spans[span][0]], spans[span]) for span in range(len(spans)))
+
+
+def _batches_in(table: Any, path: Path, place: str) -> Iterator[Batch]:
+    with errors_at(place):
         for name in ("eps_id", "new_obs"):
             if name not in table.column_names:
                 raise InputError(f"RLlib's column {name!r} is missing")
@@ -87,8 +101,8 @@ def _batches(path: Path) -> Iterator[Batch]:
         columns["eps_id"] = np.fromiter(map(episode_rows.episode_id, ids, agents), object)
         columns["new_infos"] = steps.info_column([None] * len(table))
         columns = steps.checked(columns)
-        by_policy = grouped(policies)
-    for policy, rows in by_policy.items():
+        by_policy = _grouped(policies)
+    for policy, rows in by_policy:
         yield Batch(path, str(path), str(policy or steps.DEFAULT_POLICY), trees.take(columns, rows))
 
 
@@ -130,8 +144,9 @@ def _without_repeats(writes: list[Write]) -> list[Write]:
     kept: list[Write] = []
     by_first_episode: dict[str, int] = {}
     for write in writes:
-        first = write[0].columns["eps_id"][0]
-        with errors_at(write[0].place):
+        head = write[0].load()
+        first = head.columns["eps_id"][0]
+        with errors_at(head.place):
             repeats = first in by_first_episode and _repeats(
                 _rows(kept[by_first_episode[first]]), _rows(write)
             )
@@ -144,7 +159,7 @@ def _without_repeats(writes: list[Write]) -> list[Write]:
 
 
 def _rows(write: Write) -> Columns:
-    return dict(trees.concatenate([batch.columns for batch in write]))
+    return dict(trees.concatenate([batch.load().columns for batch in write]))
 
 
 def _repeats(earlier: Columns, later: Columns) -> bool:
@@ -184,23 +199,30 @@ def _after_gaps(paths: Sequence[Path]) -> set[Path]:
     return set(found)
 
 
-def _numbered(batches: list[Batch], after_gaps: set[Path]) -> Iterator[Batch]:
+def _numbered(batches: Iterable[Batch], after_gaps: set[Path]) -> Iterator[Batch]:
     """With a column `t`, which skips a number wherever rows are missing."""
     latest: dict[str, tuple[Columns, int]] = {}
+    finished: set[str] = set()
+    path = None
     for batch in batches:
+        follows_gap, path = batch.path in after_gaps and batch.path != path, batch.path
         numbers = np.empty(len(batch.columns["rewards"]), np.int64)
-        for name, rows in grouped(batch.columns["eps_id"]).items():
-            own = trees.take(batch.columns, rows)
-            start = int(batch.path in after_gaps and rows[0] == 0)
+        compared = {name: batch.columns[name] for name in ("obs", "new_obs")}
+        compared["dones"] = ended(batch.columns)
+        for name, rows in _grouped(batch.columns["eps_id"]):
+            own, start = trees.take(compared, rows), int(follows_gap and rows[0] == 0)
             with errors_at(batch.place):
                 if name in latest:
-                    before, number = latest[name]
+                    before, number = latest.pop(name)
                     start += number + (1 if _continues(before, own) else 2)
-                if ended(own)[:-1].any() or (name in latest and ended(latest[name][0])[0]):
+                if own["dones"][:-1].any() or name in finished:
                     raise CheckError(
                         f"episode {name} has steps after its end, so the rows do not follow each other"
                     )
             jumps = differing(trees.take(own["new_obs"], slice(-1)), trees.take(own["obs"], slice(1, None)))
-            numbers[rows] = start + np.cumsum([0, *(1 + jumps)])
-            latest[name] = trees.take(own, np.array([-1])), int(numbers[rows[-1]])
+            numbers[rows] = start + np.cumsum(np.append(0, 1 + jumps))
+            if own["dones"][-1]:
+                finished.add(name)
+            else:
+                latest[name] = trees.take(own, np.array([-1])), int(numbers[rows[-1]])
         yield replace(batch, columns=batch.columns | {"t": numbers})

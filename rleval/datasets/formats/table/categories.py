@@ -2,14 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rleval.datasets import limits
-from rleval.datasets.formats.table.columns import Table, value_of
+from rleval.datasets.formats.table.cells import distinct, holds_text, numbers, value_of
+from rleval.datasets.formats.table.columns import Table, side_by_side
+from rleval.datasets.formats.table.sheets import Column
+from rleval.datasets.paging import arrays
+from rleval.datasets.paging.arrays import Rows
 from rleval.datasets.recoding import comparable
 from rleval.errors import InputError, brief, nearest, not_allowed
 from rleval.runtime import notices
@@ -28,9 +32,10 @@ _FORMATTED_NUMBER = re.compile(
 
 
 def stated(table: Table, categories: Mapping[str, Sequence[Category]]) -> Stated:
-    """The categories that the user listed, under `action` or the name of an observation column."""
+    """The categories that the user listed, under `action` or the name of an observation or info column."""
     acted = [comparable(column.name) for column in table.find("action", required=True)]
     observed = [comparable(column.name) for column in table.find("obs")]
+    observed += [name for name in table.names if name.startswith("info.")]
     found = {
         "action" if comparable(key) in acted else comparable(key): each for key, each in categories.items()
     }
@@ -40,18 +45,16 @@ def stated(table: Table, categories: Mapping[str, Sequence[Category]]) -> Stated
     return found
 
 
-def actions(table: Table, listed: Stated) -> tuple[Array, NamedActions | None]:
+def actions(table: Table, listed: Stated) -> tuple[Rows, NamedActions | None]:
     columns = table.find("action", required=True)
     if len(columns) > 1 and "action" in listed:
         raise InputError(f"{table.source}: actions with names must be in one column, not {len(columns)}.")
     if len(columns) == 1 and (names := listed.get("action") or _found(table, columns)):
-        return _codes(table, columns[0], names), NamedActions(names)
-    numbers = table.numbers("action")
-    assert numbers is not None
-    return numbers, None
+        return arrays.joined(codes_in(table, columns[0], names)), NamedActions(names)
+    return table.numbers("action"), None
 
 
-def observations(table: Table, listed: Stated) -> tuple[Array | None, Array | None, Columns | None]:
+def observations(table: Table, listed: Stated) -> tuple[Rows | None, Rows | None, Columns | None]:
     """The observations, the next ones, and their space if any column has categories."""
     now, following = table.find("obs"), table.find("next_obs")
     if following and len(following) != len(now):
@@ -66,43 +69,46 @@ def observations(table: Table, listed: Stated) -> tuple[Array | None, Array | No
     if len(categories) < len(now):
         raise InputError("columns.obs names a column twice.")
 
-    def matrix(columns: list["pd.Series[Any]"]) -> Array:
-        parts = [
-            table.numbers_in(column) if names is None else _codes(table, column, names)
-            for column, names in zip(columns, categories.values(), strict=True)
-        ]
-        for column, part in zip(columns, parts, strict=True):
+    def single(column: Column) -> Iterator[Array]:
+        for part in table.numbers_in(column):
             if part.ndim > 1:
                 raise InputError(
                     f"{table.source}: beside categories, {column.name} needs one number per row."
                 )
-        return np.column_stack(parts).astype(float)
+            yield part
+
+    def matrix(columns: list[Column]) -> Rows:
+        parts = (
+            single(column) if names is None else codes_in(table, column, names)
+            for column, names in zip(columns, categories.values(), strict=True)
+        )
+        return side_by_side(parts, float)
 
     return matrix(now), matrix(following) if following else None, Columns(categories)
 
 
-def _found(table: Table, columns: list["pd.Series[Any]"]) -> list[Category] | None:
+def _found(table: Table, columns: list[Column]) -> list[Category] | None:
     """The categories of columns that hold text and no number, in alphabetical order or their dtype's."""
-    first = columns[0]
-    if isinstance(first.dtype, pd.CategoricalDtype) and first.dtype.categories.inferred_type == "string":
-        known = [name.strip() for name in first.dtype.categories]
-    else:
-        known = []
+    first, known = columns[0], _listed_by_dtype(columns[0]) if table.files is None else []
     texts: set[str] = set()
-    for column in columns:
-        if column.dtype.kind not in "OU" or not all(isinstance(cell, str) for cell in column.dropna()):
+    has_numbers = False
+    for _, piece in (each for column in columns for each in column.pieces()):
+        if not (holds_text(piece) or piece.isna().all()):
             return None
-        texts |= {cell.strip() for cell in column.dropna().unique()} - {""}
+        if not known and numbers(piece) is not None and type(value_of(piece.iloc[0])) is not bool:
+            has_numbers = True  # Such a column has no categories, so its many values need not be kept.
+        elif len(texts) <= limits.CATEGORIES:
+            texts |= {cell.strip() for cell in distinct(piece)[1]} - {""}
     if not known:
         if not any(isinstance(value_of(text), str) for text in texts):
             return None
-        numbers = {text for text in texts if type(value_of(text)) not in (str, bool)}
-        if numbers or all(map(_FORMATTED_NUMBER.fullmatch, texts)):
-            _refuse_text_among_numbers(table, columns, texts - numbers)
+        numeric = {text for text in texts if type(value_of(text)) not in (str, bool)}
+        if has_numbers or numeric or all(map(_FORMATTED_NUMBER.fullmatch, texts)):
+            _refuse_text_among_numbers(table, columns, texts - numeric)
     if len(texts) > limits.CATEGORIES:
         raise InputError(
-            f"{table.source}: {first.name} has {len(texts):,} different texts, and a column may have "
-            f"{limits.CATEGORIES:,} categories. Is it an id?"
+            f"{table.source}: {first.name} has at least {len(texts):,} different texts, and a column may "
+            f"have {limits.CATEGORIES:,} categories. Is it an id?"
         )
     spellings: dict[str, str] = {}
     for text in sorted(texts):
@@ -113,7 +119,19 @@ def _found(table: Table, columns: list["pd.Series[Any]"]) -> list[Category] | No
     return list(dict.fromkeys([*known, *sorted(texts)]))
 
 
-def _refuse_text_among_numbers(table: Table, columns: list["pd.Series[Any]"], texts: set[str]) -> None:
+def _listed_by_dtype(column: Column) -> list[str]:
+    known: dict[str, None] = {}
+    for _, piece in column.pieces():
+        if (
+            not isinstance(piece.dtype, pd.CategoricalDtype)
+            or piece.dtype.categories.inferred_type != "string"
+        ):
+            break
+        known |= dict.fromkeys(name.strip() for name in piece.dtype.categories)
+    return list(known)
+
+
+def _refuse_text_among_numbers(table: Table, columns: list[Column], texts: set[str]) -> None:
     for column in columns:
         for row, cell in enumerate(column):
             if isinstance(cell, str) and cell.strip() in texts and isinstance(value_of(cell), str):
@@ -123,7 +141,10 @@ def _refuse_text_among_numbers(table: Table, columns: list["pd.Series[Any]"], te
                 )
 
 
-def _codes(table: Table, column: "pd.Series[Any]", names: Sequence[Category]) -> Array:
+def codes_in(
+    table: Table, column: Column, names: Sequence[Category], *, may_be_empty: bool = False
+) -> Iterator[Array]:
+    """Sheet by sheet."""
     places: dict[Any, int] = {str(name): place for place, name in enumerate(names)}
     places |= {name: place for place, name in enumerate(names) if isinstance(name, int)}
 
@@ -131,14 +152,15 @@ def _codes(table: Table, column: "pd.Series[Any]", names: Sequence[Category]) ->
         value = value_of(cell)
         return places.get(str(cell).strip(), places.get(value, UNKNOWN) if np.isscalar(value) else UNKNOWN)
 
-    codes = np.fromiter(map(code, column), np.int64)
-    if (codes == UNKNOWN).any():
-        row = int(codes.argmin())
-        cell = column.iloc[row]
-        if value_of(cell) is None or not str(cell).strip():
-            raise InputError(f"{table.place(row)}: {column.name} is empty.")
-        raise InputError(
-            f"{table.place(row)}: {column.name} is {brief(str(cell))}, which `categories` does not list."
-            f"{nearest(str(cell), map(str, names))}"
-        )
-    return codes
+    for start, piece in column.pieces():
+        rows, found = distinct(piece)
+        codes = np.array([*map(code, found), UNKNOWN], np.int64)[rows]
+        if (wrong := (codes == UNKNOWN) & ~((rows < 0) & may_be_empty)).any():
+            place, cell = table.place(start + int(wrong.argmax())), piece.iloc[int(wrong.argmax())]
+            if value_of(cell) is None or not str(cell).strip():
+                raise InputError(f"{place}: {column.name} is empty.")
+            raise InputError(
+                f"{place}: {column.name} is {brief(str(cell))}, which `categories` does not list."
+                f"{nearest(str(cell), map(str, names))}"
+            )
+        yield codes

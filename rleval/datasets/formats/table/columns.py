@@ -1,24 +1,22 @@
 """The columns of a table by role, as checked arrays."""
 
-import json
 import re
-from collections.abc import Mapping
-from contextlib import suppress
-from decimal import Decimal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rleval.datasets import infos
-from rleval.datasets.episode import Info
+from rleval.datasets.formats.table import cells
+from rleval.datasets.formats.table.sheets import Column, Sheet
+from rleval.datasets.paging import arrays
+from rleval.datasets.paging.arrays import Rows
 from rleval.datasets.recoding import comparable
 from rleval.errors import InputError, brief, nearest
 from rleval.runtime import files
 from rleval.spaces.trees import Array
 
-_FLAGS = {"true": True, "yes": True, "false": False, "no": False}
-_PRINTED_ARRAY = re.compile(r"\[[-+.e\d\s]+\]")  # As pandas writes a numpy array into a CSV.
 _SPREAD_OVER_COLUMNS = {"obs": r"_.+", "next_obs": r"_.+", "action": r"_\d+", "action_mask": r"_\d+"}
 # Read as an unrelated column, any of these would change what the table means without a word.
 _NEAR_MISSES = {
@@ -36,17 +34,27 @@ def named(columns: Mapping[Any, Any] | None, role: str) -> list[str]:
 
 
 class Table:
-    def __init__(
-        self, frame: pd.DataFrame, columns: Mapping[Any, Any] | None, source: str, files: Array | None = None
-    ) -> None:
-        """`files` has the file of each row, where there are several."""
-        self.frame, self.columns = frame.dropna(how="all"), columns or {}
-        self.source, self.files = source, files
-        self.names = list(map(comparable, frame.columns))
-        self.lacks_row: Array = np.zeros(len(self.frame), bool)
-        """For each row, whether its episode may have lost a row that was cut off."""
-        if self.frame.empty:
+    def __init__(self, sheets: Sequence[Sheet], columns: Mapping[Any, Any] | None, source: str) -> None:
+        if not sheets:
             raise InputError(f"{source} has no rows.")
+        self.sheets, self.columns, self.source = sheets, columns or {}, source
+        self._starts = np.cumsum([0, *map(len, sheets)])
+        labels: dict[tuple[str, int], Any] = {}
+        for sheet in sheets:
+            labels |= {key: label for key, label in sheet.labels.items() if key not in labels}
+        self.all = [Column(label, key, sheets) for key, label in labels.items()]
+        self.names = [name for name, _ in labels]
+        self.lacks_row: Array = np.zeros(len(self), bool)
+        """For each row, whether its episode may have lost a row that was cut off."""
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @cached_property
+    def files(self) -> Array | None:
+        """The number of each row's file, where there are several."""
+        numbers = pd.factorize(np.array([each.source for each in self.sheets], object))[0].astype(np.int32)
+        return np.repeat(numbers, np.diff(self._starts)) if numbers.any() else None
 
     @property
     def mapped(self) -> set[str]:
@@ -54,9 +62,10 @@ class Table:
         return {comparable(name) for role in self.columns for name in named(self.columns, role)}
 
     def place(self, row: int) -> str:
-        return f"{self.source if self.files is None else self.files[row]}, row {self.frame.index[row]}"
+        at = int(np.searchsorted(self._starts, row, "right")) - 1
+        return f"{self.sheets[at].source}, row {self.sheets[at].index[row - self._starts[at]]}"
 
-    def find(self, role: str, *, required: bool = False) -> list["pd.Series[Any]"]:
+    def find(self, role: str, *, required: bool = False) -> list[Column]:
         wanted = list(map(comparable, named(self.columns, role)))
         if role not in self.columns and role not in self.names:
             pattern = role + _SPREAD_OVER_COLUMNS.get(role, "")
@@ -74,7 +83,7 @@ class Table:
             if name not in self.names:
                 raise InputError(
                     f"{self.source} has no column {name!r}.{nearest(name, self.names)} Name the {role} "
-                    f"column in `columns`. ({', '.join(map(str, self.frame.columns))})"
+                    f"column in `columns`. ({', '.join(str(each.name) for each in self.all)})"
                 )
         if not wanted:
             for name in self.names:
@@ -83,7 +92,7 @@ class Table:
                         f"{self.source}: is {name!r} the {role} column? If so, name it in `columns`. "
                         "If not, drop it."
                     )
-        return [self.frame.iloc[:, self.names.index(name)] for name in wanted]
+        return [self.all[self.names.index(name)] for name in wanted]
 
     def _refuse_next_among(self, observed: list[str]) -> None:
         """As part of the observation, `obs_next_0` would show a policy the future."""
@@ -94,22 +103,21 @@ class Table:
                     "next_obs columns, in `columns`."
                 )
 
-    def numbers(self, role: str, *, required: bool = False) -> Array | None:
+    def numbers(self, role: str, *, required: bool = False) -> Rows | None:
         """One column as a vector; several, or one that is numbered like `obs_0`, as a matrix."""
         found = self.find(role, required=required)
         if not found:
             return None
         is_single = len(found) == 1 and not isinstance(self.columns.get(role), list | tuple)
         if is_single and (role in self.columns or role in self.names):
-            return self.numbers_in(found[0])
-        parts = map(self.numbers_in, found)
-        return np.column_stack([part.reshape(len(part), -1) for part in parts])
+            return arrays.joined(self.numbers_in(found[0]))
+        return side_by_side(map(self.numbers_in, found))
 
     def per_step(self, role: str, *, required: bool = False) -> Array | None:
         values = self.numbers(role, required=required)
-        if values is not None and values.size != len(self.frame):
+        if values is not None and np.prod(values.shape) != len(self):
             raise InputError(f"{self.source}: {role} needs one number per row.")
-        return None if values is None else values.ravel()
+        return None if values is None else values[:].ravel()
 
     def flags(self, role: str) -> Array | None:
         values = self.per_step(role)
@@ -117,111 +125,24 @@ class Table:
             raise InputError(f"{self.place(wrong[0])}: {role} is {values[wrong[0]]}, not true or false.")
         return None if values is None else values.astype(bool)
 
-    def numbers_in(self, column: "pd.Series[Any]") -> Array:
-        cells = (
-            column.to_numpy()
-            if column.dtype.kind in "biuf" and not column.hasnans
-            else list(map(value_of, column))
-        )
-        with suppress(ValueError):
-            values = np.array(cells)
-            if values.dtype.kind in "biuf" and values.size and np.isfinite(values).all():
-                return values
-        for row, cell in enumerate(cells):
-            if not _is_finite(cell):
-                problem = "is empty" if cell is None else f"is {brief(cell)}, not a finite number"
-                raise InputError(f"{self.place(row)}: {column.name} {problem}.")
-        raise InputError(f"{self.source}: the cells of {column.name} differ in shape.")
-
-    def infos(self) -> list[Info]:
-        found: list[Info] = [{} for _ in range(len(self.frame))]
-        for place, name in enumerate(self.names):
-            if name in ("info", "infos"):
-                for row, cell in enumerate(self.frame.iloc[:, place]):
-                    found[row] |= self._mapping(row, cell)
-            elif name.startswith("info."):
-                # A key keeps its case, unless the capitals of `INFO.COST` show that they are only a style.
-                written = str(self.frame.columns[place]).strip()
-                key = (written if written.startswith("info.") else written.lower()).removeprefix("info.")
-                for info, value in zip(found, map(value_of, self.frame.iloc[:, place]), strict=True):
-                    if value is not None:
-                        info[key] = value
-        for row, info in enumerate(found):
-            try:
-                infos.check_nesting(info)
-            except InputError as error:
-                raise InputError(f"{self.place(row)}: {error}.") from None
-        return found
-
-    def _mapping(self, row: int, cell: Any) -> Info:
-        """A whole info in one cell. Parquet gives None for a key that only other rows have."""
-        value = _with_maps(value_of(cell))
-        if isinstance(value, dict):
-            return {key: part for key, part in value.items() if part is not None}
-        if isinstance(value, str) and value.startswith("{"):
-            raise InputError(
-                f"{self.place(row)}: the info {brief(cell)} is not JSON, or is nested too deeply."
-            )
-        if isinstance(value, list | np.ndarray) and len(value):
-            raise InputError(f"{self.place(row)}: the info {brief(cell)} is a list, and must be a mapping.")
-        return {}
+    def numbers_in(self, column: Column) -> Iterator[Array]:
+        """Sheet by sheet."""
+        shapes = set()
+        for start, piece in column.pieces():
+            if (values := cells.numbers(piece)) is None:
+                for row, cell in enumerate(map(cells.value_of, piece), start):
+                    if not cells.is_finite(cell):
+                        problem = "is empty" if cell is None else f"is {brief(cell)}, not a finite number"
+                        raise InputError(f"{self.place(row)}: {column.name} {problem}.")
+            else:
+                shapes.add(values.shape[1:])
+            if values is None or len(shapes) > 1:
+                raise InputError(f"{self.source}: the cells of {column.name} differ in shape.")
+            yield values if self.files is None else cells.widened(values)
 
 
-def _with_maps(cell: Any) -> Any:
-    """pandas gives an Arrow map as a list of pairs."""
-    is_map = (
-        isinstance(cell, list)
-        and len(cell) > 0
-        and all(isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], str) for pair in cell)
+def side_by_side(columns: Iterable[Iterator[Array]], dtype: type | None = None) -> Rows:
+    return arrays.joined(
+        np.asarray(np.column_stack([part.reshape(len(part), -1) for part in parts]), dtype)
+        for parts in zip(*columns, strict=True)
     )
-    return {key: _with_maps(part) for key, part in cell} if is_map else cell
-
-
-def with_mappings_expanded(frame: pd.DataFrame) -> pd.DataFrame:
-    """With a column for each key of observations that are mappings: `obs_<key>`."""
-    while True:
-        places = [
-            place
-            for place, name in enumerate(frame.columns)
-            if re.match(r"(next_)?obs($|_)", comparable(name)) and _are_mappings(frame.iloc[:, place])
-        ]
-        if not places:
-            return frame
-        column = frame.iloc[:, places[0]]
-        parts = pd.DataFrame(list(map(_with_maps, column)), index=frame.index, dtype=object).add_prefix(
-            f"{column.name}_"
-        )
-        frame = pd.concat([frame.iloc[:, : places[0]], parts, frame.iloc[:, places[0] + 1 :]], axis=1)
-
-
-def _are_mappings(column: "pd.Series[Any]") -> bool:
-    return len(column) > 0 and all(isinstance(_with_maps(cell), dict) for cell in column)
-
-
-def _is_finite(cell: Any) -> bool:
-    try:
-        values = np.asarray(cell)
-    except ValueError:
-        return False
-    return values.dtype.kind in "biuf" and values.size > 0 and bool(np.isfinite(values).all())
-
-
-def value_of(cell: Any) -> Any:
-    """A cell as the number, flag, list or mapping that it spells, or None if it is empty."""
-    if isinstance(cell, Decimal):
-        return float(cell)
-    if not isinstance(cell, str):
-        return None if pd.api.types.is_scalar(cell) and pd.isna(cell) else cell
-    if "_" not in cell:  # Python would take 10_2 for 102.
-        try:
-            text = cell.replace("\N{MINUS SIGN}", "-")
-            return int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
-        except ValueError:
-            pass
-    if cell.startswith(("[", "{")):
-        with suppress(ValueError, RecursionError):
-            return json.loads(cell)
-        if _PRINTED_ARRAY.fullmatch(cell):
-            with suppress(ValueError):
-                return list(map(float, cell[1:-1].split()))
-    return _FLAGS.get(cell.strip().lower(), cell)

@@ -7,6 +7,7 @@ import numpy as np
 
 from rleval.datasets.formats.table import categories
 from rleval.datasets.formats.table.columns import Table
+from rleval.datasets.paging.arrays import Rows, pieces_of
 from rleval.datasets.recoding import comparable
 from rleval.errors import InputError
 from rleval.runtime import notices
@@ -19,9 +20,7 @@ _OTHER_STEMS = ("next_observation", "next_observations", "new_obs", "obs_next", 
 _MIN_SEEN, _ROWS_TRIED = 0.02, 500
 
 
-def observations(
-    table: Table, stated: categories.Stated
-) -> tuple[Array | None, Array | None, Columns | None]:
+def observations(table: Table, stated: categories.Stated) -> tuple[Rows | None, Rows | None, Columns | None]:
     """As `categories.observations`. A wrong guess of the next_obs columns gives a warning, not a refusal."""
     if table.find("next_obs") or not (names := _guessed(table)):
         return categories.observations(table, stated)
@@ -62,14 +61,21 @@ def _guessed(table: Table) -> list[str]:
 
 def _goes_on(table: Table) -> Array:
     flags = [each for each in map(table.flags, ("terminated", "truncated", "done")) if each is not None]
-    return np.flatnonzero(~np.any([np.zeros(len(table.frame), bool), *flags], axis=0))
+    return np.flatnonzero(~np.any([np.zeros(len(table), bool), *flags], axis=0))
 
 
-def _recur(seen: Array, following: Array, rows: Array) -> bool:
+def _recur(seen: Rows, following: Rows, rows: Array) -> bool:
     """In whatever order the rows are, some next observations must be another row's observation."""
 
     def keys(values: Array) -> list[int]:
         return [hash(row.tobytes()) for row in trees.flatten(values).astype(np.float32)]
 
+    if not len(rows):
+        return True
     tried = keys(following[rows[:: len(rows) // _ROWS_TRIED + 1]])
-    return not tried or bool(np.isin(tried, keys(seen)).mean() > _MIN_SEEN)
+    is_seen = np.zeros(len(tried), bool)
+    for piece in pieces_of(seen):
+        is_seen |= np.isin(tried, keys(piece))
+        if is_seen.mean() > _MIN_SEEN:
+            return True
+    return False

@@ -1,29 +1,33 @@
 """A log as a table, with a row per step."""
 
-import hashlib
+from collections.abc import Iterator
 
 import numpy as np
 
 from rleval.config.dataset import Reading
 from rleval.datasets.dataset import Dataset
-from rleval.datasets.episode import Episode
+from rleval.datasets.failures import Failure
 from rleval.datasets.formats import probabilities
 from rleval.datasets.formats.table import categories, episodes, next_observations
-from rleval.datasets.formats.table.columns import Table, value_of
+from rleval.datasets.formats.table.cells import value_of
+from rleval.datasets.formats.table.columns import Table
+from rleval.datasets.formats.table.info_columns import InfoColumns
+from rleval.datasets.formats.table.window import Window
 from rleval.datasets.origin import Origin
+from rleval.datasets.paging import arrays, packed
+from rleval.datasets.paging.arrays import Rows
 from rleval.datasets.recoding import comparable
 from rleval.errors import InputError
+from rleval.spaces.trees import Array
 
 
 def read(table: Table, reading: Reading) -> Dataset:
     source = table.source
-    rewards = table.per_step("reward", required=True)
-    assert rewards is not None
+    rewards = arrays.stored(table.per_step("reward", required=True))
+    window = Window.of(table, reading)
     stated = categories.stated(table, reading.categories or {})
     actions, action_space = categories.actions(table, stated)
-    logp, conflicts = probabilities.log_probabilities(
-        table.per_step("action_prob"), table.per_step("action_logp"), actions, table.place
-    )
+    logp, conflicts = _log_probabilities(table, actions)
     observations, following, observation_space = next_observations.observations(table, stated)
     if observations is None:
         observations = np.zeros((len(rewards), 0), np.float32)
@@ -37,41 +41,32 @@ def read(table: Table, reading: Reading) -> Dataset:
         terminated = never if done is None else done & ~truncated
     elif done is not None:
         truncated = truncated | (done & ~terminated)
-    masks, point_mass, infos = table.numbers("action_mask"), table.flags("point_mass"), table.infos()
-    if masks is not None and (masks.ndim != 2 or not np.isin(masks, (0, 1)).all()):
-        raise InputError(f"{source}: action_mask needs a 0 or 1 for each action, in each row.")
+    masks, point_mass, infos = (
+        table.numbers("action_mask"),
+        table.flags("point_mass"),
+        InfoColumns(table, stated),
+    )
+    masks = None if masks is None else arrays.joined(_checked_masks(masks, source))
     if masks is not None and action_space is not None and "action" not in stated:
         raise InputError(
             f"{source}: the mask numbers actions that have names. List them in its order: "
             "`categories: {action: [...]}`."
         )
-    complete: list[Episode] = []
-    unfinished: list[Episode] = []
-    has_ids, so_far = bool(table.find("episode")), hashlib.blake2b(digest_size=8)
-    spans, failures = episodes.episodes(
+    spans, names, failures = episodes.episodes(
         table, terminated | truncated if has_flags else None, observations, following, actions, rewards
     )
-    for span in spans:
-        rows = span.rows
-        is_whole = not (has_flags or span.is_cut or span.timed_out or table.lacks_row[rows].any())
-        episode = Episode(
-            observations=np.concatenate(
-                [observations[rows], (observations if following is None else following)[rows[-1:]]]
-            ),
-            actions=actions[rows],
-            rewards=rewards[rows],
-            terminated=terminated[rows[-1]] or is_whole,
-            truncated=truncated[rows[-1]] or span.timed_out,
-            action_logp=None if logp is None else logp[rows],
-            action_masks=None if masks is None else masks[rows],
-            point_mass=None if point_mass is None else point_mass[rows],
-            infos=[infos[row] for row in rows],
-            id=span.name,
-        )
-        if not has_ids:  # A row's number and a few categories would be the same in many an unrelated log.
-            so_far.update(episode.fingerprint.encode())
-            episode.fingerprint = so_far.hexdigest()
-        (complete if span.has_start and episode.ended else unfinished).append(episode)
+    is_whole = ~(has_flags | spans.is_cut | spans.timed_out | spans.any(table.lacks_row))
+    steps = {"actions": actions, "rewards": rewards, "action_logp": logp}
+    steps |= {"action_masks": masks, "point_mass": point_mass}
+    complete, unfinished = packed.episodes(
+        packed.Source.of(
+            spans, observations, following, steps, names, infos, is_chained=not names.are_logged
+        ),
+        terminated=terminated[spans.last_rows] | is_whole,
+        truncated=truncated[spans.last_rows] | spans.timed_out,
+        has_start=spans.has_start,
+        kept=window.holds(spans) if window else None,
+    )
     origin = Origin(
         format="table",
         bare_done=done is not None and not table.find("terminated") and not table.find("truncated"),
@@ -90,10 +85,24 @@ def read(table: Table, reading: Reading) -> Dataset:
     )
 
 
+def _log_probabilities(table: Table, actions: Rows) -> tuple[Rows | None, tuple[Failure, ...]]:
+    logp, conflicts = probabilities.log_probabilities(
+        table.per_step("action_prob"), table.per_step("action_logp"), actions, table.place
+    )
+    return arrays.stored(logp), conflicts
+
+
+def _checked_masks(masks: Rows, source: str) -> Iterator[Array]:
+    for piece in arrays.pieces_of(masks):
+        if piece.ndim != 2 or not np.isin(piece, (0, 1)).all():
+            raise InputError(f"{source}: action_mask needs a 0 or 1 for each action, in each row.")
+        yield piece.astype(bool)
+
+
 def _observation_columns(table: Table) -> tuple[str, ...]:
     """A column of lists counts as one column for each of their entries."""
     names: list[str] = []
     for column in table.find("obs"):
-        name, first = comparable(column.name), value_of(column.iloc[0])
+        name, first = comparable(column.name), value_of(column[0])
         names += [f"{name}_{place}" for place in range(np.size(first))] if np.ndim(first) else [name]
     return () if len(names) > 1 and len(table.find("obs")) == 1 else tuple(names)
