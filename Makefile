@@ -50,6 +50,7 @@ bench: $(INSTALLED) $(RLLIB_VENV)/installed
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/logs.py
 	$(BIN)/python benchmarks/ope_speed.py
 	$(BIN)/python benchmarks/ope.py
 	$(BIN)/python benchmarks/audit.py

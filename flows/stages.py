@@ -26,8 +26,10 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
             ope = tasks.attempt(tasks.estimate, run, child, datasets.ope) if datasets.ope else None
             wanted = datasets.ope if run.config.metrics and isinstance(ope, dict) else None
             metrics = tasks.attempt(tasks.estimate_metrics, run, child, wanted) if wanted else None
+            split = datasets.ope if isinstance(ope, dict) and run.config.estimation().by else None
+            segments = tasks.attempt(tasks.estimate_segments, run, child, split) if split else None
             truth = tasks.attempt(tasks.truth, run, child, online, ope)
-            concluded.append(tasks.conclude(child, online, ope, metrics, truth))
+            concluded.append(tasks.conclude(child, online, ope, metrics, truth, segments))
         verdict = (
             tasks.attempt(tasks.gate, run, children, concluded, datasets.ope) if run.config.gate else None
         )

@@ -6,12 +6,13 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import cloudpickle
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rleval.results import STOPPED
 from rleval.resume.decisions import StoredDecision, of_version_1
@@ -31,6 +32,8 @@ class Manifest(BaseModel):
     subject: str
     """Whose journal it is: a fingerprint of the config's name and folder, and of the MLflow store."""
     gate_seed: int
+    started: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    """When the night began. A log's `since: 7d` counts back from it in every attempt."""
     runs: dict[str, str] = {}
     """The MLflow run of each attempt, oldest first, with its flow run."""
     surroundings: dict[str, str] = {}
@@ -144,7 +147,7 @@ def opened(subject: str, *, resume: bool, retry_of: str | None = None) -> Iterat
                 folder, _manifest(folder) or Manifest(subject=subject, gate_seed=secrets.randbits(48))
             )
             if journal.earlier and folder not in resumable:
-                journal.update()  # Version 1 has its decision among the results.
+                journal.update(started=datetime.now(UTC))  # Version 1 has its decision among the results.
                 journal.forget_results()
             yield journal
         finally:
