@@ -16,6 +16,7 @@ MAX_UNSUPPORTED, MAX_UNSUPPORTED_IN_DYNAMICS = 0.05, 0.25
 TOLERANCE = 0.05
 WIDEST = 0.25
 MIN_EVENTS = 5
+_STEPS_TESTED = 2**20
 STRETCH, MIN_OVERLAP, MIN_OVERLAPPING_STEPS, DRIFT = 10, 0.05, 100, 0.3
 
 
@@ -37,7 +38,9 @@ def backup_doubts(log: Log, fit: Fit, crossed: CrossFit, logged_value: float, ga
             f"The model gives the logged actions a value of {logged_value:.4g}, but they earned {mean:.4g}. "
             "The observation may lack something that the outcome depends on, such as the time."
         )
-    elif depends_on_time(log, np.arange(log.steps), crossed.residuals, gamma):
+    elif depends_on_time(
+        log, np.arange(min(log.steps, _STEPS_TESTED)), crossed.residuals[:_STEPS_TESTED], gamma
+    ):
         yield "The reward depends on the time, which the model cannot see. Put it into the observation."
 
 
