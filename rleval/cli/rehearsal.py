@@ -177,7 +177,7 @@ class _Rehearsal:
         with notices.gather(), studying(policy, log, settings):  # So few episodes always cause warnings.
             pass
         if settings.by:
-            with notices.gather(), selecting(policy, log, settings) as (_, selection, *_):
+            with notices.gather(), selecting(policy, log, settings) as (selection, _):
                 next(segments(selection, settings.by))
 
 

@@ -1,7 +1,7 @@
 """From a policy and a dataset to a table of estimates."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -160,17 +160,15 @@ def estimate(
 @contextmanager
 def studying(policy: Policy, dataset: Dataset, settings: Estimation) -> Iterator[Study]:
     """Fit the log to the policy, check it, and run the policy on it. Inside, numerics use one thread."""
-    with selecting(policy, dataset, settings) as (policy, selection, settings, doubts):
-        with _blaming(policy):
-            study = Study(policy, selection, settings, doubts)
-        yield study
+    with selecting(policy, dataset, settings) as (selection, study_of):
+        yield study_of(selection)
 
 
 @contextmanager
 def selecting(
     policy: Policy, dataset: Dataset, settings: Estimation
-) -> Iterator[tuple[Policy, Selection, Estimation, list[str]]]:
-    """What a `Study` is made of."""
+) -> Iterator[tuple[Selection, Callable[[Selection], Study]]]:
+    """The episodes to use, and how to study them or a part of them."""
     if settings.env:
         settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
     facts = EnvMaker(settings.env).facts() if settings.env else None
@@ -190,7 +188,12 @@ def selecting(
             _warn_of(dataset.origin, read_with, settings)
             for doubt in doubts:
                 notices.warn(doubt)
-        yield policy, selection, settings, doubts
+
+        def study_of(part: Selection) -> Study:
+            with _blaming(policy):
+                return Study(policy, part, settings, doubts)
+
+        yield selection, study_of
 
 
 @contextmanager
@@ -229,13 +232,12 @@ def _provenance_doubts(policy: Policy, selection: Selection, settings: Estimatio
 def table_by_segment(policy: Policy, dataset: Dataset, settings: Estimation) -> pd.DataFrame:
     """The log is checked and drawn from once. Each segment then has its own weights, model and doubts."""
     by, tables, reasons = str(settings.by), {}, {}
-    with notices.noting(), selecting(policy, dataset, settings) as (policy, whole, settings, doubts):
+    with notices.noting(), selecting(policy, dataset, settings) as (whole, study_of):
         for each in segments(whole, by):
             reasons[each.name] = each.doubts
             if each.selection:
                 with progress.stage(f"{by} {each.name}"):
-                    with _blaming(policy):
-                        study = Study(policy, each.selection, settings, doubts)
+                    study = study_of(each.selection)
                     tables[each.name] = table_of(study, settings.quantity(settings.of), settings)
     blank = _blank(next(iter(tables.values())))
     found = [_doubted(tables.get(name, blank), own) for name, own in reasons.items()]

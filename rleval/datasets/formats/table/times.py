@@ -19,6 +19,9 @@ from rleval.datasets.spans import Spans
 from rleval.errors import InputError, brief
 from rleval.spaces.trees import Array
 
+_BAD_GUESS = re.compile(r"^%Y.?%d|[ap]m$", re.IGNORECASE)
+"""The day between the year and the month, or `am` taken for mere text."""
+
 
 def of(table: Table) -> Array | None:
     """Numbers that rise with the time: of the column named in `columns`, a `timestamp`, or a `time` of dates.
@@ -105,8 +108,7 @@ def as_dates(column: Column) -> list[tuple[Array, Array]]:
     if not found[0][1].all():
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             forms = {guess_datetime_format(str(column[0]), dayfirst=each): None for each in (False, True)}
-        # Nobody writes the year, the day and then the month.
-        found += [_dates(column, form) for form in forms if form and not re.match("%Y.?%d", form)]
+        found += [_dates(column, form) for form in forms if form and not _BAD_GUESS.search(form)]
     return found
 
 
