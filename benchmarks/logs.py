@@ -20,6 +20,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+import rleval
+
 LENGTH, PIECE = 50, 100_000
 
 
@@ -111,8 +113,6 @@ FORMATS = {
 
 
 def job(path, options):
-    import rleval
-
     def probabilities(observations):
         return np.column_stack([1 - (up := chance(observations, 1.1)), up])
 

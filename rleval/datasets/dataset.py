@@ -38,7 +38,6 @@ class Dataset:
         origin: Where the episodes came from.
 
     Attributes:
-        complete: The complete episodes.
         unfinished: The unfinished episodes. Metrics leave them out.
         observation_space: None for a log that names none.
         action_space: None for a log that names none.
@@ -69,7 +68,7 @@ class Dataset:
         action_space: Space | None = None,
         origin: Origin | None = None,
     ) -> None:
-        self.complete, begun = _by_ending(episodes)
+        self._complete, begun = _by_ending(episodes)
         self.unfinished = runs.joined(
             begun, unfinished if isinstance(unfinished, Sequence) else [*unfinished]
         )
@@ -78,10 +77,10 @@ class Dataset:
         self.origin = origin or Origin()
 
     def __len__(self) -> int:
-        return len(self.complete)
+        return len(self._complete)
 
     def __iter__(self) -> Iterator[Episode]:
-        return iter(self.complete)
+        return iter(self._complete)
 
     @overload
     def __getitem__(self, index: int) -> Episode: ...
@@ -89,8 +88,8 @@ class Dataset:
     def __getitem__(self, index: slice) -> "Dataset": ...
     def __getitem__(self, index: int | slice) -> "Episode | Dataset":
         if isinstance(index, slice):
-            return self.changed(episodes=self.complete[index], unfinished=())
-        return self.complete[index]
+            return self.changed(episodes=self._complete[index], unfinished=())
+        return self._complete[index]
 
     def __repr__(self) -> str:
         return f"Dataset({len(self)} episodes, {self.steps} steps, {self.fragments} fragments)"
@@ -103,12 +102,17 @@ class Dataset:
     @property
     def steps(self) -> int:
         """The number of steps in the complete episodes."""
-        return int(runs.lengths(self.complete).sum())
+        return int(runs.lengths(self._complete).sum())
+
+    @property
+    def complete(self) -> Sequence[Episode]:
+        """The complete episodes."""
+        return self._complete
 
     @property
     def with_unfinished(self) -> Sequence[Episode]:
         """All the episodes: the complete ones, and then the unfinished."""
-        return runs.joined(self.complete, self.unfinished)
+        return runs.joined(self._complete, self.unfinished)
 
     @property
     def episodes(self) -> pd.DataFrame:
@@ -185,7 +189,7 @@ class Dataset:
             name: getattr(self, name)
             for name in ("unfinished", "observation_space", "action_space", "origin")
         }
-        kept["episodes"] = self.complete
+        kept["episodes"] = self._complete
         made = Dataset(**kept | changes)
         made.stored = self.stored
         return made

@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import threading
 
 import numpy as np
 import pandas as pd
@@ -141,3 +142,9 @@ def test_a_change_to_an_episode_of_a_long_log_is_refused_and_never_lost(in_piece
     assert log.map_infos(lambda info: info.update(cost=1) or info)[1].infos == [{"cost": 1}] * 2
     doubled = log.map_episodes(lambda each: dataclasses.replace(each, rewards=2 * each.rewards))
     assert doubled[1].total_reward == 4
+
+
+def test_a_long_dataframe_may_hold_infos_that_cannot_be_pickled(in_pieces):
+    in_pieces()
+    lock = threading.Lock()
+    assert rleval.read_dataset(visits().assign(**{"info.lock": lock}))[30].infos[0]["lock"] is lock

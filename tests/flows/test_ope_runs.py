@@ -98,8 +98,8 @@ def test_a_night_records_segments_and_keeps_its_window_when_resumed(pipeline, st
     rows = [(name, action, action * pay) for name, pay in pays.items() for action in [0, 1] * 50]
     log = pd.DataFrame([*rows, ("LI", 0, 0)], columns=["info.country", "action", "reward"])
     now = pd.Timestamp.now("UTC")
-    log = log.assign(obs=0.0, action_prob=0.5, time=now - pd.Timedelta("1d"))
-    pd.concat([log, log.assign(reward=99, time=now - pd.Timedelta("8d"))]).to_csv(tmp_path / "log.csv")
+    log = log.assign(obs=0.0, action_prob=0.5, time=now - pd.Timedelta(days=1))
+    pd.concat([log, log.assign(reward=99, time=now - pd.Timedelta(days=8))]).to_csv(tmp_path / "log.csv")
     ope = {"dataset": {"path": tmp_path / "log.csv", "since": "7d"}, "estimators": ["wis"]}
 
     def night(by, **options):
@@ -112,7 +112,7 @@ def test_a_night_records_segments_and_keeps_its_window_when_resumed(pipeline, st
         night("info.county")
     result = night("info.country", resume=True)
     assert since(result) == since(failed.value.result) < since(night(None))
-    assert abs(now - since(result) - pd.Timedelta("7d")) < pd.Timedelta("1h")
+    assert abs(now - since(result) - pd.Timedelta(days=7)) < pd.Timedelta("1h")
     (checkpoint,) = result.checkpoints
     assert list(checkpoint.ope_segments) == ["<b>ä/@|", "LI", "x" * 300, "(missing)"]
     assert checkpoint.ope["wis"]["episodes"] == 301

@@ -26,7 +26,8 @@ Rows = Any
 class Builder:
     """Joins pieces as `numpy.concatenate` does. Objects are pickled, so they must be plain data."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, in_memory: bool = False) -> None:
+        self._in_memory = in_memory
         self._pieces: list[Array] = []
         self._bytes = 0
         self._stored: _Numbers | _Objects | None = None
@@ -34,7 +35,7 @@ class Builder:
     def append(self, piece: Array) -> None:
         self._pieces.append(piece)
         self._bytes += 128 + (len(piece) * _OBJECT_BYTES if piece.dtype == object else piece.nbytes)
-        if self._bytes > MEMORY_BYTES and piece.size:
+        if self._bytes > MEMORY_BYTES and piece.size and not self._in_memory:
             self._flush()
 
     def finished(self) -> Rows:

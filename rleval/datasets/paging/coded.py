@@ -27,14 +27,14 @@ class Coded:
 
 
 class CodedBuilder:
-    def __init__(self) -> None:
-        self._codes, self._values, self.count = Builder(), Builder(), 0
+    def __init__(self, *, in_memory: bool = False) -> None:
+        self._codes, self._values, self._count = Builder(), Builder(in_memory=in_memory), 0
 
     def append(self, codes: Array, values: Sequence[Any]) -> None:
         """Each row has its place in `values`, or `EMPTY`."""
-        self._codes.append(np.where(codes == EMPTY, EMPTY, codes + self.count).astype(np.int32))
+        self._codes.append(np.where(codes == EMPTY, EMPTY, codes + self._count).astype(np.int32))
         self._values.append(np.fromiter(values, object, len(values)))
-        self.count += len(values)
+        self._count += len(values)
 
     def finished(self) -> Coded:
         return Coded(self._codes.finished(), self._values.finished())

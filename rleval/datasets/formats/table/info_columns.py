@@ -1,7 +1,7 @@
 """The infos of a table. They stay in their columns, and become mappings when an episode is asked for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,9 +56,10 @@ class InfoColumns:
         return [{} for _ in range(len(lengths))], found
 
 
-def _read(table: Table, column: Column, read: Any) -> tuple[Coded, bool]:
+def _read(table: Table, column: Column, read: Callable[[Any], Any]) -> tuple[Coded, bool]:
     """The values, and whether any is text other than `yes` and `no`."""
-    built, has_text = CodedBuilder(), False
+    # A DataFrame's cells are in memory anyway, and may be objects that cannot be pickled.
+    built, has_text = CodedBuilder(in_memory=not any(each.on_disk for each in table.sheets)), False
     for start, piece in column.pieces():
         codes, values = distinct(piece)
         for code, cell in enumerate(values if piece.dtype.kind not in "biuf" or read is _mapping else ()):

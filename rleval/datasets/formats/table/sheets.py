@@ -18,7 +18,7 @@ Key = tuple[str, int]
 
 class Sheet:
     def __init__(self, frame: pd.DataFrame, source: str, *, on_disk: bool = False) -> None:
-        self.source, self._rows = source, len(frame)
+        self.source, self.on_disk, self._rows = source, on_disk, len(frame)
         self._index: Any = Spooled(frame.index) if on_disk else frame.index
         self.labels: dict[Key, Any] = {}
         self._columns: dict[Key, Any] = {}

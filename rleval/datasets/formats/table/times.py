@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -99,7 +99,7 @@ def as_numbers(column: Column) -> Array | None:
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) is not bool and isinstance(value, Real) and abs(value) < 1e30
+    return type(value) is not bool and isinstance(value, Real) and -1e30 < cast(float, value) < 1e30
 
 
 def as_dates(column: Column) -> list[tuple[Array, Array]]:
