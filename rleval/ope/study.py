@@ -3,14 +3,16 @@
 import hashlib
 import math
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from gymnasium.spaces import Box
 
 from rleval.config.metrics import MetricConfig
 from rleval.config.ope import Estimation
+from rleval.datasets import Dataset
 from rleval.ope import trust
-from rleval.ope.action_encoding import encoding_for
+from rleval.ope.action_encoding import ActionEncoding, encoding_for
 from rleval.ope.estimators import DoublyRobust, ImportanceSampling, of_kind
 from rleval.ope.findings import Finding, Findings
 from rleval.ope.intervals import UNDEFINED
@@ -22,6 +24,9 @@ from rleval.ope.weights.weighting import Weighting
 from rleval.policies.policy import Policy
 from rleval.runtime import notices
 from rleval.spaces.trees import Array
+
+if TYPE_CHECKING:
+    from rleval.ope.models.choice import Models
 
 _NO_PROBABILITIES = (
     "The log has no column action_prob or action_logp, and importance sampling needs one. Use `fqe`, or set "
@@ -40,15 +45,18 @@ _BARE_DONE = (
 class Study:
     """Runs the policy on the log once. `find` then estimates any quantity with every estimator."""
 
-    def __init__(self, policy: Policy, selection: Selection, settings: Estimation, doubts: list[str]) -> None:
-        """`doubts` are those that hold for every estimator."""
-        self._policy, self._selection, self._settings = policy, selection, settings
+    def __init__(
+        self, policy: Policy, selection: Selection, settings: Estimation, doubts: list[str], source: Dataset
+    ) -> None:
+        """`doubts` hold for every estimator. What is fitted is kept while the caller's `source` lives."""
+        self._policy, self._selection, self._settings, self._source = policy, selection, settings, source
         self._doubts, self.log = [*selection.doubts, *doubts], selection.log
         self._of_probabilities = list(selection.dataset.origin.doubts)
         if settings.behaviour == "fit":
             from rleval.ope.models.behaviour import with_fitted_behaviour  # It is slow to import.
 
-            self.log, self._of_probabilities = with_fitted_behaviour(self.log, settings)
+            self.log, self._of_probabilities = with_fitted_behaviour(self.log, settings, source)
+            self._of_probabilities = [*self._of_probabilities, *self._confounding()]
         self._with_model = set(settings.estimators) - set(of_kind(ImportanceSampling, settings.estimators))
         self._encoding = encoding_for(self.log) if self._with_model else None
         logp, self._target = target_on(self.log, policy, self._encoding, settings)
@@ -56,6 +64,21 @@ class Study:
         self._logp_digest = hashlib.sha256(logp.data).digest()
         of_weights = [*self._of_probabilities, *selection.ends_early]
         self.weights = None if self.log.logp is None else Weighting(self.log, logp, settings, of_weights)
+
+    def _models(self, rewards: Array, encoding: ActionEncoding) -> "Models":
+        """They see the logged probabilities, even where the weights use fitted ones."""
+        from rleval.ope.models.choice import models_of  # scikit-learn takes a second to import.
+
+        log = self._selection.log
+        log = log if rewards is log.rewards else replace(log, rewards=rewards)
+        return models_of(log, encoding, self._settings, self._source)
+
+    def _confounding(self) -> list[str]:
+        """Probabilities that are fitted to the observation are as blind to it as the models are."""
+        from rleval.ope.models.hidden_state import confounding_doubts
+
+        log = self._selection.log
+        return list(confounding_doubts(self._models(log.rewards, encoding_for(log))))
 
     def find(self, of: str | MetricConfig) -> tuple[Findings, Array]:
         """The findings by estimator, and the value of the quantity in each logged episode."""
@@ -96,9 +119,8 @@ class Study:
             notices.warn(_BARE_DONE)
         needs_q = self.weights is not None and bool(of_kind(DoublyRobust, asked))
         try:
-            fit, crossed = judging.fit_model(
-                log, self._encoding, self._policy, self._target, settings, needs_q=needs_q
-            )
+            models = self._models(log.rewards, self._encoding)
+            fit, crossed = judging.fit_model(models, self._policy, self._target, settings, needs_q=needs_q)
         except UnsuitableModelError as error:
             unfit: Findings = dict.fromkeys(self._with_model, Finding([str(error)]))
             return unfit | (self.weights.of_steps(log, asked, None) if self.weights else {})

@@ -93,7 +93,7 @@ class Log(Steps):
             goes_on=self.goes_on[:kept],
             actions=self.actions[:end],
             rewards=self.rewards[:end],
-            logp=None,
+            logp=None if self.logp is None else self.logp[:end],
             point_mass=None if self.point_mass is None else self.point_mass[:end],
         )
 
@@ -107,7 +107,16 @@ class Log(Steps):
         """Identifies everything that a model of the log is fitted to."""
         facts = (self.horizon, self.has_last_states, self.observation_space, self.action_space)
         digest = hashlib.blake2b(repr(facts).encode())
-        for array in (self.lengths, self.goes_on, self.actions, self.rewards, self.masks, self.point_mass):
+        arrays = (
+            self.lengths,
+            self.goes_on,
+            self.actions,
+            self.rewards,
+            self.masks,
+            self.logp,
+            self.point_mass,
+        )
+        for array in arrays:
             digest.update(b"" if array is None else np.ascontiguousarray(array).data)
         for rows in self.in_chunks(np.arange(self.state_count, dtype=np.int32)):
             digest.update(trees.flatten(self.states[rows]).tobytes())

@@ -14,7 +14,7 @@ from rleval import spaces
 from rleval.config.ope import Estimation
 from rleval.ope.action_encoding import encoding_for
 from rleval.ope.logs.log import Log
-from rleval.ope.models.cache import OneEntryCache
+from rleval.ope.models.cache import FitCache
 from rleval.ope.models.features import Features, FourierFeatures, has_images, subsample
 from rleval.ope.models.folds import is_held_out
 from rleval.ope.models.table import distinct_states, recurs
@@ -30,12 +30,13 @@ Likelihood = Callable[[Array, Array], tuple[Array, Array]]
 """From the steps and their predictors: the log-likelihood of each logged action, and its gradient."""
 
 
-_cache: OneEntryCache[tuple[Log, list[str]]] = OneEntryCache()
+_cache: FitCache[tuple[Log, list[str]]] = FitCache()
 
 
-def with_fitted_behaviour(log: Log, settings: Estimation) -> tuple[Log, list[str]]:
-    """The log with estimated probabilities, and the doubts about them."""
-    return _cache.get((log.digest, settings.seed, settings.device), lambda: _fitted(log, settings))
+def with_fitted_behaviour(log: Log, settings: Estimation, owner: object) -> tuple[Log, list[str]]:
+    """The log with estimated probabilities, and the doubts about them. It is kept while `owner` lives."""
+    key = (log.digest, settings.seed, settings.device)
+    return _cache.get(owner, key, log.steps, lambda: _fitted(log, settings))
 
 
 def _fitted(log: Log, settings: Estimation) -> tuple[Log, list[str]]:

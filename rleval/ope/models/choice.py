@@ -7,16 +7,21 @@ from scipy import signal
 
 from rleval.config.ope import Estimation
 from rleval.errors import InputError, explain
-from rleval.ope.action_encoding import ActionEncoding, logged_codes
+from rleval.ope.action_encoding import ActionEncoding, OneHot, logged_codes
 from rleval.ope.findings import CrossFit, Fit
 from rleval.ope.logs.log import Log
-from rleval.ope.models.cache import OneEntryCache
+from rleval.ope.models.cache import FitCache
+from rleval.ope.models.clues import Clue, clues_in
 from rleval.ope.models.dynamics import Dynamics
-from rleval.ope.models.features import FourierFeatures, UnsuitableModelError, has_images
+from rleval.ope.models.features import FourierFeatures, UnsuitableModelError, has_images, numbers
 from rleval.ope.models.folds import GROUPS
+from rleval.ope.models.history import Window, with_fading_means
 from rleval.ope.models.linear import Linear
+from rleval.ope.models.q_function import Design
 from rleval.ope.models.rollouts import fit_by_rollouts
+from rleval.ope.models.shortfall import corrected
 from rleval.ope.models.table import MAX_CELLS, Table
+from rleval.ope.models.trees import MAX_ACTIONS, Trees, suits_trees
 from rleval.ope.target import Target
 from rleval.policies.policy import Policy
 from rleval.runtime import notices
@@ -26,19 +31,24 @@ MAX_STEPS = 200_000
 MIN_FOR_NETWORK = 500
 _WELL_EXPLAINED = 0.05
 _CLEARLY_BETTER = 0.95
+_TREES_BETTER = 0.99
+_MAX_PREDICTIONS, _LONGEST_FOR_TREES = 10_000_000, 100
+_MAX_NUMBERS_WITH_HISTORY = 256
+_UNFOLLOWED = 0.1
 
 
 class Models:
     def __init__(self, log: Log, encoding: ActionEncoding, settings: Estimation) -> None:
-        self._log, self._encoding, self._settings = log, encoding, settings
+        self.log, self._encoding, self._settings = log, encoding, settings
         self._sample = log.head(MAX_STEPS, GROUPS)
         self._logged_value: dict[float, float] = {}
+        self._windows: dict[Window, Models] = {}
 
     @cached_property
-    def _table(self) -> Table | None:
+    def table(self) -> Table | None:
         kind = self._settings.model
         table = (
-            Table.of(self._log, self._encoding, insist=kind == "table") if kind in ("auto", "table") else None
+            Table.of(self.log, self._encoding, insist=kind == "table") if kind in ("auto", "table") else None
         )
         if table is None and kind == "table":
             raise InputError(f"model: a table takes discrete actions, and {MAX_CELLS} cells at most.")
@@ -46,7 +56,7 @@ class Models:
 
     @cached_property
     def _dynamics(self) -> Dynamics | None:
-        if self._settings.model not in ("auto", "dynamics") or self._table:
+        if self._settings.model not in ("auto", "dynamics") or self.table:
             return None
         try:
             return Dynamics(self._sample, self._encoding, self._settings.seed)
@@ -58,24 +68,83 @@ class Models:
     @cached_property
     def _linear(self) -> Linear:
         log, settings, outcomes = self._sample, self._settings, _outcomes(self._sample)
+        if settings.model == "trees":
+            if not suits_trees(log, self._encoding):
+                raise InputError(
+                    f"model: trees take up to {MAX_ACTIONS} discrete actions, {GROUPS} episodes or more, "
+                    "and no images."
+                )
+            return self._on_trees(self._trees(outcomes), outcomes)
         fourier = None
         if settings.model == "linear" or not (has_images(log) or settings.model == "network"):
-            fourier = Linear(log, FourierFeatures(log, settings.seed), self._encoding, outcomes)
+            fourier = Linear(log, Design(log, FourierFeatures(log, settings.seed), self._encoding), outcomes)
             is_settled = settings.model == "linear" or self._dynamics or log.steps < MIN_FOR_NETWORK
             if is_settled or fourier.errors[0] < _WELL_EXPLAINED or log.states.row_bytes == 1:
                 return fourier
+            is_small = self.log.steps * self._encoding.width <= _MAX_PREDICTIONS
+            if is_small and log.horizon <= _LONGEST_FOR_TREES and suits_trees(log, self._encoding):
+                trees = self._trees(outcomes)
+                if trees.error < _TREES_BETTER * fourier.errors[0]:
+                    return self._on_trees(trees, outcomes)
         from rleval.ope.models.network import NetworkFeatures
 
         codes = logged_codes(log, self._encoding)
-        network = Linear(log, NetworkFeatures(log, codes, outcomes, settings), self._encoding, outcomes)
+        design = Design(log, NetworkFeatures(log, codes, outcomes, settings), self._encoding)
+        network = Linear(log, design, outcomes)
         return (
             fourier if fourier and network.errors.sum() > _CLEARLY_BETTER * fourier.errors.sum() else network
         )
 
+    def _trees(self, outcomes: Array) -> Trees:
+        """They predict the reward and, where more follows, the rewards of the far future."""
+        return Trees(self._sample, self._encoding, outcomes[:, ::3], self._settings.seed)
+
+    def _on_trees(self, trees: Trees, outcomes: Array) -> Linear:
+        log, features = self._sample, FourierFeatures(self._sample, self._settings.seed)
+        return Linear(log, Design(log, features, self._encoding, trees.predictions(self.log)), outcomes)
+
+    @cached_property
+    def clues(self) -> list[Clue]:
+        """The signs that the observation is not the whole state. They hold for every kind of model."""
+        is_asked = self._settings.model in ("auto", "table")
+        table = self.table if is_asked else Table.of(self.log, self._encoding, insist=False)
+        return clues_in(self.log, self._encoding, table)
+
+    def with_window(self, window: Window) -> "Models | None":
+        """A table whose states hold the latest steps, if those still recur."""
+        assert self.table
+        if window not in self._windows:
+            log = window.on(self.log, self.table.states, self.table.actions)
+            self._windows[window] = self._on(log, "auto")
+        return self._windows[window] if self._windows[window].table else None
+
+    @cached_property
+    def with_fading_means(self) -> "Models | None":
+        """Backups on features of the observation and the history, unless another model is asked for."""
+        log, kind = self.log, self._settings.model
+        if kind not in ("auto", "linear", "network", "trees") or has_images(log):
+            return None
+        if numbers(log.observation_space, log.states[np.arange(1)]).size > _MAX_NUMBERS_WITH_HISTORY:
+            return None
+        return self._on(with_fading_means(log, self._encoding), "linear" if kind == "auto" else kind)
+
+    def _on(self, log: Log, kind: str) -> "Models":
+        return Models(log, self._encoding, self._settings.model_copy(update={"model": kind}))
+
+    def follows(self, target: Target) -> bool:
+        """Whether the state that backups see tells what the target does."""
+        codes, smoothed = (self.table or self._linear).smoothed(target.codes)
+        allowed = 0 if self.table else _UNFOLLOWED * codes.var(axis=0).sum()
+        return bool(((codes - smoothed) ** 2).sum(axis=1).mean() <= allowed + 1e-4)
+
     def by_backups(self, target: Target, gamma: float) -> tuple[Fit, CrossFit]:
-        if self._table:
-            return self._table.fit(target.codes, gamma)
-        return self._linear.fit(self._log, target, gamma)
+        if self.table:
+            return self.table.fit(target.codes, gamma)
+        fit, crossed = self._linear.fit(self.log, target, gamma)
+        if self.log.horizon == 1 and isinstance(self._encoding, OneHot) and self._encoding.is_joint:
+            taken, errors = logged_codes(self._sample, self._encoding), crossed.residuals[: fit.steps]
+            fit = corrected(fit, target.codes[: fit.steps], taken, self._sample.rewards, errors)
+        return fit, crossed
 
     def by_rollouts(self, policy: Policy, settings: Estimation) -> Fit | None:
         """None without a model of the dynamics, or if the policy cannot act on what that predicts."""
@@ -92,11 +161,9 @@ class Models:
     def logged_value(self, gamma: float) -> float:
         """What backups give for the logged actions. A model that is right gives the log's mean return."""
         if gamma not in self._logged_value:
-            log = self._log if self._table else self._sample
+            log = self.log if self.table else self._sample
             codes = log.by_state(logged_codes(log, self._encoding))
-            found = (
-                self._table.fit(codes, gamma)[0].value if self._table else self._linear.value(codes, gamma)
-            )
+            found = self.table.fit(codes, gamma)[0].value if self.table else self._linear.value(codes, gamma)
             self._logged_value[gamma] = found
         return self._logged_value[gamma]
 
@@ -120,9 +187,10 @@ def _outcomes(log: Log) -> Array:
     return np.column_stack([log.rewards, log.terminates & log.has_next_state, *futures])
 
 
-_cache: OneEntryCache[Models] = OneEntryCache()
+_cache: FitCache[Models] = FitCache()
 
 
-def models_of(log: Log, encoding: ActionEncoding, settings: Estimation) -> Models:
+def models_of(log: Log, encoding: ActionEncoding, settings: Estimation, owner: object) -> Models:
+    """They are kept for as long as `owner` lives."""
     key = (log.digest, settings.model, settings.seed, settings.device)
-    return _cache.get(key, lambda: Models(log, encoding, settings))
+    return _cache.get(owner, key, log.steps, lambda: Models(log, encoding, settings))

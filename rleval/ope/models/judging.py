@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from rleval.config.ope import Estimation
-from rleval.ope.action_encoding import ActionEncoding
 from rleval.ope.estimators import DoublyRobust, of_kind
 from rleval.ope.findings import CrossFit, Finding, Findings, Fit
 from rleval.ope.intervals import linearised, resample
 from rleval.ope.logs.log import Log
 from rleval.ope.models import trust
-from rleval.ope.models.choice import models_of
+from rleval.ope.models.choice import Models
+from rleval.ope.models.hidden_state import remedy_for, remedy_for_memory
 from rleval.ope.target import Target
 from rleval.ope.trust import MIN_EFFECTIVE_EPISODES, one_episode_allowance
 from rleval.policies.policy import Policy
@@ -20,17 +20,23 @@ from rleval.spaces.trees import Array
 
 
 def fit_model(
-    log: Log, encoding: ActionEncoding, policy: Policy, target: Target, settings: Estimation, *, needs_q: bool
+    models: Models, policy: Policy, target: Target, settings: Estimation, *, needs_q: bool
 ) -> tuple[Fit, CrossFit | None]:
     """Where rollouts give the value, backups are run only for the Q-function that DR needs."""
-    models = models_of(log, encoding, settings)
-    if fit := models.by_rollouts(policy, settings):
-        return fit, models.by_backups(target, settings.gamma)[1] if needs_q else None
-    fit, crossed = models.by_backups(target, settings.gamma)
-    doubts = list(trust.backup_doubts(log, fit, crossed, models.logged_value(settings.gamma), settings.gamma))
+    log, gamma, remedy = models.log, settings.gamma, remedy_for(models)
+    if remedy.models is models and (fit := models.by_rollouts(policy, settings)):
+        fit = replace(fit, doubts=[*remedy.doubts, *fit.doubts])
+        return fit, models.by_backups(target, gamma)[1] if needs_q else None
     if policy.is_recurrent and log.horizon > 1:
-        doubts.append("The target has a memory, which a Q-function of the observation cannot follow.")
-    return replace(fit, doubts=doubts), crossed
+        remedy = remedy_for_memory(models, target)
+    fit, crossed = remedy.models.by_backups(target, gamma)
+    if remedy.models is not models:
+        fit = replace(fit, model=f"{fit.model} with history")
+    if remedy.rival:
+        missed = remedy.share * (fit.value - remedy.rival.by_backups(target, gamma)[0].value)
+        fit = replace(fit, allowance=math.hypot(fit.allowance, missed))
+    doubts = trust.backup_doubts(log, fit, crossed, remedy.models.logged_value(gamma), gamma)
+    return replace(fit, doubts=[*remedy.doubts, *doubts]), crossed
 
 
 def finding_of(fit: Fit, log: Log, weighted: Findings, unseen: float, settings: Estimation) -> Finding:

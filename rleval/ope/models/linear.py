@@ -10,10 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from rleval.ope.action_encoding import ActionEncoding
 from rleval.ope.findings import CrossFit, Fit
 from rleval.ope.logs.log import Log
-from rleval.ope.models.features import Features, subsample
+from rleval.ope.models.features import subsample
 from rleval.ope.models.folds import (
     UNKNOWN_NEXT_WEIGHT,
     group_by_episode,
@@ -35,24 +34,24 @@ _ALL, _TRIAL = -1, -2
 
 
 class Linear:
-    def __init__(self, log: Log, features: Features, encoding: ActionEncoding, outcomes: Array) -> None:
+    def __init__(self, log: Log, design: Design, outcomes: Array) -> None:
         """`outcomes` has columns by step that good features predict. The first is the reward."""
-        self._log, self._design, self._groups = log, Design(log, features, encoding), groups_of(log)
+        self._log, self._design, self._groups = log, design, groups_of(log)
         self._gram = np.zeros((len(self._groups), self._design.size, self._design.size))
         self._shown_gram = np.zeros_like(self._gram)
         self._moments = np.zeros((*self._gram.shape[:2], outcomes.shape[1]))
-        for group, steps, design in self._designs():
+        for group, steps, rows in self._designs():
             known = log.has_next_state[steps]
-            shown, unshown = (part.T @ part for part in (design[known], design[~known]))
+            shown, unshown = (part.T @ part for part in (rows[known], rows[~known]))
             self._gram[group] += shown.astype(float) + unshown
             self._shown_gram[group] += shown.astype(float) + UNKNOWN_NEXT_WEIGHT * unshown
-            self._moments[group] += design.T.astype(float) @ outcomes[steps]
+            self._moments[group] += rows.T.astype(float) @ outcomes[steps]
         self._solved: dict[tuple[int, float], tuple[Array, Array]] = {}
         self._trial = subsample(np.flatnonzero(is_held_out(log)), _MAX_TRIAL_STEPS)
-        design, truth = self._design.of_steps(log, self._trial), outcomes[self._trial]
-        tried = [unexplained(design @ self._solve(_TRIAL, ridge)[0] - truth, outcomes) for ridge in RIDGES]
-        sizes, turn = np.linalg.eigh((design.T @ design).astype(float))
-        self._basis = design @ (turn / np.sqrt(sizes.clip(0) + max(0.01 * len(design), 20)))
+        rows, truth = design.of_steps(log, self._trial), outcomes[self._trial]
+        tried = [unexplained(rows @ self._solve(_TRIAL, ridge)[0] - truth, outcomes) for ridge in RIDGES]
+        sizes, turn = np.linalg.eigh((rows.T @ rows).astype(float))
+        self._basis = rows @ (turn / np.sqrt(sizes.clip(0) + max(0.01 * len(rows), 20)))
         self.errors = np.min(tried, axis=0)
         """For each outcome, the share of variance that the features leave unexplained."""
 
@@ -146,7 +145,7 @@ class Linear:
         if whole.episodes > log.episodes:
             first = np.r_[first, policy.first_values(range(log.episodes, whole.episodes), weights[-1])]
         fitted = Fit(
-            model=self._design.features.name,
+            model=self._design.name,
             value=float(firsts[:, _ALL].mean()),
             influence=jackknife_influence(np.array(left_out), groups),
             groups=groups,
@@ -158,6 +157,13 @@ class Linear:
             misfit=float(unexplained(residuals[: log.steps], targets)),
         )
         return fitted, CrossFit(first, residuals)
+
+    def smoothed(self, codes: Array) -> tuple[Array, Array]:
+        """For some states: the codes, and what the features make of them."""
+        states = subsample(self._log.at, MAX_POINTS)
+        features = self._design.of_states(states).astype(float)
+        gram = features.T @ features + RIDGES[1] * len(states) * np.eye(features.shape[1])
+        return codes[states], features @ np.linalg.solve(gram, features.T @ codes[states])
 
     def _distance(self, codes: Array) -> float:
         """The shift of the mean action, against its spread in the log. It needs no probabilities."""

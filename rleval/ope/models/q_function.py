@@ -18,8 +18,12 @@ _SLACK = 0.25
 class Design:
     """The design matrix: each state feature, and the first ones again times the action code."""
 
-    def __init__(self, log: Log, features: Features, encoding: ActionEncoding) -> None:
-        self.features, self.encoding = features, encoding
+    def __init__(
+        self, log: Log, features: Features, encoding: ActionEncoding, predictions: Array | None = None
+    ) -> None:
+        """`predictions` are further columns, by state and column of the encoding."""
+        self.features, self.encoding, self._predictions = features, encoding, predictions
+        self.name = features.name if predictions is None else "trees"
         first = features(np.arange(1))
         width, self._known = first.size, np.empty((log.state_count, first.size), first.dtype)
         for rows in log.in_chunks(np.arange(log.state_count)):
@@ -27,7 +31,8 @@ class Design:
         self._crossed = (
             width if features.name == "network" else min(width, max(4, _ACTION_COLUMNS // encoding.width))
         )
-        self.size = width + encoding.width * self._crossed
+        self._predicted = 0 if predictions is None else predictions.shape[2]
+        self.size = width + encoding.width * self._crossed + self._predicted
 
     def of_states(self, states: Array) -> Array:
         return self._known[states] if states.max() < len(self._known) else self.features(states)
@@ -35,16 +40,20 @@ class Design:
     def __call__(self, states: Array, codes: Array) -> Array:
         features = self.of_states(states)
         crossed = codes[:, :, None] * features[:, None, : self._crossed]
-        return np.hstack([features, crossed.reshape(len(features), -1)])
+        columns = [features, crossed.reshape(len(features), -1)]
+        if self._predictions is not None:
+            columns.append(np.einsum("ia,iak->ik", codes, self._predictions[states]))
+        return np.hstack(columns)
 
     def parts(self, states: Array, coefficients: Array) -> tuple[Array, Array]:
         """With a row of coefficients for each state: its level, and what each column of the encoding adds."""
         features = self.of_states(states)
-        own, crossed = np.hsplit(coefficients, [features.shape[1]])
+        own, crossed, predicted = np.hsplit(coefficients, [features.shape[1], self.size - self._predicted])
         crossed = crossed.reshape(len(states), -1, self._crossed)
-        return np.einsum("ij,ij->i", features, own), np.einsum(
-            "ij,ikj->ik", features[:, : self._crossed], crossed
-        )
+        gains = np.einsum("ij,ikj->ik", features[:, : self._crossed], crossed)
+        if self._predictions is not None:
+            gains += np.einsum("ik,iak->ia", predicted, self._predictions[states])
+        return np.einsum("ij,ij->i", features, own), gains
 
     def of_steps(self, log: Log, steps: Array) -> Array:
         return self(log.at[steps], self.encoding.of(log.actions[steps]))

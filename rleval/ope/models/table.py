@@ -47,16 +47,16 @@ class Table:
     """The last axis of each array is the fit: one without each group of episodes, and then one to all."""
 
     def __init__(self, log: Log, states: Array, actions: Array) -> None:
-        self._log, self._states, self._groups = log, states, group_by_episode(log)
+        self._log, self.states, self._groups = log, states, group_by_episode(log)
         self._shape = (int(states.max()) + 1, int(actions.max()) + 1)
-        self._cells = states[log.at].astype(int) * self._shape[1] + actions
+        self.cells = states[log.at].astype(int) * self._shape[1] + actions
         self._after = np.where(log.terminates, self._shape[0], states[log.following(np.arange(log.steps))])
         cells = self._shape[0] * self._shape[1]
-        visits = self._totals(self._cells, cells, 1.0)
+        visits = self._totals(self.cells, cells, 1.0)
         self._visits = visits[:, -1]
         self._seen = (visits > 0).reshape(*self._shape, -1)
-        self._rewards = self._totals(self._cells, cells, log.rewards) / np.maximum(visits, 1)
-        moves, move = np.unique(self._cells * (self._shape[0] + 1) + self._after, return_inverse=True)
+        self._rewards = self._totals(self.cells, cells, log.rewards) / np.maximum(visits, 1)
+        moves, move = np.unique(self.cells * (self._shape[0] + 1) + self._after, return_inverse=True)
         self._source, self._destination = np.divmod(moves, self._shape[0] + 1)
         self._sum_by_cell = sparse.csr_array(
             (np.ones(len(moves)), (self._source, range(len(moves)))), (cells, len(moves))
@@ -65,7 +65,7 @@ class Table:
         self._chances = counts / np.maximum(
             (self._sum_by_cell @ counts)[self._source], UNKNOWN_NEXT_WEIGHT / 2
         )
-        firsts = self._totals(self._cells // self._shape[1], self._shape[0], log.time == 0)
+        firsts = self._totals(self.cells // self._shape[1], self._shape[0], log.time == 0)
         self._firsts = firsts / firsts.sum(axis=0)
 
     @classmethod
@@ -118,13 +118,13 @@ class Table:
             if log.horizon - left < len(by_time):
                 steps = by_time[log.horizon - left]
                 fit = self._groups[log.episode[steps]]
-                taken = q.reshape(-1, fits)[self._cells[steps], fit]
+                taken = q.reshape(-1, fits)[self.cells[steps], fit]
                 targets[steps] = log.rewards[steps] + gamma * before[self._after[steps], fit]
                 residuals[steps] = targets[steps] - taken
         found = (self._firsts * values[:-1]).sum(axis=0)
         chance, error = self._firsts[:, -1] @ unsupported[:-1]
         influence = jackknife_influence(found[:-1], self._groups)
-        first = values[self._states[log.at[log.starts]], self._groups]
+        first = values[self.states[log.at[log.starts]], self._groups]
         allowance = 2 * math.hypot(error, self._hidden_error(policy, gamma, residuals))
         misfit = float(unexplained(residuals, targets))
         fitted = Fit(
@@ -140,15 +140,23 @@ class Table:
         )
         return fitted, CrossFit(first, residuals)
 
+    @property
+    def actions(self) -> Array:
+        return np.asarray(self.cells % self._shape[1])
+
+    def smoothed(self, codes: Array) -> tuple[Array, Array]:
+        """For the states that steps were taken in: the codes, and their means over equal states."""
+        return codes[self._log.at], self._policy(codes)[self.states[self._log.at]]
+
     def _hidden_error(self, policy: Array, gamma: float, residuals: Array) -> float:
         """Refits see no noise in a cell whose steps are few or all alike, so it gets that of the others."""
         log, cells = self._log, len(self._visits)
-        means = np.bincount(self._cells, log.rewards, cells) / np.maximum(self._visits, 1)
-        varies = np.bincount(self._cells, ~np.isclose(log.rewards, means[self._cells]), cells) > 0
+        means = np.bincount(self.cells, log.rewards, cells) / np.maximum(self._visits, 1)
+        varies = np.bincount(self.cells, ~np.isclose(log.rewards, means[self.cells]), cells) > 0
         varies |= np.bincount(self._source, minlength=cells) > 1
         if not varies.any():
             return 0.0
-        noise = (residuals**2 * varies[self._cells]).sum() / (self._visits[self._cells] > 1).sum()
+        noise = (residuals**2 * varies[self.cells]).sum() / (self._visits[self.cells] > 1).sum()
         present, used = self._firsts[:, -1], np.zeros(cells)
         for _ in range(log.horizon):
             taken = (present[:, None] * policy).ravel()
@@ -164,7 +172,7 @@ class Table:
         """Equal states differ only for a recurrent policy, or for the logged actions."""
         weights = np.full(len(codes), UNKNOWN_NEXT_WEIGHT)
         weights[self._log.at] = 1
-        by_state = sparse.csr_array((weights, (self._states, np.arange(len(codes)))))
+        by_state = sparse.csr_array((weights, (self.states, np.arange(len(codes)))))
         policy = by_state @ codes / by_state.sum(axis=1)[:, None]
         total = policy.sum(axis=1, keepdims=True)
         return np.asarray(policy / np.where(total > 1 - 1e-5, total, 1))
