@@ -4,11 +4,14 @@ import argparse
 import tempfile
 
 import numpy as np
+import ope_exact
+import ope_problems
 import pandas as pd
-from ope_problems import FAMILIES
 
 import rleval
 from rleval.ope.backtest import scores
+
+FAMILIES = ope_problems.FAMILIES | ope_exact.FAMILIES
 
 
 def estimates(problem, logs, model):

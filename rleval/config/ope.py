@@ -14,7 +14,7 @@ from rleval.config.fields import Count, Device, Estimator, Flag, Mode, Name, Pro
 from rleval.config.metrics import MetricConfig, is_per_step, not_a_quantity
 
 BehaviourSource = Literal["logged", "fit"]
-QModel = Literal["auto", "table", "linear", "network", "dynamics"]
+QModel = Literal["auto", "table", "linear", "network", "dynamics", "trees"]
 
 
 class Estimating(Settings):

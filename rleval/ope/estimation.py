@@ -83,7 +83,8 @@ def estimate(
             episodes, given as a mapping or by its name in `metrics`. Only `is` and `wis` estimate a metric.
         metrics: Metrics that `of` may name, as `measure` takes them.
         behaviour: `logged` uses the log's action probabilities, and `fit` estimates them.
-        model: What FQE fits: `table`, `dynamics`, `linear` or `network`. `auto` chooses on held-out episodes.
+        model: What FQE fits: `table`, `dynamics`, `linear`, `trees` or `network`. `auto` chooses on
+            held-out episodes.
         confidence: The level of the intervals.
         seed: Fixes which episodes are drawn, the bootstrap and the models.
         env: An env as `evaluate` takes it. It is not played, and only gives the time limit and the spaces.
@@ -155,7 +156,7 @@ def studying(policy: Policy, dataset: Dataset, settings: Estimation) -> Iterator
     if settings.env:
         settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
     facts = EnvMaker(settings.env).facts() if settings.env else None
-    read_with = dataset.origin
+    read_with, source = dataset.origin, dataset
     with one_thread():
         try:
             policy, dataset = prepared(policy, dataset, facts)
@@ -171,7 +172,7 @@ def studying(policy: Policy, dataset: Dataset, settings: Estimation) -> Iterator
             _warn_of(dataset.origin, read_with, settings)
             for doubt in doubts:
                 notices.warn(doubt)
-            study = Study(policy, selection, settings, doubts)
+            study = Study(policy, selection, settings, doubts, source)
         except (RlevalError, Warning):
             raise
         except Exception as error:
