@@ -6,13 +6,14 @@ import time
 
 import numpy as np
 import ope_agents
+import ope_exact
 import ope_problems
 import pandas as pd
 
 import rleval
 from rleval.ope.backtest import scores
 
-FAMILIES = ope_problems.FAMILIES | ope_agents.FAMILIES
+FAMILIES = ope_problems.FAMILIES | ope_exact.FAMILIES | ope_agents.FAMILIES
 
 
 def estimates(problem, logs, model):
@@ -83,7 +84,7 @@ def calibration(rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("families", nargs="*", default=list(ope_problems.FAMILIES), help=", ".join(FAMILIES))
+    parser.add_argument("families", nargs="*", default=[each for each in FAMILIES if "zoo" not in each], help=", ".join(FAMILIES))
     parser.add_argument("--logs", type=int, default=5)
     parser.add_argument("--model", default="auto")
     parser.add_argument("--keep", help="a folder in which trained policies and the estimates are kept")

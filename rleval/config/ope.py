@@ -27,7 +27,7 @@ from rleval.config.fields import (
 from rleval.config.metrics import MetricConfig, is_per_step, not_a_quantity
 
 BehaviourSource = Literal["logged", "fit"]
-QModel = Literal["auto", "table", "linear", "network", "dynamics", "ensemble", "deep"]
+QModel = Literal["auto", "table", "linear", "network", "dynamics", "ensemble", "deep", "trees"]
 
 
 def _info_key(value: str) -> str:

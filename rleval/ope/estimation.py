@@ -87,7 +87,8 @@ def estimate(
         by: `info.<key>`, to estimate each segment of episodes that start with the same value of that key.
             There may be 50, and `(missing)`. They share the horizon, and the episodes that `duration` draws.
         behaviour: `logged` uses the log's action probabilities, and `fit` estimates them.
-        model: What FQE fits: `table`, `dynamics`, `linear` or `network`. `auto` chooses on held-out episodes.
+        model: What FQE fits: `table`, `dynamics`, `linear`, `trees` or `network`. `auto` chooses on
+            held-out episodes.
         confidence: The level of the intervals.
         seed: Fixes which episodes are drawn, the bootstrap and the models.
         env: An env as `evaluate` takes it. It is not played, and only gives the time limit and the spaces.
@@ -172,7 +173,7 @@ def selecting(
     if settings.env:
         settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
     facts = EnvMaker(settings.env).facts() if settings.env else None
-    read_with = dataset.origin
+    read_with, source = dataset.origin, dataset
     with one_thread():
         with _blaming(policy):
             policy, dataset = prepared(policy, dataset, facts)
@@ -191,7 +192,7 @@ def selecting(
 
         def study_of(part: Selection) -> Study:
             with _blaming(policy):
-                return Study(policy, part, settings, doubts)
+                return Study(policy, part, settings, doubts, source)
 
         yield selection, study_of
 
