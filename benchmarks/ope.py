@@ -84,7 +84,12 @@ def calibration(rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("families", nargs="*", default=[each for each in FAMILIES if "zoo" not in each], help=", ".join(FAMILIES))
+    parser.add_argument(
+        "families",
+        nargs="*",
+        default=[each for each in FAMILIES if "zoo" not in each],
+        help=", ".join(FAMILIES),
+    )
     parser.add_argument("--logs", type=int, default=5)
     parser.add_argument("--model", default="auto")
     parser.add_argument("--keep", help="a folder in which trained policies and the estimates are kept")

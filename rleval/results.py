@@ -57,6 +57,8 @@ class EstimateRow(TypedDict):
     difference: float
     difference_low: float
     difference_high: float
+    comparable: NotRequired[bool]
+    """Absent from older records."""
     mean_weight: float
     max_weight: float
     weight_tail: float
@@ -152,9 +154,16 @@ class CheckpointResult:
     """With `ope.by`: the estimates of each segment, by its name."""
 
     def trusted_estimate(self, metric: str) -> EstimateRow | None:
+        return next((row for row in self._estimates_of(metric) if row["recommended"]), None)
+
+    def comparable_estimate(self, metric: str) -> EstimateRow | None:
+        """A trusted one, or else one that is only too wide to be."""
+        wide = (row for row in self._estimates_of(metric) if row.get("comparable"))
+        return self.trusted_estimate(metric) or next(wide, None)
+
+    def _estimates_of(self, metric: str) -> list[EstimateRow]:
         of = "reward" if metric in OF_REWARD else metric
-        rows = (*self.ope.values(), *self.ope_metrics.values())
-        return next((row for row in rows if row["of"] == of and row["recommended"]), None)
+        return [row for row in (*self.ope.values(), *self.ope_metrics.values()) if row["of"] == of]
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from rleval.errors import InputError, RlevalError, explain
 from rleval.metrics.result import Metrics
 from rleval.ope import trust
 from rleval.ope.auditing import prepared
-from rleval.ope.findings import recommended
+from rleval.ope.findings import Findings, recommended
 from rleval.ope.logs.selection import Selection, select
 from rleval.ope.segments import segments
 from rleval.ope.study import Study
@@ -53,6 +53,7 @@ def estimate(
     of: str | Mapping[str, Any] | MetricConfig = "reward",
     metrics: Metrics = (),
     by: str | None = None,
+    baseline: Any = None,
     behaviour: BehaviourSource = "logged",
     model: QModel = "auto",
     confidence: float = 0.95,
@@ -86,9 +87,10 @@ def estimate(
         metrics: Metrics that `of` may name, as `measure` takes them.
         by: `info.<key>`, to estimate each segment of episodes that start with the same value of that key.
             There may be 50, and `(missing)`. They share the horizon, and the episodes that `duration` draws.
+        baseline: Another policy, which the `difference` is then taken from. It does not go with `by`.
         behaviour: `logged` uses the log's action probabilities, and `fit` estimates them.
-        model: What FQE fits: `table`, `dynamics`, `linear`, `trees` or `network`. `auto` chooses on
-            held-out episodes.
+        model: What FQE fits: `table`, `dynamics`, `ensemble`, `linear`, `trees`, `network` or `deep`. `auto`
+            chooses from the log.
         confidence: The level of the intervals.
         seed: Fixes which episodes are drawn, the bootstrap and the models.
         env: An env as `evaluate` takes it. It is not played, and only gives the time limit and the spaces.
@@ -105,7 +107,9 @@ def estimate(
         - `trusted`, `reason`: whether it passed every test of reliability and, if not, why.
         - `recommended`: true for one trusted row, if there is any.
         - `behaviour_value`: the log's own mean. `difference`, `difference_low` and `difference_high` are the
-          estimate minus that, with its interval.
+          estimate minus that, or minus the estimate of the `baseline`, with its interval.
+        - `comparable`: whether that interval can be trusted. It can where the values are trusted, and also
+          where their only fault is a wide interval.
         - `episodes`, `steps`, `horizon`, `mode`, `behaviour` (`logged` or `estimated`): what was used.
         - `ess`, `mean_weight`, `max_weight`, `weight_tail`: the effective sample size of the importance
           weights, their mean, their maximum and the Pareto shape of their tail.
@@ -152,10 +156,17 @@ def estimate(
         device=device,
         execution={"workers": workers, "backend": backend, "address": address},
     )
+    policy, log, quantity = as_policy(policy), as_dataset(dataset), settings.quantity(settings.of)
+    if settings.by and baseline is not None:
+        raise InputError("baseline: it does not go with `by`. Estimate each policy by segment on its own.")
     if settings.by:
-        return table_by_segment(as_policy(policy), as_dataset(dataset), settings)
-    with studying(as_policy(policy), as_dataset(dataset), settings) as study:
-        return table_of(study, settings.quantity(settings.of), settings)
+        return table_by_segment(policy, log, settings)
+    against = None
+    if baseline is not None:
+        with studying(as_policy(baseline), log, settings) as study:
+            against = study.find(quantity)[0]
+    with studying(policy, log, settings) as study:
+        return table_of(study, quantity, settings, against)
 
 
 @contextmanager
@@ -253,10 +264,14 @@ def _blank(table: pd.DataFrame) -> pd.DataFrame:
 
 def _doubted(table: pd.DataFrame, doubts: list[str]) -> pd.DataFrame:
     reasons = [" ".join([*doubts, each]).strip() for each in table["reason"]]
-    return table.assign(trusted=False, recommended=False, reason=reasons) if doubts else table
+    return (
+        table.assign(trusted=False, recommended=False, comparable=False, reason=reasons) if doubts else table
+    )
 
 
-def table_of(study: Study, of: str | MetricConfig, settings: Estimation) -> pd.DataFrame:
+def table_of(
+    study: Study, of: str | MetricConfig, settings: Estimation, baseline: Findings | None = None
+) -> pd.DataFrame:
     """The table that `estimate` returns."""
     findings, logged = study.find(of)
     best, log = recommended(findings, settings.confidence), study.log
@@ -266,7 +281,8 @@ def table_of(study: Study, of: str | MetricConfig, settings: Estimation) -> pd.D
     rows = []
     for name, each in findings.items():
         low, high = each.estimate.interval(settings.confidence)
-        least, most = each.difference.interval(settings.confidence)
+        difference = each.estimate - baseline[name].estimate if baseline else each.difference
+        least, most = difference.interval(settings.confidence)
         basis = each.fit if name == "fqe" and each.fit else log
         rows.append(
             {
@@ -283,9 +299,10 @@ def table_of(study: Study, of: str | MetricConfig, settings: Estimation) -> pd.D
                 "mode": settings.mode,
                 "behaviour": "estimated" if settings.behaviour == "fit" else "logged",
                 "behaviour_value": float(logged.mean()) if logged.size else math.nan,
-                "difference": each.difference.value,
+                "difference": difference.value,
                 "difference_low": least,
                 "difference_high": most,
+                "comparable": each.is_comparable and (not baseline or baseline[name].is_comparable),
                 **weights._asdict(),
                 "model": each.fit.model if each.fit else "",
                 "unsupported": each.fit.unsupported if each.fit else math.nan,

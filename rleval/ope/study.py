@@ -33,8 +33,7 @@ _NO_PROBABILITIES = (
     "`behaviour: fit`."
 )
 _NO_OVERLAP = (
-    "There is no overlap: every logged episode has an action that the target never takes in mode {mode}. "
-    "Sampling, a shorter horizon, or a log from a nearer policy would help."
+    "There is no overlap: every logged episode has an action that the target never takes in mode {mode}."
 )
 _BARE_DONE = (
     "The log has only `done`, so FQE takes every end for a termination. If a time limit ended some episodes, "
@@ -65,6 +64,11 @@ class Study:
         of_weights = [*self._of_probabilities, *selection.ends_early]
         self.weights = None if self.log.logp is None else Weighting(self.log, logp, settings, of_weights)
 
+    @property
+    def _no_overlap(self) -> str:
+        advice = self.weights.advice if self.weights else "A log from a nearer policy would help."
+        return f"{_NO_OVERLAP.format(mode=self._settings.mode)} {advice}".strip()
+
     def _models(self, rewards: Array, encoding: ActionEncoding) -> "Models":
         """They see the logged probabilities, even where the weights use fitted ones."""
         from rleval.ope.models.choice import models_of  # scikit-learn takes a second to import.
@@ -94,7 +98,7 @@ class Study:
         quantity = of if isinstance(of, str) else of.of
         if quantity not in (None, "reward") and not self._selection.dataset.origin.final_infos:
             shared.append("This log lacks the info of each episode's last step.")
-        absent = Finding([_NO_OVERLAP.format(mode=settings.mode) if self.weights else _NO_PROBABILITIES])
+        absent = Finding([self._no_overlap if self.weights else _NO_PROBABILITIES])
         judged = {}
         for name in settings.estimators:
             each = found.get(name, absent)
@@ -112,7 +116,7 @@ class Study:
         if self._encoding is None:
             return self.weights.of_steps(log, asked, None) if self.weights else {}
         if not isinstance(log.action_space, Box) and self._takes_no_logged_action:
-            return {"fqe": Finding([_NO_OVERLAP.format(mode=settings.mode)])}
+            return {"fqe": Finding([self._no_overlap])}
         from rleval.ope.models import judging  # scikit-learn takes a second to import.
 
         if self._selection.dataset.origin.bare_done and not settings.bandit and settings.env is None:

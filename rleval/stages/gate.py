@@ -100,7 +100,12 @@ class Gate:
         sound = {each.name: each for each in results if each.name in by_name and not each.failures}
         if not sound:
             raise RlevalError("every checkpoint that it could have judged has failed.")
-        name = candidate_of(list(sound.values()), self.settings, online=self.log is None)
+        name = candidate_of(
+            list(sound.values()),
+            self.settings,
+            online=self.log is None,
+            has_champion=self.champion is not None,
+        )
         if name is None:
             metrics = " and ".join(dict.fromkeys(each.metric for each in self.settings.checks))
             lacking = "a finite {} in every episode" if self.log is None else "a trusted estimate of {}"

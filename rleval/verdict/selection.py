@@ -17,13 +17,17 @@ def contenders(digests: Mapping[str, str | None], seen: Set[str], champion: str)
     return new if new or champion in digests.values() else list(digests)
 
 
-def candidate_of(results: Sequence[CheckpointResult], gate: GateConfig, *, online: bool) -> str | None:
+def candidate_of(
+    results: Sequence[CheckpointResult], gate: GateConfig, *, online: bool, has_champion: bool = False
+) -> str | None:
     """The best by the main check, of those that every check can judge.
 
-    One whose evaluation is within every requirement's limit goes before any that is not.
+    One whose evaluation is within every requirement's limit goes before any that is not. Against a
+    champion it is the difference that must be sure, so there an estimate may be wide.
     """
     if not online:
-        rows = {each.name: [each.trusted_estimate(check.metric) for check in gate.checks] for each in results}
+        row_of = CheckpointResult.comparable_estimate if has_champion else CheckpointResult.trusted_estimate
+        rows = {each.name: [row_of(each, check.metric) for check in gate.checks] for each in results}
         return best_of({name: each[0]["value"] for name, each in rows.items() if each[0] and all(each)}, gate)
     whole = [each for each in results if all(math.isfinite(_figure(each, check)) for check in gate.checks)]
     within = [

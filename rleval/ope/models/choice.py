@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from gymnasium.spaces import Box
 from scipy import signal
 
 from rleval.config.ope import Estimation
@@ -21,6 +22,7 @@ from rleval.ope.models.shortfall import corrected
 from rleval.ope.models.simulators import Simulator, is_long, simulator_of
 from rleval.ope.models.table import MAX_CELLS, Table
 from rleval.ope.models.trees import MAX_ACTIONS, Trees, suits_trees
+from rleval.ope.models.trust import distance_doubts
 from rleval.ope.target import Target
 from rleval.policies.policy import Policy
 from rleval.runtime import notices
@@ -70,7 +72,9 @@ class Models:
         fourier = None
         if settings.model == "linear" or not (has_images(log) or settings.model == "network"):
             fourier = Linear(log, Design(log, FourierFeatures(log, settings.seed), self._encoding), outcomes)
-            is_settled = settings.model in ("linear", "deep") or self._simulator or log.steps < MIN_FOR_NETWORK
+            is_settled = (
+                settings.model in ("linear", "deep") or self._simulator or log.steps < MIN_FOR_NETWORK
+            )
             if is_settled or fourier.errors[0] < _WELL_EXPLAINED or log.states.row_bytes == 1:
                 return fourier
             is_small = self.log.steps * self._encoding.width <= _MAX_PREDICTIONS
@@ -137,6 +141,21 @@ class Models:
             taken, errors = logged_codes(self._sample, self._encoding), crossed.residuals[: fit.steps]
             fit = corrected(fit, target.codes[: fit.steps], taken, self._sample.rewards, errors)
         return fit, crossed
+
+    def by_network(self, linear: Fit, target: Target, settings: Estimation) -> Fit:
+        """Neural FQE, if it is asked for or the target is too far from the log for the `linear` fit."""
+        log = self._sample
+        suits = isinstance(log.action_space, Box) and not has_images(log) and log.episodes >= GROUPS
+        if settings.model == "deep" and not suits:
+            raise InputError(
+                f"model: deep takes continuous actions, {GROUPS} episodes or more, and no images."
+            )
+        is_far = linear.distance is not None and any(distance_doubts(linear.distance, log))
+        if settings.model == "deep" or (settings.model == "auto" and suits and is_long(log) and is_far):
+            from rleval.ope.models.neural.fqe import refitted  # torch is slow to import.
+
+            return refitted(linear, log, self._encoding, target, settings)
+        return linear
 
     def by_rollouts(self, policy: Policy, settings: Estimation) -> Fit | None:
         """None without a model of the dynamics, or if the policy cannot act on what that predicts."""

@@ -36,7 +36,8 @@ def fit_model(
         missed = remedy.share * (fit.value - remedy.rival.by_backups(target, gamma)[0].value)
         fit = replace(fit, allowance=math.hypot(fit.allowance, missed))
     doubts = trust.backup_doubts(log, fit, crossed, remedy.models.logged_value(gamma), gamma)
-    return replace(fit, doubts=[*remedy.doubts, *doubts]), crossed
+    fit = replace(fit, doubts=[*remedy.doubts, *doubts])
+    return models.by_network(fit, target, settings) if remedy.models is models else fit, crossed
 
 
 def finding_of(fit: Fit, log: Log, weighted: Findings, unseen: float, settings: Estimation) -> Finding:
