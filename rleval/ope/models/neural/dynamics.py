@@ -76,7 +76,9 @@ class NeuralDynamics:
 
     def _judge(self, held: Examples, steps: Array) -> None:
         """Each member on steps that it has not seen."""
-        mean = self._network.amounts(self._network.event_logits(held.inputs)[1], held.events)[0]
+        mean, log_deviation = self._network.amounts(self._network.event_logits(held.inputs)[1], held.events)
+        # Away from the log a network predicts wild noise, which would wreck any policy.
+        self._noisiest = np.quantile(log_deviation.flatten(0, 1).cpu().numpy(), _USUAL, axis=0)
         errors, amounts = (
             (each * held.is_known).flatten(0, 1).cpu().numpy() for each in (held.amounts - mean, held.amounts)
         )
@@ -120,7 +122,7 @@ class NeuralDynamics:
             each.flatten(0, 1).cpu().numpy()
             for each in (*self._network.amounts(hidden, drawn.float()), drawn)
         )
-        mean[:, :-2] += np.exp(np.minimum(log_deviation[:, :-2], 3)) * noise.normal
+        mean[:, :-2] += np.exp(np.minimum(log_deviation, self._noisiest)[:, :-2]) * noise.normal
         amounts = np.clip(self._centre + self._spread * mean, *self._limits)
         after, ends = states.copy(), events[:, 0] & self.log.terminates.any()
         after[:, self._is_flag] = events[:, 1:]
