@@ -68,6 +68,7 @@ nav:
       - guides/scenarios.md
       - guides/read-a-log.md
       - guides/off-policy.md
+      - guides/hidden-state.md
       - guides/train.md
       - guides/run-nightly.md
       - guides/resume.md

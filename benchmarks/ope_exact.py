@@ -67,7 +67,8 @@ class Chain:
 
     def policy(self, table):
         def index(observations):
-            return np.rint(observations[:, 0]).astype(int) if self.blur else observations
+            rounded = np.rint(observations[:, 0]).astype(int) if self.blur else observations
+            return rounded.clip(0, self.shown.max())
 
         if table.ndim == 2:
             return rleval.load_policy(lambda observations: table[index(observations)], output="probs")

@@ -113,7 +113,7 @@ class Study:
             return self.weights.of_steps(log, asked, None) if self.weights else {}
         if not isinstance(log.action_space, Box) and self._takes_no_logged_action:
             return {"fqe": Finding([_NO_OVERLAP.format(mode=settings.mode)])}
-        from rleval.ope.models import judging  # scikit-learn takes a second to import.
+        from rleval.ope.models import hidden_state, judging  # scikit-learn takes a second to import.
 
         if self._selection.dataset.origin.bare_done and not settings.bandit and settings.env is None:
             notices.warn(_BARE_DONE)
@@ -130,7 +130,8 @@ class Study:
         found, unseen, returns = {}, 0.0, log.returns(settings.gamma)
         if self.weights:
             found = self.weights.of_steps(log, [*asked, "wpdis", "wdr"], crossed)  # They check the model.
-            unseen = self.weights.unseen(returns)
+            unseen, blind = self.weights.unseen(returns), list(hidden_state.unlogged_cause_doubts(models))
+            found = {name: replace(each, doubts=each.doubts or blind) for name, each in found.items()}
             found = judging.cross_checked(found, fit, self.weights.figures.mean_weight, settings.confidence)
         model = found["fqe"] = judging.finding_of(fit, log, found, unseen, settings)
         for name in of_kind(DoublyRobust, found) if not self._of_probabilities else ():

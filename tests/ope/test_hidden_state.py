@@ -109,14 +109,14 @@ def test_the_verdict_reaches_a_model_that_is_played():
     assert "vary within a state, and predict the next observation" in found.loc["fqe", "reason"]
 
 
-def treated(is_real=False, is_late=False, has_probabilities=True, is_lasting=False):
+def treated(is_real=False, is_late=False, logged="true", is_lasting=False):
     """The logger treats the sick, whom the log does not mark. Treatment adds 0.2 a step."""
     generator = np.random.default_rng(0)
     sick = generator.random((EPISODES, 1 if is_lasting else LENGTH)) < 0.5
     chances = np.where(sick, 0.65, 0.35)
     actions = generator.random(SHAPE) < chances
     rewards = 1 + 0.2 * actions - (before(sick) if is_late else sick)
-    return log_from(contexts(generator, is_real), actions, rewards, chances if has_probabilities else None)
+    return log_from(contexts(generator, is_real), actions, rewards, chances if logged == "true" else logged)
 
 
 @pytest.mark.parametrize(
@@ -139,9 +139,11 @@ def test_a_confounded_bandit():
     assert holds(found.loc["wis"], 0.5 + 0.2 * 0.9)
 
 
-def test_a_lasting_confounder_shows_without_probabilities():
-    found = estimate(rate(0.55), treated(has_probabilities=False, is_lasting=True))
+@pytest.mark.parametrize("logged", [None, 0.5])
+def test_a_lasting_confounder_shows_without_the_true_probabilities(logged):
+    found = estimate(rate(0.55), treated(logged=logged, is_lasting=True))
     assert "may be confounded" in found.loc["fqe", "reason"]
+    assert not found["trusted"].any()
 
 
 @pytest.mark.parametrize("is_real", [False, True])

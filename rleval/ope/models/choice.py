@@ -13,7 +13,7 @@ from rleval.ope.logs.log import Log
 from rleval.ope.models.cache import FitCache
 from rleval.ope.models.clues import Clue, clues_in
 from rleval.ope.models.dynamics import Dynamics
-from rleval.ope.models.features import FourierFeatures, UnsuitableModelError, has_images, numbers
+from rleval.ope.models.features import FourierFeatures, UnsuitableModelError, count_of_numbers, has_images
 from rleval.ope.models.folds import GROUPS
 from rleval.ope.models.history import Window, with_fading_means
 from rleval.ope.models.linear import Linear
@@ -21,7 +21,7 @@ from rleval.ope.models.q_function import Design
 from rleval.ope.models.rollouts import fit_by_rollouts
 from rleval.ope.models.shortfall import corrected
 from rleval.ope.models.table import MAX_CELLS, Table
-from rleval.ope.models.trees import MAX_ACTIONS, Trees, suits_trees
+from rleval.ope.models.trees import MAX_ACTIONS, MAX_NUMBERS, Trees, suits_trees
 from rleval.ope.target import Target
 from rleval.policies.policy import Policy
 from rleval.runtime import notices
@@ -72,7 +72,7 @@ class Models:
             if not suits_trees(log, self._encoding):
                 raise InputError(
                     f"model: trees take up to {MAX_ACTIONS} discrete actions, {GROUPS} episodes or more, "
-                    "and no images."
+                    f"and observations of up to {MAX_NUMBERS} numbers that are not images."
                 )
             return self._on_trees(self._trees(outcomes), outcomes)
         fourier = None
@@ -124,7 +124,7 @@ class Models:
         log, kind = self.log, self._settings.model
         if kind not in ("auto", "linear", "network", "trees") or has_images(log):
             return None
-        if numbers(log.observation_space, log.states[np.arange(1)]).size > _MAX_NUMBERS_WITH_HISTORY:
+        if count_of_numbers(log) > _MAX_NUMBERS_WITH_HISTORY:
             return None
         return self._on(with_fading_means(log, self._encoding), "linear" if kind == "auto" else kind)
 

@@ -6,6 +6,7 @@ clue: policies do not see them, so a cause of rewards alone biases nothing.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise, product
 from typing import Literal, NamedTuple
@@ -65,7 +66,7 @@ class _Bar(NamedTuple):
 
 
 _IN_TABLE = _Bar(_ROUNDING, 0.0005, 0.0005, 0.0005)
-_IN_REGRESSION = _Bar(0.05, 0.002, 0.005, 0.005)
+_IN_REGRESSION = _Bar(0.05, 0.0005, 0.005, 0.005)
 _IN_MOTION = _Bar(0.1, 0.03, 0.1, 0.3)
 """Where each observation follows from the last, as in physics, so does the regression's error."""
 
@@ -88,8 +89,9 @@ class _Columns(NamedTuple):
 
 def clues_in(log: Log, encoding: ActionEncoding, table: Table | None) -> list[Clue]:
     """Those that are material and at least suspicious, the strongest first."""
-    has_probabilities = log.logp is not None and np.ptp(log.logp) > _ROUNDING
-    if log.episodes < MIN_EFFECTIVE_EPISODES or not (has_probabilities or log.has_next_state.any()):
+    if log.logp is not None and not (np.isfinite(log.logp).all() and np.ptp(log.logp) > _ROUNDING):
+        log = replace(log, logp=None)
+    if log.episodes < MIN_EFFECTIVE_EPISODES or not (log.logp is not None or log.has_next_state.any()):
         return []
     if not table and has_images(log):
         return []
@@ -97,8 +99,7 @@ def clues_in(log: Log, encoding: ActionEncoding, table: Table | None) -> list[Cl
     test = _Test(sample, encoding, table)
     if test.bar is _IN_REGRESSION and sample is not log:  # A lower bar takes more steps.
         test = _Test(log.head(_MAX_STEPS, _MIN_EPISODES), encoding, table)
-    found = list(test.of_history()) + (list(test.of_probabilities()) if has_probabilities else [])
-    return sorted(found, key=lambda clue: -clue.share)
+    return sorted([*test.of_history(), *test.of_probabilities()], key=lambda clue: -clue.share)
 
 
 class _Test:
@@ -128,6 +129,8 @@ class _Test:
             if not table and (moves := (onward[known] != 0).any(axis=0)).any():
                 errors = _Columns.of(seen[after][:, moves], self._left, known, least=0).shares
                 self.bar = _IN_MOTION if errors.sum() < _SMOOTH * moves.sum() else self.bar
+        self._logp = np.zeros((log.steps, 0)) if log.logp is None else log.logp[:, None]
+        self._varying = _Columns.of(self._logp, self._left, self._all, self.bar.novelty)
         simple = np.hstack([np.ones((log.steps, 1), np.float32), self._taken])
         self._contexts = [simple, products(simple[:, :_CROSSED], self._seen[:, :_CROSSED])]
 
@@ -142,26 +145,24 @@ class _Test:
             *self._clues("earlier observations", columns(changes, self._left), self._outcomes),
         ]
         yield from found
-        if found:
+        if found and not self._varying.shares.size:  # Then the probabilities cannot account for a memory.
             left = (
                 _after_means(self._table.states[log.at])
                 if self._table
-                else _after_regression(FourierFeatures(log, 0)(log.at))
+                else _after_regression(np.vstack(list(map(FourierFeatures(log, 0), log.in_chunks(log.at)))))
             )
             chosen = _Columns.of(self._taken, left, self._all)
             yield from self._clues("earlier actions", columns(actions, left), {"action": chosen})
 
     def of_probabilities(self) -> Iterator[Clue]:
         """Several honest loggers make probabilities vary in a state too, but that predicts no outcome."""
-        log = self._log
-        assert log.logp is not None
-        found = self._with_earlier(_Columns.of(log.logp[:, None], self._left, self._all, self.bar.novelty))
+        found = self._with_earlier(self._varying)
         if found and not self._table:  # They may be a function that the regression was too weak to follow.
 
             def left(values: Array, _: Array) -> Array:
-                return left_by_trees(log, self._encoding, values[:, 0])[:, None]
+                return left_by_trees(self._log, self._encoding, values[:, 0])[:, None]
 
-            found = self._with_earlier(_Columns.of(log.logp[:, None], left, self._all, _NOVEL_PROBABILITIES))
+            found = self._with_earlier(_Columns.of(self._logp, left, self._all, _NOVEL_PROBABILITIES))
         yield from found
 
     def _with_earlier(self, varying: _Columns) -> list[Clue]:

@@ -50,6 +50,10 @@ def numbers(space: Space | None, batch: Tree) -> Array:
     return finite(trees.flatten(batch).astype(np.float32) if space is None else spaces.features(space, batch))
 
 
+def count_of_numbers(log: Log) -> int:
+    return numbers(log.observation_space, log.states[np.arange(1)]).size
+
+
 def subsample(rows: Array, most: int) -> Array:
     """At most this many rows, drawn at random so that no period in the data lines up with them."""
     return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))

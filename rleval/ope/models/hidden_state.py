@@ -25,17 +25,22 @@ class Remedy(NamedTuple):
 
 def confounding_doubts(models: Models) -> Iterator[str]:
     """Whether the logger went by a cause of the outcomes that the log lacks."""
-    clues = _significant(models)
-    if found := [each for each in clues if each.source == "logged probabilities"]:
+    if found := [each for each in _significant(models) if each.source == "logged probabilities"]:
         yield (
             "The log is confounded: its probabilities vary within a state, and predict the "
             f"{found[0].outcome}. So the logger knew something that no model of the log does. Add that to "
             "the observation, or go by importance weights from the logged probabilities."
         )
-    elif clues and models.log.logp is None and any(each.outcome == "action" for each in clues):
+    else:
+        yield from unlogged_cause_doubts(models)
+
+
+def unlogged_cause_doubts(models: Models) -> Iterator[str]:
+    """A lasting cause of actions that no logged probability accounts for. It misleads the weights too."""
+    if any(each.outcome == "action" for each in _significant(models)):
         yield (
             "The log may be confounded: earlier steps predict both the logger's action and its outcome, "
-            "where the observation does not. Log what the logger saw, or its probabilities."
+            "where the observation does not. Log what the logger saw, or its true probabilities."
         )
 
 
@@ -61,15 +66,11 @@ def _significant(models: Models) -> list[Clue]:
 
 
 def _doubts(models: Models) -> list[str]:
-    return (
-        list(confounding_doubts(models))
-        or [
-            f"The observation is not the whole state: {each.source} predict the {each.outcome} where it does "
-            "not, and this model cannot use them. Add what is missing to the observation."
-            for each in _significant(models)
-            if each.outcome != "action"
-        ][:1]
-    )
+    return list(confounding_doubts(models)) or [
+        f"The observation is not the whole state: {each.source} predict the {each.outcome} where it does "
+        "not, and this model cannot use them. Add what is missing to the observation."
+        for each in _significant(models)[:1]
+    ]
 
 
 def _remedies(models: Models) -> Iterator[Remedy]:
@@ -79,8 +80,8 @@ def _remedies(models: Models) -> Iterator[Remedy]:
         yield Remedy(models, [])
         wider = map(models.with_window, WINDOWS if models.table else ())
         yield from (Remedy(each, []) for each in wider if each)
-    # Without probabilities, no test could tell that a window has removed the confounding.
-    elif models.table and not (is_confounded and models.log.logp is None):
+    # Where the probabilities do not show it, no test could tell that a window has removed the confounding.
+    elif models.table and not any(unlogged_cause_doubts(models)):
         yield from _windows_that_leave_no_clue(models)
     if not is_confounded and models.with_fading_means:
         yield Remedy(models.with_fading_means, [], models, MISSED)

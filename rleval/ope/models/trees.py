@@ -9,11 +9,18 @@ from threadpoolctl import threadpool_limits
 
 from rleval.ope.action_encoding import ActionEncoding, OneHot, logged_codes
 from rleval.ope.logs.log import Log
-from rleval.ope.models.features import Standardizer, has_images, numbers, subsample
+from rleval.ope.models.features import (
+    FourierFeatures,
+    Standardizer,
+    count_of_numbers,
+    has_images,
+    numbers,
+    subsample,
+)
 from rleval.ope.models.folds import GROUPS, group_by_episode, is_held_out, unexplained
 from rleval.spaces.trees import Array
 
-MAX_ACTIONS = 255
+MAX_ACTIONS, MAX_NUMBERS = 255, 512
 _FOLDS = 5
 _MIN_STEPS, _MAX_STEPS = 200, 60_000
 _SIZE = 30.0
@@ -22,7 +29,9 @@ _SIZE = 30.0
 
 def suits_trees(log: Log, encoding: ActionEncoding) -> bool:
     is_listed = isinstance(encoding, OneHot) and encoding.is_joint and encoding.width <= MAX_ACTIONS
-    return is_listed and log.episodes >= GROUPS and not has_images(log)
+    return (
+        is_listed and log.episodes >= GROUPS and not has_images(log) and count_of_numbers(log) <= MAX_NUMBERS
+    )
 
 
 def _one_thread() -> Any:
@@ -119,8 +128,11 @@ def _inputs(log: Log, states: Array, actions: Array) -> Array:
 
 def left_by_trees(log: Log, encoding: ActionEncoding, values: Array) -> Array:
     """What is left of the values, by step, after a line for each discrete action and then trees."""
-    seen, taken = numbers(log.observation_space, log.states[log.at]), encoding.position(log.actions)
-    seen, left = Standardizer(seen)(seen), values.astype(float)
+    if count_of_numbers(log) <= MAX_NUMBERS:
+        seen = numbers(log.observation_space, log.states[log.at])
+    else:
+        seen = np.vstack(list(map(FourierFeatures(log, 0).position, log.in_chunks(log.at))))
+    seen, taken, left = Standardizer(seen)(seen), encoding.position(log.actions), values.astype(float)
     for rows in (taken == 1).T if suits_trees(log, encoding) else ():
         if rows.sum() > 2 * seen.shape[1]:
             left[rows] -= Ridge().fit(seen[rows], left[rows]).predict(seen[rows])
