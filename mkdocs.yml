@@ -69,6 +69,7 @@ nav:
       - guides/read-a-log.md
       - guides/off-policy.md
       - guides/segments.md
+      - guides/hidden-state.md
       - guides/train.md
       - guides/run-nightly.md
       - guides/resume.md

@@ -19,6 +19,7 @@ TRAINING_SEED = 100
 ZOO = {
     "LunarLander-v2": ("LunarLander-v3", ("ppo", "a2c", "dqn", "qrdqn", "trpo")),
     "Hopper-v3": ("Hopper-v4", ("ppo", "a2c", "ars", "sac", "tqc", "trpo")),
+    "Walker2d-v3": ("Walker2d-v4", ("ppo", "a2c", "ars", "sac", "tqc", "trpo")),
     "HalfCheetah-v3": ("HalfCheetah-v4", ("ppo", "a2c", "ars", "sac", "tqc", "trpo")),
 }
 
@@ -97,6 +98,7 @@ FAMILIES = {
     "zoo-lander": lambda folder: zoo("LunarLander-v2", folder),
     "zoo-hopper": lambda folder: zoo("Hopper-v3", folder),
     "zoo-cheetah": lambda folder: zoo("HalfCheetah-v3", folder),
+    "zoo-walker": lambda folder: zoo("Walker2d-v3", folder),
     "nightly-lander": lambda folder: nightly("LunarLander-v3", folder),
     "nightly-hopper": lambda folder: nightly("Hopper-v4", folder),
 }
