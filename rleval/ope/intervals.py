@@ -68,8 +68,8 @@ class Uncertain:
     limits: tuple[float, float] = (-math.inf, math.inf)
     """What the true value cannot lie beyond."""
     shared: Array | None = None
-    """The part of the allowance that is an error of the model, with a component for each refit of that.
-    So it cancels in a difference as far as the refits show the two policies' errors to be alike."""
+    """The part of the allowance that is an error of the model, with a component for each variant of that.
+    So it cancels in a difference as far as the variants show the two policies' errors to be alike."""
 
     def __sub__(self, other: "Uncertain") -> "Uncertain":
         with np.errstate(invalid="ignore"):

@@ -15,12 +15,14 @@ from rleval.runtime import progress
 from rleval.spaces import trees
 from rleval.spaces.trees import Array
 
-_FEWEST_ROLLOUTS, _MAX_STARTS = 250, 500
-"""In each member."""
+_FEWEST_ROLLOUTS, _MAX_STARTS = 120, 250
+"""In each member, with noise and again without."""
 _CHECKED_ROWS, _CHECKED_TIMES = 200, 60
 _NEGLIGIBLE = 1e-6
 _SHARED_BIAS, _MISFIT_BIAS = 0.015, 0.25
 """For what all members get wrong alike: a share of the value, and of the deviation of the returns."""
+_NOISE_DOUBT = 0.75
+"""Of what the noise changes in the value. Half of that would just reach the values with and without it."""
 
 
 class _Played(NamedTuple):
@@ -32,20 +34,26 @@ class _Played(NamedTuple):
 
 
 def fit_by_rollouts(model: NeuralDynamics, policy: Policy, settings: Estimation) -> Fit:
-    """Every member plays the same starts with the same random numbers, and so does every policy."""
+    """Every member plays the same starts with the same random numbers, and so does every policy.
+
+    What a network cannot predict may be the env's noise, or its own error, which the env does not suffer.
+    A log cannot tell the two apart. So half of the rollouts have that noise, and half have none.
+    """
     log = model.log
     starts = min(log.episodes, _MAX_STARTS)
-    first = model.flat.rows[log.at[np.tile(log.starts[:starts], math.ceil(_FEWEST_ROLLOUTS / starts))]]
+    first = model.flat.rows[log.at[np.tile(log.starts[:starts], 2 * math.ceil(_FEWEST_ROLLOUTS / starts))]]
     with progress.stage("(rollouts)"):
         played = _play(model, Actor(policy, log.action_space, settings.mode), first, settings)
     value, by_member = float(played.returns.mean()), played.returns.mean(axis=1)
     by_start, spread = played.returns.reshape(-1, starts).mean(axis=0), float(played.returns.std())
-    shared = math.hypot(
+    noisy, calm = (float(half.mean()) for half in np.hsplit(played.returns, 2))
+    of_model = math.hypot(
         special.stdtrit(MEMBERS - 1, 0.975) * by_member.std(ddof=1),
         model.drift * played.length,
         _SHARED_BIAS * value,
         _MISFIT_BIAS * math.sqrt(model.misfit) * spread,
     )
+    shared = np.r_[sized(by_member - value, of_model), _NOISE_DOUBT * (noisy - calm)]
     return Fit(
         model="ensemble",
         value=value,
@@ -53,8 +61,8 @@ def fit_by_rollouts(model: NeuralDynamics, policy: Policy, settings: Estimation)
         groups=np.arange(starts),
         episodes=log.episodes,
         steps=log.steps,
-        allowance=math.hypot(shared, played.unsupported * max(abs(value), spread)),
-        shared=sized(by_member - value, shared),
+        allowance=math.hypot(*shared, played.unsupported * max(abs(value), spread)),
+        shared=shared,
         unsupported=played.unsupported,
         misfit=model.misfit,
     )
@@ -71,6 +79,7 @@ def _play(model: NeuralDynamics, actor: Actor, first: Array, settings: Estimatio
         uniform = generator.random((len(first), log.actions[0].size + 1))[rollout]
         choices, memory = actor(model.flat.observations(states), memory, None)
         actions, noise = choices.sample(uniform), model.noise(generator, len(first))
+        noise.normal[len(first) // 2 :] = 0
         step = model.step(states, actions, Noise(*(each[rollout] for each in noise)))
         returns[rows] += discount * going * step.rewards
         length += discount * going.sum() / len(returns)
