@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 SIDE_BY_SIDE ?= --numprocesses 2 --dist loadfile
-# RLlib pins an older Gymnasium, so the benchmarks run it from a venv of its own.
+# RLlib and d3rlpy pin older Gymnasiums, so the benchmarks run each from a venv of its own.
 export RLLIB_VENV ?= .venv-rllib
+export D3RLPY_VENV ?= .venv-d3rlpy
 
-.PHONY: install demo up test test-slow test-all test-faults lint docs bench
+.PHONY: install demo up test test-slow test-all test-faults lint docs bench bench-zoo
 
 install: $(INSTALLED)
 
@@ -60,3 +61,15 @@ bench: $(INSTALLED) $(RLLIB_VENV)/installed
 	$(BIN)/python benchmarks/play_checks.py
 	$(BIN)/python benchmarks/blocks.py
 	$(BIN)/python benchmarks/overhead.py
+
+$(D3RLPY_VENV)/installed:
+	$(PYTHON) -m venv $(D3RLPY_VENV)
+	$(D3RLPY_VENV)/bin/pip install --quiet d3rlpy==2.8.1 torch==2.13.0
+	touch $@
+
+# RL_TRAINED_AGENTS is the path of a checkout of DLR-RM/rl-trained-agents.
+bench-zoo: $(INSTALLED) $(D3RLPY_VENV)/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mujoco]"
+	mkdir -p build/ope
+	$(BIN)/python benchmarks/ope.py zoo-lander zoo-hopper zoo-cheetah zoo-walker --logs 1 --keep build/ope
+	$(BIN)/python benchmarks/ope_d3rlpy.py --keep build/ope

@@ -43,7 +43,7 @@ class NeuralDynamics:
     def __init__(self, log: Log, flat: FlatStates, encoding: ActionEncoding, settings: Estimation) -> None:
         self.log, self._encoding, self.flat = log, encoding, flat
         self._device, rows = torch_device(settings.device), self.flat.rows
-        self._is_flag = np.isin(rows, (0, 1)).all(axis=0)
+        self._is_flag = np.asarray(np.isin(rows, (0, 1)).all(axis=0))
         steps = np.flatnonzero(log.has_next_state)
         if len(steps) < _MIN_STEPS:
             raise UnsuitableModelError(f"It takes {_MIN_STEPS} steps whose next observation is known.")
@@ -115,7 +115,7 @@ class NeuralDynamics:
 
     def step(self, states: Array, actions: Array, noise: Noise) -> Step:
         """The rows are in `MEMBERS` equal runs, one for each member. Rewards are means."""
-        inputs = self._tensor(self._inputs(states, actions)).unflatten(0, (MEMBERS, -1))
+        inputs = self._tensor(self._inputs(states, actions)).reshape(MEMBERS, len(states) // MEMBERS, -1)
         logits, hidden = self._network.event_logits(inputs)
         drawn = self._tensor(noise.uniform).view_as(logits) < logits.sigmoid()
         mean, log_deviation, events = (

@@ -22,7 +22,7 @@ class Dense(nn.Module):
         self.weights = nn.Parameter(weights * gain / math.sqrt(inputs + 1))
 
     def forward(self, rows: Tensor) -> Tensor:
-        matrix, bias = self.weights.split([rows.shape[2], 1], dim=1)
+        matrix, bias = torch.split(self.weights, [rows.shape[2], 1], dim=1)
         return torch.baddbmm(bias, rows, matrix)
 
 
