@@ -19,7 +19,7 @@ TRAINING_SEED = 100
 ZOO = {
     "LunarLander-v2": ("LunarLander-v3", ("ppo", "a2c", "dqn", "qrdqn", "trpo")),
     "Hopper-v3": ("Hopper-v4", ("ppo", "a2c", "ars", "sac", "tqc", "trpo")),
-    "Walker2d-v3": ("Walker2d-v4", ("ppo", "a2c", "ars", "sac", "tqc", "trpo")),
+    "Walker2d-v3": ("Walker2d-v4", ("trpo", "a2c", "ars", "sac", "tqc")),  # PPO's also observes the time.
     "HalfCheetah-v3": ("HalfCheetah-v4", ("ppo", "a2c", "ars", "sac", "tqc", "trpo")),
 }
 
@@ -62,7 +62,7 @@ class Agents:
 
 
 def zoo(task, folder):
-    """Greedy agents, from a log that mixes them all and from one of PPO alone. The logs explore."""
+    """Greedy agents, from a log that mixes them all and from one of the first alone. The logs explore."""
     checkout, (env, algorithms) = os.environ.get("RL_TRAINED_AGENTS"), ZOO[task]
     if not checkout:
         raise SystemExit("Set RL_TRAINED_AGENTS to a checkout of DLR-RM/rl-trained-agents.")
@@ -71,7 +71,7 @@ def zoo(task, folder):
     (kept := Path(folder, f"zoo-{env}")).mkdir(exist_ok=True)
     return [
         Agents(f"Zoo {env}, {kind}", env, agents, loggers, kept, "greedy", epsilon=0.1)
-        for kind, loggers in (("mixed log", agents), ("PPO's log", agents[:1]))
+        for kind, loggers in (("mixed log", agents), (f"{algorithms[0].upper()}'s log", agents[:1]))
     ]
 
 
