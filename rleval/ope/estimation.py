@@ -250,7 +250,12 @@ def table_by_segment(policy: Policy, dataset: Dataset, settings: Estimation) -> 
             if each.selection:
                 with progress.stage(f"{by} {each.name}"):
                     study = study_of(each.selection)
-                    tables[each.name] = table_of(study, settings.quantity(settings.of), settings)
+                    try:
+                        tables[each.name] = table_of(study, settings.quantity(settings.of), settings)
+                    except InputError as error:  # Such as a named model that needs more episodes.
+                        reasons[each.name], refusal = [*each.doubts, str(error)], error
+    if not tables:
+        raise refusal
     blank = _blank(next(iter(tables.values())))
     found = [_doubted(tables.get(name, blank), own) for name, own in reasons.items()]
     index = pd.MultiIndex.from_product([pd.Index(list(reasons)), blank.index], names=["segment", "estimator"])

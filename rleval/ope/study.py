@@ -55,7 +55,7 @@ class Study:
             from rleval.ope.models.behaviour import with_fitted_behaviour  # It is slow to import.
 
             self.log, self._of_probabilities = with_fitted_behaviour(self.log, settings, source)
-            self._of_probabilities = [*self._of_probabilities, *self._confounding()]
+            self._of_probabilities = [*self._of_probabilities, *self._confounding(self.log.rewards)]
         self._with_model = set(settings.estimators) - set(of_kind(ImportanceSampling, settings.estimators))
         self._encoding = encoding_for(self.log) if self._with_model else None
         logp, self._target = target_on(self.log, policy, self._encoding, settings)
@@ -77,12 +77,11 @@ class Study:
         log = log if rewards is log.rewards else replace(log, rewards=rewards)
         return models_of(log, encoding, self._settings, self._source)
 
-    def _confounding(self) -> list[str]:
+    def _confounding(self, rewards: Array) -> list[str]:
         """Probabilities that are fitted to the observation are as blind to it as the models are."""
         from rleval.ope.models.hidden_state import confounding_doubts
 
-        log = self._selection.log
-        return list(confounding_doubts(self._models(log.rewards, encoding_for(log))))
+        return list(confounding_doubts(self._models(rewards, encoding_for(self._selection.log))))
 
     def find(self, of: str | MetricConfig) -> tuple[Findings, Array]:
         """The findings by estimator, and the value of the quantity in each logged episode."""
@@ -90,19 +89,25 @@ class Study:
         if isinstance(of, str):
             log = self.log if of == "reward" else replace(self.log, rewards=self._selection.per_step(of))
             found, logged = self._of_steps(log), log.returns(settings.gamma)
+            by_step = log.rewards
         else:
-            logged = self._selection.per_episode(of)
+            logged, by_step = self._selection.per_episode(of), np.zeros(self.log.steps)
+            by_step[self.log.lasts] = np.nan_to_num(logged, posinf=0, neginf=0)
             reason = f"{of.name} is a metric of whole episodes, so only `wis` and `is` can estimate it."
             found = {name: Finding([reason]) for name in settings.estimators if name not in ("is", "wis")}
             found |= self.weights.of_episodes(of.name, logged) if self.weights else {}
         quantity = of if isinstance(of, str) else of.of
         if quantity not in (None, "reward") and not self._selection.dataset.origin.final_infos:
             shared.append("This log lacks the info of each episode's last step.")
+        if settings.behaviour == "fit" and of != "reward" and not self._of_probabilities:
+            shared += self._confounding(by_step)
         absent = Finding([self._no_overlap if self.weights else _NO_PROBABILITIES])
         judged = {}
         for name in settings.estimators:
             each = found.get(name, absent)
-            doubts = [*each.doubts, *(shared if math.isfinite(each.estimate.value) else ())]
+            doubts = list(
+                dict.fromkeys([*each.doubts, *(shared if math.isfinite(each.estimate.value) else ())])
+            )
             ends = each.estimate.interval(settings.confidence)
             if not doubts and not np.isfinite(ends).all():
                 doubts.append(f"Too many resamples have no value, so there is no interval. {trust.NEARER}")

@@ -1,14 +1,14 @@
 """Which of a night's checkpoints is the candidate."""
 
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from rleval.config.checks import Criterion, RequirementConfig
 from rleval.config.gate import GateConfig
 from rleval.metrics.result import column_for
 from rleval.metrics.statistics import sign_of
 from rleval.metrics.summary import column_of
-from rleval.results import CheckpointResult
+from rleval.results import CheckpointResult, EstimateRow
 
 
 def contenders(digests: Mapping[str, str | None], seen: Set[str], champion: str) -> list[str]:
@@ -23,12 +23,13 @@ def candidate_of(
     """The best by the main check, of those that every check can judge.
 
     One whose evaluation is within every requirement's limit goes before any that is not. Against a
-    champion it is the difference that must be sure, so there an estimate may be wide.
+    champion it is the difference that must be sure, so a wide estimate serves if none is trusted.
     """
     if not online:
-        row_of = CheckpointResult.comparable_estimate if has_champion else CheckpointResult.trusted_estimate
-        rows = {each.name: [row_of(each, check.metric) for check in gate.checks] for each in results}
-        return best_of({name: each[0]["value"] for name, each in rows.items() if each[0] and all(each)}, gate)
+        trusted = _best_estimated(results, gate, CheckpointResult.trusted_estimate)
+        if trusted is not None or not has_champion:
+            return trusted
+        return _best_estimated(results, gate, CheckpointResult.comparable_estimate)
     whole = [each for each in results if all(math.isfinite(_figure(each, check)) for check in gate.checks)]
     within = [
         each
@@ -36,6 +37,15 @@ def candidate_of(
         if all(check.limits[0] <= _figure(each, check) <= check.limits[1] for check in gate.requirements)
     ]
     return best_of({each.name: _figure(each, gate) for each in within or whole}, gate)
+
+
+def _best_estimated(
+    results: Sequence[CheckpointResult],
+    gate: GateConfig,
+    row_of: Callable[[CheckpointResult, str], EstimateRow | None],
+) -> str | None:
+    rows = {each.name: [row_of(each, check.metric) for check in gate.checks] for each in results}
+    return best_of({name: each[0]["value"] for name, each in rows.items() if each[0] and all(each)}, gate)
 
 
 def _figure(result: CheckpointResult, check: Criterion | RequirementConfig) -> float:

@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -7,9 +8,12 @@ from gymnasium.spaces import Box
 from toys import DATA, fixed
 
 import rleval
+from rleval.config import GateConfig
 from rleval.ope.intervals import Uncertain
 from rleval.ope.weights.advice import better_log
+from rleval.results import CheckpointResult
 from rleval.verdict.offline import compare_on_log
+from rleval.verdict.selection import candidate_of
 
 
 class Sensitive(gymnasium.Env):
@@ -99,3 +103,15 @@ def test_a_log_of_the_advised_size_is_enough():
 
     advised = int(re.search(r"about (\d+) episodes", wis(40)["reason"])[1])
     assert wis(advised)["ess"] == pytest.approx(30, rel=0.4)
+
+
+def test_a_wide_estimate_makes_a_candidate_only_against_a_champion_and_where_none_is_trusted():
+    def result(name, value, *, trusted):
+        row = {"of": "reward", "value": value, "recommended": trusted, "comparable": True}
+        return CheckpointResult(name, None, name, ope={"fqe": row})
+
+    wide, sure = result("wide", 9.0, trusted=False), result("sure", 5.0, trusted=True)
+    choose = partial(candidate_of, gate=GateConfig(), online=False)
+    assert choose([wide], has_champion=True) == "wide"
+    assert choose([wide], has_champion=False) is None
+    assert choose([wide, sure], has_champion=True) == "sure"

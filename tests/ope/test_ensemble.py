@@ -108,3 +108,31 @@ def test_the_optimiser_reaches_the_least_squares_solution_of_each_member():
         optimiser.step()
     exact = torch.linalg.lstsq(torch.cat([inputs, torch.ones(2, 50, 1)], 2), outputs).solution
     assert layer.weights.detach().numpy() == pytest.approx(exact.numpy(), abs=0.01)
+
+
+class Wear(gymnasium.Env):
+    """While x is above 0, the wear rises by 1 with chance 0.06. Each step pays 2, less a fifth of it."""
+
+    observation_space, action_space = Box(-100, 100, (2,)), Box(-3, 3, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.wear = self.np_random.uniform(0, 1), 0
+        return np.array([self.x, 0], np.float32), {}
+
+    def step(self, action):
+        reward = 2 - self.wear / 5
+        self.wear += int(self.x > 0 and self.np_random.random() < 0.06)
+        self.x = 0.8 * self.x + 0.2 * action[0]
+        return np.array([self.x, self.wear], np.float32), reward, False, False, {}
+
+
+@pytest.mark.slow
+def test_a_count_that_seldom_rises_does_so_in_the_ensemble_and_is_not_taken_for_plain_noise():
+    log = rleval.collect(pushing(0.0, 1.0), Wear, duration=105, max_episode_steps=100)
+    with pytest.raises(rleval.InputError, match="jumps now and then"):
+        fqe(pushing(0.3), log, mode="greedy", model="dynamics")
+    row, truth = fqe(pushing(0.3), log, mode="greedy"), sum(0.99**t * (2 - 0.06 * t / 5) for t in range(100))
+    assert row["model"] == "ensemble"
+    assert row["value"] == pytest.approx(truth, rel=0.1)
+    assert row["low"] <= truth <= row["high"]

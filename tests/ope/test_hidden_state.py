@@ -225,3 +225,19 @@ def test_models_are_kept_for_as_long_as_the_dataset_and_no_longer(behaviour):
     del log
     gc.collect()
     assert (dataset(), whole(), short(), steps()) == (None,) * 4
+
+
+@pytest.mark.parametrize("of", ["info.health", {"of": "info.health"}])
+def test_fitted_probabilities_are_tested_against_the_quantity_that_is_estimated(of):
+    generator = np.random.default_rng(0)
+    sick = generator.random(4000) < 0.5
+    chance = np.where(sick, 0.8, 0.2)
+    given = generator.random(4000) < chance
+    columns = {
+        "action": given * 1,
+        "action_prob": np.where(given, chance, 1 - chance),
+        "reward": -1.0 * given,
+    }
+    log = pd.DataFrame({"obs": 0, **columns, "info.health": 1 - sick + 0.2 * given})
+    row = rleval.estimate(rate(0.9), log, of=of, behaviour="fit", estimators=["wis"]).loc["wis"]
+    assert (row["trusted"], "confounded" in row["reason"]) == (False, True)

@@ -127,3 +127,20 @@ def test_a_key_that_follows_from_the_action_is_no_segment():
 def test_bad_keys_are_refused(log, by, words):
     with pytest.raises(rleval.RlevalError, match=words):
         estimates(log, by=by)
+
+
+def clicks():
+    generator = np.random.default_rng(0)
+    seen, action = generator.normal(size=645), generator.integers(2, size=645)
+    country = np.repeat(["large", "no clicks", "small"], [600, 40, 5])
+    reward = 1.0 * (country != "no clicks") * (generator.random(645) < 0.3 + 0.3 * action)
+    columns = {"obs": seen, "action": action, "action_prob": 0.5, "reward": reward, "info.country": country}
+    return pd.DataFrame(columns)
+
+
+def test_a_segment_without_a_click_or_too_small_for_the_named_model_leaves_the_others_their_estimates():
+    table = rleval.estimate(fixed([0.3, 0.7]), clicks(), by="info.country", model="trees", seed=2**32 + 5)
+    rows = table.xs("fqe", level="estimator")
+    assert rows.loc["large", "value"] == pytest.approx(0.51, abs=0.06)
+    assert not rows.loc[["no clicks", "small"], "trusted"].any()
+    assert "20 episodes" in rows.loc["small", "reason"]

@@ -21,6 +21,8 @@ _MIN_STEPS = 1000
 _MAX_STEPS = 40_000
 _RIDGES = (1e-8, 1e-6, 1e-4, 1e-3, 1e-2)
 _UNRELATED = 0.05
+_RARE_JUMPS = 0.5
+"""Rounding hides how the chance of a jump depends on the state, if this share of the steps has none."""
 _JITTER = 1e-3
 """Noise on the inputs teaches the way back to where observations can lie, such as the circle of an angle's
 cosine and sine. Without it a rollout drifts off."""
@@ -90,6 +92,8 @@ class Dynamics:
                 break
         self.misfit, inexact = float(left.max()), left > _MAX_UNEXPLAINED
         self.is_noisy = bool(inexact.any())
+        if (inexact & self.flat.is_whole & ((self.errors == 0).mean(axis=0) > _RARE_JUMPS)).any():
+            raise UnsuitableModelError("A whole number in the observation jumps now and then, by chance.")
         if self.is_noisy and not _is_iid_noise(
             self.errors[:, inexact], steps[held], self._fourier(exact[held])
         ):

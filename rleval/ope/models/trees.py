@@ -47,7 +47,7 @@ def _boosted(inputs: Array, outputs: Array, seed: int, categories: list[int] | N
         early_stopping=len(inputs) >= _MIN_STEPS,
         n_iter_no_change=20,
         categorical_features=categories,
-        random_state=seed,
+        random_state=seed % 2**32,
     )
     return model.fit(inputs, outputs)
 

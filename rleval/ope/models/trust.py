@@ -14,7 +14,7 @@ from rleval.spaces.trees import Array
 
 MAX_UNSUPPORTED, MAX_UNSUPPORTED_IN_ROLLOUTS = 0.05, {"dynamics": 0.25, "ensemble": 0.15}
 TOLERANCE = 0.05
-WIDEST = 0.25
+WIDEST, _HOPELESS = 0.25, 100
 MIN_EVENTS = 5
 _STEPS_TESTED = 2**20
 STRETCH, MIN_OVERLAP, MIN_OVERLAPPING_STEPS, DRIFT = 10, 0.05, 100, 0.3
@@ -81,7 +81,10 @@ def disagreement(model: Uncertain, weighted: Uncertain, confidence: float) -> It
 
 
 def width_doubts(value: float, ends: tuple[float, float], returns: Array) -> Iterator[str]:
-    if (half := (ends[1] - ends[0]) / 2 / scale_of(value, returns)) > WIDEST:
+    half = (ends[1] - ends[0]) / 2 / scale_of(value, returns)
+    if half > _HOPELESS:
+        yield f"Refits and allowances are far larger than the value, which says nothing. {NEARER}"
+    elif half > WIDEST:
         yield (
             f"Refits and allowances reach {half:.0%} to either side, which says little. It would take at "
             f"least {about(len(returns) * (half / WIDEST) ** 2)} episodes, or a log nearer the target."

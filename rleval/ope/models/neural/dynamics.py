@@ -35,6 +35,7 @@ _USUAL = 0.99
 class Noise(NamedTuple):
     uniform: Array
     normal: Array
+    rounding: Array
 
 
 class NeuralDynamics:
@@ -44,6 +45,7 @@ class NeuralDynamics:
         self.log, self._encoding, self.flat = log, encoding, flat
         self._device, rows = torch_device(settings.device), self.flat.rows
         self._is_flag = np.asarray(np.isin(rows, (0, 1)).all(axis=0))
+        self._is_count = self.flat.is_whole & ~self._is_flag
         steps = np.flatnonzero(log.has_next_state)
         if len(steps) < _MIN_STEPS:
             raise UnsuitableModelError(f"It takes {_MIN_STEPS} steps whose next observation is known.")
@@ -69,6 +71,8 @@ class NeuralDynamics:
         known = np.ma.masked_array(amounts, ~is_known)
         self._centre, self._spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
         self._limits = known.min(axis=0).filled(0), known.max(axis=0).filled(0)
+        # A count that changes by one at most gets all its chance from being rounded at random.
+        self._has_noise = ~self._is_count[~self._is_flag] | (np.abs(self._limits).max(axis=0)[:-2] > 1)
         scaled = ((known - self._centre) / np.where(self._spread > 0, self._spread, 1)).filled(0)
         events = np.column_stack([ends, after[:, self._is_flag]])
         parts = self._inputs(before, log.actions[steps]), events, scaled, is_known, weights
@@ -108,9 +112,10 @@ class NeuralDynamics:
         return np.hstack([self.flat.standard(states), fine / 4, self._encoding.position(actions)])
 
     def noise(self, generator: np.random.Generator, rows: int) -> Noise:
-        flags = int(self._is_flag.sum())
         return Noise(
-            generator.random((rows, 1 + flags)), generator.normal(size=(rows, len(self._is_flag) - flags))
+            generator.random((rows, 1 + self._is_flag.sum())),
+            generator.normal(size=(rows, (~self._is_flag).sum())),
+            generator.random((rows, self._is_count.sum())),
         )
 
     def step(self, states: Array, actions: Array, noise: Noise) -> Step:
@@ -122,11 +127,15 @@ class NeuralDynamics:
             each.flatten(0, 1).cpu().numpy()
             for each in (*self._network.amounts(hidden, drawn.float()), drawn)
         )
-        mean[:, :-2] += np.exp(np.minimum(log_deviation, self._noisiest)[:, :-2]) * noise.normal
+        mean[:, :-2] += (
+            np.exp(np.minimum(log_deviation, self._noisiest)[:, :-2]) * noise.normal * self._has_noise
+        )
         amounts = np.clip(self._centre + self._spread * mean, *self._limits)
         after, ends = states.copy(), events[:, 0] & self.log.terminates.any()
         after[:, self._is_flag] = events[:, 1:]
         after[:, ~self._is_flag] += amounts[:, :-2]
+        # Plain rounding would never let a count rise that does so in one step of ten.
+        after[:, self._is_count] = np.floor(after[:, self._is_count] + noise.rounding)
         return Step(self.flat.constrained(after), np.where(ends, amounts[:, -1], amounts[:, -2]), ends)
 
     def is_outside(self, states: Array, actions: Array) -> Array:
