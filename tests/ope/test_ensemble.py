@@ -7,7 +7,9 @@ from test_fqe import Drift, drift_log, fqe, holds
 from toys import fixed
 
 import rleval
+from rleval.ope.findings import Fit
 from rleval.ope.models.neural.layers import Dense, Soap
+from rleval.ope.models.trust import exploitation_doubts
 from rleval.runtime import progress
 
 
@@ -136,3 +138,12 @@ def test_a_count_that_seldom_rises_does_so_in_the_ensemble_and_is_not_taken_for_
     assert row["model"] == "ensemble"
     assert row["value"] == pytest.approx(truth, rel=0.1)
     assert row["low"] <= truth <= row["high"]
+
+
+@pytest.mark.parametrize(
+    ("value", "misfit", "is_doubted"),
+    [(96, 0.05, True), (4, 0.05, True), (94, 0.05, False), (150, 0.005, False)],
+)
+def test_an_inexact_ensemble_is_not_believed_beyond_what_the_log_earned(value, misfit, is_doubted):
+    fit = Fit("ensemble", value, np.zeros(101), np.arange(101), 101, 10_100, 1.0, 0.0, misfit)
+    assert any(exploitation_doubts(fit, np.arange(101.0))) == is_doubted

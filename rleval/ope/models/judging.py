@@ -66,6 +66,7 @@ def finding_of(fit: Fit, log: Log, weighted: Findings, unseen: float, settings: 
             estimate = estimate.covering(reference.estimate, settings.confidence)
     else:
         doubts += [*trust.support_doubts(fit), *trust.event_doubts(returns)]
+        doubts += trust.exploitation_doubts(fit, returns)
         if fit.distance is not None:
             doubts += trust.distance_doubts(fit.distance, log)
             estimate = replace(

@@ -16,6 +16,7 @@ MAX_UNSUPPORTED, MAX_UNSUPPORTED_IN_ROLLOUTS = 0.05, {"dynamics": 0.25, "ensembl
 TOLERANCE = 0.05
 WIDEST, _HOPELESS = 0.25, 100
 MIN_EVENTS = 5
+_INEXACT, _EXTREME = 0.01, 0.05
 _STEPS_TESTED = 2**20
 STRETCH, MIN_OVERLAP, MIN_OVERLAPPING_STEPS, DRIFT = 10, 0.05, 100, 0.3
 
@@ -25,6 +26,16 @@ def support_doubts(fit: Fit) -> Iterator[str]:
         yield (
             f"In {fit.unsupported:.0%} of its play the target meets states or actions that the log lacks. "
             "A log with more exploration, or from a policy nearer the target, would help."
+        )
+
+
+def exploitation_doubts(fit: Fit, returns: Array) -> Iterator[str]:
+    """Members share some of their errors, and over hundreds of steps a policy may ride on those."""
+    low, high = np.quantile(returns, [_EXTREME, 1 - _EXTREME])
+    if fit.model == "ensemble" and fit.misfit > _INEXACT and not low <= fit.value <= high:
+        yield (
+            f"The value lies beyond what most logged episodes earned, {low:.4g} to {high:.4g}, and the model "
+            f"leaves {fit.misfit:.0%} of a step unexplained. It may come from the model's errors. {NEARER}"
         )
 
 
