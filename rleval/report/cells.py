@@ -29,6 +29,13 @@ def number(value: float, like: float | None = None, more: int = 0) -> str:
     return f"{value:.{decimals + more}f}"
 
 
+def difference_of(row: Row) -> str:
+    """An estimate's difference from the behaviour policy, with its interval."""
+    return with_interval(
+        {"value": row["difference"], "low": row["difference_low"], "high": row["difference_high"]}
+    )
+
+
 def with_interval(row: Row) -> str:
     """A mean, an estimate or a difference, as in `1.50 [1.20, 1.80]`."""
     value = next(row[key] for key in ("mean", "value", "difference") if key in row)

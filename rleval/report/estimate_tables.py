@@ -2,7 +2,7 @@
 
 import math
 
-from rleval.report.cells import Table, number, or_dash, with_interval
+from rleval.report.cells import Table, difference_of, number, or_dash, with_interval
 from rleval.results import CheckpointResult, Row, Rows, RunResult
 
 
@@ -23,12 +23,7 @@ def estimates_table(result: RunResult) -> Table:
         online = [with_interval(each.truth) if each.truth else "-"] if has_online else []
         marked = [_estimate(row) + " *" * row["recommended"] for row in each.ope.values()]
         best = next((row for row in each.ope.values() if row["recommended"]), None)
-        gain = best and {
-            "value": best["difference"],
-            "low": best["difference_low"],
-            "high": best["difference_high"],
-        }
-        body.append([each.name, *online, *marked, with_interval(gain) if gain else "-"])
+        body.append([each.name, *online, *marked, difference_of(best) if best else "-"])
         notes += _reasons(each.name, each.ope)
     what = {"reward": "discounted return"}.get(
         first["of"], "discounted " * first["of"].startswith("info.") + first["of"]

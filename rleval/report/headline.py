@@ -2,7 +2,7 @@
 
 import math
 
-from rleval.report.cells import number, with_interval
+from rleval.report.cells import difference_of, number, with_interval
 from rleval.report.checks import in_words
 from rleval.results import GateResult, Row, RunResult, name_of
 
@@ -85,9 +85,8 @@ def _behaviour(result: RunResult, *, is_estimated: bool) -> list[str]:
     if "of" in row:
         if math.isnan(row["difference"]):  # The estimate goes on past the logged episodes.
             return []
-        gain = {"value": row["difference"], "low": row["difference_low"], "high": row["difference_high"]}
         value = number(row["behaviour_value"])
-        return [f"Behaviour policy: {value} on the same log, a difference of {with_interval(gain)}."]
+        return [f"Behaviour policy: {value} on the same log, a difference of {difference_of(row)}."]
     if is_estimated or result.metric not in result.behaviour or not result.behaviour_is_comparable:
         return []
     return [f"Behaviour policy: {_figure(result.behaviour[result.metric])}."]

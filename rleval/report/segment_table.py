@@ -1,6 +1,6 @@
 """The table of off-policy estimates by segment."""
 
-from rleval.report.cells import Table, number, or_dash, with_interval
+from rleval.report.cells import Table, difference_of, number, or_dash, with_interval
 from rleval.results import CheckpointResult, Rows
 
 
@@ -12,13 +12,7 @@ def estimates_by_segment(checkpoints: list[CheckpointResult]) -> Table:
             rows = each.ope_segments[name]
             cells = ["none trusted", "-", "-"]
             if best := next((estimator for estimator, row in rows.items() if row["recommended"]), None):
-                row = rows[best]
-                gain = {
-                    "value": row["difference"],
-                    "low": row["difference_low"],
-                    "high": row["difference_high"],
-                }
-                cells = [with_interval(row), best, with_interval(gain)]
+                cells = [with_interval(rows[best]), best, difference_of(rows[best])]
             else:
                 notes.setdefault(why_untrusted(rows), {})[f"{name} ({each.name})"] = None
             most = max(rows.values(), key=lambda row: row["episodes"])

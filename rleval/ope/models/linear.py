@@ -5,7 +5,7 @@ theta_h = (X'X + ridge)^-1 X' (r + gamma Y theta_{h-1}). Only X'Y depends on the
 touches the data again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -161,23 +161,19 @@ class Linear:
     def smoothed(self, codes: Array) -> tuple[Array, Array]:
         """For some states: the codes, and what the features make of them."""
         states = subsample(self._log.at, MAX_POINTS)
+        return codes[states], self._smoother(states, RIDGES[1])(codes[states])
+
+    def _smoother(self, states: Array, ridge: float) -> Callable[[Array], Array]:
+        """From values in these states to their regression on the features."""
         features = self._design.of_states(states).astype(float)
-        gram = features.T @ features + RIDGES[1] * len(states) * np.eye(features.shape[1])
-        return codes[states], features @ np.linalg.solve(gram, features.T @ codes[states])
+        gram = features.T @ features + ridge * len(states) * np.eye(features.shape[1])
+        return lambda values: np.asarray(features @ np.linalg.solve(gram, features.T @ values))
 
     def _distance(self, codes: Array) -> float:
         """The shift of the mean action, against its spread in the log. It needs no probabilities."""
         log, encoding = self._log, self._design.encoding
         steps = subsample(np.arange(log.steps), MAX_POINTS)
-        features, logged = (
-            self._design.of_states(log.at[steps]).astype(float),
-            encoding.position(log.actions[steps]),
-        )
-        gram = features.T @ features + 1e-3 * len(steps) * np.eye(features.shape[1])
-
-        def smooth(values: Array) -> Array:
-            return np.asarray(features @ np.linalg.solve(gram, features.T @ values))
-
+        smooth, logged = self._smoother(log.at[steps], 1e-3), encoding.position(log.actions[steps])
         usual = smooth(logged)
         spread, wanted = logged - usual, codes[log.at[steps], : logged.shape[1]]
         precision = np.linalg.inv(spread.T @ spread / len(steps) + 1e-4 * np.eye(logged.shape[1]))

@@ -31,8 +31,10 @@ def support_doubts(fit: Fit) -> Iterator[str]:
 
 def exploitation_doubts(fit: Fit, returns: Array) -> Iterator[str]:
     """Members share some of their errors, and over hundreds of steps a policy may ride on those."""
+    if not (fit.model == "ensemble" and fit.misfit > _INEXACT):
+        return
     low, high = np.quantile(returns, [_EXTREME, 1 - _EXTREME])
-    if fit.model == "ensemble" and fit.misfit > _INEXACT and not low <= fit.value <= high:
+    if not low <= fit.value <= high:
         yield (
             f"The value lies beyond what most logged episodes earned, {low:.4g} to {high:.4g}, and the model "
             f"leaves {fit.misfit:.0%} of a step unexplained. It may come from the model's errors. {NEARER}"

@@ -11,7 +11,7 @@ import numpy as np
 from rleval.ope.trust import MIN_EFFECTIVE_EPISODES, about
 from rleval.spaces.trees import Array
 
-_SHARES = (*(each / 100 for each in (1, 2, 5, *range(10, 100, 10), 95, 99)), 1.0)
+_SHARES = tuple(each / 100 for each in (1, 2, 5, *range(10, 100, 10), 95, 99))
 _MAX_RATIOS = 200_000
 _MOST_EPISODES = 10**9
 
@@ -25,8 +25,8 @@ def better_log(log_ratios: Array, episodes: int, ess: float) -> str:
 
     def lost_by_step(share: float) -> float:
         """The logarithm of 1 + d, if the logger let the target act at this share of its steps."""
-        if share == 1 or (lacking and not share):
-            return 0.0 if share else math.inf
+        if lacking and not share:
+            return math.inf
         seen = float(((ratios - 1) ** 2 / (1 - share + share * ratios)).mean())
         return math.log1p((1 - share) ** 2 * (seen + (lacking / share if share else 0)))
 
@@ -36,8 +36,8 @@ def better_log(log_ratios: Array, episodes: int, ess: float) -> str:
         ways.append(
             f"about {about(MIN_EFFECTIVE_EPISODES * max(math.exp(lost * length), episodes / ess))} episodes"
         )
-    share = next((each for each in _SHARES if lost_by_step(each) * length <= room), 1.0)
-    if share < 1:
+    share = next((each for each in _SHARES if lost_by_step(each) * length <= room), None)
+    if share:
         ways.append(f"a log of this size in which the target chooses {share:.0%} of the actions")
     elif lost:
         ways.append(f"{MIN_EFFECTIVE_EPISODES} episodes of the target itself")
