@@ -1,6 +1,7 @@
 """The user's code, named as `module:name`."""
 
 import importlib
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -29,7 +30,14 @@ def look_in(folders: Iterable[Path]) -> None:
         _forget_modules_shadowed_by(folder)
         _searched.add(folder)
         sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
-    importlib.invalidate_caches()
+        _forget_listings_of(folder)
+
+
+def _forget_listings_of(folder: Path) -> None:
+    """So that new files are found. `importlib.invalidate_caches` fails while another thread imports."""
+    for entry in sys.path_importer_cache.copy():
+        if f"{entry}{os.sep}".startswith(f"{folder}{os.sep}"):
+            sys.path_importer_cache.pop(entry, None)
 
 
 def _forget_modules_shadowed_by(folder: Path) -> None:

@@ -1,8 +1,10 @@
 """Another thread may import at any moment, as Prefect's do."""
 
+import gc
 import re
 import sys
 import threading
+from importlib.util import find_spec
 from types import ModuleType
 
 import toys
@@ -43,3 +45,26 @@ def test_modules_and_their_variables_may_come_and_go_meanwhile(tmp_path, monkeyp
         done.set()
         thread.join()
         sys.setswitchinterval(interval)
+
+
+def test_a_folder_is_searched_anew_while_other_packages_are_being_imported(tmp_path, monkeypatch):
+    """The garbage collector stands for the other thread: it runs in the same places, and on demand."""
+    folder, threshold = tmp_path / "later", gc.get_threshold()
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "path_importer_cache", {f"/package{each}": object() for each in range(5000)})
+    references.look_in([folder])
+    assert find_spec("written_later") is None
+    folder.mkdir()
+    (folder / "written_later.py").touch()
+
+    def import_a_package(*_):
+        sys.path_importer_cache[f"/package{len(sys.path_importer_cache)}"] = None
+
+    gc.callbacks.append(import_a_package)
+    gc.set_threshold(100)
+    try:
+        references.look_in([folder])
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.remove(import_a_package)
+    assert find_spec("written_later").origin == str(folder / "written_later.py")
