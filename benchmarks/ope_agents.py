@@ -21,6 +21,7 @@ ZOO = {
     "Hopper-v3": ("Hopper-v4", ("ppo", "a2c", "ars", "sac", "tqc", "trpo")),
     "Walker2d-v3": ("Walker2d-v4", ("trpo", "a2c", "ars", "sac", "tqc")),  # PPO's also observes the time.
     "HalfCheetah-v3": ("HalfCheetah-v4", ("ppo", "a2c", "ars", "sac", "tqc", "trpo")),
+    "Swimmer-v3": ("Swimmer-v4", ("trpo", "a2c", "ars", "sac", "td3", "tqc")),
 }
 
 
@@ -99,6 +100,7 @@ FAMILIES = {
     "zoo-hopper": lambda folder: zoo("Hopper-v3", folder),
     "zoo-cheetah": lambda folder: zoo("HalfCheetah-v3", folder),
     "zoo-walker": lambda folder: zoo("Walker2d-v3", folder),
+    "zoo-swimmer": lambda folder: zoo("Swimmer-v3", folder),
     "nightly-lander": lambda folder: nightly("LunarLander-v3", folder),
     "nightly-hopper": lambda folder: nightly("Hopper-v4", folder),
 }
