@@ -6,14 +6,14 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import WithJsonSchema
+from pydantic import Field, WithJsonSchema
 
 from rleval.config import fields
-from rleval.config.base import Problem, Settings
+from rleval.config.base import Problem, Settings, written
 from rleval.config.fields import AS_TEXT, OUTPUTS, Code, Device, Name, Output, Positive, base_folder, check
 from rleval.config.policy_formats import BY_SUFFIX, LOADER_ADVICE, format_of
 from rleval.errors import InputError, brief, not_allowed
@@ -80,6 +80,13 @@ PathOrFalse = Annotated[
 PolicySource = Annotated[Any, check(_source), *AS_TEXT]
 
 
+_OF_MEMBERS = ("loader", "output", "output_name", "temperature", "normalization", "device")
+
+
+def _unset(value: object) -> bool:
+    return value is None
+
+
 class PolicyConfig(Settings):
     """A policy, and how to load it. In a config, a bare source will do for a saved model.
 
@@ -90,7 +97,7 @@ class PolicyConfig(Settings):
 
     shorthand = "source"
 
-    source: PolicySource
+    source: PolicySource | None = None
     """A saved model, `models:/name@champion`, or `module:name` of a function, a class or a network."""
     loader: Code | None = None
     """`module:function` that takes the path of any file or folder, and returns a network or a function."""
@@ -105,10 +112,29 @@ class PolicyConfig(Settings):
     """A file of VecNormalize statistics. By default the one beside the model; false for none."""
     device: Device | None = None
     """Where its network computes. By default the CPU, or where a live network is; `auto` takes any GPU."""
+    agents: Annotated[dict[Name, "PolicyConfig"], Field(min_length=1)] | None = Field(None, exclude_if=_unset)
+    """In place of `source`, a team: a policy for each agent, by its name or a pattern such as `adversary_*`.
+    The other settings here hold for each member that does not state its own."""
+    modules: Annotated[dict[Name, Name], Field(min_length=1)] | None = Field(None, exclude_if=_unset)
+    """For an RLlib checkpoint of several agents, the module that plays each, by its name or a pattern.
+    By default a module plays the agent of its own name, and a single module plays all."""
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        data = data | {key: _by_text(data[key]) for key in ("agents", "modules") if key in data}
+        if not isinstance(data.get("agents"), Mapping):
+            return data
+        shared = {key: data[key] for key in _OF_MEMBERS if data.get(key) is not None}
+        members = {agent: shared | _stated(member) for agent, member in data["agents"].items()}
+        return {key: value for key, value in data.items() if key not in shared} | {"agents": members}
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
         source, output, temperature = data.get("source"), data.get("output"), data.get("temperature")
+        if source is None and data.get("agents") is None:
+            yield ("source",), "this setting is required."
+        elif source is not None and data.get("agents") is not None:
+            yield ("agents",), "give this or `source`, not both. For an RLlib checkpoint, see `modules`."
         path = _path_of(source)
         if data.get("loader") is not None:
             if path is None and source is not None:
@@ -116,10 +142,29 @@ class PolicyConfig(Settings):
         elif path and os.path.isfile(path) and not format_of(path):  # noqa: PTH113 (It never raises.)
             problem = f"the file type {not_allowed(path.suffix, BY_SUFFIX)}."
             yield ("source",), f"{path}: {problem} {_IN_PLACE_OF.get(path.suffix, LOADER_ADVICE)}"
+        if data.get("modules") is not None and (data.get("loader") or not path or os.path.isfile(path)):  # noqa: PTH113
+            yield ("modules",), "it is for the folder of an RLlib checkpoint, with no `loader`."
         if output is None and _is_bare(source):
             yield ("output",), f"say what the policy returns. ({OUTPUTS})"
         if output in ("actions", "gaussian", "squashed_gaussian") and temperature not in (None, 1):
             yield ("temperature",), f"it has no effect on a policy that returns {output}."
+
+
+def settings_of(given: Any) -> Any:
+    """In Python a mapping is a team, by agent, unless one of its keys is a setting of a policy."""
+    is_team = isinstance(given, Mapping) and given and not given.keys() & PolicyConfig.model_fields.keys()
+    return {"agents": given} if is_team else given
+
+
+def _stated(member: Any) -> dict[str, Any]:
+    return written(member) if isinstance(member, Mapping | Settings) else {"source": member}
+
+
+def _by_text(by_agent: Any) -> Any:
+    """An env may number its agents."""
+    if not isinstance(by_agent, Mapping):
+        return by_agent
+    return {str(agent) if isinstance(agent, Integral) else agent: each for agent, each in by_agent.items()}
 
 
 def _path_of(source: Any) -> Path | None:
@@ -161,5 +206,5 @@ class PolicySelection(PolicyConfig):
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
         if data.get("select") in ("new", "latest") and isinstance(data.get("source"), str | os.PathLike):
-            return data | {"source": _watched(data["source"])}
-        return data
+            data = data | {"source": _watched(data["source"])}
+        return super().prepare(data)

@@ -2,5 +2,6 @@
 
 from rleval.policies.loading import load_policy
 from rleval.policies.policy import Model, Policy, RecurrentModel
+from rleval.policies.team import Team
 
-__all__ = ["Model", "Policy", "RecurrentModel", "load_policy"]
+__all__ = ["Model", "Policy", "RecurrentModel", "Team", "load_policy"]

@@ -3,18 +3,19 @@
 import inspect
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
 from rleval.config.base import checked_options
 from rleval.config.fields import OUTPUTS, Device, Output
-from rleval.config.policy import PolicyConfig, is_registered
+from rleval.config.policy import PolicyConfig, is_registered, settings_of
 from rleval.errors import InputError, brief
 from rleval.policies import bundle, formats, sources, unused_files, user_loader
 from rleval.policies.normalization import has_statistics
 from rleval.policies.policy import Policy, warn_cannot_move
+from rleval.policies.team import Team
 from rleval.usercode import references
 
 _NO_NAMED_OUTPUTS = "output_name: this is for .onnx and .pt2 files, and for TorchScript."
@@ -30,6 +31,7 @@ def load_policy(
     temperature: float | None = None,
     normalization: str | Path | Literal[False] | None = None,
     device: Device | None = None,
+    modules: Mapping[str, str] | None = None,
 ) -> Policy:
     """Load a policy from a saved model, the model registry, or your own code.
 
@@ -38,6 +40,8 @@ def load_policy(
             `.policy` file, an RLlib checkpoint, or an RL Zoo folder (which gives its final model). Or a
             registered model, such as `models:/name@champion`. Or code: a function of a batch of
             observations, a torch module or a Stable-Baselines3 model, as an object or as `module:name`.
+            Or a team: a mapping of agents, or of patterns such as `adversary_*`, to any of these or to a
+            dict of a `source` and its options. The options here hold for members that state none.
         loader: For any other file or folder: a function, or its `module:name`, that takes the path and
             returns a network or a function.
         output: What a function, a network or an exported file returns: `probs`, `logits`, `q_values`,
@@ -50,6 +54,8 @@ def load_policy(
             Stable-Baselines3 zip gets the file that lies beside it.
         device: Where the network computes: `cpu`, `cuda`, `mps`, or `auto` for any GPU. By default the CPU,
             or wherever a live network already is.
+        modules: For an RLlib checkpoint of several agents, the module that plays each agent or pattern. By
+            default a module plays the agent of its own name, and a single module plays all.
 
     Returns:
         The policy, which `evaluate`, `collect` and `estimate` take.
@@ -78,25 +84,19 @@ def load_policy(
         >>> rleval.load_policy("weights.npy", loader=load, output="logits")
         Policy('weights', output='logits')
     """
-    return load(
-        PolicyConfig(
-            source=source,
-            loader=loader,
-            output=output,
-            output_name=output_name,
-            temperature=temperature,
-            normalization=normalization,
-            device=device,
-        )
-    )
+    options = {name: value for name, value in locals().items() if name != "source" and value is not None}
+    stated = settings_of(source) if isinstance(source, Mapping) else {"source": source}
+    return load(PolicyConfig.parse({**stated, **options}))
 
 
 def as_policy(source: Any) -> Policy:
-    """A policy as it is, or whatever a config's `policy` may be."""
-    return source if isinstance(source, Policy) else load(PolicyConfig.parse(source, "policy"))
+    """A policy as it is, a mapping of agents to policies, or whatever a config's `policy` may be."""
+    return source if isinstance(source, Policy) else load(PolicyConfig.parse(settings_of(source), "policy"))
 
 
 def load(config: PolicyConfig) -> Policy:
+    if config.agents is not None:
+        return Team({agent: _member(agent, each) for agent, each in config.agents.items()})
     if sources.is_code(config.source):
         policy = _from_code(references.resolve(config.source), references.name_of(config.source), config)
         return _with_settings(policy, config, takes_statistics=False)
@@ -105,6 +105,13 @@ def load(config: PolicyConfig) -> Policy:
             return replace(_from_file(sources.downloaded(config, Path(scratch))), name=config.source)
     config = sources.narrowed_to(config, sources.only_model(config))
     return _from_file(config) if config.loader is None else _from_user_loader(config)
+
+
+def _member(agent: str, config: PolicyConfig) -> Policy:
+    try:
+        return load(config)
+    except InputError as error:
+        raise InputError(f"The policy for {agent!r}: {error}") from error
 
 
 def _from_file(config: PolicyConfig) -> Policy:
@@ -126,6 +133,12 @@ def _from_user_loader(config: PolicyConfig) -> Policy:
 
 def _with_settings(policy: Policy, config: PolicyConfig, *, takes_statistics: bool) -> Policy:
     """Apply `output`, `normalization` and `temperature`, which mean the same for every source."""
+    if isinstance(policy, Team):
+        members = {
+            agent: _with_settings(each, config, takes_statistics=takes_statistics)
+            for agent, each in policy.members.items()
+        }
+        return replace(policy, members=members)
     if config.output not in (None, policy.output):
         raise InputError(
             f"output: {policy.name} returns {policy.output}, not {config.output}. Leave `output` out."

@@ -14,6 +14,7 @@ from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
 from rleval.policies import half_written, old_names
 from rleval.policies.policy import Policy, warn_cannot_move
+from rleval.policies.team import Team
 from rleval.runtime import files
 from rleval.spaces.categorical import NamedBox
 from rleval.usercode import fingerprints
@@ -22,9 +23,20 @@ from rleval.usercode.pickling import with_own_code
 SUFFIX = ".policy"
 HEADER = b"rleval-policy 1\n"
 _HEADER_WITH_ENV = b"rleval-policy 2\n"
+_HEADER_OF_TEAM = b"rleval-policy 3\n"
+_HEADERS = (HEADER, _HEADER_WITH_ENV, _HEADER_OF_TEAM)
 
 
 def save(policy: Policy, path: Path) -> None:
+    header = _HEADER_OF_TEAM if isinstance(policy, Team) else _HEADER_WITH_ENV if policy.env else HEADER
+    with files.atomically(path) as draft:
+        draft.write_bytes(header + with_own_code(_fields_of(policy)))
+
+
+def _fields_of(policy: Policy) -> dict[str, Any]:
+    if isinstance(policy, Team):
+        members = {agent: _fields_of(each) for agent, each in policy.members.items()}
+        return {"members": members, "name": policy.name, "trained_on": policy.trained_on}
     fields = vars(policy) | {
         name: None if getattr(policy, name) is None else spaces.to_json(getattr(policy, name))
         for name in ("observation_space", "action_space")
@@ -34,8 +46,7 @@ def save(policy: Policy, path: Path) -> None:
     del fields["env"]  # A policy with none keeps the bytes that it had, and so is known again.
     if env := policy.env:
         fields["env"] = env.model_dump()
-    with files.atomically(path) as draft:
-        draft.write_bytes((_HEADER_WITH_ENV if env else HEADER) + with_own_code(fields))
+    return fields
 
 
 def fingerprint(policy: Policy) -> str:
@@ -60,18 +71,23 @@ def fails_elsewhere(folder: Path) -> str | None:
 def is_cut_off(path: Path) -> bool:
     with path.open("rb") as file:
         header = file.readline(100)
-        is_ours = HEADER.startswith(header) or _HEADER_WITH_ENV.startswith(header)
+        is_ours = any(each.startswith(header) for each in _HEADERS)
         return is_ours and half_written.is_cut_pickle(file.read())
 
 
 def load(path: Path, config: PolicyConfig | None = None) -> Policy:
     warn_cannot_move(path.name, config.device if config else None)
     with path.open("rb") as file:
-        if (header := file.readline(100)) not in (HEADER, _HEADER_WITH_ENV):
+        if (header := file.readline(100)) not in _HEADERS:
             raise InputError(
-                f"{path} starts with {header[:20]!r}, but this rleval reads up to {_HEADER_WITH_ENV!r}."
+                f"{path} starts with {header[:20]!r}, but this rleval reads up to {_HEADERS[-1]!r}."
             )
-        fields: dict[str, Any] = old_names.Unpickler(file).load()
+        return _policy_of(old_names.Unpickler(file).load())
+
+
+def _policy_of(fields: dict[str, Any]) -> Policy:
+    if "members" in fields:
+        return Team(**fields | {"members": {key: _policy_of(own) for key, own in fields["members"].items()}})
     for name in ("observation_space", "action_space"):
         fields[name] = fields[name] and spaces.from_json(fields[name])
     if columns := fields.pop("columns", None):
