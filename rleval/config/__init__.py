@@ -1,5 +1,6 @@
 """Every setting of rleval, declared once and checked before any work starts."""
 
+from rleval.config.agents import AgentsConfig
 from rleval.config.checks import GuardConfig, RequirementConfig
 from rleval.config.dataset import DatasetConfig, StorageConfig
 from rleval.config.env import EnvConfig, EnvOverrides
@@ -16,6 +17,7 @@ from rleval.config.sweeps import SweepConfig
 from rleval.config.training import OfflineDqnConfig, TrainConfig
 
 __all__ = [
+    "AgentsConfig",
     "CollectConfig",
     "Config",
     "DatasetConfig",

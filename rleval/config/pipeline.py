@@ -8,6 +8,7 @@ from typing import Any, Self, get_args, get_origin
 import yaml
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
+from rleval.config.agents import Agents
 from rleval.config.base import Problem, Settings, written
 from rleval.config.checks import Criterion
 from rleval.config.dataset import StorageConfig
@@ -50,6 +51,8 @@ class Config(Measuring):
     """The random seed of the episodes, of training and of the bootstrap."""
     env: EnvConfig | None = None
     """The env. By default that of the RL Zoo runs among the policies. Offline stages need none."""
+    agents: Agents = None
+    """For a PettingZoo env: the seats that a policy takes in turn, and the opponents that it meets."""
     collect: CollectConfig | None = None
     """Play a behaviour policy and keep its episodes."""
     train: TrainConfig | None = None
@@ -159,13 +162,13 @@ class Config(Measuring):
         del collect["policy"]
         if collect["seed"] is None:
             collect["seed"] = (self.seed + 1) % 2**63
-        return Collection.model_construct(**dict(self.execution), **collect, env=self.env)
+        return Collection.model_construct(**dict(self.execution), **collect, env=self.env, agents=self.agents)
 
     def evaluation(self) -> Evaluation:
         """The settings of `evaluate`, joined with the env, the seed, the metrics and `execution`."""
         evaluate = dict(self._stage(self.evaluate, "evaluate"))
         del evaluate["video"], evaluate["film_pairs"], evaluate["scenarios"]
-        evaluate["env"] = self._evaluated_env()
+        evaluate |= {"env": self._evaluated_env(), "agents": self.agents}
         return Evaluation.model_construct(**dict(self.execution), **self._shared(), **evaluate)
 
     def estimation(self) -> Estimation:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
+from rleval.config.agents import Agents
 from rleval.config.base import Settings
 from rleval.config.env import EnvConfig, EnvOverrides
 from rleval.config.execution import ExecutionConfig
@@ -117,6 +118,8 @@ class Playing(ExecutionConfig):
     """The env, with every override merged in."""
     seed: Seed = 0
     """Episode i is a function of this seed and i."""
+    agents: Agents = None
+    """For a PettingZoo env: the policy's seats, and its opponents."""
 
 
 class Collection(Collecting, Playing):
