@@ -109,12 +109,15 @@ class CheckRow(TypedDict):
     at_most: float | None
     probability_of_improvement: float | None
     reason: str
+    opponent: NotRequired[str]
+    """For the guard on one opponent of the pool."""
 
 
 def name_of(check: Row) -> str:
-    """Such as `return`, or `cvar_0.05 of return in noisy`."""
+    """Such as `return`, `return against version 2`, or `cvar_0.05 of return in noisy`."""
     statistic = "" if check.get("statistic", "mean") == "mean" else f"{check['statistic']} of "
-    return f"{statistic}{check['metric']}" + (f" in {check['variant']}" if check.get("variant") else "")
+    against = f" against {check['opponent']}" if check.get("opponent") else ""
+    return f"{statistic}{check['metric']}{against}" + (f" in {check['variant']}" if check.get("variant") else "")
 
 
 Metrics = dict[str, MetricRow]
@@ -327,6 +330,31 @@ class SweepResult:
         return {"candidate": self.candidate} | ({"champion": self.champion} if self.champion else {})
 
 
+Figures = dict[str, dict[str, float]]
+"""By a player's name: a `value`, with its `low` and `high`."""
+
+
+@dataclass(frozen=True)
+class LeagueResult:
+    """The night's candidate, the champions and the other opponents, each with each."""
+
+    candidate: str | None
+    seeds: int
+    mode: str
+    played: int
+    """How many line-ups were played tonight."""
+    kept: int
+    """How many were known from earlier nights."""
+    payoffs: dict[str, Figures] = field(default_factory=dict)
+    """The row's return against the column, over all seats."""
+    ratings: Figures = field(default_factory=dict)
+    """Best first."""
+    cycles: list[list[str]] = field(default_factory=list)
+    cross_play: dict[str, Figures] = field(default_factory=dict)
+    """For teams, in place of those three: the team's return with the row in `seat`, and the column elsewhere."""
+    seat: str = ""
+
+
 @dataclass(frozen=True)
 class RunResult:
     """All that a run found. `to_json()` is what `rleval run --json` prints."""
@@ -358,6 +386,7 @@ class RunResult:
     sweeps: list[SweepResult] = field(default_factory=list)
     explanation: ExplanationResult | None = None
     scenarios: list[ScenarioResult] = field(default_factory=list)
+    league: LeagueResult | None = field(default=None, kw_only=True)
 
     @property
     def outcome(self) -> str | None:

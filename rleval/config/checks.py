@@ -51,6 +51,11 @@ class Check(Settings):
         """The variant of the env, or None for the env itself."""
         return getattr(self, "variant", None)
 
+    @property
+    def against(self) -> str | None:
+        """The one opponent whose games count, or None for all games."""
+        return getattr(self, "opponent", None)
+
 
 class Criterion(Check):
     """What counts as better, and as worse."""
@@ -99,6 +104,12 @@ class GuardConfig(Criterion):
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
         if "direction" not in data and data.get("metric") not in ("return", "discounted_return", "success"):
             yield ("direction",), "this setting is required."
+
+
+class OpponentGuard(GuardConfig):
+    """The main check, on the games against one opponent. The gate adds these by itself."""
+
+    opponent: str
 
 
 class RequirementConfig(Check):

@@ -1,22 +1,22 @@
 """The settings of the gate, and of the schedule that asks for its verdict each night."""
 
 import zoneinfo
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from cronsim import CronSim, CronSimError
 from pydantic import Field, Strict
 
 from rleval.config import looks
 from rleval.config.base import Problem, Settings, written
-from rleval.config.checks import Criterion, GuardConfig, RequirementConfig
-from rleval.config.fields import Count, Flag, ProperShare, Seed, check
+from rleval.config.checks import Criterion, GuardConfig, Margin, OpponentGuard, RequirementConfig
+from rleval.config.fields import Count, Flag, ProperShare, Seed, Whole, check
 from rleval.errors import brief, nearest
 
 __all__ = ["GateConfig", "GuardConfig", "ScheduleConfig"]
 
-_FIRST_LOOK = 100
+_FIRST_LOOK, _CHAMPIONS, _LEAGUE_SEEDS = 100, 5, 100
 UNSEEN_RATE = 0.01
 
 
@@ -45,6 +45,19 @@ class GateConfig(Criterion):
     """Make a better candidate the champion. With false, only report."""
     seed: Seed | None = None
     """The seed of the gate's episodes. By default each run draws a new one, and records it."""
+    opponent_margin: Margin | None = Field(None, exclude_if=lambda margin: margin is None)
+    """With `agents.opponents`: the margin of the guard on each opponent. By default `margin`."""
+    champions: Annotated[Whole, Field(ge=0, le=100)] = Field(_CHAMPIONS, exclude_if=lambda n: n == _CHAMPIONS)
+    """With several agents: how many of the latest champions, the present one included, join the league."""
+    league_seeds: Annotated[Whole, Field(ge=0)] = Field(_LEAGUE_SEEDS, exclude_if=lambda n: n == _LEAGUE_SEEDS)
+    """With several agents: the seeds that each pair plays for the report's league table. With 0, none."""
+
+    def guarding(self, opponents: Sequence[str]) -> Self:
+        """With a guard for each opponent. Against a single one, that is the main check itself."""
+        margin = self.margin if self.opponent_margin is None else self.opponent_margin
+        own = {name: getattr(self, name) for name in Criterion.model_fields} | {"margin": margin}
+        guards = [OpponentGuard(**own, opponent=name) for name in opponents if opponents[1:]]
+        return self.model_copy(update={"guards": [*self.guards, *guards]})
 
     @property
     def first_look(self) -> int:

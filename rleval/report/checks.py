@@ -97,5 +97,6 @@ def next_steps(result: RunResult, config: Config) -> Iterator[tuple[str, str]]:
             yield "Keep its worst episodes as scenarios:", f"rleval scenarios {result.run_id}{file}"
     else:
         wider = "" if lost_on["kind"] == "requirement" else ", or give the check a margin"
+        wider = ", or set gate.opponent_margin" if "opponent" in lost_on else wider
         yield f"The episodes could not settle {name_of(lost_on)}. Raise gate.max_episodes{wider}.", ""
         yield "To see what that would take:", "rleval plan CONFIG"

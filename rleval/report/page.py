@@ -11,6 +11,7 @@ from rleval.report.cells import Table
 from rleval.report.checks import checks_table, next_steps
 from rleval.report.estimate_tables import diagnostics_table
 from rleval.report.headline import headline
+from rleval.report.league import league_plots, league_tables
 from rleval.report.review import Review
 from rleval.report.scenarios import scenarios_table
 from rleval.report.sweep_plots import sweep_plots
@@ -56,6 +57,8 @@ def render(result: RunResult, config: Config, review: Review, why_it_lost: str =
         tables=list(tables.checkpoint_tables(result)),
         diagnostics=diagnostics_table(result),
         diagnostic_plots=_plots_or_note(estimate_plots.diagnostic_plots(result)),
+        league=league_tables(result.league),
+        league_plots=_plots_or_note(league_plots(result.league)),
         sweeps=sweep_tables(result),
         sweep_plots=_plots_or_note(sweep_plots(result)),
         trend=_plots_or_note(review_plots.trend_plot(result, review)),

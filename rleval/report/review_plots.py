@@ -9,7 +9,7 @@ import numpy as np
 from rleval.report.drawing import BLUE, GREEN, GREY, INK, RED, canvas, set_x_labels, svg
 from rleval.report.plots import over_checkpoints
 from rleval.report.review import Review
-from rleval.results import Night, Row, RunResult
+from rleval.results import Night, Row, RunResult, name_of
 from rleval.spaces.trees import Array
 
 _BINS = 30
@@ -26,7 +26,7 @@ def match_plots(result: RunResult, review: Review) -> Iterator[str]:
     if not (check := result.gate and result.gate.focus) or review.episodes is None:
         return
     metric, gains = check["metric"], review.gains
-    where = f" in {check['variant']}" if check["variant"] else ""
+    where = name_of({**check, "metric": "", "statistic": "mean"})
     if gains is not None:
         axes = canvas(f"Gain over the champion in {metric}{where}, by paired episode", ylabel="episodes")
         sides, colours = [gains[gains < 0], gains[gains == 0], gains[gains > 0]], [RED, GREY, GREEN]

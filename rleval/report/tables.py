@@ -9,6 +9,7 @@ from rleval.report.cells import Table, number, or_dash, with_interval
 from rleval.report.checks import checks_table
 from rleval.report.estimate_tables import backtest_table, estimates_table, metrics_table
 from rleval.report.explanation_table import segments_table
+from rleval.report.league import league_tables
 from rleval.report.scenarios import scenarios_table
 from rleval.report.segment_table import estimates_by_segment
 from rleval.report.sweeps import sweep_tables
@@ -133,6 +134,7 @@ def tables(result: RunResult) -> list[Table]:
     return [
         *checkpoint_tables(result),
         *sweep_tables(result),
+        *league_tables(result.league),
         *filter(
             None, [scenarios_table(result), checks_table(result.gate), segments_table(result.explanation)]
         ),

@@ -2,6 +2,8 @@
 
 import json
 import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version as installed
@@ -38,6 +40,8 @@ class Version:
     model: str
     number: str
     tags: dict[str, str]
+    run_id: str = ""
+    """The run of the checkpoint that it was made from."""
 
     @property
     def uri(self) -> str:
@@ -58,7 +62,7 @@ class Version:
 
 
 def _version(found: ModelVersion) -> Version:
-    return Version(found.name, str(found.version), dict(found.tags))
+    return Version(found.name, str(found.version), dict(found.tags), str(found.run_id))
 
 
 def champion(model: str) -> Version | None:
@@ -70,6 +74,22 @@ def champion(model: str) -> Version | None:
             return None
         raise
     return find(f"models:/{model}/{aliases[ALIAS]}") if ALIAS in aliases else None
+
+
+def champions(model: str) -> Iterator[Version]:
+    """The champion, and then each version that has been one, the latest first."""
+    if (present := champion(model)) is None:
+        return
+    yield present
+    client, replaced = store.client(), {present.tags.get(PREVIOUS)}
+    latest = max(int(each.version) for each in client.get_registered_model(model).latest_versions)
+    for number in map(str, range(latest, 0, -1)):
+        with suppress(InputError):  # It has been deleted.
+            version = find(f"models:/{model}/{number}")
+            replaced.add(version.tags.get(PREVIOUS))
+            # One whose alias was set in MLflow's own pages is known only from its successor.
+            if number != present.number and (CROWNED in version.tags or number in replaced):
+                yield version
 
 
 def find(uri: str) -> Version:

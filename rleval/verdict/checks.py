@@ -17,8 +17,14 @@ def _kind(check: Check) -> Literal["main", "guard", "requirement"]:
     return "main" if isinstance(check, GateConfig) else "guard"
 
 
+def _of_opponent(check: Check, row: CheckRow) -> CheckRow:
+    if check.against is not None:
+        row["opponent"] = check.against
+    return row
+
+
 def compared(check: Check, verdict: Verdict) -> CheckRow:
-    return CheckRow(
+    row = CheckRow(
         kind=_kind(check),
         metric=verdict.metric,
         statistic=verdict.statistic,
@@ -37,6 +43,7 @@ def compared(check: Check, verdict: Verdict) -> CheckRow:
         probability_of_improvement=verdict.probability_of_improvement,
         reason=verdict.reason,
     )
+    return _of_opponent(check, row)
 
 
 def alone(check: Criterion | RequirementConfig, found: Interval, episodes: int, reason: str = "") -> CheckRow:
@@ -48,7 +55,7 @@ def alone(check: Criterion | RequirementConfig, found: Interval, episodes: int, 
         outcome = "holds" if is_inside else "fails" if is_outside else "not_shown"
     elif math.isnan(found.value):
         outcome = "inconclusive"
-    return CheckRow(
+    row = CheckRow(
         kind=_kind(check),
         metric=check.metric,
         statistic=str(check.summed_by),
@@ -67,6 +74,7 @@ def alone(check: Criterion | RequirementConfig, found: Interval, episodes: int, 
         probability_of_improvement=None,
         reason=reason,
     )
+    return _of_opponent(check, row)
 
 
 def combined(checks: Sequence[CheckRow]) -> tuple[GateOutcome, str, CheckRow | None]:
@@ -86,6 +94,8 @@ def combined(checks: Sequence[CheckRow]) -> tuple[GateOutcome, str, CheckRow | N
     broken, names = having("regressed")
     if broken or main["outcome"] == "regressed":
         lost_on = main if main["outcome"] == "regressed" else broken[0]
+        if lost_to := [each for each in broken if "opponent" in each]:  # It tells more than the pool's mean.
+            lost_on = min(lost_to, key=lambda each: each["value"])
         return "regressed", f"The guard on {names} failed." if broken else "", lost_on
     failed, names = having("fails")
     if failed:
@@ -100,7 +110,8 @@ def combined(checks: Sequence[CheckRow]) -> tuple[GateOutcome, str, CheckRow | N
     if main["outcome"] == "inconclusive":
         return "inconclusive", with_reasons("", [main, *unproven]), main
     if unproven:
-        advice = "" if any(each["reason"] for each in unproven) else " Give it a margin, or more episodes."
+        margin = "an `opponent_margin`" if "opponent" in unproven[0] else "a margin"
+        advice = "" if any(each["reason"] for each in unproven) else f" Give it {margin}, or more episodes."
         reason = with_reasons(f"The guard on {names} is not shown to hold.{advice}", unproven)
         return "inconclusive", reason, unproven[0]
     return cast(GateOutcome, main["outcome"]), "", None

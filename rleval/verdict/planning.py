@@ -103,19 +103,25 @@ def _without_chance_gains(match: Match, pilot: _Pilot) -> tuple[_Pilot, list[str
 
     Also names the comparisons whose gain is more than luck, and is kept.
     """
-    shifts: dict[tuple[str, str | None], float] = {}
+    shifts: dict[tuple[str, str | None, str | None], float] = {}
     shown = []
     for check in (match.gate, *match.gate.guards):
-        mine, theirs = (pilot[who, check.played_in].scores[check.metric] for who in players(check))
-        verdict = look(mine, theirs, check, _SURE, for_skew=True)
+        mine, theirs = (pilot[who, check.played_in].scores_for(check) for who in players(check))
+        verdict = look(mine.ravel(), theirs.ravel(), check, _SURE, for_skew=True, counts=(len(mine),) * 2)
+        key = check.metric, check.played_in, check.against
         if verdict.low > 0 or verdict.high < 0:
-            shifts[check.metric, check.played_in] = 0
+            shifts[key] = 0
             shown.append(name_of(compared(check, verdict)))
-        shifts.setdefault((check.metric, check.played_in), verdict.candidate - verdict.baseline)
+        shifts.setdefault(key, verdict.candidate - verdict.baseline)
     moved = dict(pilot)
-    for (metric, variant), shift in shifts.items():
+    for (metric, variant, opponent), shift in shifts.items():
+        if opponent is not None:
+            continue
         scores = (champion := moved["champion", variant]).scores
-        moved["champion", variant] = champion._replace(scores={**scores, metric: scores[metric] + shift})
+        # The pool's shift gives way to each opponent's own, unless the gain over the whole pool is real.
+        by_game = [shift and shifts.get((metric, variant, each), shift) for each in champion.opponents]
+        shifted = scores[metric] + np.array(by_game or shift)
+        moved["champion", variant] = champion._replace(scores={**scores, metric: shifted})
     return moved, shown
 
 
@@ -142,10 +148,11 @@ def _played(match: Match, size: int) -> tuple[_Pilot, dict[tuple[Who, str | None
 def _smallest_change(match: Match, check: Criterion | RequirementConfig, pilot: _Pilot) -> float:
     """NaN where the pilot shows no spread, since a rare event may be all that there is to see."""
     gate, confidence, statistic = match.gate, match.settings.confidence, check.summed_by
-    scores: list[Array] = [pilot[who, check.played_in].scores[check.metric] for who in players(check)]
+    scores: list[Array] = [pilot[who, check.played_in].scores_for(check) for who in players(check)]
     if not np.isfinite(scores).all():
         raise InputError(f"Some of the pilot's episodes have no finite {check.metric}. Give it a `default`.")
     size, is_paired = len(scores[0]), match.champion is not None
+    scores = [each.ravel() for each in scores]
     if isinstance(check, RequirementConfig):
         level = gate.requirement_level(confidence)
         # Near its limit, a rate has that limit's spread.
@@ -154,7 +161,7 @@ def _smallest_change(match: Match, check: Criterion | RequirementConfig, pilot: 
             return (
                 _times_error(level) * math.sqrt(max(limit * (1 - limit), 0) / gate.max_episodes) or math.nan
             )
-        found = interval(statistic, scores[0], check.direction, _ONE_ERROR)
+        found = interval(statistic, scores[0], check.direction, _ONE_ERROR, size)
     else:
         level, sizes = gate.comparison_level(confidence), [size] * (2 - is_paired)
         found = difference(

@@ -1,13 +1,13 @@
 """The gate's looks: each check asks for more episodes until it is settled, or one stops the candidate."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rleval.config.checks import Criterion, GuardConfig, RequirementConfig
+from rleval.config.checks import Check, Criterion, GuardConfig, RequirementConfig
 from rleval.config.gate import GateConfig
 from rleval.config.gate_problems import share_problem
 from rleval.config.looks import unseen_rate
@@ -24,11 +24,26 @@ class Played(NamedTuple):
     """One policy's episodes so far, in one variant."""
 
     scores: Mapping[str, Array]
-    """By metric, a score for each episode."""
+    """By metric, a score for each episode. Against opponents, a row for each seed with a score for each game."""
     independent: int | None = None
     """How many of them count, if the env repeats its luck."""
     is_exact: bool = False
     """Whether the env obeys its seed and has shown no luck, so that all the episodes are one."""
+    opponents: Sequence[str] = ()
+    """Against whom each game of a seed is."""
+
+    def scores_for(self, check: Check) -> Array:
+        """A score or a row of them for each seed. Only for a mean can a seed's games be averaged first.
+
+        Any other statistic is of all the games, and its interval counts only the seeds.
+        """
+        scores = self.scores[check.metric]
+        if check.against is not None:
+            scores = scores[:, [each == check.against for each in self.opponents]]
+        if scores.ndim == 1 or check.statistic != "mean":
+            return scores
+        is_rate = isinstance(check, RequirementConfig) and is_share(scores)
+        return scores if is_rate else np.asarray(scores.mean(axis=1))
 
 
 Play = Callable[[Who, str | None, int], Played]
@@ -97,11 +112,11 @@ class _Judge:
         """On all the episodes that there are for it, whichever check asked for them."""
         sides = {who: self.played[who, check.played_in] for who in players(check, self.has_champion)}
         size = min(len(each.scores[check.metric]) for each in sides.values())
-        scores = {who: each.scores[check.metric][:size] for who, each in sides.items()}
+        scores = {who: each.scores_for(check)[:size] for who, each in sides.items()}
         counts = [min(size, each.independent or size) for each in sides.values()]
         is_exact = all(each.is_exact for each in sides.values())
         for who, values in scores.items():
-            if undefined := int((~np.isfinite(values)).sum()):
+            if undefined := int((~np.isfinite(values)).reshape(size, -1).any(axis=1).sum()):
                 lack = f"The {who} has no finite {check.metric} in {undefined} of {size} episodes."
                 nothing = Interval(math.nan, math.nan, math.nan)
                 return _Look(alone(check, nothing, size, f"{lack} Give that metric a `default`."))
@@ -113,7 +128,7 @@ class _Judge:
         self, check: Criterion, mine: Array, theirs: Array, counts: list[int], is_exact: bool
     ) -> _Look:
         level, size = self.gate.comparison_level(self.confidence), len(mine)
-        verdict = look(mine, theirs, check, level, for_skew=True, counts=(counts[0], counts[1]))
+        verdict = look(mine.ravel(), theirs.ravel(), check, level, for_skew=True, counts=(counts[0], counts[1]))
         is_short = size < self.gate.fewest_to_promote
         # No difference in any pair says little of a rare event, unless the margin of a share covers it.
         if check is not self.gate and verdict.low == verdict.high == 0:
@@ -128,7 +143,7 @@ class _Judge:
 
     def _alone(self, check: Criterion | RequirementConfig, values: Array, n: int, is_exact: bool) -> _Look:
         level = self.gate.requirement_level(self.confidence)
-        found = interval(check.summed_by, values, check.direction, level, n)
+        found = interval(check.summed_by, values.ravel(), check.direction, level, n)
         if not isinstance(check, RequirementConfig):
             return _Look(alone(check, found, 1 if is_exact else n))
         is_rate = check.statistic == "mean" and is_share(values) and min(map(abs, check.limits)) <= 1
