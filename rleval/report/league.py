@@ -1,18 +1,15 @@
 """A league in a report: its payoffs, ratings and rings or, for teams, its cross-play."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from rleval.report.cells import Table, number, with_interval
 from rleval.report.drawing import BLUE, GREY, INK, canvas, shortened, svg
 from rleval.results import Figures, LeagueResult
+from rleval.verdict.league.standings import ring_in_words
 
 _MOST_COLUMNS, _MOST_RINGS, _MOST_LABELLED = 8, 10, 8
-
-
-def ring_in_words(ring: Sequence[str]) -> str:
-    return f"{ring[0]} beats {', which beats '.join([*ring[1:], ring[0]])}"
 
 
 def league_tables(league: LeagueResult | None) -> list[Table]:

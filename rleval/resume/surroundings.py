@@ -1,9 +1,7 @@
 """All that a run's results depend on, apart from its settings, policies and logs."""
 
 import os
-import platform
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -37,7 +35,7 @@ def survey(
         # A process that lives long goes on with the code that it imported, whatever the file says now.
         if (mark := _mark(path)) and (imported := own_code.as_imported(module)) != mark:
             found[str(path)] = f"{mark}, but imported as {imported}"
-    found["the installed software"] = _software()
+    found["the installed software"] = fingerprints.software()
     absent = set(absent_before)
     for path, is_setting in _named(config):
         if _is_folder(path, config):
@@ -89,12 +87,6 @@ def _mark(path: Path) -> str | None:
             is_large = facts.st_size > _LARGEST_READ
             return f"{facts.st_size} {facts.st_mtime_ns}" if is_large else files.checksum(path)
     return None
-
-
-def _software() -> str:
-    installed = {each.name for entry in sys.path for each in Path(entry).glob("*.dist-info")}
-    ours = {_mark(path) for path in Path(__file__).parents[1].rglob("*.py")}
-    return fingerprints.of([platform.python_version(), sorted(installed), sorted(filter(None, ours))])
 
 
 def _named(config: Config) -> Iterator[tuple[Path, bool]]:

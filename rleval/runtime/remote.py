@@ -6,6 +6,7 @@ The functions belong to higher layers and import MLflow, so each is imported onl
 from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 DOWNLOADERS = {
     "models": "rleval.tracking.registry:download",
@@ -23,3 +24,8 @@ def scheme_of(source: object) -> str | None:
 def downloader(url: str) -> Callable[..., Path]:
     download: Callable[..., Path] = resolve_name(DOWNLOADERS[url.partition(":/")[0]])
     return download
+
+
+def champions(model: str, most: int) -> list[Any]:
+    """The versions of a registered model that are or were its champion, the present one first."""
+    return list(resolve_name("rleval.tracking.registry:champions")(model, most))

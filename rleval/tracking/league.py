@@ -1,9 +1,9 @@
 """A league in MLflow: its ratings and the candidate's payoffs as metrics, and its rings as a tag."""
 
-from rleval.report.league import ring_in_words
 from rleval.results import Figures, LeagueResult
 from rleval.runtime import keys
 from rleval.tracking.record import Record
+from rleval.verdict.league.standings import ring_in_words
 
 
 def record_league(record: Record, league: LeagueResult) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -40,8 +39,6 @@ class Version:
     model: str
     number: str
     tags: dict[str, str]
-    run_id: str = ""
-    """The run of the checkpoint that it was made from."""
 
     @property
     def uri(self) -> str:
@@ -62,7 +59,7 @@ class Version:
 
 
 def _version(found: ModelVersion) -> Version:
-    return Version(found.name, str(found.version), dict(found.tags), str(found.run_id))
+    return Version(found.name, str(found.version), dict(found.tags))
 
 
 def champion(model: str) -> Version | None:
@@ -76,20 +73,22 @@ def champion(model: str) -> Version | None:
     return find(f"models:/{model}/{aliases[ALIAS]}") if ALIAS in aliases else None
 
 
-def champions(model: str) -> Iterator[Version]:
-    """The champion, and then each version that has been one, the latest first."""
-    if (present := champion(model)) is None:
-        return
-    yield present
-    client, replaced = store.client(), {present.tags.get(PREVIOUS)}
-    latest = max(int(each.version) for each in client.get_registered_model(model).latest_versions)
+def champions(model: str, most: int, present: Version | None = None) -> list[Version]:
+    """The champion or else `present`, and then the other versions that have been one, the latest first."""
+    if (present := present or (champion(model) if store.exists() else None)) is None:
+        return []
+    found, replaced = [present], {present.tags.get(PREVIOUS)}
+    latest = max(int(each.version) for each in store.client().get_registered_model(model).latest_versions)
     for number in map(str, range(latest, 0, -1)):
+        if len(found) >= most:
+            break
         with suppress(InputError):  # It has been deleted.
             version = find(f"models:/{model}/{number}")
             replaced.add(version.tags.get(PREVIOUS))
             # One whose alias was set in MLflow's own pages is known only from its successor.
             if number != present.number and (CROWNED in version.tags or number in replaced):
-                yield version
+                found.append(version)
+    return found
 
 
 def find(uri: str) -> Version:

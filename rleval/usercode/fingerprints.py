@@ -2,16 +2,28 @@
 
 import hashlib
 import os
+import platform
+import sys
 import uuid
 from collections.abc import Mapping
+from pathlib import Path
 
 import cloudpickle
 from pydantic import BaseModel
+
+from rleval.runtime import files
 
 
 def of(value: object) -> str:
     """Of settings as they are: the record of a run masks secrets, and knows an object only by its name."""
     return hashlib.sha256(repr(_spelt_out(value)).encode()).hexdigest()[:32]
+
+
+def software() -> str:
+    """Of the versions of Python and of all installed packages, and of rleval's own code."""
+    installed = {each.name for entry in sys.path for each in Path(entry).glob("*.dist-info")}
+    ours = {files.checksum(path) for path in Path(__file__).parents[1].rglob("*.py") if path.is_file()}
+    return of([platform.python_version(), sorted(installed), sorted(ours)])
 
 
 def stated(settings: BaseModel) -> dict[str, object]:

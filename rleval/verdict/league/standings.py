@@ -3,6 +3,7 @@
 All pairs meet the same seeds, so the seed is the unit: each figure is a mean of one number for each seed.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -98,3 +99,7 @@ def rings(beats: Array) -> list[list[int]]:
             start = ring.index(min(ring))
             found.add((*ring[start:], *ring[:start]))
     return [list(ring) for ring in sorted(found, key=lambda ring: (len(ring), ring))]
+
+
+def ring_in_words(ring: Sequence[str]) -> str:
+    return f"{ring[0]} beats {', which beats '.join([*ring[1:], ring[0]])}"
