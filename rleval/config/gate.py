@@ -57,7 +57,8 @@ class GateConfig(Criterion):
         margin = self.margin if self.opponent_margin is None else self.opponent_margin
         own = {name: getattr(self, name) for name in Criterion.model_fields} | {"margin": margin}
         guards = [OpponentGuard(**own, opponent=name) for name in opponents if opponents[1:]]
-        return self.model_copy(update={"guards": [*self.guards, *guards]})
+        stated = [each for each in self.guards if each.against is None]
+        return self.model_copy(update={"guards": [*stated, *guards]})
 
     @property
     def first_look(self) -> int:

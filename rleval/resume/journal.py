@@ -43,6 +43,8 @@ class Manifest(BaseModel):
     """A fingerprint of each section of that attempt's config."""
     decisions: list[StoredDecision] = []
     """Oldest first. There are several only if the checkpoints or the settings changed between attempts."""
+    champions: list[str] = []
+    """The versions that the latest attempt's pool of opponents was made with."""
     is_finished: bool = False
     """The night regressed, and the journal is kept only so that a retry says so again."""
 
@@ -96,6 +98,11 @@ class Journal:
     def blocks(self, key: str) -> Path:
         """The folder for the finished blocks of a stage that has not finished."""
         return self.folder / "blocks" / key
+
+    @property
+    def opponents(self) -> Path:
+        """The folder for the copies of the night's opponents."""
+        return self.folder / "opponents"
 
     def forget_results(self) -> None:
         for name in ("entries", "blocks"):

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, flatdim
 from rleval.config.agents import AgentsConfig
 from rleval.config.policy import REGISTERED, PolicyConfig, PolicySelection, is_registered
 from rleval.errors import InputError
-from rleval.policies import Policy, Team, loading
+from rleval.policies import Policy, Team, loading, sources
 from rleval.policies.checkpoints import Checkpoint, with_distinct_names
 from rleval.policies.selection import Selector
 from rleval.runtime import notices
@@ -81,8 +81,10 @@ def _kept(member: Checkpoint, folder: Path, *, is_champion: bool) -> Checkpoint:
         return member
     if not (place := folder / member.digest).exists():
         shutil.move(member.bundle, place)
-    copy = PolicyConfig(source=place, device=member.policy.device)
-    return replace(member, bundle=place, policy=copy)
+    source = member.policy.source
+    if sources.is_saved(source) and Path(source).is_relative_to(member.bundle):
+        member = replace(member, policy=PolicyConfig(source=place, device=member.policy.device))
+    return replace(member, bundle=place)
 
 
 def against(agents: AgentsConfig, pool: Sequence[Checkpoint], seating: Seating) -> AgentsConfig:
