@@ -58,6 +58,7 @@ bench: $(INSTALLED) $(RLLIB_VENV)/installed
 	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/gate.py
 	$(BIN)/python benchmarks/explain.py
+	$(BIN)/python benchmarks/league.py
 	$(BIN)/python benchmarks/play_checks.py
 	$(BIN)/python benchmarks/blocks.py
 	$(BIN)/python benchmarks/overhead.py

@@ -8,6 +8,7 @@ from prefect.states import Failed
 from rleval import tasks
 from rleval.report.headline import headline
 from rleval.results import STOPPED, BlockedError, CheckpointsFailedError, GateResult, RegressedError
+from rleval.stages.league import is_wanted
 
 
 def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) -> Any:
@@ -33,6 +34,7 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
         verdict = (
             tasks.attempt(tasks.gate, run, children, concluded, datasets.ope) if run.config.gate else None
         )
+        league = tasks.league(run, children, concluded, verdict) if is_wanted(run.config, concluded) else None
         sweeps = tasks.sweeps(run, children, concluded, verdict) if has_sweeps else []
         has_scenarios = run.config.evaluate and run.config.evaluate.scenarios
         scenarios = tasks.scenarios(run, children, concluded, verdict) if has_scenarios else []
@@ -46,7 +48,7 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
         if isinstance(verdict, GateResult) and verdict.lost_on:
             why = tasks.explain(run, children, verdict)
         result = tasks.report(
-            run, concluded, collected, verdict, videos, sweeps=sweeps, scenarios=scenarios, explained=why
+            run, concluded, collected, verdict, videos, sweeps=sweeps, scenarios=scenarios, explained=why, league=league
         )
         tasks.remember(run, children, result)
         if result.failures:

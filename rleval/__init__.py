@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from rleval.verdict.explanation import explain as explain
     from rleval.verdict.gating import GateDecision as GateDecision
     from rleval.verdict.gating import gate as gate
+    from rleval.verdict.league.tournament import Tournament as Tournament
+    from rleval.verdict.league.tournament import tournament as tournament
 
 __version__ = "0.1.0"
 
@@ -60,6 +62,8 @@ _HOMES = {
     "compare": "verdict",
     "GateDecision": "verdict.gating",
     "gate": "verdict.gating",
+    "Tournament": "verdict.league.tournament",
+    "tournament": "verdict.league.tournament",
     "Explanation": "verdict.explanation",
     "explain": "verdict.explanation",
 }

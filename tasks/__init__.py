@@ -9,6 +9,7 @@ from rleval.tasks.datasets import collect, prepare_datasets  # noqa: E402
 from rleval.tasks.estimates import estimate, estimate_metrics, estimate_segments, truth  # noqa: E402
 from rleval.tasks.explain import explain  # noqa: E402
 from rleval.tasks.gate import gate  # noqa: E402
+from rleval.tasks.league import league  # noqa: E402
 from rleval.tasks.reporting import remember, report, videos  # noqa: E402
 from rleval.tasks.run import Run, tracked_run  # noqa: E402
 from rleval.tasks.scenarios import scenarios  # noqa: E402
@@ -27,6 +28,7 @@ __all__ = [
     "explain",
     "find_policies",
     "gate",
+    "league",
     "prepare_datasets",
     "register",
     "remember",

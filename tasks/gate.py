@@ -16,6 +16,7 @@ from rleval.rollout.finished import keeping_blocks
 from rleval.runtime import keys, notices
 from rleval.stages.estimates import read_log
 from rleval.stages.gate import Champion, Decision, Gate
+from rleval.stages.league import Pool, pool_of
 from rleval.tasks import decisions
 from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import stage
@@ -94,14 +95,24 @@ def _gate(
     log = read_log(run.config, dataset) if dataset and not run.config.evaluate else None
     folder = run.folder / "evaluations" / run.record.run_id
     seen, was_judged = history.seen(run.record, settings), functools.partial(history.was_judged, run.record)
+    pool = _pool(run, settings, version)
+    gate = Gate(pool.config, settings, None, log, seed, folder, seen, was_judged, pool.digests)
     if version is None:
-        return Gate(run.config, settings, None, log, seed, folder, seen, was_judged)
+        return gate
     if log is None:
         run.record.tag({"gate.seed": str(seed)})
     device = next(filter(None, (each.checkpoint.policy.device for each in children)), None)
     policy = load_policy(version.uri, device=device)
-    champion = Champion(policy, version.number, version.digest, version.probe)
-    return Gate(run.config, settings, champion, log, seed, folder, seen, was_judged)
+    return replace(gate, champion=Champion(policy, version.number, version.digest, version.probe))
+
+
+def _pool(run: Run, settings: GateConfig, champion: Version | None) -> Pool:
+    """The night's own, unless the champion has changed since the night began."""
+    if run.pool and next(iter(run.pool.champions), None) == _number(champion):
+        return run.pool
+    has_champions = run.pool and champion
+    champions = registry.champions(run.config.name, settings.champions, champion) if has_champions else []
+    return pool_of(run.stated, run.journal.opponents, champions)
 
 
 def _to_store(

@@ -8,7 +8,7 @@ from prefect.artifacts import create_markdown_artifact
 
 from rleval.report import page, tables
 from rleval.report.headline import headline
-from rleval.results import CheckpointResult, Failure, GateResult, RunResult, ScenarioResult, SweepResult
+from rleval.results import CheckpointResult, Failure, GateResult, LeagueResult, RunResult, ScenarioResult, SweepResult
 from rleval.runtime import files, keys, masking
 from rleval.stages import review
 from rleval.stages.datasets import Collected
@@ -53,6 +53,7 @@ def report(
     sweeps: Sequence[SweepResult] = (),
     explained: Explained | None = None,
     scenarios: Sequence[ScenarioResult] = (),
+    league: LeagueResult | None = None,
 ) -> RunResult:
     """Write `result.json` and `report.html`, log them with the curves, and emit the verdict's event.
 
@@ -65,6 +66,7 @@ def report(
         sweeps: From `sweeps`.
         explained: From `explain`.
         scenarios: From `scenarios`.
+        league: From `league`.
 
     Returns:
         All that the run found, as `rleval.flows.pipeline` returns it.
@@ -74,7 +76,7 @@ def report(
         >>> def page(run, results):
         ...     return tasks.report(run, results).report
     """
-    record, config = run.record, run.config
+    record, config = run.record, run.stated
     gate = verdict if isinstance(verdict, GateResult) else None
     result = RunResult(
         name=config.name,
@@ -96,6 +98,7 @@ def report(
         sweeps=list(sweeps),
         explanation=explained.result if explained else None,
         scenarios=list(scenarios),
+        league=league,
     )
     _publish(run, "result.json", json.dumps(result.to_json(), indent=1))
     nights = history.nights(record, result.judged)

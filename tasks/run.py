@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,9 +24,10 @@ from rleval.resume.journal import Journal
 from rleval.rollout import shared_workers
 from rleval.runtime import markers, masking, notices
 from rleval.runtime.home import home
+from rleval.stages.league import Pool, has_pool, pool_of
 from rleval.stages.storing import read_stored
 from rleval.tasks import decisions, liveness, showing
-from rleval.tracking import history, recording, store, titles
+from rleval.tracking import history, recording, registry, store, titles
 from rleval.tracking.provenance import version_tags
 from rleval.tracking.record import Record
 from rleval.usercode import fingerprints, references
@@ -40,12 +41,13 @@ class Run:
     """An open run, which each task takes as its first argument. `tracked_run` makes it.
 
     Attributes:
-        config: The resolved config.
+        config: The resolved config. Its `agents.opponents` are the night's pool, past champions included.
         record: The MLflow run. Its id is `record.run_id`, and its page `record.url`.
         folder: Its working files.
         links: The tags that lead to its Prefect run.
         warnings: Those that it has had so far.
         journal: The results that a later attempt can go on from.
+        pool: With `agents.opponents`, the night's opponents as its `members`.
 
     Example:
         >>> def name_of(run):
@@ -58,6 +60,12 @@ class Run:
     links: dict[str, str]
     warnings: list[str]
     journal: Journal
+    pool: Pool | None = None
+
+    @property
+    def stated(self) -> Config:
+        """The config as it is recorded: with its opponents as they were written."""
+        return self.pool.stated if self.pool else self.config
 
     def save(self, dataset: Dataset, name: str) -> Path:
         """Write a dataset under `name` in the run's folder, with the config's writer, and give its path."""
@@ -124,7 +132,7 @@ def tracked_run(
         folder = home() / "runs" / record.run_id
         with _reporting(kept, record), _closing(record, folder), _warnings() as warnings:
             warnings += of_config
-            run = Run(config, record, folder, links, warnings, kept)
+            run = _with_pool(Run(config, record, folder, links, warnings, kept))
             _begin(run)
             with shared_workers(config.execution, _through_prefect):
                 yield run
@@ -152,13 +160,26 @@ def _journal(config: Config, resume: bool) -> Iterator[Journal]:
         yield kept
 
 
+def _with_pool(run: Run) -> Run:
+    """A night that has come to its decision keeps its champions, or its winner would join its own pool."""
+    if not has_pool(run.config):
+        return run
+    before, champions = run.journal.manifest, list[registry.Version]()
+    for number in before.champions if before.decisions else ():
+        with suppress(InputError):  # It has been deleted.
+            champions.append(registry.find(f"models:/{run.config.name}/{number}"))
+    pool = pool_of(run.config, run.journal.opponents, champions if before.decisions else None)
+    run.journal.update(champions=pool.champions)
+    return replace(run, config=pool.config, pool=pool)
+
+
 def _begin(run: Run) -> None:
     if changed := inputs.begin(run.journal, run.config, run.record.run_id, str(flow_run.id)):
         more = f" and {len(changed) - _CHANGES_SHOWN} more" if changed[_CHANGES_SHOWN:] else ""
         shown = ", ".join(changed[:_CHANGES_SHOWN])
         say(f"Changed since then: {shown}{more}. What depends on that is done anew.")
-    run.record.params(run.config.resolved())
-    run.record.text("config.yaml", run.config.to_yaml())
+    run.record.params(run.stated.resolved())
+    run.record.text("config.yaml", run.stated.to_yaml())
     if run.links:
         showing.begin(run.config.name, run.record)
         try:

@@ -12,6 +12,7 @@ from rich.filesize import decimal
 from rleval.resume import journal
 from rleval.runtime import files
 from rleval.runtime.home import home
+from rleval.verdict.league import kept as games
 
 _DAY = 86_400
 _OURS = re.compile(r"[0-9a-f]{32}")
@@ -28,12 +29,15 @@ def clean(days: float, dry_run: bool) -> None:
     }
     runs = [folder for folder in runs if folder.name not in wanted]
     drafts = [each for each in home().glob(f"artifacts/**/{files.DRAFT}*") if _is_abandoned(each, deadline)]
-    size = _size([*runs, *journals, *drafts])
+    unused = [each for each in games.default_folder().glob("*") if _is_unused(each, deadline)]
+    size = _size([*runs, *journals, *drafts, *unused])
     if not dry_run:
         for folder in journals:
             journal.remove(folder)
         for folder in (*runs, *drafts):
             shutil.rmtree(folder)
+        for path in unused:
+            path.unlink(missing_ok=True)
     print(
         f"{'Would remove' if dry_run else 'Removed'} {decimal(size)} from {home()}: the working files of "
         f"{len(runs)} run{'s' * (len(runs) != 1)} older than {days:g} day{'s' * (days != 1)}."
@@ -47,6 +51,11 @@ def _older(parent: Path, deadline: float) -> Iterator[Path]:
         is_ours = _OURS.fullmatch(folder.name) and folder.is_dir() and not folder.is_symlink()
         if is_ours and max(map(files.last_change, [folder, *files.held_in(folder)])) < deadline:
             yield folder
+
+
+def _is_unused(games: Path, deadline: float) -> bool:
+    """A line-up's results that no tournament has read since."""
+    return bool(_OURS.fullmatch(games.name)) and games.is_file() and files.last_change(games) < deadline
 
 
 def _is_abandoned(draft: Path, deadline: float) -> bool:

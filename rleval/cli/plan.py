@@ -12,13 +12,14 @@ from rleval.policies import Policy, checkpoints, load_policy, loading
 from rleval.policies.selection import Selector
 from rleval.report.cells import Table, or_dash
 from rleval.results import jsonable
+from rleval.stages.league import pool_of
 from rleval.tracking import registry, store
 from rleval.verdict.match import Match
 from rleval.verdict.planning import POWER, Plan, pilot_size, plan
 
 
 def show_plan(path: Path, overrides: list[str], size: int | None, rival: str | None, as_json: bool) -> None:
-    with terminal.stdout_to_stderr(), terminal.showing_progress():
+    with terminal.stdout_to_stderr(), terminal.showing_progress(), tempfile.TemporaryDirectory() as scratch:
         config = load_config(path, overrides)
         if not (config.gate and config.evaluate):
             raise ConfigError(f"{path}: a plan is of a gate that plays, so it needs `gate` and `evaluate`.")
@@ -27,7 +28,8 @@ def show_plan(path: Path, overrides: list[str], size: int | None, rival: str | N
             candidate, champion = champion, None
         if candidate is None:
             raise InputError(f"{path}: the pilot has no policy to play yet. Name one with --champion.")
-        match = Match(candidate, champion, config.evaluation(), config.gate, config.seed)
+        settings = pool_of(config, Path(scratch)).config.evaluation()
+        match = Match(candidate, champion, settings, config.gate, config.seed)
         found = plan(match, size or pilot_size(config.gate))
         if champion and _are_alike(match):
             match = Match(candidate, None, match.settings, match.gate, match.seed)

@@ -16,8 +16,8 @@ from rleval.errors import brief, nearest
 
 __all__ = ["GateConfig", "GuardConfig", "ScheduleConfig"]
 
-_FIRST_LOOK, _CHAMPIONS, _LEAGUE_SEEDS = 100, 5, 100
-UNSEEN_RATE = 0.01
+_FIRST_LOOK, _LEAGUE_SEEDS = 100, 100
+UNSEEN_RATE, CHAMPIONS = 0.01, 5
 
 
 class GateConfig(Criterion):
@@ -47,7 +47,7 @@ class GateConfig(Criterion):
     """The seed of the gate's episodes. By default each run draws a new one, and records it."""
     opponent_margin: Margin | None = Field(None, exclude_if=lambda margin: margin is None)
     """With `agents.opponents`: the margin of the guard on each opponent. By default `margin`."""
-    champions: Annotated[Whole, Field(ge=0, le=100)] = Field(_CHAMPIONS, exclude_if=lambda n: n == _CHAMPIONS)
+    champions: Annotated[Whole, Field(ge=0, le=100)] = Field(CHAMPIONS, exclude_if=lambda n: n == CHAMPIONS)
     """With several agents: how many of the latest champions, the present one included, join the league."""
     league_seeds: Annotated[Whole, Field(ge=0)] = Field(_LEAGUE_SEEDS, exclude_if=lambda n: n == _LEAGUE_SEEDS)
     """With several agents: the seeds that each pair plays for the report's league table. With 0, none."""

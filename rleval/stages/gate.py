@@ -76,6 +76,8 @@ class Gate:
     seen: Set[str] = frozenset()
     """The digests of the checkpoints that earlier gates had before them."""
     was_judged: Callable[[str], bool] = lambda question: False
+    opponents: Sequence[str] = ()
+    """The digests of the pool."""
 
     def decide(self, checkpoints: Sequence[Checkpoint], results: Sequence[CheckpointResult]) -> Decision:
         """Judge the best of the new checkpoints against the champion."""
@@ -154,6 +156,8 @@ class Gate:
             evaluate = resolved["evaluate"]
             settings += [evaluate[name] for name in ("env", "mode", "hooks")]
             settings += filter(None, [evaluate["epsilon"]])  # Stored questions have none.
+            if agents := self.config.agents:
+                settings += [agents.play, agents.opponent_mode, sorted(self.opponents)]
             settings += [
                 evaluate["variants"][each.played_in] for each in self.settings.checks if each.played_in
             ]
@@ -193,7 +197,7 @@ def _as_first_stored(gate: dict[str, Any]) -> dict[str, Any]:
 
 
 def _has_drifted(before: list[float] | None, now: list[float] | None) -> bool:
-    if before is None or now is None or np.allclose(before, now, rtol=1e-5, atol=1e-9):
+    if before is None or now is None or len(before) != len(now) or np.allclose(before, now, rtol=1e-5, atol=1e-9):
         return False
     notices.warn(
         f"The champion scores differently from its last run on the same {PROBE_EPISODES} episodes (a mean "

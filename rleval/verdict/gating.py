@@ -1,15 +1,18 @@
 """The gate as one function, with no server."""
 
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from rleval.config.agents import AgentsConfig
 from rleval.config.base import checked_options
 from rleval.config.execution import Backend
 from rleval.config.fields import Mode
-from rleval.config.gate import UNSEEN_RATE, GateConfig
+from rleval.config.gate import CHAMPIONS, UNSEEN_RATE, GateConfig
 from rleval.config.gate_problems import gate_problems
 from rleval.config.playing import Evaluation, evaluation_problems
 from rleval.config.statistics import Direction
@@ -18,10 +21,13 @@ from rleval.metrics.result import EvaluationResult, Metrics
 from rleval.policies.loading import as_policy
 from rleval.results import CheckRow, GateOutcome
 from rleval.rollout.evaluation import EnvSource, policy_and_options
+from rleval.runtime import remote
+from rleval.verdict.league import pool
+from rleval.verdict.league.seating import Seating
 from rleval.verdict.match import Match
 from rleval.verdict.sequential import Who
 
-_SHOWN = ["kind", "metric", "statistic", "variant", "value", "low", "high", "outcome", "episodes"]
+_SHOWN = ["kind", "metric", "statistic", "variant", "opponent", "value", "low", "high", "outcome", "episodes"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +48,8 @@ class GateDecision:
     """Which guard or requirement stopped the candidate, or what else the checks do not show."""
     checks: pd.DataFrame
     """A row per check: `kind`, `metric`, `statistic`, `variant`, `value`, `low`, `high`, `outcome` and
-    `episodes`, then each side's own figure and the limits. Against a champion, `value` is the gain."""
+    `episodes`, then each side's own figure and the limits. Against a champion, `value` is the gain.
+    With opponents, `opponent` names the one that a guard is on."""
     candidate: EvaluationResult
     """The candidate's episodes, with those of each variant that it played under `variants`."""
     champion: EvaluationResult | None
@@ -57,9 +64,8 @@ class GateDecision:
         return self.passed
 
     def __repr__(self) -> str:
-        table = (
-            self.checks[_SHOWN].fillna({"variant": "-"}).to_string(index=False, float_format="{:.4g}".format)
-        )
+        shown = self.checks[[name for name in _SHOWN if name in self.checks]]
+        table = shown.fillna({"variant": "-", "opponent": "-"}).to_string(index=False, float_format="{:.4g}".format)
         return f"{self.outcome}{f': {self.reason}' if self.reason else ''}\n{table}"
 
 
@@ -75,6 +81,9 @@ def gate(
     margin: float | str = 0.0,
     guards: Sequence[Any] = (),
     requirements: Sequence[Any] = (),
+    agents: Mapping[str, Any] | AgentsConfig | None = None,
+    opponent_margin: float | str | None = None,
+    champions: int = CHAMPIONS,
     unseen_rate: float | None = UNSEEN_RATE,
     confidence: float = 0.95,
     min_episodes: int | None = None,
@@ -110,6 +119,11 @@ def gate(
             `statistic`, `direction`, `margin` and `variant`.
         requirements: Fixed limits. Each has a `metric` and `at_least` or `at_most`, and may have a
             `statistic` and a `variant`.
+        agents: For a PettingZoo env, as for `evaluate`. Both sides meet the same `opponents` on the same
+            seeds, and the main check is also made on each opponent, as a guard. Episodes then count seeds.
+        opponent_margin: The margin of those guards. By default `margin`.
+        champions: Where `champion` or an opponent is `models:/name@champion`: how many of that model's latest
+            champions join the opponents. With no `champion`, that alias need not exist yet.
         unseen_rate: The candidate does not pass until a failure this common would have shown.
         confidence: The confidence of the whole decision.
         min_episodes: The episodes at the first look. By default 100.
@@ -154,15 +168,29 @@ def gate(
     ]
     if problems := problems + list(evaluation_problems(settings)):
         raise ConfigError(*problems)
-    match = Match(policy, rival, settings, checks, seed)
-    found = match.decide()
+    with tempfile.TemporaryDirectory() as scratch:
+        match = Match(policy, rival, _with_pool(settings, champion, champions, Path(scratch)), checks, seed)
+        found = match.decide()
+    columns = [name for name in CheckRow.__annotations__ if name != "opponent" or match.opponents]
     return GateDecision(
         outcome=found.outcome,
         reason=found.reason,
-        checks=pd.DataFrame(found.checks, columns=list(CheckRow.__annotations__)),
+        checks=pd.DataFrame(found.checks, columns=columns),
         candidate=_with_variants(match, "candidate"),
         champion=_with_variants(match, "champion") if rival else None,
     )
+
+
+def _with_pool(settings: Evaluation, champion: Any, most: int, folder: Path) -> Evaluation:
+    """The model whose champions join is the one that `champion` names, or else the first opponent to name one."""
+    if not (agents := settings.agents) or not agents.opponents:
+        return settings
+    sources = [champion, *(each.source for each in agents.opponents)]
+    model = next(filter(None, map(pool.champion_of, sources)), None)
+    champions = remote.champions(model, most) if model else []
+    seating, own = Seating.of(settings.env, agents), model if champions or champion is None else None
+    members = pool.members(agents.opponents, own, champions, most * seating.is_full, folder)
+    return settings.model_copy(update={"agents": pool.against(agents, members, seating)})
 
 
 def _with_variants(match: Match, who: Who) -> EvaluationResult:

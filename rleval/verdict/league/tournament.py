@@ -141,7 +141,7 @@ def tournament(
         raise ConfigError("agents: a tournament takes only `play`, as its players are each other's opponents.")
     folder = kept.default_folder() if cache is True else Path(cache).expanduser() if cache else None
     entered = [Player(each.name, each, pickled.fingerprint(each)) for each in policies]
-    return _table(round_robin(entered, Seating.of(settings), settings, folder))
+    return _table(round_robin(entered, Seating.of(settings.env, settings.agents), settings, folder))
 
 
 def _loaded(players: Any) -> list[Policy]:
