@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from rleval.config.base import Settings
 from rleval.config.fields import Mode, check, require
-from rleval.config.policy import PolicySelection
+from rleval.config.policy import PolicySelection, settings_of
 from rleval.errors import InputError
 
 
@@ -49,8 +49,8 @@ class AgentsConfig(Settings):
 
     play: Annotated[list[Seat], _ONE_OR_MANY, check(_each_once)] = []
     """The seats that the policy takes in turn: each an agent, or a list of agents that play together. By
-    default every agent. With no `opponents` the policy plays all agents, and `return` is the sum over these."""
-    opponents: Annotated[list[PolicySelection], _ONE_OR_MANY] = []
+    default every agent. With no `opponents` the policy plays them all, and `return` sums over these."""
+    opponents: Annotated[list[Annotated[PolicySelection, BeforeValidator(settings_of)]], _ONE_OR_MANY] = []
     """Policies, as under `policies`. Each in turn plays all the agents outside the policy's seat."""
     opponent_mode: Mode | None = None
     """Whether opponents take their most likely action, or draw one. By default as the policy does."""

@@ -11,12 +11,13 @@ from rleval.runtime import notices
 from rleval.spaces.trees import Array
 
 
-def amount_of(episode: Episode, unit: Unit) -> int:
+def amount_of(games: Sequence[Episode], unit: Unit) -> int:
+    """Of the episodes that share a seed: one, unless there are opponents."""
     match unit:
         case "episodes":
             return 1
         case "timesteps":
-            return len(episode)
+            return sum(map(len, games))
         case _:
             assert_never(unit)
 

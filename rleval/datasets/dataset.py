@@ -1,5 +1,6 @@
 """A set of episodes."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -20,7 +21,7 @@ from rleval.runtime import files
 from rleval.spaces import Space
 from rleval.usercode import references
 
-_HOW_PLAYED = {"env", "env_made", "max_episode_steps", "behaviour", "luck"}
+_HOW_PLAYED = {"env", "env_made", "max_episode_steps", "behaviour", "luck", "agents"}
 _MAX_FRAGMENTS = 0.05
 
 
@@ -120,7 +121,8 @@ class Dataset:
 
         The columns are `return`, `length`, `terminated`, `truncated` and `seed`, with `wrapped_return` where
         a wrapper changed rewards, and `noise_seed` and `noise_index` where rleval sampled the actions.
-        Scenarios have their name in `scenario`, and their reset options as JSON in `options`.
+        Scenarios have their name in `scenario`, and their reset options as JSON in `options`. With several
+        agents each has a `return/<agent>`, and a game against an opponent has its `opponent` and `seat`.
         """
         table = pd.DataFrame(
             {
@@ -142,6 +144,11 @@ class Dataset:
                 table[name] = pd.array(
                     [key and key[place] for key in keys], "int64" if all(keys) else "Int64"
                 )
+        if any(episode.opponent is not None for episode in self):
+            table["opponent"] = [episode.opponent for episode in self]
+            table["seat"] = ["+".join(episode.seat) for episode in self]
+        for name, returns in self._returns_by_agent().items():
+            table[f"return/{name}"] = returns
         if any(episode.scenario or episode.options for episode in self):
             table.insert(0, "scenario", [episode.scenario for episode in self])
             table["options"] = [reset_options.as_text(episode.options) for episode in self]
@@ -149,6 +156,22 @@ class Dataset:
             table.attrs["has_scenarios"] = True
         table.attrs["origin"] = self.origin.model_dump(mode="json", include=_HOW_PLAYED)
         return table.rename_axis("episode")
+
+    def _returns_by_agent(self) -> dict[str, list[float]]:
+        """An agent has none in an episode that it was not in."""
+        returns = [episode.returns or {} for episode in self] if self.agents else []
+        present = {name for each in returns for name in each}
+        return {
+            name: [each.get(name, math.nan) for each in returns] for name in self.agents if name in present
+        }
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        """The names of the env's agents, if the episodes have several. Otherwise none."""
+        if self.origin.agents:
+            return self.origin.agents.names
+        are_games = len(self) and self[0].agents
+        return tuple(dict.fromkeys(name for each in self for name in each.returns or ())) if are_games else ()
 
     @property
     def info_keys(self) -> list[str]:

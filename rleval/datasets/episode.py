@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Collection, Iterable, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Sized
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -41,11 +41,27 @@ class LeftOut:
         self._refuse()
 
 
+class ByAgent(LeftOut):
+    """Stands for a field that each agent of an episode has for itself."""
+
+    def __repr__(self) -> str:
+        return f"<{self._name} by agent>"
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(
+            f"These episodes have several agents, each with its own {self._name}. Use "
+            f"`episode.agents[name].{self._name}`, or `dataset.of_agent(name)` for one agent's log."
+        )
+
+    __array__ = __getitem__ = __iter__ = __len__ = _refuse
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Episode:
     """One episode of T steps, built from keywords: the attributes below. `len(episode)` is T.
 
-    `actions[t]` was taken on `observations[t]`, and returned `rewards[t]` and `infos[t]`.
+    `actions[t]` was taken on `observations[t]`, and returned `rewards[t]` and `infos[t]`. With several
+    agents, observations and actions are under `agents`, `rewards` are those of `seat`, and infos by agent.
 
     Example:
         >>> import rleval
@@ -89,9 +105,18 @@ class Episode:
     deterministic action, or one clipped to its bounds. None where a log does not tell them apart."""
     metrics: dict[str, float] = field(default_factory=dict)
     """What the hooks reported."""
+    agents: "dict[str, Episode] | None" = None
+    """With several agents: the own episode of each that made a move, with a step for each of its moves."""
+    returns: dict[str, float] | None = None
+    """With several agents: the return of each that was there, even if it made no move."""
+    seat: tuple[str, ...] = ()
+    """With several agents: those whose rewards are the policy's."""
+    opponent: str | None = None
+    """The name of the policy that played the others, if another did."""
+    turns: Array | None = None
+    """For one of several agents: the step of the whole episode at which it made each move."""
 
     def __post_init__(self) -> None:
-        self.actions = np.asarray(self.actions)
         self.rewards = np.asarray(self.rewards, dtype=np.float64)
         self.terminated, self.truncated = bool(self.terminated), bool(self.truncated)
         if self.rewards.ndim != 1 or not self.rewards.size:
@@ -99,7 +124,9 @@ class Episode:
                 f"An episode needs one reward per step, not an array of shape {self.rewards.shape}."
             )
         steps = len(self.rewards)
-        _check_count("actions", self.actions, steps)
+        if not isinstance(self.actions, ByAgent):
+            self.actions = np.asarray(self.actions)
+            _check_count("actions", self.actions, steps)
         if not isinstance(self.infos, LeftOut):
             self.infos = list(self.infos) or [{} for _ in range(steps)]
             _check_count("infos", self.infos, steps)
@@ -134,8 +161,17 @@ class Episode:
         """The undiscounted return."""
         return math.fsum(self.rewards.tolist())
 
+    @property
+    def moves(self) -> list[dict[str, Any]]:
+        """With several agents: for each step, the action of each agent that made one."""
+        moves: list[dict[str, Any]] = [{} for _ in range(len(self))]
+        for name, own in (self.agents or {}).items():
+            for turn, action in zip(np.asarray(own.turns).tolist(), own.actions, strict=True):
+                moves[turn][name] = action
+        return moves
+
     def discounted_return(self, gamma: float) -> float:
-        """Compute the sum of `gamma**t * rewards[t]`.
+        """Compute the sum of `gamma**t * rewards[t]`. Each of several agents counts its own moves for `t`.
 
         Args:
             gamma: The discount.
@@ -143,6 +179,12 @@ class Episode:
         Returns:
             The discounted return.
         """
+        if agents := self.agents:
+            returns = self.returns or {}
+            return math.fsum(
+                agents[name].discounted_return(gamma) if name in agents else returns.get(name, 0.0)
+                for name in self.seat
+            )
         steps = len(rewards := self.rewards)
         return math.fsum((rewards * _discounts(gamma, steps.bit_length())[:steps]).tolist())
 
@@ -167,6 +209,9 @@ class Episode:
             The episode without the others.
         """
         changes: dict[str, Any] = {name: LeftOut(name) for name in MAY_BE_LEFT_OUT if name not in keep}
+        if changes and self.agents:
+            changes.pop("observations", None)
+            changes["agents"] = {name: own.keeping(keep) for name, own in self.agents.items()}
         return replace(self, **changes) if changes else self
 
     @property
@@ -185,8 +230,19 @@ class Episode:
         self._assigned = "" if fingerprint == content else content + fingerprint
 
     def _content(self) -> str:
-        seen = trees.leaves(self.observations) if self.has("observations") else ()
-        return content_digest(self.seed, self.id, (*seen, self.actions, self.rewards))
+        return content_digest(self.seed, self.id, arrays_of(self))
+
+
+def arrays_of(episode: Episode) -> Iterator[Array]:
+    """What was seen, done and earned."""
+    if agents := episode.agents:
+        yield np.array(repr((episode.seat, episode.opponent, episode.returns)))
+        for own in agents.values():
+            yield from (*arrays_of(own), np.asarray(own.turns))
+    else:
+        yield from trees.leaves(episode.observations) if episode.has("observations") else ()
+        yield episode.actions
+    yield episode.rewards
 
 
 def content_digest(seed: int | None, name: str | None, arrays: Iterable[Array]) -> str:
@@ -215,9 +271,10 @@ def _discounts(gamma: float, bits: int) -> Array:
     return np.asarray(gamma ** np.arange(2**bits))
 
 
-OPTIONAL_STEP_ARRAYS = {
+OPTIONAL_STEP_ARRAYS: dict[str, type] = {
     "action_logp": float,
     "action_masks": bool,
     "wrapped_rewards": float,
     "point_mass": bool,
+    "turns": np.int64,
 }

@@ -20,6 +20,16 @@ class Behaviour(BaseModel):
     temperature: float = 1.0
 
 
+class Seating(BaseModel):
+    """Who played which of an env's agents. Each seed has a game for each opponent and, within that, seat."""
+
+    names: tuple[str, ...]
+    """All the env's agents."""
+    seats: tuple[tuple[str, ...], ...]
+    opponents: tuple[str, ...] = ()
+    opponent_mode: Mode | None = None
+
+
 class Origin(BaseModel):
     """Where the episodes came from, and what that source could not tell."""
 
@@ -57,6 +67,10 @@ class Origin(BaseModel):
     since: str | None = Field(default=None, exclude_if=lambda time: time is None)
     until: str | None = Field(default=None, exclude_if=lambda time: time is None)
     """The window that the log was read in."""
+    agents: Seating | None = Field(default=None, exclude_if=lambda agents: agents is None)
+    """For episodes of several agents."""
+    agent: str | None = Field(default=None, exclude_if=lambda agent: agent is None)
+    """For the log of one agent among several: its name."""
     failures: tuple[Failure, ...] = ()
     """The checks that the log has failed. They hold for its parts, and for any log that it is part of."""
 

@@ -10,6 +10,8 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from rleval.envs.games import Game
+
 Env = gymnasium.Env[Any, Any]
 
 _STEPS_TIMED = 8
@@ -53,6 +55,8 @@ def _clocks(env: Env) -> list[_Clock]:
 
 def stated_limit(env: Env) -> int | None:
     """No episode is longer. Under a frame skip, episodes are cut sooner."""
+    if isinstance(env, Game):
+        return env.limit
     return min((clock.limit for clock in _clocks(env)), default=None)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -16,11 +16,12 @@ from rleval.config.env import EnvConfig, find_env, native_problems
 from rleval.config.fields import keywords_of, plain
 from rleval.envs.box2d import renew_world_at_resets
 from rleval.envs.calibration import Spreads, calibrate
+from rleval.envs.games import Game, is_game
 from rleval.envs.interface import ORDER, require_env
 from rleval.envs.layers import Env, added_wrappers, layers_of, measured_limit, stated_limit
 from rleval.envs.lives import as_whole_games
 from rleval.envs.perturbed import Perturbed
-from rleval.errors import InputError, RlevalError, explain
+from rleval.errors import InputError, RlevalError, brief, explain
 from rleval.spaces import Space
 from rleval.usercode import references
 from rleval.usercode.own_code import raised_at
@@ -37,6 +38,8 @@ class EnvFacts:
     action_space: Space
     time_limit: int | None
     made: dict[str, Any] | None = None
+    agents: tuple[str, ...] = ()
+    """Those of a PettingZoo env. Its spaces are Dicts by agent."""
 
 
 class EnvMaker:
@@ -70,7 +73,9 @@ class EnvMaker:
 
     def _made(self, beneath_wrappers: Callable[[Env], Env] | None = None, *, wrapped: bool = True) -> Env:
         try:
-            renew_world_at_resets(env := self._unwrapped())
+            if is_game(env := self._unwrapped()):
+                return self._game(env)
+            renew_world_at_resets(env)
             env = beneath_wrappers(env) if beneath_wrappers else env
             for wrapper, kwargs in self._wrappers if wrapped else ():
                 env = require_env(wrapper(env, **copy.deepcopy(kwargs)), references.name_of(wrapper))
@@ -79,6 +84,16 @@ class EnvMaker:
         except Exception as error:
             raise _not_made(f"The env {self.name}", error) from error
         return self._as_played(env)
+
+    def _game(self, env: Any) -> Game:
+        if self._levels:
+            raise InputError(f"perturb.{next(iter(self._levels))}: it is for envs of a single agent.")
+        for wrapper, kwargs in self._wrappers:
+            if not is_game(env := wrapper(env, **copy.deepcopy(kwargs))):
+                raise InputError(
+                    f"{references.name_of(wrapper)} returned {brief(env)}, not a PettingZoo env."
+                )
+        return Game(env, self._limit, self.name)
 
     def _as_played(self, env: Env) -> Env:
         return as_whole_games(env) if self._whole_games else env
@@ -90,7 +105,9 @@ class EnvMaker:
             if self._limit:
                 kwargs["max_episode_steps"] = self._limit
             return gymnasium.make(self._maker, **kwargs)
-        env = require_env(self._maker(**kwargs), self.name)
+        if is_game(made := self._maker(**kwargs)):
+            return cast(Env, made)
+        env = require_env(made, self.name)
         if self._limit is None:
             return env
         limits = [layer for layer in layers_of(env) if isinstance(layer, TimeLimit)]
@@ -123,12 +140,15 @@ class EnvMaker:
 
     def facts_of(self, env: Env) -> EnvFacts:
         """Of an env that this made. Its time limit is the stated one."""
-        if spec := env.unwrapped.spec:
+        agents = tuple(env.ids) if isinstance(env, Game) else ()
+        if not agents and (spec := env.unwrapped.spec):
             made = _identity(spec.id, spec.entry_point, spec.kwargs)
         else:
             kind, bound = type(env.unwrapped), getattr(self._maker, "keywords", {})
-            made = _identity(kind.__qualname__, kind, bound | self._kwargs)
-        return EnvFacts(env.observation_space, env.action_space, stated_limit(env), made)
+            # PettingZoo calls every class `raw_env`.
+            name = f"{kind.__module__}:{kind.__qualname__}" if agents else kind.__qualname__
+            made = _identity(name, kind, bound | self._kwargs)
+        return EnvFacts(env.observation_space, env.action_space, stated_limit(env), made, agents)
 
     def facts(self, *, may_step: bool = True) -> EnvFacts:
         """Only a few steps can tell the time limit of an env whose wrappers may skip frames."""

@@ -36,6 +36,14 @@ def flat_mask(mask: Any) -> Array:
     return np.array(mask, bool).ravel()
 
 
+def stacked_masks(masks: list[Any]) -> Array | None:
+    """Where only some steps have a mask, the others allow everything."""
+    known = next((mask for mask in masks if mask is not None), None)
+    return (
+        None if known is None else np.array([np.ones_like(known) if mask is None else mask for mask in masks])
+    )
+
+
 def allows(mask: Array | None, space: Space, action: Any) -> bool:
     if (parts := _by_part(mask, space)) is None:
         return True

@@ -18,9 +18,11 @@ from rleval.datasets.copies import content_of
 from rleval.datasets.reading import DatasetSource, as_dataset
 from rleval.errors import RlevalError, explain, nearest
 from rleval.metrics.summary import Summary, further, summarise
+from rleval.metrics.units import GAME_COLUMNS, units_of
 from rleval.metrics.values import as_number, value_of
 from rleval.results import SweepResult
 from rleval.runtime import notices
+from rleval.spaces.trees import Array
 from rleval.usercode.own_code import raised_at
 
 Metrics = Sequence[Mapping[str, Any] | MetricConfig]
@@ -120,10 +122,14 @@ def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
     if SUCCESS not in columns and (successes := _successes(dataset)):
         columns[SUCCESS] = successes
     table = dataset.episodes
+    by_agent = [name for agent in dataset.agents if (name := f"return/{agent}") in table]
+    for name in (name for name in (*by_agent, *GAME_COLUMNS) if name in table and name in columns):
+        raise RlevalError(f"{name!r} is built in where there are several agents. Rename that metric.")
     table = table.assign(**{name: np.array(values, float) for name, values in columns.items()})
-    built_in = [name for name in BUILT_IN_METRICS if name in table]
+    built_in = [name for name in BUILT_IN_METRICS if name in table] + by_agent
     names = [*built_in, *(name for name in columns if name not in built_in)]
-    independent = _independent(dataset, table[names])
+    units = units_of(table)
+    independent = _independent(dataset, table[names], units)
     definitions = {each.name: each.model_dump(mode="json") for each in settings.metrics}
     table.attrs |= {"gamma": settings.gamma, "metrics": definitions, "independent": independent}
     rows = [
@@ -132,6 +138,7 @@ def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
             settings.confidence,
             may_be_share=name != "length",
             independent=independent,
+            units=units,
         )
         for name in names
     ]
@@ -141,7 +148,7 @@ def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
     summary = pd.DataFrame(rows, index=pd.Index(names, name="metric"), columns=list(Summary._fields))
     if statistics := list(map(Statistic.of, settings.statistics)):
         more = [
-            further(table[name].to_numpy(float), statistics, settings.confidence, independent)
+            further(table[name].to_numpy(float), statistics, settings.confidence, independent, units)
             for name in names
         ]
         summary = summary.join(pd.DataFrame(more, index=summary.index))
@@ -171,13 +178,18 @@ def _successes(dataset: Dataset) -> list[float] | None:
     return values if known else None
 
 
-def _independent(dataset: Dataset, metrics: pd.DataFrame) -> int | None:
+def _independent(dataset: Dataset, metrics: pd.DataFrame, units: Array | None) -> int | None:
     """How many episodes count, where some are copies. Those with their own action noise are none."""
     if dataset.origin.luck == "seeded" or len(dataset) < 2:
         return None
-    distinct = len(metrics.assign(seed=list(map(content_of, dataset))).drop_duplicates())
+    contents = metrics.assign(seed=list(map(content_of, dataset)))
+    if units is None:
+        distinct = len(contents.drop_duplicates())
+    else:
+        distinct = pd.util.hash_pandas_object(contents, index=False).groupby(units).agg(tuple).nunique()
     if dataset.origin.luck == "repeated":
-        is_drawn = any(each.action_logp is not None and each.action_logp.any() for each in dataset)
+        acted = (own for each in dataset for own in (each.agents or {"": each}).values())
+        is_drawn = any(each.action_logp is not None and each.action_logp.any() for each in acted)
         return None if is_drawn and distinct > 1 else distinct
     if distinct > 1:
         return None

@@ -24,30 +24,48 @@ class Summary(NamedTuple):
 
 
 def summarise(
-    values: Array, confidence: float, *, may_be_share: bool = True, independent: int | None = None
+    values: Array,
+    confidence: float,
+    *,
+    may_be_share: bool = True,
+    independent: int | None = None,
+    units: Array | None = None,
 ) -> Summary:
     """NaN counts as missing. The interval is Student's or, for a share, Wilson's.
 
-    Where some episodes are copies of others, `n` is at most the `independent` ones.
+    Where some episodes are copies of others, `n` is at most the `independent` ones. Those that have the
+    same number in `units` count as one.
     """
     known = values[~np.isnan(values)]
     n, missing = known.size, values.size - known.size
     if not n:
         return Summary(missing=missing)
-    n = min(n, independent or n)
+    units = None if units is None else units[~np.isnan(values)]
+    n = min(n if units is None else len(np.unique(units)), independent or n)
     with np.errstate(invalid="ignore", over="ignore"):
         mean, std = float(known.mean()), float(known.std(ddof=1)) if n > 1 else math.nan
+        spread = std if units is None or n < 2 else _spread_of_units(known - mean, units)
     quantile = (1 + confidence) / 2
     if may_be_share and is_share(known):
         low, high = _wilson(mean, n, float(special.ndtri(quantile)))
     else:
-        half = float(special.stdtrit(n - 1, quantile)) * std / math.sqrt(n)
+        half = float(special.stdtrit(n - 1, quantile)) * spread / math.sqrt(n)
         low, high = mean - half, mean + half
     return Summary(mean, low, high, std, float(known.min()), float(known.max()), n, missing)
 
 
+def _spread_of_units(deviations: Array, units: Array) -> float:
+    """That of the units' means, each weighted by its episodes that have a value."""
+    sums = np.bincount(np.unique(units, return_inverse=True)[1], deviations)
+    return float(sums.std(ddof=1) * len(sums) / len(deviations))
+
+
 def further(
-    values: Array, statistics: Iterable[Statistic], confidence: float, independent: int | None
+    values: Array,
+    statistics: Iterable[Statistic],
+    confidence: float,
+    independent: int | None,
+    units: Array | None = None,
 ) -> dict[str, float]:
     """Each statistic and its interval. A summary knows no direction, so it has the CVaR of both tails."""
     known, figures = values[~np.isnan(values)], dict[str, float]()
@@ -58,8 +76,8 @@ def further(
         for name, direction in tails.items():
             found = Interval(math.nan, math.nan, math.nan)
             if known.size and np.isfinite(known).all():
-                n = min(known.size, independent or known.size)
-                found = interval(statistic, known, direction, confidence, n)
+                n = known.size if units is None else len(np.unique(units[~np.isnan(values)]))
+                found = interval(statistic, known, direction, confidence, min(n, independent or n))
             figures |= dict(zip((name, f"{name}_low", f"{name}_high"), found, strict=True))
     return figures
 

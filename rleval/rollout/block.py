@@ -1,11 +1,15 @@
 """Playing one block: consecutive episodes side by side, with one policy call per step."""
 
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import accumulate, pairwise
 
 from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode
 from rleval.datasets.paging.page_store import PageStore
+from rleval.envs.games import Game
 from rleval.envs.layers import Env, measured_limit
 from rleval.envs.making import DEFAULT_CAP, EnvFacts, EnvMaker, VectorEnv
 from rleval.errors import InputError, RlevalError
@@ -16,6 +20,7 @@ from rleval.rollout.checks.reset_options import warn_of_idle_options
 from rleval.rollout.failures import IF_SHARED, failure, timing, timing_replay
 from rleval.rollout.job import Job
 from rleval.rollout.lockstep import LockStep
+from rleval.rollout.multiagent.playing import Games
 from rleval.rollout.vector.native import Round
 from rleval.runtime.threads import one_thread
 from rleval.workers.watchdog import Watchdog
@@ -30,6 +35,12 @@ class Block:
     findings: list[Finding] = field(default_factory=list)
     hooks_changed: bool = False
     """Whether a worker's copies of the hooks gathered state that `on_result` will not see."""
+    games: list[int] | None = None
+    """How many of the episodes each seed has, where that may be more than one."""
+
+    def by_seed(self) -> Iterator[list[Episode]]:
+        ends = accumulate(self.games or [1] * len(self.episodes), initial=0)
+        return (self.episodes[start:stop] for start, stop in pairwise(ends))
 
 
 def play_block(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None = None) -> Block:
@@ -42,29 +53,27 @@ def play_block(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None
 
 def _play_scenario(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
     block = _play_lockstep(replace(job, keep=MAY_BE_LEFT_OUT), first, seeds, watchdog)
-    (episode,) = block.episodes
     if first in job.episodes:
         timer = partial(timing_replay, watchdog, first, seeds[0])
-        warn_of_idle_options(job.make_env, episode, timer, is_whole=job.cap is None)
-    return replace(block, episodes=[episode.keeping(job.keep)])
+        warn_of_idle_options(job.make_env, block.episodes[0], timer, is_whole=job.cap is None)
+    return replace(block, episodes=[episode.keeping(job.keep) for episode in block.episodes])
 
 
 def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
     with ExitStack() as stack:
         envs = _new_envs(job, first, seeds[: job.envs], stack, watchdog)
         facts = job.make_env.facts_of(envs[0])
-        actor = job.actor(facts, range(first, first + len(seeds)))
-        player = LockStep(job, actor, envs, job.cap or (None if facts.time_limit else DEFAULT_CAP), watchdog)
+        player = _player(job, envs, facts, range(first, first + len(seeds)), watchdog)
         page_store, numbers, opening = PageStore(), [], []
         for index, episode in player.play(enumerate(seeds, start=first)):
-            opening += [episode] if index == job.episodes.start else []
+            opening += [episode] if index == job.episodes.start and not opening else []
             page_store.append(episode.keeping(job.keep))
             numbers.append(index)
-        by_number = dict(zip(numbers, page_store.episodes(), strict=True))
-        episodes = [by_number[index] for index in sorted(by_number)]
-        block = Block(episodes, facts, player.start)
+        numbered = sorted(zip(numbers, page_store.episodes(), strict=True), key=lambda pair: pair[0])
+        episodes = [episode for _, episode in numbered]
+        games = list(Counter(sorted(numbers)).values()) if facts.agents else None
         timer = partial(timing_replay, watchdog, first, seeds[0])
-        block = replace(block, findings=actor.findings(timer)) if isinstance(actor, CheckedActor) else block
+        block = Block(episodes, facts, player.start, player.findings(timer), games=games)
         if first != job.episodes.start:
             return block
         name = type(envs[0].unwrapped).__name__ if "<" in job.make_env.name else job.make_env.name
@@ -79,6 +88,15 @@ def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
     if differs:
         findings = checks.cause(side_by_side=len(envs) > 1, has_hooks=job.hooks.watch_episodes)
     return replace(block, facts=facts, findings=[*findings, *block.findings])
+
+
+def _player(
+    job: Job, envs: list[Env], facts: EnvFacts, episodes: range, watchdog: Watchdog | None
+) -> LockStep | Games:
+    cap = job.cap or (None if facts.time_limit else DEFAULT_CAP)
+    if games := [env for env in envs if isinstance(env, Game)]:
+        return Games(job, job.kind_of_actor(episodes), games, cap, watchdog)
+    return LockStep(job, job.actor(facts, episodes), envs, cap, watchdog)
 
 
 def _new_envs(

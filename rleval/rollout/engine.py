@@ -22,6 +22,7 @@ from rleval.rollout.finished import FinishedBlocks
 from rleval.rollout.hooks import Hooks
 from rleval.rollout.job import Job
 from rleval.rollout.layout import layout_of, named_scenarios
+from rleval.rollout.multiagent.lineup import Lineup, with_loaded_opponents
 from rleval.rollout.scheduling import BlockPlan, play_blocks
 from rleval.rollout.seeds import NoiseKey, noise_keys, own_noise, reset_seeds
 from rleval.runtime import notices, progress
@@ -39,9 +40,10 @@ def play(
 ) -> Dataset:
     """Play episodes `first`, `first + 1`, ... until the duration is reached, each for at most `cap` steps.
 
+    Against opponents those are the numbers of seeds, and each has a game for each opponent and seat.
     Where the first block shows that episodes affect each other, they are all played again one at a time.
     """
-    settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
+    settings = with_loaded_opponents(settings).model_copy(update={"env": env_for(policy, settings.env)})
     if isinstance(settings, Evaluation) and settings.scenarios == []:
         return Dataset([])
     note = getattr(policy.model, "sampling_note", None)
@@ -104,6 +106,7 @@ def _played(
         noise=noise,
         cap=cap,
         scenarios=named_scenarios(settings),
+        lineup=Lineup.of(settings.agents, settings.mode),
     )
     page_store, done, starts = PageStore(), 0, set[bytes | None]()
     checked: Block | None = None
@@ -117,10 +120,11 @@ def _played(
             _warn_of(block, told)
             checked = checked or Block([], block.facts, None, block.findings)
             starts.add(block.start)
-            for episode in block.episodes:
+            for games in block.by_seed():
                 if done < settings.duration:
-                    page_store.append(episode)
-                    done += amount_of(episode, settings.unit)
+                    for episode in games:
+                        page_store.append(episode)
+                    done += amount_of(games, settings.unit)
             progress.report(min(done, settings.duration), settings.duration, settings.unit)
             if done >= settings.duration:
                 break
@@ -134,6 +138,7 @@ def _played(
             policy=policy.name, mode=settings.mode, epsilon=settings.epsilon, temperature=policy.temperature
         ),
         seed=settings.seed,
+        agents=job.lineup.seating(facts.agents) if facts.agents else None,
         luck=_randomness(episodes, checked.findings, start_alike=len(starts) == 1 and None not in starts),
     )
     return Dataset(
@@ -179,7 +184,8 @@ def _chosen(settings: Collection | Evaluation) -> tuple[list[int], list[NoiseKey
     keys = list(map(own_noise, settings.seeds)) if are_named else noise_keys(settings.seed, settings.seeds)
     if settings.scenarios:
         keys = [each.noise or key for each, key in zip(settings.scenarios, keys, strict=True)]
-    is_random = settings.mode == "sample" or settings.epsilon > 0
+    opponent_mode = settings.agents and settings.agents.opponent_mode
+    is_random = "sample" in (settings.mode, opponent_mode) or settings.epsilon > 0
     if not is_random and any(each.noise for each in settings.scenarios or ()):
         notices.warn(
             "These scenarios had their actions drawn, and are now played greedily, so only their starts are "

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rleval.config.agents import AgentsConfig
 from rleval.config.base import checked_options, written
 from rleval.config.env import EnvConfig, EnvOverrides
 from rleval.config.execution import Backend
@@ -18,6 +19,7 @@ from rleval.policies.loading import as_policy
 from rleval.policies.policy import Policy
 from rleval.rollout.engine import play
 from rleval.rollout.hooks import Hooks
+from rleval.rollout.multiagent.lineup import with_loaded_opponents
 from rleval.rollout.scenarios import in_variant, playing_again
 from rleval.rollout.sweeps import swept, try_levels
 from rleval.runtime import notices, progress
@@ -25,6 +27,7 @@ from rleval.usercode import references
 from rleval.workers.shared import shared_workers
 
 EnvSource = str | Mapping[str, Any] | EnvConfig | Callable[..., Any]
+AgentsSource = Mapping[str, Any] | AgentsConfig | None
 
 
 @checked_options
@@ -32,6 +35,7 @@ def collect(
     policy: Any,
     env: EnvSource | None = None,
     *,
+    agents: AgentsSource = None,
     duration: int = 100,
     unit: Unit = "episodes",
     mode: Mode = "sample",
@@ -50,9 +54,12 @@ def collect(
     """Play a behaviour policy and keep its episodes, with their infos and log-probabilities.
 
     Args:
-        policy: A `Policy`, or anything that `load_policy` takes without further options.
+        policy: A `Policy`, or anything that `load_policy` takes without further options. For a
+            PettingZoo env it plays every agent, unless it is a dict of policies by agent.
         env: A Gymnasium id, an env config, or a function that makes a new env. By default the env that
             the policy was trained on, where its files say so.
+        agents: For a PettingZoo env, `{"play": [...], "opponents": [...]}`: the policy takes each seat of
+            `play` against each opponent on every seed, and `duration` counts seeds.
         duration: How much to play, in `unit`.
         unit: `"episodes"`, or `"timesteps"` for whole episodes until that many steps are reached.
         mode: `"sample"` draws actions from the policy, and `"greedy"` takes its most likely one.
@@ -88,6 +95,7 @@ def evaluate(
     policy: Any,
     env: EnvSource | None = None,
     *,
+    agents: AgentsSource = None,
     duration: int = 100,
     unit: Unit = "episodes",
     mode: Mode = "greedy",
@@ -117,9 +125,12 @@ def evaluate(
     """Play a policy and measure its episodes. The result is the same for any number of workers.
 
     Args:
-        policy: A `Policy`, or anything that `load_policy` takes without further options.
+        policy: A `Policy`, or anything that `load_policy` takes without further options. For a
+            PettingZoo env it plays every agent, unless it is a dict of policies by agent.
         env: A Gymnasium id, an env config, or a function that makes a new env. By default the env that
             the policy was trained on, where its files say so.
+        agents: For a PettingZoo env, `{"play": [...], "opponents": [...]}`: the policy takes each seat of
+            `play` against each opponent on every seed, and `duration` counts seeds.
         duration: How much to play, in `unit`.
         unit: `"episodes"`, or `"timesteps"` for whole episodes until that many steps are reached.
         mode: `"greedy"` takes the policy's most likely action, and `"sample"` draws from it.
@@ -253,6 +264,7 @@ def evaluated(policy: Policy, settings: Evaluation) -> EvaluationResult:
     """The main evaluation, then each variant and each sweep, then the user's function."""
     if problems := list(evaluation_problems(settings)):
         raise ConfigError(*problems)
+    settings = with_loaded_opponents(settings)
     with shared_workers(settings):
         try_levels(settings)
         result = _once(policy, main := in_variant(settings, None))

@@ -1,6 +1,6 @@
 """Errors that name the episode, its seed and the step."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
@@ -34,11 +34,16 @@ def failure(index: int, seed: int, when: str, error: Exception, hint: str = "") 
 
 
 def policy_failure(
-    actor: Actor, inputs: tuple[Tree, Tree, Tree], episodes: Iterable[tuple[int, int, int]], error: Exception
+    actor: Actor,
+    inputs: tuple[Tree, Tree, Tree],
+    episodes: Iterable[tuple[int, int, int]],
+    error: Exception,
+    doing: Sequence[str] = (),
 ) -> RlevalError:
     """Find the episode that a batched call failed on, by asking for each alone.
 
     `inputs` are the call's observations, state and masks. `episodes` has each row's number, seed and step.
+    With several agents, `doing` says for each row who was choosing.
     """
     # A memory with a row for each env fails as soon as the batch shrinks.
     for finding in actor.findings() if isinstance(actor, CheckedActor) else ():
@@ -51,6 +56,6 @@ def policy_failure(
             shapes = trees.apply(np.shape, inputs[0])
             is_at_once = not (index or step or isinstance(error, RlevalError))
             hint = f". A policy gets a batch of observations, here of shape {shapes}." if is_at_once else ""
-            return failure(index, seed, f"choosing step {step}", error, hint)
+            return failure(index, seed, f"{doing[row] if doing else 'choosing'} step {step}", error, hint)
     rows = trees.count(inputs[0])
     return InputError(f"The policy takes one observation, but fails on a batch of {rows}: {explain(error)}")

@@ -59,6 +59,13 @@ class RunningEpisode:
     """Yours, and new for each episode."""
     metrics: dict[str, Any] = field(default_factory=dict)
     """Numbers to report for this episode."""
+    rewards: dict[str, float] = field(default_factory=dict)
+    """With several agents: what the step just taken gave each. `reward` is the sum over `seat`, and
+    `observation`, `info` and `action` are dicts by agent."""
+    seat: tuple[str, ...] = ()
+    """With several agents: those whose rewards are the policy's."""
+    opponent: str | None = None
+    """The name of the policy that plays the others, if another does."""
 
     def reported(self) -> dict[str, float]:
         """Convert `metrics` to the numbers that are stored with the episode.

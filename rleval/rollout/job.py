@@ -1,15 +1,17 @@
 """What all the blocks of one evaluation share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rleval.config.fields import Mode
 from rleval.config.scenarios import Scenario
 from rleval.datasets.episode import MAY_BE_LEFT_OUT
 from rleval.envs.making import EnvFacts, EnvMaker
+from rleval.errors import InputError
 from rleval.policies.policy import Actor, Policy
 from rleval.rollout.checks.policy_checks import CheckedActor
 from rleval.rollout.hooks import Hooks
+from rleval.rollout.multiagent.lineup import Lineup
 from rleval.rollout.seeds import NoiseKey
 
 
@@ -35,13 +37,19 @@ class Job:
     """Where episodes are cut, if sooner than the env would."""
     scenarios: Sequence[Scenario] = ()
     """For named scenarios, which each episode is."""
+    lineup: Lineup = field(default_factory=lambda: Lineup.of(None, "greedy"))
 
     def noise_of(self, index: int) -> NoiseKey:
         return self.noise[index] if self.noise else (self.seed, index)
 
     def actor(self, facts: EnvFacts, episodes: range) -> Actor:
-        """The policy is checked early where a memory would mix episodes, and else when it can do no harm."""
+        """For an env of a single agent."""
+        if self.lineup.is_stated:
+            raise InputError(f"agents: {self.make_env.name} has a single agent. Leave this setting out.")
         self.policy.check_fit(facts.observation_space, facts.action_space, "env")
+        return self.kind_of_actor(episodes)(self.policy, facts.action_space, self.mode, self.epsilon)
+
+    def kind_of_actor(self, episodes: range) -> type[Actor]:
+        """The policy is checked early where a memory would mix episodes, and else when it can do no harm."""
         checked_at = self.episodes[-1 if self.envs == 1 and not self.step_budget else 0]
-        kind = CheckedActor if checked_at in episodes else Actor
-        return kind(self.policy, facts.action_space, self.mode, self.epsilon)
+        return CheckedActor if checked_at in episodes else Actor

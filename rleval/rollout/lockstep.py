@@ -1,7 +1,6 @@
 """Playing ordinary envs side by side, one policy call per step. A finished env takes the next episode."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -9,10 +8,12 @@ from gymnasium.spaces import Box
 from rleval import spaces
 from rleval.datasets.episode import Episode
 from rleval.envs.layers import Env
-from rleval.envs.masks import MaskReader
+from rleval.envs.masks import MaskReader, stacked_masks
 from rleval.errors import RlevalError
 from rleval.policies.distributions import Distribution
 from rleval.policies.policy import Actor
+from rleval.rollout.checks.findings import Finding
+from rleval.rollout.checks.policy_checks import CheckedActor, Timer
 from rleval.rollout.failures import IF_SHARED, failure, policy_failure, timing
 from rleval.rollout.job import Job
 from rleval.rollout.recording import Recorder
@@ -76,6 +77,9 @@ class LockStep:
         """The first observation, where all episodes so far had the same."""
         return next(iter(self._starts)) if len(self._starts) == 1 else None
 
+    def findings(self, timer: Timer) -> list[Finding]:
+        return self._actor.findings(timer) if isinstance(self._actor, CheckedActor) else []
+
     def play(self, waiting: Iterator[tuple[int, int]]) -> Iterator[tuple[int, Episode]]:
         """From the number and seed of each episode: its number and the episode, in the order of ending."""
         slots, budget, steps = self._slots, self._job.step_budget, 0
@@ -120,7 +124,7 @@ class LockStep:
         batch = self._codec.decode(bytearray().join([slot.recorder.seen for slot in slots]))
         if (row := spaces.first_with_nan(batch)) is not None:
             raise slots[row].failure_after_step(RlevalError(spaces.HOLDS_NAN))
-        masks = _stacked([slot.masks.get(slot.steps) for slot in slots]) if self._met_a_mask else None
+        masks = stacked_masks([slot.masks.get(slot.steps) for slot in slots]) if self._met_a_mask else None
         with timing(self._watchdog, slots[0].index, slots[0].seed, slots[0].steps):
             try:
                 choices, next_state = self._actor(batch, state, masks)
@@ -185,15 +189,9 @@ class LockStep:
                     noise=self._job.noise_of(slot.index) if self._is_random else None,
                     action_logp=np.array(slot.logp) if self._is_random else np.zeros(steps),
                     point_mass=np.array(slot.point_mass or [True] * steps) if self._is_continuous else None,
-                    action_masks=_stacked(list(map(slot.masks.get, range(steps)))) if slot.masks else None,
+                    action_masks=stacked_masks(list(map(slot.masks.get, range(steps))))
+                    if slot.masks
+                    else None,
                 )
             except Exception as error:
                 raise slot.failure_after_step(error) from error
-
-
-def _stacked(masks: list[Any]) -> Array | None:
-    """Where only some steps have a mask, the others allow everything."""
-    known = next((mask for mask in masks if mask is not None), None)
-    return (
-        None if known is None else np.array([np.ones_like(known) if mask is None else mask for mask in masks])
-    )

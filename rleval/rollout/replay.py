@@ -17,10 +17,12 @@ from rleval.config.env import EnvConfig, WrapperConfig, find_env
 from rleval.config.fields import keywords_of
 from rleval.datasets import Dataset, Episode
 from rleval.datasets.episode import Info
+from rleval.envs.games import Game
 from rleval.envs.layers import Env
 from rleval.envs.making import EnvMaker, creator_of
 from rleval.errors import InputError, RlevalError, explain
 from rleval.rollout.hooks import Hooks
+from rleval.rollout.multiagent import replay as games
 from rleval.rollout.recording import Recorder
 from rleval.runtime import files, notices
 from rleval.spaces import trees
@@ -60,6 +62,9 @@ def steps_of(env: Env, seed: int | None, actions: Array, options: Info | None = 
 
 def played_again(env: Env, episode: Episode) -> Iterator[tuple[float, bool]]:
     """For the reset and then each step: the reward, and whether it all went as stored."""
+    if isinstance(env, Game):
+        yield from games.played_again(env, episode)
+        return
     encode, rewards = spaces.Codec(env.observation_space).encode, [0.0, *episode.rewards.tolist()]
     seen = episode.observations if episode.has("observations") else None
     for place, step in enumerate(steps_of(env, episode.seed, episode.actions, episode.options)):
@@ -90,7 +95,7 @@ def replay(episode: Episode, config: EnvConfig, video: Path | None = None) -> Re
             "With `env.vectorized: native` an episode shares its seed with those beside it, so it cannot be "
             "played again alone. Evaluate with `lockstep` for replays and videos."
         )
-    if not episode.has("observations"):
+    if not all(each.has("observations") for each in (episode.agents or {"": episode}).values()):
         notices.warn(
             "The observations were not kept, so the replay is checked only by its rewards and its end."
         )

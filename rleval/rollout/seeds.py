@@ -1,6 +1,7 @@
 """Episode i as a function of (seed, i): its reset seed and its action noise."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -49,6 +50,13 @@ def own_noise(reset_seed: int) -> NoiseKey:
 
 def noise_generator(seed: int, episode: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(episode,)))
+
+
+def agent_noise(key: NoiseKey, place: int, width: int) -> Iterator[Array]:
+    """A row for each move of the agent at this place among the env's, whoever plays it and the others."""
+    generator = np.random.default_rng(np.random.SeedSequence(key[0], spawn_key=(key[1], place)))
+    while True:
+        yield from generator.random((_STEPS_PER_DRAW, width))
 
 
 def noise_width(action_space: Space) -> int:

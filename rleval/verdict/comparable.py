@@ -17,6 +17,7 @@ from rleval.datasets import Dataset, Origin
 from rleval.envs.making import DEFAULT_CAP
 from rleval.errors import InputError, brief, not_allowed
 from rleval.metrics.result import EvaluationResult, column_for
+from rleval.metrics.units import GAME_COLUMNS, units_of
 from rleval.spaces.trees import Array
 
 _ONLY_WATCH = ("Monitor", "RecordEpisodeStatistics", "RecordVideo")
@@ -56,6 +57,22 @@ class Side:
     @property
     def is_one_episode(self) -> bool:
         return self.attrs.get("independent") == 1
+
+    @cached_property
+    def units(self) -> Array | None:
+        """Against opponents, which of the games share a seed."""
+        return None if self.table is None else units_of(self.table)
+
+    @property
+    def size(self) -> int:
+        return len(self.scores if self.units is None else np.unique(self.units))
+
+    def met(self, column: str) -> list[str] | None:
+        """The seats or the opponents of its games."""
+        if self.table is not None and self.units is not None:
+            return sorted(set(map(str, self.table[column])))
+        seating = self.origin.agents
+        return seating and (["+".join(seat) for seat in seating.seats] if column == "seat" else [])
 
     @classmethod
     def of(cls, source: Any, metric: str, who: str) -> "Side":
@@ -117,8 +134,13 @@ def _differences(mine: Side, theirs: Side, metric: str) -> Iterator[_Difference]
             pair = getattr(mine.dataset, name), getattr(theirs.dataset, name)
             if None not in pair and not spaces.same_layout(*pair):
                 yield "wrappers", name.replace("_", " "), *pair
+    for column in GAME_COLUMNS:
+        yield "env", f"{column}s", mine.met(column), theirs.met(column)
+    yield "env", "agent", one.agent, other.agent
     yield "mode", "mode", mine.mode, theirs.mode
     yield "mode", "drawing of actions", mine.draws_actions, theirs.draws_actions
+    if one.agents and other.agents:
+        yield "mode", "opponents' mode", one.agents.opponent_mode, other.agents.opponent_mode
     limits = (each.max_episode_steps or (DEFAULT_CAP if each.behaviour else None) for each in (one, other))
     yield "limit", "time limit", next(limits), next(limits)
     if metric == "discounted_return":
@@ -147,8 +169,7 @@ def independent(mine: Side, theirs: Side) -> tuple[int, int]:
     """Each side's episodes that count. Under an env that repeats its luck, copies count as one."""
     repeats = "repeated" in (mine.origin.luck, theirs.origin.luck)
     one, other = (
-        min(len(each.scores), (repeats and each.attrs.get("independent")) or len(each.scores))
-        for each in (mine, theirs)
+        min(each.size, (repeats and each.attrs.get("independent")) or each.size) for each in (mine, theirs)
     )
     return one, other
 
@@ -163,8 +184,12 @@ def pairs_of(mine: Side, theirs: Side) -> tuple[Array, Array]:
     if mine.table is None or theirs.table is None or not ("seed" in mine.table and "seed" in theirs.table):
         return np.arange(len(mine.scores)), np.arange(len(theirs.scores))
     noise = [name for name in NOISE_COLUMNS if name in mine.table and name in theirs.table]
+    # Where other seats or opponents are allowed, games are paired within a seed in the order of playing.
+    games = [name for name in GAME_COLUMNS if mine.units is not None and theirs.units is not None]
+    games = games if all(mine.met(name) == theirs.met(name) for name in games) else []
+    keys = ["seed", *noise, *games]
     one, other = (
-        side[["seed", *noise]].reset_index(drop=True).sort_values(["seed", *noise], kind="stable")
+        side[keys].reset_index(drop=True).sort_values(keys, kind="stable")
         for side in (mine.table, theirs.table)
     )
     if one["seed"].hasnans or other["seed"].hasnans or list(one["seed"]) != list(other["seed"]):
@@ -176,5 +201,10 @@ def pairs_of(mine: Side, theirs: Side) -> tuple[Array, Array]:
         raise InputError(
             "The two have the same reset seeds, but drew their actions with other random numbers, so their "
             "episodes are no pairs. Play the same episodes with `scenarios=`, or compare them unpaired."
+        )
+    if not np.array_equal(one[games].astype(str), other[games].astype(str)):
+        raise InputError(
+            "The two have the same seeds, but not in the same seats against the same opponents, so their "
+            "games are no pairs. Pass just the rows of `episodes` that both have, or compare them unpaired."
         )
     return one.index.to_numpy(), other.index.to_numpy()

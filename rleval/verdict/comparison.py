@@ -15,6 +15,7 @@ from rleval.config.statistics import Direction
 from rleval.datasets import Dataset
 from rleval.metrics.result import EvaluationResult, measured
 from rleval.metrics.statistics import difference, is_share, sign_of, value_of
+from rleval.metrics.units import unit_means
 from rleval.results import VerdictRow
 from rleval.spaces.trees import Array
 from rleval.verdict.comparable import Side, independent, pairs_of, require_comparable
@@ -46,7 +47,7 @@ class Verdict:
     probability_of_improvement: float
     """How often a candidate's episode beats the baseline's. A tie counts half."""
     n: int
-    """The number of pairs or, unpaired, of the candidate's episodes."""
+    """The number of pairs or, unpaired, of the candidate's episodes. Games of one seed count as one."""
     unseen_rate: float
     """A failure this rare could well have missed all `n` episodes: about 3/n."""
     candidate: float
@@ -123,11 +124,17 @@ def compare(
     mine = Side.of(measured_like(candidate, baseline), metric, "candidate")
     theirs = Side.of(measured_like(baseline, candidate), metric, "baseline")
     require_comparable(mine, theirs, metric, settings.allow_different)
-    scores = mine.scores, theirs.scores
+    scores, units = (mine.scores, theirs.scores), (mine.units, theirs.units)
     if settings.paired:
         my_places, their_places = pairs_of(mine, theirs)
         scores = mine.scores[my_places], theirs.scores[their_places]
+        shared = _shared_units(mine, my_places, theirs, their_places)
+        units = shared, shared
     counts = independent(mine, theirs)
+    if settings.paired and units[0] is not None:
+        counts = min(counts[0], seeds := len(np.unique(units[0]))), min(counts[1], seeds)
+    if settings.statistic == "mean":  # Any other is of all the games, and its interval counts the seeds.
+        scores = unit_means(scores[0], units[0]), unit_means(scores[1], units[1])
     verdict = look(*scores, settings, settings.confidence, paired=settings.paired, counts=counts)
     if all(map(is_share, scores)) and verdict.low == verdict.high != 0:
         verdict = _if_enough(verdict, min(counts), _fewest(settings.confidence, 1 / 2))
@@ -135,6 +142,13 @@ def compare(
     if all(each.is_one_episode and each.origin.luck == "none" for each in (mine, theirs)):
         return replace(verdict, n=1, reason=COUNT_AS_ONE)
     return verdict
+
+
+def _shared_units(mine: Side, my_places: Array, theirs: Side, their_places: Array) -> Array | None:
+    """Of the pairs. A bare array of scores has those of the table that it is paired with."""
+    if mine.units is not None:
+        return np.asarray(mine.units[my_places])
+    return None if theirs.units is None else np.asarray(theirs.units[their_places])
 
 
 def measured_like(source: Any, other: Any) -> Any:

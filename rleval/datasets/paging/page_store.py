@@ -21,7 +21,7 @@ PAGE_BYTES = 2**20
 
 EPISODE_BYTES = 1200
 _OPEN_PAGES = 2
-_IN_MEMORY = ("terminated", "truncated", "seed", "noise", "options", "scenario", "id")
+_IN_MEMORY = ("terminated", "truncated", "seed", "noise", "options", "scenario", "id", "seat", "opponent")
 _ON_PAGE = tuple(field.name for field in fields(Episode) if field.name not in _IN_MEMORY)
 
 
@@ -72,7 +72,8 @@ def size_of(episode: Episode) -> int:
     if isinstance(episode, _PagedEpisode) and episode._page:
         return episode._size
     steps, infos, masks = len(episode), episode.infos, episode.action_masks
-    size = EPISODE_BYTES + bytes_in(episode.observations) + episode.actions.nbytes + 16 * steps
+    size = EPISODE_BYTES + bytes_in(episode.observations) + 16 * steps
+    size += sum(map(size_of, episode.agents.values())) if episode.agents else episode.actions.nbytes
     size += bytes_in(episode.reset_info) + (0 if masks is None else masks.nbytes)
     if isinstance(infos, LeftOut):
         return size

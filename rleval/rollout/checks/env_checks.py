@@ -15,10 +15,12 @@ import numpy as np
 
 from rleval.datasets import Episode
 from rleval.envs import interface
+from rleval.envs.games import Game
 from rleval.envs.layers import Env, added_wrappers, layers_of
 from rleval.envs.making import EnvMaker
 from rleval.rollout.checks.findings import Cause, Finding
 from rleval.rollout.checks.policy_checks import Timer
+from rleval.rollout.multiagent.replay import trace_of
 from rleval.rollout.recording import copy_info
 from rleval.rollout.replay import played_again, steps_of
 from rleval.usercode.values import global_generators
@@ -162,8 +164,13 @@ class EnvChecks:
         self, env: Env, episode: Episode, seed: int | None = None, steps: int = _MOST_STEPS
     ) -> Iterator[object]:
         seed = episode.seed if seed is None else seed
+        trace: Iterator[object]
+        if isinstance(env, Game):
+            trace = islice(trace_of(env, episode, seed), steps + 1)
+        else:
+            trace = steps_of(env, seed, episode.actions[:steps], episode.options)
         try:
-            yield from map(hash, self._timed(steps_of(env, seed, episode.actions[:steps], episode.options)))
+            yield from map(hash, self._timed(trace))
         except Exception as error:
             yield type(error)
 

@@ -1,0 +1,30 @@
+"""The games that share a seed. They share their luck, so they count as one in every interval."""
+
+import numpy as np
+import pandas as pd
+
+from rleval.config.scenarios import NOISE_COLUMNS
+from rleval.spaces.trees import Array
+
+GAME_COLUMNS = ("opponent", "seat")
+
+
+def has_opponents(table: pd.DataFrame) -> bool:
+    """By its columns, which a table keeps in a file too."""
+    return {"seed", *GAME_COLUMNS} <= set(table.columns)
+
+
+def units_of(table: pd.DataFrame) -> Array | None:
+    """For each row of a table of episodes, the number of its unit. None if each row is one."""
+    if not has_opponents(table):
+        return None
+    keys = ["seed", *(name for name in NOISE_COLUMNS if name in table)]
+    return np.asarray(table.groupby(keys, sort=False, dropna=False).ngroup())
+
+
+def unit_means(values: Array, units: Array | None) -> Array:
+    """In the order of the units' numbers."""
+    if units is None:
+        return values
+    _, places, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    return np.asarray(np.bincount(places, values) / sizes)
