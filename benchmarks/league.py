@@ -50,10 +50,21 @@ CASES = {
 }
 
 
+def found_rings(win, seeds, tournaments=TOURNAMENTS):
+    """The share of tournaments that report a true ring of three, in which each wins with that chance."""
+    generator, ring = np.random.default_rng(0), np.array([[0, 1, -1], [-1, 0, 1], [1, -1, 0]])
+    chances = 0.5 + (win - 0.5) * ring[..., None]
+    firsts = np.where(generator.random((tournaments, 3, 3, seeds)) < chances, 1, -1)
+    tables = (Standings(each, np.zeros((3, 3), bool), seeds, 0.95) for each in (firsts - firsts.swapaxes(1, 2)) / 2)
+    return np.mean([bool(rings(each.beats())) for each in tables])
+
+
 def main():
     print(f"{TOURNAMENTS} tournaments: intervals that hold, those of the worst-served player, false rings")
     for name, (game, strengths, seeds, rules) in CASES.items():
         print(f"  {name:<28}", *(f"{each:6.1%}" for each in simulate(game, strengths, seeds, **rules)))
+    for win, seeds in ((0.7, 100), (0.6, 100), (0.6, 400)):
+        print(f"A ring of {win:.0%} wins is found with {seeds} seeds: {found_rings(win, seeds):.1%}")
 
 
 if __name__ == "__main__":

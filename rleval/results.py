@@ -195,6 +195,8 @@ class GateResult:
     """For a winner whose `max_episodes` were too few for `gate.unseen_rate`: the rate left open."""
     folder: str | None = field(default=None, compare=False, repr=False)
     """Where the episodes of the match lie on this machine."""
+    opponents: list[str] = field(default_factory=list, kw_only=True)
+    """The pool that both sides met. The checks then count seeds, each with a game for each opponent and seat."""
 
     @property
     def focus(self) -> CheckRow | None:

@@ -102,7 +102,8 @@ class GuardConfig(Criterion):
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
-        if "direction" not in data and data.get("metric") not in ("return", "discounted_return", "success"):
+        metric = str(data.get("metric")).partition("/")[0]
+        if "direction" not in data and metric not in ("return", "discounted_return", "success"):
             yield ("direction",), "this setting is required."
 
 

@@ -91,7 +91,8 @@ def _unknown_names(
     for path, each in checks.items():
         metric, variant = each.get("metric"), each.get("variant")
         may_be_a_hooks = evaluate and evaluate.get("hooks")
-        if isinstance(metric, str) and metric not in known and not may_be_a_hooks:
+        may_be_an_agents = evaluate is not None and str(metric).startswith("return/")
+        if isinstance(metric, str) and metric not in known and not (may_be_a_hooks or may_be_an_agents):
             yield (*path, "metric"), not_allowed(metric, known)
         if isinstance(variant, str) and variant not in variants and evaluate is not None:
             none = f"there is no variant {variant!r}. Describe it under `variants`."

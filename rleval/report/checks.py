@@ -55,6 +55,11 @@ def checks_table(gate: GateResult | None) -> Table | None:
     note = "A check passes if its whole interval does. The intervals are widened to hold across all looks."
     if fewest > 1:
         note += f" A failure rarer than {unseen_rate(fewest):.2%} of episodes could have gone unseen."
+    if gate.opponents:
+        note += (
+            f" Both sides met {', '.join(gate.opponents)} in each seat, and all the games of a seed count as "
+            "one episode."
+        )
     reasons = dict.fromkeys(each["reason"] for each in gate.checks if each["reason"] not in gate.reason)
     title = f"The checks of {gate.candidate}, on fresh episodes (seed {gate.seed}, look {gate.looks})"
     return replace(table, title=title, notes=[" ".join([note, *reasons])])

@@ -13,7 +13,7 @@ from rleval.spaces.trees import Array
 from rleval.verdict.league import kept, pool
 from rleval.verdict.league.pool import Version
 from rleval.verdict.league.round_robin import Player, round_robin
-from rleval.verdict.league.seating import Seating
+from rleval.verdict.league.seats import Seats
 from rleval.verdict.league.standings import rings
 
 
@@ -40,14 +40,14 @@ def has_pool(config: Config) -> bool:
 
 def pool_of(config: Config, folder: Path, champions: Sequence[Version] | None = None) -> Pool:
     """`champions` are by default the registry's. A config with no opponents stays as it is."""
-    if not (has_pool(config) and config.agents):
+    if not (config.env and config.agents and config.agents.opponents):
         return Pool(config, config, [], [])
     if champions is None:
         champions = remote.champions(config.name, config.gate.champions) if config.gate else []
-    seating = Seating.of(config.evaluation().env if config.evaluate else config.env, config.agents)
+    seats = Seats.of(config.evaluation().env if config.evaluate else config.env, config.agents)
     model, joining = (config.name, config.gate.champions) if config.gate else (None, 0)
-    members = pool.members(config.agents.opponents, model, champions, joining * seating.is_full, folder)
-    agents = pool.against(config.agents, members, seating)
+    members = pool.members(config.agents.opponents, model, champions, joining * seats.are_all_taken, folder)
+    agents = pool.against(config.agents, members, seats)
     return Pool(config, config.model_copy(update={"agents": agents}), members, [v.number for v in champions])
 
 
@@ -63,13 +63,15 @@ def league(config: Config, candidate: Checkpoint | None, others: Sequence[Checkp
     # They are not the seeds that picked the candidate, nor those of `collect`.
     changes = {"seed": (config.seed + 2) % 2**63, "seeds": None, "unit": "episodes", "hooks": []}
     settings = config.evaluation().model_copy(update=changes | {"duration": config.gate.league_seeds})
-    seating, has_sides = Seating.of(settings.env, config.agents), has_pool(config)
+    seats, has_sides = Seats.of(settings.env, config.agents), has_pool(config)
     is_new = candidate is not None and all(each.digest != candidate.digest for each in others)
     entered = with_distinct_names([*others, candidate] if candidate and is_new else list(others))
-    if len(entered) < 2 or (has_sides and not seating.is_full) or len(seating.seats) < 2:
+    if len(entered) < 2 or (has_sides and not seats.are_all_taken):
         return None
+    if not has_sides:  # Cross-play needs only the first seat, which must not be the whole team.
+        seats = replace(seats, each=[seats.each[0][: len(seats.agents) - 1]])
     with progress.stage("league"):
-        found = round_robin(list(map(_player, entered)), seating, settings, kept.default_folder())
+        found = round_robin(list(map(_player, entered)), seats, settings, kept.default_folder())
     names = found.names
     own = next((each.name for each in entered if candidate and each.digest == candidate.digest), None)
     result = LeagueResult(own, settings.duration, settings.stated_mode, found.played, found.kept)

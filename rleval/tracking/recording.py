@@ -104,6 +104,7 @@ def evidence(record: Record, decision: Decision) -> None:
 def verdict(record: Record, result: GateResult) -> None:
     record.figures(figures.check_figures(result.checks))
     tags = {"outcome": result.outcome, "champion": result.champion, "promoted": result.promoted}
+    tags["gate.opponents"] = ", ".join(result.opponents)
     if lost_on := result.lost_on:
         tags |= {"gate.lost_on": name_of(lost_on), "gate.variant": lost_on["variant"]}
         tags["rleval.worst_by"] = f"{lost_on['direction']} {lost_on['metric']}"

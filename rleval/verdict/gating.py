@@ -23,7 +23,7 @@ from rleval.results import CheckRow, GateOutcome
 from rleval.rollout.evaluation import EnvSource, policy_and_options
 from rleval.runtime import remote
 from rleval.verdict.league import pool
-from rleval.verdict.league.seating import Seating
+from rleval.verdict.league.seats import Seats
 from rleval.verdict.match import Match
 from rleval.verdict.sequential import Who
 
@@ -188,9 +188,9 @@ def _with_pool(settings: Evaluation, champion: Any, most: int, folder: Path) -> 
     sources = [champion, *(each.source for each in agents.opponents)]
     model = next(filter(None, map(pool.champion_of, sources)), None)
     champions = remote.champions(model, most) if model else []
-    seating, own = Seating.of(settings.env, agents), model if champions or champion is None else None
-    members = pool.members(agents.opponents, own, champions, most * seating.is_full, folder)
-    return settings.model_copy(update={"agents": pool.against(agents, members, seating)})
+    seats, own = Seats.of(settings.env, agents), model if champions or champion is None else None
+    members = pool.members(agents.opponents, own, champions, most * seats.are_all_taken, folder)
+    return settings.model_copy(update={"agents": pool.against(agents, members, seats)})
 
 
 def _with_variants(match: Match, who: Who) -> EvaluationResult:

@@ -131,7 +131,7 @@ class _Judge:
         verdict = look(mine.ravel(), theirs.ravel(), check, level, for_skew=True, counts=(counts[0], counts[1]))
         is_short = size < self.gate.fewest_to_promote
         # No difference in any pair says little of a rare event, unless the margin of a share covers it.
-        if check is not self.gate and verdict.low == verdict.high == 0:
+        if check is not self.gate and check.against is None and verdict.low == verdict.high == 0:
             kind, share = check.summed_by
             if is_share(mine) and kind in ("mean", "cvar"):
                 is_short |= unseen_rate(size) / share > verdict.margin

@@ -39,8 +39,8 @@ class Games:
 class KeptGames:
     """A line-up is known by the content of each agent's policy, so names and paths may change."""
 
-    def __init__(self, folder: Path, settings: Evaluation) -> None:
-        self._folder, self._conditions = folder, _conditions(settings)
+    def __init__(self, folder: Path, settings: Evaluation, kind: type) -> None:
+        self._folder, self._conditions = folder, _conditions(settings, kind)
 
     def get(self, line_up: Mapping[str, str]) -> Games | None:
         with suppress(OSError):
@@ -60,13 +60,13 @@ class KeptGames:
         return self._folder / fingerprints.of([VERSION, self._conditions, sorted(line_up.items())])
 
 
-def _conditions(settings: Evaluation) -> str:
+def _conditions(settings: Evaluation, kind: type) -> str:
     """The env with the code and the files behind it, the way of playing, and the installed software."""
     env = settings.env
     named = [*own_code.data_files(settings.files), *_files_among([env.kwargs, *(w.kwargs for w in env.wrappers)])]
     try:
-        maker = find_env(env.id)
-        code = [maker, env.kwargs, [(references.resolve(each.id), each.kwargs) for each in env.wrappers]]
+        wrappers = [(references.resolve(each.id), each.kwargs) for each in env.wrappers]
+        code = [find_env(env.id), env.kwargs, wrappers, kind]  # The maker may import that class as it runs.
         pickled = hashlib.sha256(with_own_code(code)).hexdigest()
     except Exception:
         pickled = uuid.uuid4().hex

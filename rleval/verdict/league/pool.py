@@ -18,7 +18,7 @@ from rleval.policies.checkpoints import Checkpoint, with_distinct_names
 from rleval.policies.selection import Selector
 from rleval.runtime import notices
 from rleval.spaces import Space, trees
-from rleval.verdict.league.seating import Seating
+from rleval.verdict.league.seats import Seats
 
 
 class Version(Protocol):
@@ -54,6 +54,8 @@ def members(
             if not champions:
                 continue
             each = each.model_copy(update={"source": champions[0].uri})
+        if isinstance(each.source, Policy) and not each.name:
+            each = each.model_copy(update={"name": each.source.name})
         version = versions.get(each.source) if isinstance(each.source, str) else None
         if version and not each.name:
             each = each.model_copy(update={"name": f"version {version.number}"})
@@ -87,13 +89,13 @@ def _kept(member: Checkpoint, folder: Path, *, is_champion: bool) -> Checkpoint:
     return replace(member, bundle=place)
 
 
-def against(agents: AgentsConfig, pool: Sequence[Checkpoint], seating: Seating) -> AgentsConfig:
+def against(agents: AgentsConfig, pool: Sequence[Checkpoint], seats: Seats) -> AgentsConfig:
     """With the pool as its opponents or, while that is empty, with a player that moves at random."""
     opponents = [PolicySelection.model_construct(**dict(each.policy), name=each.name) for each in pool]
     if opponents:
         return agents.model_copy(update={"opponents": opponents})
     notices.warn("There is no champion or other opponent yet, so the opponent is one that acts at random.")
-    team = Team({agent: _at_random(space) for agent, space in seating.action_spaces.items()}, "random")
+    team = Team({agent: _at_random(space) for agent, space in seats.action_spaces.items()}, "random")
     opponent = PolicySelection(source=team, name=team.name)
     return agents.model_copy(update={"opponents": [opponent], "opponent_mode": "sample"})
 

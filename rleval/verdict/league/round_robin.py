@@ -1,6 +1,6 @@
 """Every player in every seat against every player, on the same seeds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from rleval.config.playing import Evaluation
+from rleval.datasets.copies import content_of
 from rleval.errors import InputError, RlevalError
 from rleval.policies import Policy, Team
 from rleval.rollout import play
 from rleval.runtime import notices, progress
 from rleval.spaces.trees import Array
 from rleval.verdict.league.kept import Games, KeptGames
-from rleval.verdict.league.seating import Seating
+from rleval.verdict.league.seats import Seats
 from rleval.verdict.league.standings import Standings
 from rleval.workers.shared import shared_workers
 
@@ -62,38 +63,40 @@ def check_size(players: int) -> None:
 
 
 def round_robin(
-    players: Sequence[Player], seating: Seating, settings: Evaluation, folder: Path | None
+    players: Sequence[Player], seats: Seats, settings: Evaluation, folder: Path | None
 ) -> RoundRobin:
     """A line-up that comes up twice is played once: with two seats, a's first against b is b's second."""
     check_size(len(players))
-    settings = settings.model_copy(update={"agents": None, "keep": []})
-    on_disk = KeptGames(folder, settings) if folder else None
+    if len(seats.each[0]) == len(seats.agents):
+        raise InputError("agents.play: a seat that has all the agents leaves no agent for an opponent.")
+    settings = settings.model_copy(update={"agents": None, "keep": ["observations"]})
+    on_disk = KeptGames(folder, settings, seats.kind) if folder else None
     known: dict[tuple[str, ...], Games] = {}
-    shape, played = (len(players), len(players), len(seating.seats)), 0
+    shape, played = (len(players), len(players), len(seats.each)), 0
     (own, others, team), is_exact = np.empty((3, *shape, settings.duration)), np.empty(shape, bool)
     with shared_workers(settings), notices.noting():
         for at in np.ndindex(shape):
-            seat = seating.seats[at[2]]
-            line_up = {agent: players[at[agent not in seat]] for agent in seating.agents}
+            seat = seats.each[at[2]]
+            line_up = {agent: players[at[agent not in seat]] for agent in seats.agents}
             contents = {agent: each.content for agent, each in line_up.items()}
             if (games := known.get(key := tuple(contents.values())) or (on_disk and on_disk.get(contents))) is None:
                 games, played = _played(line_up, settings), played + 1
                 if on_disk:
                     on_disk.put(contents, games)
             known[key], is_exact[at] = games, games.is_exact
-            rest = [agent for agent in seating.agents if agent not in seat]
-            own[at], team[at] = _sum(games, seat), _sum(games, seating.seated)
+            rest = [agent for agent in seats.agents if agent not in seat]
+            own[at], team[at] = _sum(games, seat), _sum(games, seats.seated)
             others[at] = _sum(games, rest) / len(rest) * len(seat)
             for message in games.warnings:
                 notices.warn(message)
     return RoundRobin(
         names=[each.name for each in players],
-        seats=[" + ".join(seat) for seat in seating.seats],
+        seats=[" + ".join(seat) for seat in seats.each],
         own=own,
         others=others,
         team=team,
         is_exact=is_exact,
-        independent=min(each.independent for each in known.values()),
+        independent=min((each.independent for each in known.values() if not each.is_exact), default=settings.duration),
         confidence=settings.confidence,
         played=played,
         kept=len(known) - played,
@@ -106,11 +109,20 @@ def _sum(games: Games, agents: Sequence[str]) -> Array:
 
 def _played(line_up: Mapping[str, Player], settings: Evaluation) -> Games:
     title = " against ".join(dict.fromkeys(each.name for each in line_up.values()))
-    team = Team({agent: each.policy for agent, each in line_up.items()}, title)
     try:
+        team = Team({agent: _member(each.policy, agent, line_up) for agent, each in line_up.items()}, title)
         with progress.stage(title), notices.gather() as warnings:
             dataset = play(team, settings)
     except RlevalError as error:
         seated = ", ".join(f"{each.name} as {agent}" for agent, each in line_up.items())
         raise type(error)(f"With {seated}: {error}") from error
-    raise NotImplementedError
+    luck = dataset.origin.luck
+    returns = {agent: [(each.returns or {}).get(agent, 0.0) for each in dataset] for agent in line_up}
+    acted = (own for each in dataset for own in (each.agents or {}).values())
+    is_drawn = any(each.action_logp is not None and each.action_logp.any() for each in acted)
+    counted = len(dataset) if luck != "repeated" or is_drawn else len(set(map(content_of, dataset)))
+    return Games(returns, luck == "none" and not is_drawn, counted, warnings)
+
+
+def _member(policy: Policy, agent: str, agents: Iterable[str]) -> Policy:
+    return policy.for_agents([agent], agents)[agent] if isinstance(policy, Team) else policy

@@ -20,7 +20,7 @@ from rleval.rollout.evaluation import EnvSource, policy_and_options
 from rleval.spaces.trees import Array
 from rleval.verdict.league import kept
 from rleval.verdict.league.round_robin import Player, RoundRobin, check_size, round_robin
-from rleval.verdict.league.seating import Seating
+from rleval.verdict.league.seats import Seats
 from rleval.verdict.league.standings import ring_in_words, rings
 
 
@@ -141,7 +141,7 @@ def tournament(
         raise ConfigError("agents: a tournament takes only `play`, as its players are each other's opponents.")
     folder = kept.default_folder() if cache is True else Path(cache).expanduser() if cache else None
     entered = [Player(each.name, each, pickled.fingerprint(each)) for each in policies]
-    return _table(round_robin(entered, Seating.of(settings.env, settings.agents), settings, folder))
+    return _table(round_robin(entered, Seats.of(settings.env, settings.agents), settings, folder))
 
 
 def _loaded(players: Any) -> list[Policy]:
