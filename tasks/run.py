@@ -80,6 +80,8 @@ class Child:
         try:
             return replace(loading.load(checkpoint.policy), name=checkpoint.name)
         except InputError as error:  # The user knows the file, not the run's copy of it.
+            if checkpoint.policy.agents:
+                raise InputError(f"{error} (The team is {checkpoint.origin})") from error
             raise InputError(str(error).replace(str(checkpoint.policy.source), checkpoint.origin)) from error
 
     def log(self, figures: dict[str, float]) -> None:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, WithJsonSchema
 
@@ -21,6 +21,7 @@ from rleval.runtime import remote
 from rleval.usercode import references
 
 REGISTERED = re.compile(r"models:/([^/]+?)(?:@([\w-]+)|/(\d+))")
+FOR_RLLIB = "it is for the folder of an RLlib checkpoint, with no `loader`."
 _IN_PLACE_OF = {
     ".pkl": f"For an RLlib checkpoint, name its folder. {LOADER_ADVICE}",
     ".py": "Name the function or network in it as 'module:name', without '.py'.",
@@ -117,7 +118,7 @@ class PolicyConfig(Settings):
     The other settings here hold for each member that does not state its own."""
     modules: Annotated[dict[Name, Name], Field(min_length=1)] | None = Field(None, exclude_if=_unset)
     """For an RLlib checkpoint of several agents, the module that plays each, by its name or a pattern.
-    By default a module plays the agent of its own name, and a single module plays all."""
+    It is needed unless there is one module, or the modules have the names of the agents."""
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -126,7 +127,15 @@ class PolicyConfig(Settings):
             return data
         shared = {key: data[key] for key in _OF_MEMBERS if data.get(key) is not None}
         members = {agent: shared | _stated(member) for agent, member in data["agents"].items()}
-        return {key: value for key, value in data.items() if key not in shared} | {"agents": members}
+        kept = {key: value for key, value in data.items() if key not in shared or key == "device"}
+        return kept | {"agents": members}
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """With other settings, which for a team are those of each member."""
+        if self.agents is None:
+            return self.model_copy(update=changes)
+        members = {agent: each.changed(changes) for agent, each in self.agents.items()}
+        return self.model_copy(update={"agents": members})
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
@@ -142,8 +151,8 @@ class PolicyConfig(Settings):
         elif path and os.path.isfile(path) and not format_of(path):  # noqa: PTH113 (It never raises.)
             problem = f"the file type {not_allowed(path.suffix, BY_SUFFIX)}."
             yield ("source",), f"{path}: {problem} {_IN_PLACE_OF.get(path.suffix, LOADER_ADVICE)}"
-        if data.get("modules") is not None and (data.get("loader") or not path or os.path.isfile(path)):  # noqa: PTH113
-            yield ("modules",), "it is for the folder of an RLlib checkpoint, with no `loader`."
+        if data.get("modules") is not None and (data.get("loader") is not None or path is None):
+            yield ("modules",), FOR_RLLIB
         if output is None and _is_bare(source):
             yield ("output",), f"say what the policy returns. ({OUTPUTS})"
         if output in ("actions", "gaussian", "squashed_gaussian") and temperature not in (None, 1):
@@ -205,6 +214,14 @@ class PolicySelection(PolicyConfig):
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
-        if data.get("select") in ("new", "latest") and isinstance(data.get("source"), str | os.PathLike):
-            data = data | {"source": _watched(data["source"])}
-        return super().prepare(data)
+        data = super().prepare(data)
+        if data.get("select") not in ("new", "latest"):
+            return data
+        if isinstance(data.get("agents"), Mapping):
+            return data | {"agents": {agent: _watching(each) for agent, each in data["agents"].items()}}
+        return _watching(data)
+
+
+def _watching(data: dict[str, Any]) -> dict[str, Any]:
+    is_path = isinstance(data.get("source"), str | os.PathLike)
+    return data | {"source": _watched(data["source"])} if is_path else data

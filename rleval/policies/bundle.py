@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,9 @@ from rleval.policies.normalization import statistics_of
 from rleval.runtime import files
 
 MANIFEST = "policy.json"
-VERSION = 2
-"""Version 2 adds the settings of an RL Zoo run, and TorchScript. A folder with neither is written as 1."""
+VERSION = 3
+"""Version 2 adds the settings of an RL Zoo run, and TorchScript. Version 3 adds teams, whose members are
+bundles in the folders `0`, `1` and so on, and `modules`. A folder gets the lowest version that holds it."""
 _STATISTICS = "vecnormalize.pkl"
 _RESET = "resets_temperature"
 """Marks a temperature of 1 that was asked for, in place of the one that the file itself holds."""
@@ -33,10 +34,13 @@ def is_bundle(path: Path) -> bool:
 def read(folder: Path) -> PolicyConfig:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["version"] not in (1, VERSION):
+        if manifest["version"] not in (1, 2, VERSION):
             raise InputError(
                 f"{folder} has format version {manifest['version']}, not {VERSION}. Upgrade rleval."
             )
+        if "agents" in manifest:
+            members = enumerate(manifest["agents"])
+            return PolicyConfig(agents={agent: _member(folder / str(place)) for place, agent in members})
         source, normalization = folder.absolute() / Path(manifest["file"]).name, manifest["normalization"]
         temperature = manifest["temperature"] if manifest["temperature"] != 1 or _RESET in manifest else None
     except (ValueError, LookupError, TypeError) as error:
@@ -54,12 +58,25 @@ def read(folder: Path) -> PolicyConfig:
         output_name=manifest.get("output_name"),
         temperature=temperature,
         normalization=normalization,
+        modules=manifest.get("modules"),
     )
+
+
+def _member(folder: Path) -> PolicyConfig:
+    if not is_bundle(folder):
+        raise HalfWrittenError(f"{folder / MANIFEST} does not exist.")
+    return read(folder)
 
 
 def optional_packages(folder: Path) -> list[str]:
     """The packages, beyond rleval's own dependencies, that the policy in this bundle needs."""
-    kind = formats.of(source := Path(read(folder).source))
+    return _packages(read(folder))
+
+
+def _packages(config: PolicyConfig) -> list[str]:
+    if config.agents is not None:
+        return sorted({name for each in config.agents.values() for name in _packages(each)})
+    kind = formats.of(source := Path(config.source))
     if kind is not SB3 and source.suffix.lower() != pickled.SUFFIX:
         return list(kind.packages)
     pickles = (zipfile.Path(source, "data") if kind is SB3 else source).read_bytes()
@@ -69,6 +86,8 @@ def optional_packages(folder: Path) -> list[str]:
 
 def digest(config: PolicyConfig) -> str:
     """Identifies a saved policy by what it does, wherever it lies and whatever it is called."""
+    if config.agents is not None:
+        return digest_of_team({agent: digest(each) for agent, each in config.agents.items()})
     sums = [files.checksum(path) for path in _parts(config).values()]
     marks = [sums, config.temperature or 1.0, *_output_settings(config).values()]
     if config.loader is not None:
@@ -78,8 +97,14 @@ def digest(config: PolicyConfig) -> str:
     return hashlib.sha256(repr(tuple(marks)).encode()).hexdigest()
 
 
+def digest_of_team(digests: Mapping[str, str]) -> str:
+    return hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest()
+
+
 def stamp(config: PolicyConfig) -> list[tuple[int, ...]]:
     """Changes whenever one of the policy's files does, and costs far less than a digest."""
+    if config.agents is not None:
+        return [part for each in config.agents.values() for part in stamp(each)]
     return [half_written.stamp(path) for path in _parts(config).values()]
 
 
@@ -98,7 +123,7 @@ def write(config: PolicyConfig, folder: Path) -> PolicyConfig:
         if run := _zoo_run(config):
             run.write(draft)
         manifest = {
-            "version": VERSION if run or formats.of(source) is TORCHSCRIPT else 1,
+            "version": 3 if config.modules else 2 if run or formats.of(source) is TORCHSCRIPT else 1,
             "file": model,
             "temperature": config.temperature or 1.0,
             "normalization": _STATISTICS if Path(_STATISTICS) in parts else config.normalization,
@@ -108,6 +133,13 @@ def write(config: PolicyConfig, folder: Path) -> PolicyConfig:
         unused_files.warn_beside_model(config)  # They do not lie beside the copy.
     kept = {name: getattr(config, name) for name in ("output", "output_name", "device")}
     return read(folder).model_copy(update=kept)
+
+
+def write_team(agents: Iterable[str], folder: Path) -> PolicyConfig:
+    """Make a bundle of a folder whose members have been written into it, in this order."""
+    with files.atomically(folder / MANIFEST) as draft:
+        draft.write_text(json.dumps({"version": 3, "agents": list(agents)}, indent=1), encoding="utf-8")
+    return read(folder)
 
 
 @contextmanager
@@ -134,6 +166,8 @@ def _zoo_run(config: PolicyConfig) -> zoo.ZooRun | None:
 
 def _output_settings(config: PolicyConfig) -> dict[str, Any]:
     """Those that change what the policy's outputs mean, beside the temperature itself."""
+    if config.modules is not None:
+        return {"modules": dict(sorted(config.modules.items()))}
     kind = format_of(Path(config.source))
     if kind and kind.has_temperature and config.temperature == 1:
         return {_RESET: True}

@@ -5,16 +5,19 @@ import json
 import re
 import zipfile
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rleval.config.policy import PolicyConfig, PolicySelection
 from rleval.config.policy_formats import BY_SUFFIX
-from rleval.policies import half_written, sources
+from rleval.policies import half_written, lineups, sources
 from rleval.policies.rllib import folders as rllib_folders
 from rleval.usercode import references
 
+_MOST_NAMES = 3
+"""A team of more policies than this is not called after them."""
 _NUMBER = r"(\d{1,3}(?:_000)+|\d{1,18})"  # In `ppo_1_500_steps`, the 1 may be the number of a run.
 
 
@@ -40,6 +43,8 @@ def find(selection: PolicySelection) -> list[Checkpoint]:
     """All that one entry of `policies` matches: in the order of their steps."""
     settings = {name: getattr(selection, name) for name in PolicyConfig.model_fields}
     policy = PolicyConfig.model_construct(**settings)
+    if selection.agents is not None:
+        return _teams(selection, policy, selection.agents)
     if not sources.is_saved(selection.source):
         origin = references.name_of(selection.source)
         return [Checkpoint(selection.name or origin, None, policy, origin)]
@@ -57,11 +62,35 @@ def find(selection: PolicySelection) -> list[Checkpoint]:
         if selection.name is not None:
             name = f"{selection.name}/{name}" if paths[1:] else selection.name
         loader = None if own.loader is None else references.name_of(own.loader)
-        step = _step_of(Path(own.source))
+        step = _step_of(path if own.agents else Path(own.source))
         if loader and step is None:
             step = _last_number(path)
         found.append(Checkpoint(name, step, own, str(path), loader=loader))
     return sorted(found, key=lambda each: -1 if each.step is None else each.step)
+
+
+def _teams(
+    selection: PolicySelection, team: PolicyConfig, agents: Mapping[str, PolicyConfig]
+) -> list[Checkpoint]:
+    """A member that names one policy is in every team. `lineups` says which files of the others go together."""
+    found = {
+        agent: find(PolicySelection.model_construct(**dict(each), select=selection.select))
+        for agent, each in agents.items()
+    }
+    origins = {agent: [each.origin for each in own] for agent, own in found.items()}
+    teams = []
+    for lineup in lineups.of(agents, origins):
+        members = {agent: found[agent][place] for agent, place in lineup.places.items()}
+        names = list(dict.fromkeys(each.name for each in members.values()))
+        if lineup.label:
+            name = f"{selection.name or 'team'}/{lineup.label}"
+        else:
+            name = selection.name or ("team" if names[_MOST_NAMES:] else "+".join(names))
+        steps = [step for agent in lineup.varying or members if (step := members[agent].step) is not None]
+        policy = team.model_copy(update={"agents": {agent: each.policy for agent, each in members.items()}})
+        origin = ", ".join(f"{agent}: {each.origin}" for agent, each in members.items())
+        teams.append(Checkpoint(name, max(steps, default=None), policy, origin))
+    return teams
 
 
 def _name_of(path: Path) -> str:

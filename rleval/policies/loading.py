@@ -10,7 +10,8 @@ from typing import Any, Literal, cast, get_args
 
 from rleval.config.base import checked_options
 from rleval.config.fields import OUTPUTS, Device, Output
-from rleval.config.policy import PolicyConfig, is_registered, settings_of
+from rleval.config.policy import FOR_RLLIB, PolicyConfig, is_registered, settings_of
+from rleval.config.policy_formats import RLLIB
 from rleval.errors import InputError, brief
 from rleval.policies import bundle, formats, sources, unused_files, user_loader
 from rleval.policies.normalization import has_statistics
@@ -54,8 +55,8 @@ def load_policy(
             Stable-Baselines3 zip gets the file that lies beside it.
         device: Where the network computes: `cpu`, `cuda`, `mps`, or `auto` for any GPU. By default the CPU,
             or wherever a live network already is.
-        modules: For an RLlib checkpoint of several agents, the module that plays each agent or pattern. By
-            default a module plays the agent of its own name, and a single module plays all.
+        modules: For an RLlib checkpoint of several agents, the module that plays each agent or pattern. It
+            is needed unless there is one module, or the modules have the names of the agents.
 
     Returns:
         The policy, which `evaluate`, `collect` and `estimate` take.
@@ -96,28 +97,36 @@ def as_policy(source: Any) -> Policy:
 
 def load(config: PolicyConfig) -> Policy:
     if config.agents is not None:
-        return Team({agent: _member(agent, each) for agent, each in config.agents.items()})
+        return _team(config.agents, "team")
     if sources.is_code(config.source):
         policy = _from_code(references.resolve(config.source), references.name_of(config.source), config)
         return _with_settings(policy, config, takes_statistics=False)
     if is_registered(config.source):
         with tempfile.TemporaryDirectory() as scratch:
-            return replace(_from_file(sources.downloaded(config, Path(scratch))), name=config.source)
-    config = sources.narrowed_to(config, sources.only_model(config))
+            copy = sources.downloaded(config, Path(scratch))
+            return replace(load(copy) if copy.agents else _from_file(copy), name=config.source)
+    config = sources.narrowed_to(config, model := sources.only_model(config))
+    if config.agents is not None:
+        return _team(config.agents, model.name)
     return _from_file(config) if config.loader is None else _from_user_loader(config)
 
 
-def _member(agent: str, config: PolicyConfig) -> Policy:
-    try:
-        return load(config)
-    except InputError as error:
-        raise InputError(f"The policy for {agent!r}: {error}") from error
+def _team(configs: Mapping[str, PolicyConfig], name: str) -> Team:
+    members = {}
+    for agent, config in configs.items():
+        try:
+            members[agent] = load(config)
+        except InputError as error:
+            raise InputError(f"The policy for {agent!r}: {error}") from error
+    return Team(members, name)
 
 
 def _from_file(config: PolicyConfig) -> Policy:
     kind = formats.of(path := Path(config.source))
     if config.output_name is not None and not kind.is_exported:
         raise InputError(_NO_NAMED_OUTPUTS)
+    if config.modules is not None and kind is not RLLIB:
+        raise InputError(f"modules: {FOR_RLLIB}")
     policy = formats.load(path, config)
     if not bundle.is_bundle(path.parent):  # Whatever lies around a bundle is not its own.
         unused_files.warn_beside_model(config)

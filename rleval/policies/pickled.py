@@ -61,7 +61,7 @@ def fingerprint(policy: Policy) -> str:
 def fails_elsewhere(folder: Path) -> str | None:
     """Why a pickled policy in this folder does not load in a process that cannot see the user's files."""
     script = "import pathlib, sys; from rleval.policies.pickled import load; load(pathlib.Path(sys.argv[1]))"
-    for path in folder.glob(f"*{SUFFIX}"):
+    for path in folder.rglob(f"*{SUFFIX}"):
         done = subprocess.run([sys.executable, "-P", "-c", script, path], capture_output=True, text=True)
         if done.returncode:
             return done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"

@@ -2,7 +2,7 @@
 
 import itertools
 import shutil
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -41,6 +41,9 @@ class Selector:
         """Each checkpoint with its bundle and its digest. Half-written ones are skipped with a warning."""
         for checkpoint in found:
             config = checkpoint.policy
+            if config.agents is not None:
+                yield from self._kept_team(checkpoint, config.agents, only_new=only_new)
+                continue
             if sources.is_code(config.source) and not self._freezes_code:
                 yield checkpoint
                 continue
@@ -68,10 +71,30 @@ class Selector:
                 played = config if sources.is_code(config.source) or is_moved else frozen
                 yield replace(checkpoint, policy=played, bundle=folder, digest=digest)
 
+    def _kept_team(
+        self, team: Checkpoint, members: Mapping[str, PolicyConfig], *, only_new: bool
+    ) -> Iterator[Checkpoint]:
+        """Each member is kept as a single policy is. A team with a half-written one is skipped."""
+        if only_new and (digest := _stamp_and_digest(team.policy)[1]) and digest in self._seen:
+            return
+        inside = Selector(folder := next(self._folders), (), freezes_code=self._freezes_code)
+        copies = list(inside.kept(replace(team, policy=each) for each in members.values()))
+        if len(copies) < len(members):
+            return
+        by_agent = dict(zip(members, copies, strict=True))
+        played = {agent: each.policy for agent, each in by_agent.items()}
+        team = replace(team, policy=team.policy.model_copy(update={"agents": played}))
+        digests = {agent: each.digest for agent, each in by_agent.items() if each.digest}
+        if len(digests) < len(members):
+            yield team
+        elif (digest := bundle.digest_of_team(digests)) not in (self._seen if only_new else ()):
+            bundle.write_team(members, folder)
+            yield replace(team, bundle=folder, digest=digest)
+
 
 def _stamp_and_digest(config: PolicyConfig) -> tuple[object, str | None]:
     """A saved policy's stamp and digest. Copying it will deal with whatever is wrong."""
-    if sources.is_saved(config.source):
+    if all(sources.is_saved(each.source) for each in (config.agents or {"": config}).values()):
         with suppress(Exception):
             return bundle.stamp(config), bundle.digest(config)
     return None, None
@@ -85,12 +108,16 @@ def _is_unchanged(config: PolicyConfig, stamp: object) -> bool:
 
 def freeze(config: PolicyConfig, folder: Path) -> PolicyConfig:
     """Write a bundle, and give the config of the copy. Code, and what a loader returns, is pickled."""
+    if config.agents is not None:
+        for place, member in enumerate(config.agents.values()):
+            freeze(member, folder / str(place))
+        return bundle.write_team(config.agents, folder)
     if sources.is_saved(config.source) and config.loader is None:
         return bundle.write(config, folder)
     scratch = folder.with_suffix(".draft")
     try:
         if is_registered(config.source):
-            return bundle.write(sources.downloaded(config, scratch), folder)
+            return freeze(sources.downloaded(config, scratch), folder)
         unmoved = config.model_copy(update={"device": None})  # The copy must open on any machine.
         with nullcontext() if config.loader is None else bundle.read_whole(config):
             policy = loading.load(unmoved)

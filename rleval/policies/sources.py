@@ -63,7 +63,7 @@ def narrowed_to(config: PolicyConfig, model: Path) -> PolicyConfig:
     """The config of one saved model. A bundle keeps its own settings, but for those that `config` changes."""
     if config.loader is None and bundle.is_bundle(model):
         changes = config.model_dump(exclude={"source"}, exclude_defaults=True)
-        return bundle.read(model).model_copy(update=changes)
+        return bundle.read(model).changed(changes)
     return config.model_copy(update={"source": str(model)})
 
 

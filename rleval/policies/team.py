@@ -62,7 +62,7 @@ class Team(Policy):
             problems.append(f"has no policy for {', '.join(map(repr, lacking))}.")
         if problems:
             raise InputError(f"{self._subject} {' It '.join(problems)} (The agents: {', '.join(existing)})")
-        return {agent: self._member(str(agent)) for agent in names}
+        return {agent: self.member(str(agent)) for agent in names}
 
     def check_fit(self, observation_space: Space | None, action_space: Space | None, other: str) -> NoReturn:
         """Refuse the spaces of a single agent. Each member checks those of its own.
@@ -80,14 +80,18 @@ class Team(Policy):
             "single agent. Give one policy."
         )
 
-    @property
-    def _subject(self) -> str:
-        return "The team" if self.name == "team" else f"The team {self.name}"
+    def member(self, agent: str) -> Policy:
+        """The policy of one agent, whatever other agents there are.
 
-    def _keys_for(self, agent: str) -> list[str]:
-        return [agent] if agent in self.members else [key for key in self.members if fnmatchcase(agent, key)]
+        Args:
+            agent: Its name.
 
-    def _member(self, agent: str) -> Policy:
+        Returns:
+            Its policy, which is no team.
+
+        Raises:
+            InputError: The team has none for it, or several.
+        """
         keys = self._keys_for(agent)
         if not keys:
             raise InputError(f"{self._subject} has no policy for {agent!r}. ({', '.join(self.members)})")
@@ -97,7 +101,14 @@ class Team(Policy):
                 "Narrow the patterns, or name that agent itself."
             )
         found = self.members[keys[0]]
-        return found._member(agent) if isinstance(found, Team) else found
+        return found.member(agent) if isinstance(found, Team) else found
+
+    @property
+    def _subject(self) -> str:
+        return "The team" if self.name == "team" else f"The team {self.name}"
+
+    def _keys_for(self, agent: str) -> list[str]:
+        return [agent] if agent in self.members else [key for key in self.members if fnmatchcase(agent, key)]
 
 
 def _no_model(observations: Any) -> NoReturn:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rleval.config import Config
+from rleval.config import Config, PolicyConfig
 from rleval.config.execution import PLACEMENT
 from rleval.policies import loading, pickled
 from rleval.policies.checkpoints import Checkpoint
@@ -49,9 +49,15 @@ def _content(value: Any) -> object:
     return [
         (value.name, value.step, _content(value.trained_on)),
         value.digest or pickled.fingerprint(loading.load(value.policy)),
-        {name: each for name, each in value.policy if name not in ("source", "normalization")},
-        value.policy.normalization is False,
+        *_settings_of(value.policy),
     ]
+
+
+def _settings_of(policy: PolicyConfig) -> list[object]:
+    """Without the places of its files, which differ from one attempt to the next."""
+    left_out = ("source", "normalization", "agents", "modules")
+    found = [{name: each for name, each in policy if name not in left_out}, policy.normalization is False]
+    return [*found, *map(_settings_of, (policy.agents or {}).values())]
 
 
 @functools.lru_cache(maxsize=8)

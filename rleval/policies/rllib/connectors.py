@@ -1,6 +1,6 @@
 """What RLlib's connectors do between the env and the module."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,9 @@ _WITHOUT_EFFECT = {
 _FLATTEN, _RESCALE = "FlattenObservations", "NormalizeAndClipActions"
 _DEFAULT_CLIP, _EPSILON = 10.0, 1e-6
 
+Pieces = list[tuple[str, dict[str, Any]]]
+"""The name and the settings of each connector that changes anything."""
+
 
 @dataclass(frozen=True)
 class Connectors:
@@ -44,6 +47,8 @@ class Connectors:
     """The env's, and not the module's."""
     steps: tuple[Callable[[Tree], Tree], ...]
     rescales_actions: bool
+    by_agent: "Mapping[str, Connectors] | None" = None
+    """Where each agent has steps of its own: those of each agent whose spaces fit the module."""
 
 
 def read(folders: Folders, module_space: Space, action_space: Space) -> Connectors:
@@ -57,14 +62,42 @@ def read(folders: Folders, module_space: Space, action_space: Space) -> Connecto
     if folder := folders.connector(TO_ENV):
         rescales = any(settings["normalize_actions"] for _, settings in _pipeline(folder, {_RESCALE})[1])
     folder = folders.connector(TO_MODULE)
-    saved_space, pieces = _pipeline(folder, {_FLATTEN, FILTER}) if folder else (None, [])
+    saved, pieces = _pipeline(folder, {_FLATTEN, FILTER}) if folder else ((), [])
     if folder is None or not pieces:
         return Connectors(module_space, (), bool(rescales))
-    space = env_space = as_space(saved_space)
+    statistics = (
+        rllib_folders.read(rllib_folders.state_file(folder / FILTER)) if FILTER in dict(pieces) else {}
+    )
+    if not any(settings.get("multi_agent") for _, settings in pieces):
+        space = as_space(saved[0])
+        return Connectors(space, _steps(pieces, space, statistics.get(None))[0], bool(rescales))
+    by_agent, acted = {}, _by_agent(saved[1])
+    for agent, observed in _by_agent(saved[0]).items():
+        if agent not in acted or spaces.same_actions(as_space(acted[agent]), action_space):
+            own = [each for each in pieces if agent in (each[1].get("agent_ids") or [agent])]
+            steps, given = _steps(own, space := as_space(observed), statistics.get(agent))
+            if given.shape == module_space.shape:
+                by_agent[str(agent)] = Connectors(space, steps, bool(rescales))
+    return Connectors(module_space, (), bool(rescales), by_agent)
+
+
+def agents_of(folders: Folders) -> list[str]:
+    """Those of the env that a checkpoint of several agents was trained on. Empty if it does not say."""
+    if (folder := folders.connector(TO_MODULE)) is None:
+        return []
+    return list(map(str, _by_agent(rllib_folders.read(folder / ARGUMENTS)["ctor_args_and_kwargs"][0][0])))
+
+
+def _by_agent(saved_space: Any) -> dict[Any, Any]:
+    return as_dict(as_dict(saved_space)["spaces"]) if origin_of(saved_space)[1] == "Dict" else {}
+
+
+def _steps(pieces: Pieces, space: Space, statistics: Any) -> tuple[tuple[Callable[[Tree], Tree], ...], Space]:
+    """What is done to observations of this space, and the space that they are then in."""
     steps: list[Callable[[Tree], Tree]] = []
     for name, settings in pieces:
         if name == FILTER:
-            steps.append(_filter(folder / FILTER, space))
+            steps.append(_filter(statistics, space))
             continue
         if dropped := settings.get("keys_to_remove"):
             assert isinstance(space, Dict)
@@ -72,23 +105,22 @@ def read(folders: Folders, module_space: Space, action_space: Space) -> Connecto
         _check_starts(space)
         steps.append(_Flatten(spaces.with_sorted_keys(space)))
         space = Box(-np.inf, np.inf, (flatdim(space),))
-    return Connectors(env_space, tuple(steps), bool(rescales))
+    return tuple(steps), space
 
 
-def _pipeline(folder: Path, known: set[str]) -> tuple[Any, list[tuple[str, dict[str, Any]]]]:
-    """The env's observation space, and those pieces that change anything."""
+def _pipeline(folder: Path, known: set[str]) -> tuple[Any, Pieces]:
+    """The env's observation and action spaces, and the pieces."""
     arguments, keywords = rllib_folders.read(folder / ARGUMENTS)["ctor_args_and_kwargs"]
-    pieces: list[tuple[str, dict[str, Any]]] = []
+    pieces: Pieces = []
     for kind, _, settings in keywords["connectors"]:
         module, name = origin_of(kind)
         is_rllibs = module.startswith("ray.rllib.connectors.")
         if is_rllibs and name in _WITHOUT_EFFECT:
             continue
-        if not is_rllibs or name not in known or settings.get("multi_agent") or name in dict(pieces):
-            which = " for several agents" if settings.get("multi_agent") else ""
-            raise InputError(f"rleval cannot apply its connector {name}{which}. {WORKAROUND}")
+        if not is_rllibs or name not in known or name in dict(pieces):
+            raise InputError(f"rleval cannot apply its connector {name}. {WORKAROUND}")
         pieces.append((name, settings))
-    return arguments[0], pieces
+    return arguments, pieces
 
 
 def _warn_of_defaults(folders: Folders, config: dict[str, Any], observed: Space, acted: Space) -> None:
@@ -129,10 +161,9 @@ class _Flatten:
         return spaces.features(self.space, observations)
 
 
-def _filter(folder: Path, space: Space) -> Scale:
+def _filter(state: dict[str, Any], space: Space) -> Scale:
     if not isinstance(space, Box):
         raise InputError(f"rleval cannot apply its connector {FILTER} to {space}. {WORKAROUND}")
-    state = rllib_folders.read(rllib_folders.state_file(folder))[None]
     (running,) = state["running_stats"]
     if (count := int(as_array(running["num_pushes"]))) < 2:
         raise InputError(f"its {FILTER} has seen {count} observations, so it has no statistics yet.")

@@ -1,4 +1,4 @@
-"""The files of an RLlib checkpoint that make up one policy."""
+"""The files of an RLlib checkpoint that make up its policies."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -53,7 +53,8 @@ class Folders:
         return list(dict.fromkeys(found))
 
 
-def find(path: Path) -> Folders:
+def find(path: Path) -> dict[str, Folders]:
+    """Each module at or below this folder, by its name."""
     if not (path / ARGUMENTS).is_file():
         if (path / "policies").is_dir() or any(path.glob("policy_state.*")):
             raise InputError(
@@ -63,14 +64,10 @@ def find(path: Path) -> Folders:
     for pattern in _MODULES:
         folders = [path] if pattern == "." else sorted(path.glob(pattern))
         modules = [each for each in folders if any(each.glob("module_state.*"))]
-        if len(modules) > 1:
-            raise InputError(
-                f"{path} holds several modules: {', '.join(each.name for each in modules)}. Name the folder "
-                f"of one, such as {modules[0]}."
-            )
         if modules:
             root = root_of(path)
-            return Folders(root, root / modules[0].resolve().relative_to(root.resolve()))
+            inside = [root / each.resolve().relative_to(root.resolve()) for each in modules]
+            return {each.name: Folders(root, each) for each in inside}
     raise HalfWrittenError(f"{path} is not a whole RLlib checkpoint: it has no module_state.pkl.")
 
 
@@ -81,12 +78,11 @@ def state_file(folder: Path) -> Path:
 
 
 def files(path: Path) -> dict[Path, Path]:
-    folders = find(path)
-    return {file.relative_to(folders.root.parent): file for file in folders.files()}
+    return {file.relative_to(each.root.parent): file for each in find(path).values() for file in each.files()}
 
 
 def is_cut_off(path: Path) -> bool:
-    return any(map(_is_cut_file, find(path).files()))
+    return any(map(_is_cut_file, files(path).values()))
 
 
 def _is_cut_file(path: Path) -> bool:
