@@ -21,7 +21,7 @@ ZOO = {
     "Hopper-v3": ("Hopper-v4", ("ppo", "a2c", "ars", "sac", "tqc", "trpo")),
     "Walker2d-v3": ("Walker2d-v4", ("trpo", "a2c", "ars", "sac", "tqc")),  # PPO's also observes the time.
     "HalfCheetah-v3": ("HalfCheetah-v4", ("ppo", "a2c", "ars", "sac", "tqc", "trpo")),
-    "Swimmer-v3": ("Swimmer-v4", ("trpo", "a2c", "ars", "sac", "td3", "tqc")),
+    "Swimmer-v3": ("Swimmer-v4", ("trpo", "a2c", "ars", "sac", "tqc")),
 }
 
 

@@ -10,7 +10,7 @@ from rleval.spaces.trees import Array
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """One episode after another."""
+    """One episode after another. Where each has one step, as a bandit's do, rows are not copied."""
 
     lengths: Array
 
@@ -34,13 +34,18 @@ class Steps:
 
     def discounted(self, rewards: Array, gamma: float) -> Array:
         """gamma^t r_it"""
+        if len(rewards) == len(self.lengths):
+            return np.asarray(rewards, float)
         found: Array = (gamma ** np.arange(self.lengths.max(), dtype=float))[self.time]
         found *= rewards
         return found
 
     def totals(self, by_step: Array) -> Array:
         """By episode."""
-        return np.add.reduceat(by_step, self.starts)
+        return by_step if len(by_step) == len(self.lengths) else np.add.reduceat(by_step, self.starts)
+
+    def at_ends(self, by_step: Array) -> Array:
+        return by_step if len(by_step) == len(self.lengths) else by_step[self.lasts]
 
 
 def ranges_of(starts: Array, sizes: Array) -> Array:

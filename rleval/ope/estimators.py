@@ -6,7 +6,6 @@ An estimator is only its formula. Its kind decides how it gets its interval, and
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from pkgutil import resolve_name
 from typing import TypeVar
 
@@ -30,9 +29,9 @@ class WeightedSteps:
 
     @classmethod
     def of_ratios(cls, rows: Steps, log_ratios: Array, rewards: Array, gamma: float) -> "WeightedSteps":
-        sums = np.empty(len(log_ratios))
-        for start, stop in pairwise([*rows.starts.tolist(), len(sums)]):
-            np.add.accumulate(log_ratios[start:stop], out=sums[start:stop])
+        sums, is_long = np.array(log_ratios, float), rows.lengths > 1
+        for start, length in zip(rows.starts[is_long].tolist(), rows.lengths[is_long].tolist(), strict=True):
+            np.add.accumulate(part := sums[start : start + length], out=part)
         return cls(rows, sums, rewards, gamma)
 
     def with_rewards(self, rewards: Array, gamma: float) -> "WeightedSteps":
@@ -45,7 +44,7 @@ class WeightedSteps:
     @cached_property
     def final_log_weights(self) -> Array:
         """log w_i"""
-        return np.asarray(self.log_weights[self.rows.lasts])
+        return self.rows.at_ends(self.log_weights)
 
     @cached_property
     def discounted(self) -> Array:
@@ -56,15 +55,17 @@ class WeightedSteps:
         """G_i = sum_t gamma^t r_it"""
         return self.rows.totals(self.discounted)
 
-    @cached_property
+    @property
     def relative_weights(self) -> Array:
         """w_i / max_j w_j"""
-        return np.asarray(np.exp(self.final_log_weights - self.final_log_weights.max()))
+        found: Array = self.final_log_weights - self.final_log_weights.max()
+        return np.exp(found, out=found)
 
     @property
     def effective_sample_size(self) -> float:
         """(sum_i w_i)^2 / sum_i w_i^2"""
-        return float(self.relative_weights.sum() ** 2 / (self.relative_weights**2).sum())
+        weights = self.relative_weights
+        return float(weights.sum() ** 2 / (weights**2).sum())
 
 
 @dataclass(frozen=True, kw_only=True)

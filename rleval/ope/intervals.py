@@ -23,18 +23,25 @@ Estimate = Callable[[Array], Array]
 gives the estimate itself. `mean_of` and `weighted_mean_of` make one from a value for each episode."""
 
 
-def block_of_each(episodes: int) -> Array:
+def _block_edges(episodes: int) -> Array:
     """The blocks' sizes differ by one at most."""
-    return np.arange(episodes) * min(episodes, _MAX_BLOCKS) // episodes
+    blocks = min(episodes, _MAX_BLOCKS)
+    return -(np.arange(blocks + 1) * -episodes // blocks)
+
+
+def block_of_each(episodes: int) -> Array:
+    sizes = np.diff(_block_edges(episodes))
+    return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
 
 
 def _block_sums(by_episode: Array) -> Array:
-    return np.bincount(block_of_each(len(by_episode)), by_episode)
+    return np.add.reduceat(by_episode, _block_edges(len(by_episode))[:-1], dtype=float)
 
 
 def weighted_mean_of(weights: Array, values: Array) -> Estimate:
     """(sum_i w_i x_i) / (sum_i w_i)"""
-    products, totals = _block_sums(weights * np.where(weights > 0, values, 0)), _block_sums(weights)
+    products = _block_sums(np.multiply(weights, values, out=np.zeros(len(values)), where=weights > 0))
+    totals = _block_sums(weights)
 
     def estimate(counts: Array) -> Array:
         with np.errstate(invalid="ignore"):
@@ -44,7 +51,7 @@ def weighted_mean_of(weights: Array, values: Array) -> Estimate:
 
 
 def mean_of(values: Array) -> Estimate:
-    return weighted_mean_of(np.ones(len(values)), values)
+    return weighted_mean_of(np.broadcast_to(1.0, len(values)), values)
 
 
 def linearised(value: float, influence: Array, groups: Array) -> Estimate:

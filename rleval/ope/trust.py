@@ -23,12 +23,11 @@ def scale_of(value: float, returns: Array) -> float:
 
 
 def rare_events(returns: Array) -> tuple[int, float]:
-    """How many episodes differ from the most common return and, if that is rare, the range of the returns."""
-    values, counts = np.unique(returns, return_counts=True)
-    others = len(returns) - int(counts.max())
-    if np.isin(values, (0, 1)).all() and values.min() == 0:
+    """How many episodes differ from the median return and, if those are rare, the range of the returns."""
+    others = int((returns != np.quantile(returns, 0.5, method="lower")).sum())
+    if np.isin(returns, (0, 1)).all() and returns.min() == 0:
         return others, 1.0
-    return others, float(np.ptp(values)) if others < RARE * len(returns) else 0.0
+    return others, float(np.ptp(returns)) if others < RARE * len(returns) else 0.0
 
 
 def one_episode_allowance(returns: Array) -> float:

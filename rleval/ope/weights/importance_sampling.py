@@ -63,7 +63,7 @@ def weighted_per_decision(steps: WeightedSteps, unweighted: float = np.nan) -> E
     lengths = np.zeros(block[-1] + 1, int)
     np.maximum.at(lengths, block, steps.rows.lengths)
     order = np.argsort(-lengths, kind="stable")
-    place, lengths = np.argsort(order)[block], lengths[order]
+    place, lengths = np.argsort(order).astype(np.int32)[block], lengths[order]
     scale, log_ended = _largest(steps.log_weights, steps.rows.time), _log_ended(steps, place)
     bands = list(_bands(_sums_by_block(steps, scale, place, lengths), lengths))
 
@@ -83,8 +83,11 @@ def _log_ended(steps: WeightedSteps, place: Array) -> Callable[[Array], Array]:
     scale = _largest(steps.final_log_weights, lengths)
     if is_narrow := bool((scale[scale > _NO_WEIGHT] > scale.max() - _SAFE_EXPONENT).all()):
         scale[:] = scale.max()  # One scale serves all times, and plain sums are much quicker.
-    finals = np.exp(steps.final_log_weights - scale[lengths])
-    ending = sparse.csr_array((finals, (lengths, place)))[:-1]
+    ending = sparse.csr_array(shape := (len(scale), place.max() + 1))
+    for part in _parts(len(lengths)):
+        finals = np.exp(steps.final_log_weights[part] - scale[lengths[part]])
+        ending += sparse.csr_array((finals, (lengths[part], place[part])), shape)
+    ending = ending[:-1]
 
     def log_ended(counts: Array) -> Array:
         if is_narrow:
@@ -92,6 +95,10 @@ def _log_ended(steps: WeightedSteps, place: Array) -> Callable[[Array], Array]:
         return np.logaddexp.accumulate(np.log(ending @ counts) + scale[:-1, None])
 
     return log_ended
+
+
+def _parts(rows: int) -> Iterator[slice]:
+    return (slice(start, start + _STEPS_AT_ONCE) for start in range(0, rows, _STEPS_AT_ONCE))
 
 
 def _largest(log_weights: Array, time: Array) -> Array:
@@ -102,12 +109,11 @@ def _largest(log_weights: Array, time: Array) -> Array:
 
 def _sums_by_block(steps: WeightedSteps, scale: Array, place: Array, lengths: Array) -> Array:
     """Two rows, w / scale and w r / scale, summed by block and time. `place` ranks each episode's block."""
-    firsts, sums = Steps(lengths).starts[place], np.zeros((2, lengths.sum()))
-    for start in range(0, len(steps.rewards), _STEPS_AT_ONCE):
-        part = slice(start, start + _STEPS_AT_ONCE)
+    firsts, sums = Steps(lengths).starts, np.zeros((2, lengths.sum()))
+    for part in _parts(len(steps.rewards)):
         time = steps.rows.time[part]
         cells, weights = (
-            firsts[steps.rows.episode[part]] + time,
+            firsts[place[steps.rows.episode[part]]] + time,
             np.exp(steps.log_weights[part] - scale[time]),
         )
         np.add.at(sums[0], cells, weights)

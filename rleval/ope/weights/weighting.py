@@ -93,10 +93,11 @@ class Weighting:
         if not estimates:
             return {}
         known = np.isfinite(logged)
-        behaviour = weighted_mean_of(known.astype(float), logged)
+        behaviour = weighted_mean_of(known, logged)
         seed, longest = self._settings.seed, int(self._log.lengths.max())
         baseline, *resampled = resample([behaviour, *estimates.values()], self._log.episodes, seed, longest)
-        unseen, is_share = self.unseen(logged[known]), _is_binary(logged[known])
+        logged = logged if known.all() else logged[known]
+        unseen, is_share = self.unseen(logged), _is_binary(logged)
         sampling, found = of_kind(ImportanceSampling, estimates), {}
         for name, estimate in zip(estimates, resampled, strict=True):
             if math.isfinite(estimate.value):
