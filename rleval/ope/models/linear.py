@@ -137,16 +137,17 @@ class Linear:
                 residuals[steps] = aims - values
                 if fit != _ALL:
                     targets[steps] = aims
-        firsts = policy.first_values(range(log.episodes), np.array(weights).T)
-        left_out = [
-            np.average(firsts[:, fit], weights=self._kept(fit)[groups]) for fit in range(len(self._groups))
-        ]
-        first = firsts[np.arange(log.episodes), groups]
+        first, totals = np.empty(whole.episodes), np.empty((len(self._groups), len(weights)))
+        for group, episodes in enumerate(self._groups):
+            firsts = policy.first_values(episodes, np.array(weights).T)
+            first[episodes.start : episodes.stop], totals[group] = firsts[:, group], firsts.sum(axis=0)
         if whole.episodes > log.episodes:
-            first = np.r_[first, policy.first_values(range(log.episodes, whole.episodes), weights[-1])]
+            first[log.episodes :] = policy.first_values(range(log.episodes, whole.episodes), weights[-1])
+        sizes = np.bincount(groups)
+        left_out = [self._kept(fit) @ totals[:, fit] / (self._kept(fit) @ sizes) for fit in range(len(sizes))]
         fitted = Fit(
             model=self._design.name,
-            value=float(firsts[:, _ALL].mean()),
+            value=float(totals[:, _ALL].sum() / log.episodes),
             influence=jackknife_influence(np.array(left_out), groups),
             groups=groups,
             episodes=log.episodes,
