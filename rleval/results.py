@@ -66,6 +66,9 @@ class EstimateRow(TypedDict):
     unsupported: float
     misfit: float
     disagreement: float
+    agent: NotRequired[str]
+    """For one agent among several."""
+    assumes: NotRequired[str]
 
 
 class VerdictRow(TypedDict):

@@ -112,7 +112,7 @@ def truth(
         estimates: From `estimate`.
 
     Returns:
-        The `mean` with its interval, or None if either task gave no result.
+        The `mean` with its interval, or None if either task gave no result or the log has several agents.
 
     Example:
         >>> from rleval import tasks
@@ -122,6 +122,8 @@ def truth(
     if not isinstance(online, Online) or not isinstance(estimates, dict):
         return None
     row = next(iter(estimates.values()))
+    if "agent" in row:
+        return None  # The estimate is against the log's other agents, and the evaluation is not.
     if run.config.estimation().bandit and runs_past(online.metrics, row):
         return None  # The estimate is of one step in the behaviour policy's states.
     return already_played(online.metrics, row) or play_for_backtest(run, child, row["horizon"])

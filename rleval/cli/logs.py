@@ -16,6 +16,7 @@ def read_log(
     policy_id: str | None,
     normalize_actions: bool | None = None,
     *,
+    agent: str | None = None,
     since: str | None = None,
     until: str | None = None,
 ) -> Dataset:
@@ -27,6 +28,7 @@ def read_log(
             format=format,
             columns=_roles(columns) or None,
             policy_id=policy_id,
+            agent=agent,
             normalize_actions=normalize_actions,
             since=since,
             until=until,

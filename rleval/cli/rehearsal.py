@@ -14,7 +14,7 @@ from rleval.config.fields import Output
 from rleval.config.gate_problems import share_problem
 from rleval.config.playing import Collection, Evaluation
 from rleval.config.scenarios import scenarios_of
-from rleval.datasets import Dataset, reading
+from rleval.datasets import Dataset
 from rleval.envs.making import EnvMaker
 from rleval.errors import ConfigError, InputError, explain
 from rleval.metrics.statistics import is_share
@@ -27,6 +27,7 @@ from rleval.rollout.scenarios import in_variant, playing
 from rleval.rollout.sweeps import try_levels
 from rleval.runtime import notices
 from rleval.spaces import Space, trees
+from rleval.stages.datasets import read_for
 from rleval.training import TrainingContext
 from rleval.usercode.own_code import raised_at
 from rleval.verdict.match import Match
@@ -86,7 +87,7 @@ class _Rehearsal:
         for key, stage in (("train.dataset", self._config.train), ("ope.dataset", self._config.ope)):
             if stage and stage.dataset:
                 with self._trying(key) as worked:
-                    logs[key] = log = reading.read(stage.dataset)
+                    logs[key] = log = read_for(stage, stage.dataset)
                     worked(f"read {len(log)} episodes, {log.steps} steps")
         return logs
 

@@ -9,7 +9,7 @@ from pydantic import WithJsonSchema
 from rleval.catalog import FORMATS
 from rleval.config import moments
 from rleval.config.base import Problem, Settings
-from rleval.config.fields import AS_TEXT, Code, Flag, Name, callable_code, check, existing, require
+from rleval.config.fields import AS_TEXT, Code, Flag, Name, OneAgent, callable_code, check, existing, require
 from rleval.errors import InputError, brief, not_allowed
 from rleval.usercode import references
 
@@ -29,6 +29,7 @@ DatasetFormat = Annotated[Any, check(_format), AS_TEXT[0], _FORMAT_SCHEMA]
 
 Role = Literal[
     "episode",
+    "agent",
     "step",
     "time",
     "obs",
@@ -45,10 +46,19 @@ Role = Literal[
 
 
 def _column_names(value: Any) -> Any:
+    if value is None:
+        return None
     names = value if isinstance(value, list | tuple) else [value]
     are_names = names and all(isinstance(name, str | int) for name in names)
     require(are_names, value, "a column's name, or a list of them")
     return value
+
+
+def _only_agent_absent(columns: dict[str, Any]) -> dict[str, Any]:
+    """`agent: null` says that a column of that name means something else."""
+    for role in columns.keys() - {"agent"}:
+        require(columns[role] is not None, {role: None}, "a column's name, or a list of them")
+    return columns
 
 
 def _category_names(value: Any) -> Any:
@@ -82,12 +92,16 @@ class Reading(Settings):
 
     format: DatasetFormat = "auto"
     """The format, or `module:function` that takes the path and returns episodes."""
-    columns: dict[Role, Annotated[Any, check(_column_names)]] | None = None
+    columns: Annotated[dict[Role, Annotated[Any, check(_column_names)]], check(_only_agent_absent)] | None = (
+        None
+    )
     """For a table: which column, or list of columns, holds the observation, the action and so on."""
     categories: dict[str, Annotated[Any, check(_category_names)]] | None = None
     """For a table: all the values of `action` or of an `obs` or `info.` column, in their order."""
     policy_id: Name | None = None
     """For a multi-agent log: whose episodes to read."""
+    agent: OneAgent = None
+    """For a log of several agents: the one whose own log to read."""
     normalize_actions: Flag | None = None
     """Whether continuous actions are in units of [-1, 1]. By default, only in RLlib's formats."""
     normalized_observations: Flag | None = None

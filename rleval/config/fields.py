@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
@@ -68,6 +68,19 @@ def check(function: Callable[[Any], Any]) -> AfterValidator:
 def require(is_met: object, value: object, expected: str) -> None:
     if not is_met:
         raise InputError(f"{brief(value)} is not allowed. Expected {expected}.")
+
+
+def _agent_name(value: Any) -> str:
+    """An env or a log may number its agents."""
+    is_name = isinstance(value, str | Integral) and not isinstance(value, bool) and value != ""
+    require(is_name, value, "the name or the number of an agent")
+    return str(value)
+
+
+OneAgent = Annotated[
+    Annotated[Any, check(_agent_name), WithJsonSchema({"type": ["string", "integer"]})] | None,
+    Field(exclude_if=lambda agent: agent is None),
+]
 
 
 def plain(value: Any) -> Any:

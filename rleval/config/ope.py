@@ -17,6 +17,7 @@ from rleval.config.fields import (
     Flag,
     Mode,
     Name,
+    OneAgent,
     ProperShare,
     Seed,
     Share,
@@ -55,6 +56,8 @@ class Estimating(Settings):
     """What is estimated: the sum of `reward` or of `info.<key>`, or the name of one of the `metrics`."""
     by: Annotated[Name, check(_info_key)] | None = Field(default=None, exclude_if=lambda by: by is None)
     """`info.<key>`: estimate each segment of episodes that start with the same value of that key."""
+    agent: OneAgent = None
+    """For a log of several agents: the one whose policy changes. The others go on as they did in the log."""
     behaviour: BehaviourSource = "logged"
     """Use the logged probabilities of the behaviour policy, or fit a model of it."""
     model: QModel = "auto"

@@ -8,7 +8,18 @@ from pydantic import AfterValidator, TypeAdapter, ValidationError
 from rleval.config import fields
 from rleval.config.base import Problem, Settings, problems_of, unknown_keys
 from rleval.config.dataset import DatasetConfig
-from rleval.config.fields import Code, Count, Flag, FreeSettings, NonNegative, Number, Positive, Share, Whole
+from rleval.config.fields import (
+    Code,
+    Count,
+    Flag,
+    FreeSettings,
+    NonNegative,
+    Number,
+    OneAgent,
+    Positive,
+    Share,
+    Whole,
+)
 from rleval.errors import nearest, not_allowed
 
 OnlineAlgorithm = Literal["ppo", "a2c", "dqn", "sac", "td3"]
@@ -87,6 +98,8 @@ class TrainConfig(Settings):
     """The algorithm's own settings. Those for a `function` are not checked."""
     dataset: DatasetConfig | None = None
     """What to train on offline. By default the episodes from `collect` that `ope` does not hold out."""
+    agent: OneAgent = None
+    """For a log of several agents: the one whose own steps to train on."""
     temperature: Positive = 1.0
     """The temperature at which the checkpoints' Q-values or logits are sampled."""
     envs: Count = 1
@@ -99,6 +112,11 @@ class TrainConfig(Settings):
         """Whether it trains on the env, with Stable-Baselines3."""
         return self.algorithm in get_args(OnlineAlgorithm)
 
+    @property
+    def needs_one_agent(self) -> bool:
+        """Whether its dataset must be that of one agent. A `function` may take the episodes of several."""
+        return self.algorithm == "offline_dqn" or self.agent is not None
+
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
         algorithm, hyperparameters = data.get("algorithm"), data.get("hyperparameters")
@@ -106,6 +124,8 @@ class TrainConfig(Settings):
             yield ("algorithm",), f"give either this or `function`. ({', '.join(get_args(Algorithm))})"
         if algorithm in get_args(OnlineAlgorithm) and data.get("dataset") is not None:
             yield ("dataset",), f"{algorithm} trains on the env. To train on a dataset, use offline_dqn."
+        if algorithm in get_args(OnlineAlgorithm) and data.get("agent") is not None:
+            yield ("agent",), f"it is for training on a dataset, and {algorithm} trains on the env."
         if algorithm in ("sac", "td3") and data.get("temperature", 1) != 1:
             yield ("temperature",), f"it has no effect on {algorithm}, whose actions are continuous."
         timesteps, checkpoints = data.get("timesteps"), data.get("checkpoints")

@@ -1,11 +1,11 @@
 """What can be wrong with a log: the names of the checks, a failed one, and a refusal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from rleval.errors import InputError, explain
+from rleval.errors import InputError, explain, nearest
 
 Check = Literal[
     "rows_follow",
@@ -20,6 +20,11 @@ Check = Literal[
     "observation_units",
     "action_units",
 ]
+
+Refusal = Check | Literal["one_agent"]
+"""Only a refusal names `one_agent`, so a log of a single agent has no row for it."""
+
+_MOST_NAMED = 12
 
 Affects = Literal["nothing", "weights", "episodes", "all"]
 """What is not trusted: nothing, as the log was corrected; estimators with importance weights; all but a
@@ -41,9 +46,28 @@ def of_probabilities(detail: str) -> Failure:
 class CheckError(InputError):
     """A check failed so that the log cannot be used at all."""
 
-    def __init__(self, detail: str, check: Check = "rows_follow") -> None:
+    def __init__(self, detail: str, check: Refusal = "rows_follow") -> None:
         super().__init__(detail)
         self.check = check
+
+
+def several_agents(agents: Iterable[str], log: str, advice: str = "") -> CheckError:
+    return CheckError(
+        f"{log} has several agents: {_listed(agents)}. Their episodes are not independent, and what one earns "
+        f"depends on the others. Choose one as `agent`, and the others are taken as fixed. {advice}".strip(),
+        "one_agent",
+    )
+
+
+def no_such_agent(agent: str, agents: Iterable[str]) -> str:
+    names = list(agents)
+    return f"agent: there is no agent {agent!r}.{nearest(agent, names)} (The agents: {_listed(names)})"
+
+
+def _listed(agents: Iterable[str]) -> str:
+    names = list(agents)
+    more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 @contextmanager

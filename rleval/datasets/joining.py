@@ -179,7 +179,10 @@ def _origin(parts: Parts, same_codes: bool) -> Origin:
     continuous = [part.origin for _, part in parts if _units(part)]
     preprocessed = any(each.preprocessed for each in continuous) or all(each.preprocessed for each in origins)
     rescales = continuous[0].rescales_actions if continuous else preprocessed
+    named = {name for each in origins for name in (*each.pooled_agents, each.agent) if name is not None}
     return Origin(
+        agent=next(iter(named)) if len(named) == 1 else None,
+        pooled_agents=tuple(sorted(named)) if len(named) > 1 else (),
         format="+".join(dict.fromkeys(origin.format for origin in origins)),
         env=envs[0] if envs else None,
         max_episode_steps=min(limits, default=None),

@@ -71,6 +71,8 @@ class Origin(BaseModel):
     """For episodes of several agents."""
     agent: str | None = Field(default=None, exclude_if=lambda agent: agent is None)
     """For the log of one agent among several: its name."""
+    pooled_agents: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    """Where a foreign log was read with the episodes of several agents side by side: their names."""
     failures: tuple[Failure, ...] = ()
     """The checks that the log has failed. They hold for its parts, and for any log that it is part of."""
 

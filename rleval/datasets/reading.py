@@ -19,6 +19,7 @@ from rleval.datasets.formats.table import reading as table
 from rleval.datasets.formats.table.cells import with_mappings_expanded
 from rleval.datasets.formats.table.columns import Table
 from rleval.datasets.formats.table.sheets import sheets_of
+from rleval.datasets.one_agent import of_one_agent
 from rleval.datasets.origin import Origin
 from rleval.errors import InputError, RlevalError, explain
 from rleval.runtime import files, notices, remote
@@ -36,6 +37,7 @@ def read_dataset(
     columns: Mapping[str, Any] | None = None,
     categories: Mapping[str, Any] | None = None,
     policy_id: str | None = None,
+    agent: str | int | None = None,
     normalize_actions: bool | None = None,
     normalized_observations: bool | None = None,
     since: str | date | None = None,
@@ -52,11 +54,12 @@ def read_dataset(
             `rllib_parquet` or `table`, or a reader of your own: a function, or its `module:name`, that takes
             a path and returns a `Dataset` or its episodes.
         columns: For a table: the column, or list of columns, for each role whose column is not named after
-            it. The roles are `episode`, `step`, `time`, `obs`, `action`, `reward`, `terminated`,
-            `truncated`, `done`, `action_prob`, `action_logp`, `action_mask` and `next_obs`.
+            it. The roles are `episode`, `agent`, `step`, `time`, `obs`, `action`, `reward`,
+            `terminated`, `truncated`, `done`, `action_prob`, `action_logp`, `action_mask` and `next_obs`.
         categories: For a table: all the values of `action` or of an observation column, in the order that
             numbers them.
         policy_id: For a multi-agent RLlib log: whose episodes to read.
+        agent: For a log of several agents: the one whose own log to read. RLlib's JSON logs number them.
         normalize_actions: Whether continuous actions are in units of [-1, 1], to be rescaled to the env's
             bounds. By default they are only in RLlib's formats.
         normalized_observations: Whether observations have been through the policy's normalization
@@ -84,6 +87,7 @@ def read_dataset(
         "columns": columns,
         "categories": categories,
         "policy_id": policy_id,
+        "agent": agent,
         "normalize_actions": normalize_actions,
         "normalized_observations": normalized_observations,
         "since": since,
@@ -111,6 +115,8 @@ def read(config: DatasetConfig, now: datetime | None = None) -> Dataset:
 
 
 def _as_stated(dataset: Dataset, reading: Reading) -> Dataset:
+    if reading.agent is not None:
+        dataset = of_one_agent(dataset, reading.agent)
     names = {"normalize_actions", "normalized_observations", "since", "until"}
     stated = reading.model_dump(include=names, exclude_none=True)
     return _with_origin(dataset, **stated) if stated else dataset

@@ -10,9 +10,11 @@ from rleval.datasets import Dataset
 from rleval.datasets.checks import listing, ranges
 from rleval.datasets.failures import CheckError
 from rleval.datasets.fitting import fitted
-from rleval.datasets.reading import DatasetSource, as_dataset
+from rleval.datasets.one_agent import of_one_agent
+from rleval.datasets.reading import DatasetSource
 from rleval.envs.making import EnvFacts, EnvMaker
 from rleval.errors import InputError
+from rleval.ope import agents
 from rleval.ope.normalizing import normalized_once
 from rleval.policies.loading import as_policy
 from rleval.policies.policy import Policy
@@ -23,13 +25,17 @@ Target = TypeVar("Target", Policy, Policy | None)
 
 
 @checked_options
-def audit(log: Dataset | DatasetSource, *, policy: Any = None, env: Any = None) -> pd.DataFrame:
+def audit(
+    log: Dataset | DatasetSource, *, policy: Any = None, env: Any = None, agent: str | int | None = None
+) -> pd.DataFrame:
     """Test what off-policy estimates assume of a log: its order, ends, probabilities, spaces and units.
 
     Args:
         log: A `Dataset`, or what `read_dataset` takes.
         policy: The policy to be estimated, as `load_policy` takes it. The check of normalization needs it.
         env: An env as `evaluate` takes it. The checks of spaces and units need this or the policy.
+        agent: For a log of several agents: the one whose own log is checked. Without it, such a log fails
+            the check `one_agent`.
 
     Returns:
         A row per check, with the columns `check`, `passed` and `detail`. A check that does not apply counts
@@ -47,7 +53,11 @@ def audit(log: Dataset | DatasetSource, *, policy: Any = None, env: Any = None) 
     facts = None if named is None else EnvMaker(env_for(target, named) if target else named).facts()
     try:
         with notices.gather() as said:
-            dataset = prepared(target, as_dataset(log), facts)[1]
+            name = None if agent is None else str(agent)
+            dataset = of_one_agent(agents.read_for(log, name), name)
+            target = target and agents.policy_of(target, dataset)
+            facts = facts and agents.facts_of(facts, dataset)
+            dataset = prepared(target, dataset, facts)[1]
     except CheckError as error:
         return listing.table_of_refusal(error)
     for message in said:

@@ -16,11 +16,12 @@ from rleval.config.metrics import MetricConfig
 from rleval.config.ope import BehaviourSource, Estimation, QModel
 from rleval.datasets import Dataset, Origin, runs
 from rleval.datasets.fitting import fitted
-from rleval.datasets.reading import DatasetSource, as_dataset
+from rleval.datasets.one_agent import of_one_agent
+from rleval.datasets.reading import DatasetSource
 from rleval.envs.making import EnvMaker
 from rleval.errors import InputError, RlevalError, explain
 from rleval.metrics.result import Metrics
-from rleval.ope import trust
+from rleval.ope import agents, trust
 from rleval.ope.auditing import prepared
 from rleval.ope.findings import Findings, recommended
 from rleval.ope.logs.selection import Selection, select
@@ -53,6 +54,7 @@ def estimate(
     of: str | Mapping[str, Any] | MetricConfig = "reward",
     metrics: Metrics = (),
     by: str | None = None,
+    agent: str | int | None = None,
     baseline: Any = None,
     behaviour: BehaviourSource = "logged",
     model: QModel = "auto",
@@ -87,6 +89,8 @@ def estimate(
         metrics: Metrics that `of` may name, as `measure` takes them.
         by: `info.<key>`, to estimate each segment of episodes that start with the same value of that key.
             There may be 50, and `(missing)`. They share the horizon, and the episodes that `duration` draws.
+        agent: For a log of several agents: the one whose policy changes, and whose rewards count. The others
+            go on as they did in the log. Of a team, only that agent's policy is used.
         baseline: Another policy, which the `difference` is then taken from. It does not go with `by`.
         behaviour: `logged` uses the log's action probabilities, and `fit` estimates them.
         model: What FQE fits: `table`, `dynamics`, `ensemble`, `linear`, `trees`, `network` or `deep`. `auto`
@@ -116,9 +120,11 @@ def estimate(
         - `model`, `unsupported`, `misfit`: what FQE fitted, the share of the policy's play that is unlike
           anything in the log, and the share of held-out variance that the model leaves unexplained.
         - `disagreement`: the relative distance from the median of all the estimates.
+        - `agent`, `assumes`: only for one agent among several, its name and what is taken to stay the same.
 
     Raises:
-        InputError: The log has no complete episode, or does not fit the policy.
+        InputError: The log has no complete episode, does not fit the policy, or has several agents and
+            none is named.
 
     Example:
         A coin chose between two actions, of which action 1 pays 1. The new policy takes it 80% of the time.
@@ -148,6 +154,7 @@ def estimate(
         of=of,
         metrics=metrics,
         by=by,
+        agent=agent,
         behaviour=behaviour,
         model=model,
         confidence=confidence,
@@ -156,7 +163,8 @@ def estimate(
         device=device,
         execution={"workers": workers, "backend": backend, "address": address},
     )
-    policy, log, quantity = as_policy(policy), as_dataset(dataset), settings.quantity(settings.of)
+    policy, quantity = as_policy(policy), settings.quantity(settings.of)
+    log = of_one_agent(agents.read_for(dataset, settings.agent), settings.agent)
     if settings.by and baseline is not None:
         raise InputError("baseline: it does not go with `by`. Estimate each policy by segment on its own.")
     if settings.by:
@@ -181,9 +189,11 @@ def selecting(
     policy: Policy, dataset: Dataset, settings: Estimation
 ) -> Iterator[tuple[Selection, Callable[[Selection], Study]]]:
     """The episodes to use, and how to study them or a part of them."""
+    dataset = of_one_agent(dataset, settings.agent)
+    policy = agents.policy_of(policy, dataset)
     if settings.env:
         settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
-    facts = EnvMaker(settings.env).facts() if settings.env else None
+    facts = agents.facts_of(EnvMaker(settings.env).facts(), dataset) if settings.env else None
     read_with, source = dataset.origin, dataset
     with one_thread():
         with _blaming(policy):
@@ -315,4 +325,5 @@ def table_of(
                 "disagreement": trust.disagreement_with(each.estimate.value, values, logged),
             }
         )
-    return pd.DataFrame(rows, index=pd.Index(list(findings), name="estimator"))
+    table = pd.DataFrame(rows, index=pd.Index(list(findings), name="estimator"))
+    return agents.with_assumption(table, study.agent)

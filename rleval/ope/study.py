@@ -50,6 +50,7 @@ class Study:
         """`doubts` hold for every estimator. What is fitted is kept while the caller's `source` lives."""
         self._policy, self._selection, self._settings, self._source = policy, selection, settings, source
         self._doubts, self.log = [*selection.doubts, *doubts], selection.log
+        self.agent = selection.dataset.origin.agent
         self._of_probabilities = list(selection.dataset.origin.doubts)
         if settings.behaviour == "fit":
             from rleval.ope.models.behaviour import with_fitted_behaviour  # It is slow to import.

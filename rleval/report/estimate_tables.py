@@ -32,12 +32,13 @@ def estimates_table(result: RunResult) -> Table:
     is_any = any(row["recommended"] for each in estimated for row in each.ope.values())
     legend = "* Recommended." if is_any else "No estimate is recommended."
     behaviour = f"The behaviour policy has {number(first['behaviour_value'])}.{estimated_note}"
+    whose, assumed = (f" of {first['agent']}", [first["assumes"]]) if "agent" in first else ("", [])
     return Table(
-        f"Off-policy {what}: mode {first['mode']}, horizon {first['horizon']}, "
+        f"Off-policy {what}{whose}: mode {first['mode']}, horizon {first['horizon']}, "
         f"from {first['episodes']} episodes ({first['steps']} steps)",
         ["policy", *(["online"] if has_online else []), *estimated[0].ope, "* minus behaviour"],
         body,
-        [f"{legend} {behaviour}", *_notes(notes)],
+        [f"{legend} {behaviour}", *assumed, *_notes(notes)],
     )
 
 

@@ -12,7 +12,7 @@ from rleval.policies.checkpoints import Checkpoint, with_distinct_names
 from rleval.policies.selection import Selector
 from rleval.results import Metrics
 from rleval.runtime import progress
-from rleval.stages.storing import StageResult, metric_rows, read_stored
+from rleval.stages.storing import StageResult, as_of_agent, metric_rows, read_stored
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,11 @@ def train(
         iterations[step] = metric_rows(result, "sample")
         on_iteration(step, iterations[step])
 
+    log = read_stored(config, dataset) if dataset else None
+    if log is not None and config.train and config.train.dataset:
+        log = as_of_agent(log, config.train.dataset.agent or config.train.agent)
     with progress.stage("train"):
-        made = training.train(config, read_stored(config, dataset) if dataset else None, folder, note)
+        made = training.train(config, log, folder, note)
     return Trained(made, iterations)
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from rleval import spaces
-from rleval.config import Config
+from rleval.config import Config, OpeConfig
 from rleval.datasets import Dataset, read_dataset
+from rleval.datasets.one_agent import of_one_agent
 from rleval.errors import RlevalError
 from rleval.ope.backtest import played_value
 from rleval.ope.estimation import studying, table_by_segment, table_of
@@ -15,7 +16,7 @@ from rleval.policies import Policy
 from rleval.results import EstimateRow, Estimates, MetricRow, Metrics
 from rleval.rollout import play
 from rleval.runtime import files, notices, progress
-from rleval.stages.storing import StageResult, estimate_rows
+from rleval.stages.storing import StageResult, as_of_agent, estimate_rows
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,15 @@ class Played(StageResult):
 
 def read_log(config: Config, path: Path) -> Dataset:
     """The checkpoints of a night share one reading, unless the files change."""
-    return _read(path, config.storage.reader or "rleval", files.stamp(path))
+    ope = config.ope or OpeConfig()
+    agent = ope.agent or (ope.dataset.agent if ope.dataset else None)
+    return _read(path, config.storage.reader or "rleval", files.stamp(path), agent, ope.dataset is not None)
 
 
 @functools.lru_cache(maxsize=1)
-def _read(path: Path, reader: str, stamp: str) -> Dataset:
-    return read_dataset(path, format=reader)
+def _read(path: Path, reader: str, stamp: str, agent: str | None, is_own: bool) -> Dataset:
+    log = read_dataset(path, format=reader)
+    return of_one_agent(as_of_agent(log, agent) if is_own else log, agent)
 
 
 def with_training_known(config: Config, policy: Policy, trained_on: Path | None) -> Policy:
@@ -57,7 +61,8 @@ def with_training_known(config: Config, policy: Policy, trained_on: Path | None)
 
 @functools.lru_cache(maxsize=1)
 def _episodes_in(path: Path, reader: str, stamp: str) -> frozenset[str]:
-    return frozenset(each.fingerprint for each in read_dataset(path, format=reader).with_unfinished)
+    episodes = read_dataset(path, format=reader).with_unfinished
+    return frozenset(own.fingerprint for each in episodes for own in (each.agents or {"": each}).values())
 
 
 def estimate(config: Config, policy: Policy, log: Dataset) -> Estimated:

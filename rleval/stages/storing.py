@@ -55,6 +55,11 @@ def read_stored(config: Config, path: Path) -> Dataset:
     return read_dataset(path, format=config.storage.reader or "rleval")
 
 
+def as_of_agent(stored: Dataset, agent: str | None) -> Dataset:
+    """For a log that was narrowed to an agent before it was stored: a user's writer may not keep whose it is."""
+    return stored.changed(origin=stored.origin.model_copy(update={"agent": agent})) if agent else stored
+
+
 def metric_rows(result: EvaluationResult, mode: str) -> Metrics:
     rows = cast(Metrics, result.summary[list(Summary._fields)].assign(mode=mode).to_dict("index"))
     further = result.summary.drop(columns=list(Summary._fields))

@@ -9,9 +9,10 @@ import pandas as pd
 from gymnasium.spaces import Dict
 
 from rleval import spaces
+from rleval.datasets.failures import no_such_agent
 from rleval.datasets.recoding import comparable
 from rleval.errors import InputError, brief
-from rleval.policies import load_policy
+from rleval.policies import Policy, Team, load_policy
 from rleval.policies.category_names import translated
 from rleval.policies.policy import Actor
 from rleval.spaces import Space, trees
@@ -21,19 +22,52 @@ from rleval.tracking.registry import ACTION_SPACE
 
 
 class GreedyActions:
+    """The champion of an env with several agents has a Dict of action spaces, by agent."""
+
     def __init__(self, folder: Path) -> None:
-        policy, saved = load_policy(folder), folder / ACTION_SPACE
-        self._space = (
-            spaces.from_json(json.loads(saved.read_bytes())) if saved.exists() else policy.action_space
-        )
-        self.policy = translated(policy, None, self._space, order_is_known=True)
+        self.policy, saved = load_policy(folder), folder / ACTION_SPACE
+        space = spaces.from_json(json.loads(saved.read_bytes())) if saved.exists() else None
+        self._spaces = dict(space.items()) if isinstance(space, Dict) else {}
+        self._players: dict[str, _Player] = {}
+        self._shared = None
+        if not isinstance(self.policy, Team):
+            first, *others = list(self._spaces.values()) or [space]
+            if all(each == first for each in others):
+                self._shared = _Player(self.policy, first)
+                self.policy = self._shared.policy
 
     def predict(self, model_input: Any, params: Any = None) -> Any:
         """The most likely action for each of a batch of observations. Categories go in and out by name.
 
         The input may also be `{"observations": ..., "action_masks": ..., "state": ...}`. A recurrent policy
-        needs a `state`, which is None at first, and answers `{"actions": ..., "state": ...}`.
+        needs a `state`, which is None at first, and answers `{"actions": ..., "state": ...}`. With several
+        agents the input is a dict of these by agent, and so is the answer.
         """
+        is_dict = isinstance(model_input, dict)
+        if self._shared and not (is_dict and any(str(agent) in self._spaces for agent in model_input)):
+            return self._shared.act(model_input)
+        if not is_dict:
+            agents = self.policy.members if isinstance(self.policy, Team) else self._spaces
+            raise InputError(
+                f"This model plays several agents. Pass a dict of batches by agent. ({', '.join(self._spaces or agents)})"
+            )
+        return {agent: self._player(str(agent)).act(own) for agent, own in model_input.items()}
+
+    def _player(self, agent: str) -> "_Player":
+        if self._spaces and agent not in self._spaces:
+            raise InputError(no_such_agent(agent, self._spaces))
+        if agent not in self._players:
+            policy = self.policy.member(agent) if isinstance(self.policy, Team) else self.policy
+            self._players[agent] = _Player(policy, self._spaces.get(agent))
+        return self._players[agent]
+
+
+class _Player:
+    def __init__(self, policy: Policy, space: Space | None) -> None:
+        self._space = policy.action_space if space is None else space
+        self.policy = translated(policy, None, self._space, order_is_known=True)
+
+    def act(self, model_input: Any) -> Any:
         if self._space is None:
             raise InputError("This policy names no action space. Use rleval.load_policy('models:/...').")
         if not self._is_request(model_input):

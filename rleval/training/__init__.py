@@ -6,6 +6,7 @@ from typing import assert_never
 
 from rleval.config import Config
 from rleval.datasets import Dataset
+from rleval.datasets.one_agent import of_one_agent
 from rleval.errors import ConfigError
 from rleval.metrics import EvaluationResult
 from rleval.policies.checkpoints import Checkpoint
@@ -29,6 +30,8 @@ def train(
 
     if config.train is None:
         raise ConfigError("train: the config has no such section.")
+    if dataset is not None and config.train.needs_one_agent:
+        dataset = of_one_agent(dataset, config.train.agent)
     folder.mkdir(parents=True, exist_ok=True)
     context = TrainingContext(config.train, config.env, dataset, config.seed, config.gamma, folder)
     match config.train.algorithm:

@@ -12,7 +12,10 @@ from rleval.config import OfflineDqnConfig
 from rleval.datasets import Dataset, Episode
 from rleval.datasets.fitting import fitted
 from rleval.datasets.recoding import vector_columns
+from rleval.envs.games import Game
+from rleval.envs.making import EnvFacts
 from rleval.errors import InputError, RlevalError
+from rleval.ope.agents import facts_of
 from rleval.policies import q_network
 from rleval.policies.checkpoints import Checkpoint
 from rleval.policies.q_network import QNetwork
@@ -109,7 +112,9 @@ def _with_spaces(context: TrainingContext) -> tuple[Dataset, Space, Discrete[Any
         raise InputError("offline_dqn needs a dataset with at least one step.")
     if context.env is not None:
         with context.make_env() as env:
-            dataset = fitted(dataset, env.observation_space, env.action_space)
+            agents = tuple(env.ids) if isinstance(env, Game) else ()
+            facts = facts_of(EnvFacts(env.observation_space, env.action_space, None, agents=agents), dataset)
+        dataset = fitted(dataset, facts.observation_space, facts.action_space)
     actions = np.concatenate([episode.actions for episode in dataset.with_unfinished])
     observed = dataset.with_unfinished[0].observations
     if dataset.observation_space is None:

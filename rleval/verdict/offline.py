@@ -12,7 +12,7 @@ from rleval.datasets import Dataset
 from rleval.metrics.statistics import sign_of
 from rleval.ope.estimation import studying
 from rleval.ope.findings import Findings, recommended
-from rleval.policies import Policy
+from rleval.policies import Policy, Team
 from rleval.results import OF_REWARD, GateResult
 from rleval.verdict.checks import combined, compared
 from rleval.verdict.comparison import Verdict, outcome_of
@@ -22,6 +22,12 @@ def compare_on_log(
     config: Config, gate: GateConfig, policies: Mapping[str, Policy], log: Dataset, name: str, rivals: int
 ) -> GateResult:
     """The log that picked the candidate from `rivals` also judges it, so the level is divided among them."""
+    if any(isinstance(each, Team) for each in policies.values()):
+        reason = (
+            "A log judges one agent with the others fixed, so it cannot judge a whole team. Give that "
+            "agent's policy alone, or add `evaluate`."
+        )
+        return GateResult("inconclusive", reason, name)
     settings, criteria = config.estimation(), [gate, *gate.guards]
     settings = settings.model_copy(update={"estimators": list(dict.fromkeys([*settings.estimators, "wis"]))})
     level = 1 - (1 - (gate.confidence or config.confidence)) / (len(criteria) * rivals)

@@ -107,6 +107,13 @@ def test_a_multi_agent_log_is_read_for_one_module(tmp_path):
     assert list(rleval.read_dataset(tmp_path, policy_id="right").episodes["return"]) == [2]
 
 
+def test_agents_that_share_a_module_are_read_apart(tmp_path):
+    agents = {"agent_id": ["x", "y"], "module_id": ["both", "both"], "terminateds": [True, True]}
+    steps(tmp_path, 1, "a", [0, 0, 0], rewards=[1.0, 2.0], **agents)
+    assert [rleval.read_dataset(tmp_path, agent=name)[0].total_reward for name in "xy"] == [1, 2]
+    assert rleval.audit(tmp_path)["check"].tolist() == ["one_agent"]
+
+
 def test_dict_observations_and_images_whose_shape_is_pickled(tmp_path):
     notes = {
         "ARROW:extension:name": "ray.data.arrow_tensor_v2",

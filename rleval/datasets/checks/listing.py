@@ -1,6 +1,6 @@
 """The one list of checks. Readers and fitting note their failures in the origin, and the rest run here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import get_args
 
 import numpy as np
@@ -177,7 +177,7 @@ def table_of_refusal(error: CheckError) -> pd.DataFrame:
     return _frame([(error.check, False, f"{error} The log is refused, so nothing else was checked.")])
 
 
-def _frame(rows: list[tuple[Check, bool, str]]) -> pd.DataFrame:
+def _frame(rows: Sequence[tuple[str, bool, str]]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["check", "passed", "detail"])
 
 

@@ -35,9 +35,10 @@ def episode_id(episode: object, agent: object) -> str:
 
 def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     stated: Stated = {}
-    batches = steps.of_policy(_batches(paths, stated), reading.policy_id, paths[0])
+    choice = steps.Choice(reading, paths[0])
+    batches = choice.of(_batches(paths, stated))
     first = next(batches)
-    dataset = episodes.dataset(chain([first], batches), reading)
+    dataset = choice.noted_in(episodes.dataset(chain([first], batches), reading))
     place, described = stated[first.policy]
     with errors_at(place):
         observation_space, action_space = map(_space, described)
@@ -68,7 +69,9 @@ def _batches(paths: Sequence[Path], stated: Stated) -> Iterator[Batch]:
                     raise InputError(f"its spaces differ from those of {stated[policy][0]}")
                 columns = _columns(state)
             if columns:
-                yield Batch(path, place, policy, columns)
+                agent = state.get("agent_id")
+                agents = None if agent is None else np.full(len(columns["rewards"]), str(agent))
+                yield Batch(path, place, policy, columns, agents)
 
 
 def _state(cell: bytes) -> Any:

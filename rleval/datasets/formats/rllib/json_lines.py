@@ -32,7 +32,8 @@ def recognises(path: Path) -> bool:
 
 def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     batches = (batch for path in paths for batch in _batches(path))
-    return episodes.dataset(steps.of_policy(batches, reading.policy_id, paths[0]), reading)
+    choice = steps.Choice(reading, paths[0])
+    return choice.noted_in(episodes.dataset(choice.of(batches), reading))
 
 
 def _batches(path: Path) -> Iterator[Batch]:
@@ -40,8 +41,10 @@ def _batches(path: Path) -> Iterator[Batch]:
         place = f"{path}, line {number}"
         with errors_at(place):
             by_policy = record.get("policy_batches", {steps.DEFAULT_POLICY: record})
-            found = [Batch(path, place, name, _columns(batch)) for name, batch in by_policy.items()]
-        yield from (batch for batch in found if batch.columns["rewards"].size)
+            found = {name: _columns(batch) for name, batch in by_policy.items()}
+        for name, columns in found.items():
+            if columns["rewards"].size:
+                yield Batch(path, place, name, columns, columns.get("agent_index"))
 
 
 def _columns(batch: dict[str, Any]) -> Columns:

@@ -59,12 +59,13 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
 def _read_steps(paths: Sequence[Path], reading: Reading) -> Dataset:
     found = (batch for path in paths for batch in _batches(path))
     writes: dict[tuple[Path, str], Write] = {}
-    for batch in steps.of_policy(found, reading.policy_id, paths[0]):
+    choice = steps.Choice(reading, paths[0])
+    for batch in choice.of(found):
         block = _BLOCK.fullmatch(batch.path.stem)
         name = (batch.path.parent, block["write"] if block else batch.path.stem)
         writes.setdefault(name, []).append(Spooled(batch))
     batches = (batch.load() for write in _without_repeats(list(writes.values())) for batch in write)
-    return episodes.dataset(_numbered(batches, _after_gaps(paths)), reading)
+    return choice.noted_in(episodes.dataset(_numbered(batches, _after_gaps(paths)), reading))
 
 
 def _batches(path: Path) -> Iterator[Batch]:
@@ -102,8 +103,10 @@ def _batches_in(table: Any, path: Path, place: str) -> Iterator[Batch]:
         columns["new_infos"] = steps.info_column([None] * len(table))
         columns = steps.checked(columns)
         by_policy = _grouped(policies)
+        names = None if None in agents else np.array(agents, str)
     for policy, rows in by_policy:
-        yield Batch(path, str(path), str(policy or steps.DEFAULT_POLICY), trees.take(columns, rows))
+        own = trees.take(columns, rows), None if names is None else names[rows]
+        yield Batch(path, str(path), str(policy or steps.DEFAULT_POLICY), *own)
 
 
 def _arrays(field: Any, column: Any) -> Any:

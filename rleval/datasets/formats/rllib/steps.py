@@ -1,14 +1,18 @@
 """What RLlib's formats share: batches of steps in columns."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rleval.config.dataset import Reading
 from rleval.datasets import infos
+from rleval.datasets.dataset import Dataset
+from rleval.datasets.failures import no_such_agent
 from rleval.errors import InputError, not_allowed
+from rleval.runtime import files
 from rleval.spaces import trees
 from rleval.spaces.trees import Array, Tree
 
@@ -28,6 +32,8 @@ class Batch:
     place: str
     policy: str
     columns: Columns
+    agents: Array | None = None
+    """The name or the number of each row's agent, where the log has them."""
 
 
 def info_column(logged: Iterable[Any]) -> Array:
@@ -80,18 +86,56 @@ def _outranked(actions: Array, scores: Tree) -> Array:
     return np.zeros(len(actions), bool)
 
 
-def of_policy(batches: Iterable[Batch], policy_id: str | None, source: Path) -> Iterator[Batch]:
-    names: dict[str, None] = {}
-    for batch in batches:
-        names[batch.policy] = None
-        if policy_id == batch.policy or (policy_id is None and len(names) == 1):
-            yield batch
-    if not names:
-        raise InputError(f"{source} holds no steps: it is empty, or line 1 is cut off.")
-    if policy_id is None and len(names) > 1:
-        raise InputError(f"The log holds several policies. Choose one as `policy_id`: {', '.join(names)}.")
-    if policy_id is not None and policy_id not in names:
-        raise InputError(f"policy_id: {not_allowed(policy_id, names)}")
+class Choice:
+    """The rows of the policy and the agent that `reading` asks for."""
+
+    def __init__(self, reading: Reading, source: Path) -> None:
+        self._policy_id, self._agent, self._source = reading.policy_id, reading.agent, source
+        self._agents: dict[str, set[str]] = {}
+        """By policy, the agents that it plays."""
+
+    def of(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        policies: dict[str, None] = {}
+        for batch in batches:
+            present = [] if batch.agents is None else list(map(str, np.unique(batch.agents)))
+            self._agents.setdefault(batch.policy, set()).update(present)
+            if self._agent is not None:
+                if self._agent not in present:
+                    continue
+                rows = np.flatnonzero(np.asarray(batch.agents, str) == self._agent)
+                batch = replace(batch, columns=trees.take(batch.columns, rows), agents=None)
+            policies[batch.policy] = None
+            if self._policy_id == batch.policy or (self._policy_id is None and len(policies) == 1):
+                yield batch
+        self._check(list(policies))
+
+    def noted_in(self, dataset: Dataset) -> Dataset:
+        """Once all the batches are read."""
+        chosen = self._agents[self._policy_id] if self._policy_id else self._everyone
+        names = sorted(chosen if self._agent is None else [self._agent], key=files.natural_order)
+        if self._agent is None and len(self._everyone) < 2:
+            return dataset
+        whose = {"agent": names[0]} if len(names) == 1 else {"pooled_agents": tuple(names)}
+        return dataset.changed(origin=dataset.origin.model_copy(update=whose))
+
+    @property
+    def _everyone(self) -> set[str]:
+        return {agent for agents in self._agents.values() for agent in agents}
+
+    def _check(self, policies: list[str]) -> None:
+        if not self._agents:
+            raise InputError(f"{self._source} holds no steps: it is empty, or line 1 is cut off.")
+        if self._agent is not None and not policies:
+            raise InputError(no_such_agent(self._agent, sorted(self._everyone) or ["one, with no name"]))
+        if self._policy_id is None and len(policies) > 1:
+            agents = ", ".join(sorted(self._everyone)) if self._agent is None else ""
+            raise InputError(
+                f"The log holds several policies. Choose one as `policy_id`: {', '.join(policies)}."
+                + f" Or choose one of its agents as `agent`: {agents}." * bool(agents)
+            )
+        if self._policy_id is not None and self._policy_id not in policies:
+            played = "" if self._agent is None else f" Only those play the agent {self._agent!r}."
+            raise InputError(f"policy_id: {not_allowed(self._policy_id, policies)}{played}")
 
 
 def ended(columns: Columns) -> Array:

@@ -13,6 +13,7 @@ from rleval.datasets.failures import CheckError, Failure
 from rleval.datasets.formats.table import times
 from rleval.datasets.formats.table.cells import distinct
 from rleval.datasets.formats.table.columns import Table
+from rleval.datasets.formats.table.sheets import Column
 from rleval.datasets.paging import arrays, coded
 from rleval.datasets.paging.arrays import Rows
 from rleval.datasets.paging.coded import Coded
@@ -137,14 +138,14 @@ def _refuse_disorder(
         )
 
 
-def _ids(table: Table) -> tuple[Coded, Array]:
-    """The id of each row, and a number that stands for it."""
+def texts_of(table: Table, columns: list[Column]) -> tuple[Coded, Array]:
+    """The id that these columns give each row, and a number that stands for it."""
 
     def text(cell: Any) -> str:
         written = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
         return written[:-2] if written.endswith(".0") and written[:-2].isdecimal() else written
 
-    columns, texts, keys = table.find("episode"), coded.CodedBuilder(), np.empty(len(table), np.int64)
+    texts, keys = coded.CodedBuilder(), np.empty(len(table), np.int64)
     for pieces in zip(*(each.pieces() for each in columns), strict=True):
         start, parts = pieces[0][0], []
         for column, (_, piece) in zip(columns, pieces, strict=True):
@@ -172,7 +173,7 @@ def _refuse_rounded_ids(table: Table) -> None:
 
 
 def _by_id(table: Table, steps: Array | None, ended: Array | None) -> tuple[Spans, _Ids]:
-    texts, keys = _ids(table)
+    texts, keys = texts_of(table, table.find("episode"))
     if steps is None and ended is None:
         _refuse_rounded_ids(table)
     groups, files = Spans.by_key(keys), table.files

@@ -19,6 +19,7 @@ from rleval.datasets import joining, limits
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.formats.table import files as table_files
 from rleval.datasets.formats.table import reading as table
+from rleval.datasets.formats.table.agents import AbsentAgentError
 from rleval.datasets.formats.table.cells import value_of, with_mappings_expanded
 from rleval.datasets.formats.table.columns import Table, named
 from rleval.datasets.formats.table.window import EmptyWindowError
@@ -62,7 +63,7 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
         roles = tuple(
             frozenset(comparable(each.name) for each in part.find(role))
             for role in get_args(Role)
-            if role != "time"
+            if role not in ("time", "agent")
         )
         logs.setdefault(roles, {})[path] = part
     if not logs:
@@ -74,7 +75,7 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     for log in logs.values():
         try:
             found.append((str(next(iter(log))), table.read(_table(log, reading), reading)))
-        except EmptyWindowError as error:
+        except (EmptyWindowError, AbsentAgentError) as error:
             empty.append(error)
     if not found:
         raise empty[-1]

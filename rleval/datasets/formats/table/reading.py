@@ -8,7 +8,7 @@ from rleval.config.dataset import Reading
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.failures import Failure
 from rleval.datasets.formats import probabilities
-from rleval.datasets.formats.table import categories, episodes, next_observations
+from rleval.datasets.formats.table import agents, categories, episodes, next_observations
 from rleval.datasets.formats.table.cells import value_of
 from rleval.datasets.formats.table.columns import Table
 from rleval.datasets.formats.table.info_columns import InfoColumns
@@ -22,6 +22,7 @@ from rleval.spaces.trees import Array
 
 
 def read(table: Table, reading: Reading) -> Dataset:
+    table, whose = agents.narrowed(table, reading.agent)
     source = table.source
     rewards = arrays.stored(table.per_step("reward", required=True))
     window = Window.of(table, reading)
@@ -75,6 +76,7 @@ def read(table: Table, reading: Reading) -> Dataset:
         stated_categories=tuple(stated),
         normalize_actions=reading.normalize_actions,
         failures=(*failures, *conflicts),
+        **whose,
     )
     return Dataset(
         complete,
