@@ -83,10 +83,14 @@ def _kept(member: Checkpoint, folder: Path, *, is_champion: bool) -> Checkpoint:
         return member
     if not (place := folder / member.digest).exists():
         shutil.move(member.bundle, place)
-    source = member.policy.source
-    if sources.is_saved(source) and Path(source).is_relative_to(member.bundle):
-        member = replace(member, policy=PolicyConfig(source=place, device=member.policy.device))
+    for part in _parts(member.policy):  # Code goes on being played as it is, and a file from its copy.
+        if sources.is_saved(part.source) and Path(part.source).is_relative_to(member.bundle):
+            return replace(member, bundle=place, policy=PolicyConfig(source=place, device=part.device))
     return replace(member, bundle=place)
+
+
+def _parts(policy: PolicyConfig) -> list[PolicyConfig]:
+    return [part for each in policy.agents.values() for part in _parts(each)] if policy.agents else [policy]
 
 
 def against(agents: AgentsConfig, pool: Sequence[Checkpoint], seats: Seats) -> AgentsConfig:
