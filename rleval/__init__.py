@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rleval.ope import audit as audit
     from rleval.ope import estimate as estimate
     from rleval.policies import Policy as Policy
+    from rleval.policies import Team as Team
     from rleval.policies import load_policy as load_policy
     from rleval.rollout import RunningEpisode as RunningEpisode
     from rleval.rollout.evaluation import EvaluationContext as EvaluationContext
@@ -53,6 +54,7 @@ _HOMES = {
     "audit": "ope",
     "estimate": "ope",
     "Policy": "policies",
+    "Team": "policies",
     "load_policy": "policies",
     "RunningEpisode": "rollout",
     "TrainingContext": "training",

@@ -53,8 +53,8 @@ class CheckError(InputError):
 
 def several_agents(agents: Iterable[str], log: str, advice: str = "") -> CheckError:
     return CheckError(
-        f"{log} has several agents: {_listed(agents)}. Their episodes are not independent, and what one earns "
-        f"depends on the others. Choose one as `agent`, and the others are taken as fixed. {advice}".strip(),
+        f"{log} has several agents: {_listed(agents)}. Their episodes are not independent, and what one "
+        f"earns depends on the others. Choose one as `agent`, and the others count as fixed. {advice}".strip(),
         "one_agent",
     )
 

@@ -72,7 +72,7 @@ def find(selection: PolicySelection) -> list[Checkpoint]:
 def _teams(
     selection: PolicySelection, team: PolicyConfig, agents: Mapping[str, PolicyConfig]
 ) -> list[Checkpoint]:
-    """A member that names one policy is in every team. `lineups` says which files of the others go together."""
+    """A member that names one policy is in every team. `lineups` says which other files go together."""
     found = {
         agent: find(PolicySelection.model_construct(**dict(each), select=selection.select))
         for agent, each in agents.items()

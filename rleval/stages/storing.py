@@ -56,7 +56,7 @@ def read_stored(config: Config, path: Path) -> Dataset:
 
 
 def as_of_agent(stored: Dataset, agent: str | None) -> Dataset:
-    """For a log that was narrowed to an agent before it was stored: a user's writer may not keep whose it is."""
+    """For a log that was narrowed to an agent and then stored: a user's writer may not keep whose it is."""
     return stored.changed(origin=stored.origin.model_copy(update={"agent": agent})) if agent else stored
 
 

@@ -47,10 +47,8 @@ class GreedyActions:
         if self._shared and not (is_dict and any(str(agent) in self._spaces for agent in model_input)):
             return self._shared.act(model_input)
         if not is_dict:
-            agents = self.policy.members if isinstance(self.policy, Team) else self._spaces
-            raise InputError(
-                f"This model plays several agents. Pass a dict of batches by agent. ({', '.join(self._spaces or agents)})"
-            )
+            agents = ", ".join(self._spaces or getattr(self.policy, "members", ()))
+            raise InputError(f"This model plays several agents. Pass a dict of batches by agent. ({agents})")
         return {agent: self._player(str(agent)).act(own) for agent, own in model_input.items()}
 
     def _player(self, agent: str) -> "_Player":

@@ -64,7 +64,8 @@ def estimates(record: Record, result: Estimated, config: Config, step: int | Non
     tags = {f"ope.{name}.reason": row["reason"] for name, row in rows.items()}
     tags["ope.recommended"] = "".join(name for name, row in rows.items() if row["recommended"])
     tags["ope.model"] = max(row["model"] for row in rows.values())
-    tags |= {"ope.assumes": row["assumes"] for row in rows.values() if "assumes" in row}
+    if assumed := next(iter(rows.values())).get("assumes"):
+        tags["ope.assumes"] = assumed
     record.tag(tags)
     of_checkpoint(record, figures.estimate_figures(rows), step)
 
