@@ -256,6 +256,7 @@ def inspect(
     ] = None,
     until: Annotated[str | None, typer.Option(help="Only episodes that start before then.")] = None,
     as_json: AsJson = False,
+    agent: Annotated[str | None, typer.Option(help="Of several agents, the one whose log to check.")] = None,
 ) -> None:
     """Say what a dataset holds, and which checks it passes."""
     from rleval.cli.inspect import show_dataset
@@ -271,6 +272,7 @@ def inspect(
         normalize_actions=normalize_actions,
         since=since,
         until=until,
+        agent=agent,
     )
 
 

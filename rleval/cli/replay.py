@@ -45,12 +45,15 @@ def show_replay(
     stored = dataset[episode]
     played = replay(stored, EnvConfig.parse(settings["env"], "env"), video)
     steps = range(len(played.rewards))[-_STEPS_SHOWN:]
+    moves = [", ".join(f"{name}: {action}" for name, action in each.items()) for each in stored.moves]
+    actions = moves if stored.agents else stored.actions
     rows = [
-        [str(step), str(stored.actions[step]), number(played.rewards[step]), str(stored.infos[step])[:80]]
+        [str(step), str(actions[step]), number(played.rewards[step]), str(stored.infos[step])[:80]]
         for step in steps
     ]
     outcome = f"return {number(sum(played.rewards))} in {len(played.rewards)} steps"
-    title = f"Episode {episode} of {name} (seed {stored.seed}): {outcome}"
+    game = f", as {'+'.join(stored.seat)} against {stored.opponent}" if stored.opponent else ""
+    title = f"Episode {episode} of {name} (seed {stored.seed}{game}): {outcome}"
     if record.run_id != run_id and PARENT in (tags := record.tags):
         print(f"The best checkpoint is {tags['mlflow.runName']}.")
     terminal.show(Table(title, ["step", "action", "reward", "stored info"], rows))

@@ -69,7 +69,10 @@ def add_failures(
     scores = [[number(side[criterion.metric][each]) for side in sides.values()] for each in rows.index]
     entries = [
         Entry(
-            scenario.model_copy(update={"name": f"run {run_id[:8]} episode {episode}", "variant": variant}),
+            # The opponents change from night to night, so it is played against whoever they are.
+            scenario.model_copy(
+                update={"name": f"run {run_id[:8]} episode {episode}", "variant": variant, "opponent": None}
+            ),
             f"{criterion.metric} {', and the champion had '.join(figures)}",
         )
         for episode, scenario, figures in zip(

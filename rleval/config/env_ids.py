@@ -28,7 +28,7 @@ _PACKAGES = {
 
 def find_env(name: Any) -> Any:
     """The registered spec, or the function or class, that an `env.id` stands for."""
-    if isinstance(name, gymnasium.Env):
+    if isinstance(name, gymnasium.Env) or (not callable(name) and hasattr(name, "possible_agents")):
         raise InputError(
             "an env object cannot play several episodes side by side. Pass its id, or a function that "
             "makes a new one each time."

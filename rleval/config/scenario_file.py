@@ -41,7 +41,7 @@ def add_scenarios(path: Path, entries: Sequence[Entry]) -> list[Scenario]:
 
 def _covers(known: Scenario, new: Scenario) -> bool:
     """An episode that drew no actions is the same under any noise."""
-    starts = [(each.seed, each.options, each.variant) for each in (known, new)]
+    starts = [(each.seed, each.options, each.variant, each.seat, each.opponent) for each in (known, new)]
     return starts[0] == starts[1] and new.noise in (None, known.noise)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import BeforeValidator, ValidationError, WithJsonSchema
+from pydantic import BeforeValidator, Field, ValidationError, WithJsonSchema
 from pydantic_core import InitErrorDetails
 
 from rleval.config import yaml_text
@@ -42,6 +42,10 @@ class Scenario(Settings):
     """The seed and the index of the random numbers that draw its actions."""
     variant: _Label | None = None
     """The variant of the env that it is played in."""
+    seat: _Label | None = Field(None, exclude_if=lambda seat: seat is None)
+    """With `agents.opponents`, the only seat that it is played in. Agents are joined with `+`."""
+    opponent: _Label | None = Field(None, exclude_if=lambda opponent: opponent is None)
+    """Likewise, the only opponent that it is played against."""
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -52,6 +56,9 @@ class Scenario(Settings):
         """Its own or, where it has none, one that says what it is."""
         parts = [f"seed {self.seed}", *(f"{key} {value}" for key, value in plain(self.options).items())]
         described = ", ".join(parts) + (f" in {self.variant}" if self.variant else "")
+        described += (f" as {self.seat}" if self.seat else "") + (
+            f" against {self.opponent}" if self.opponent else ""
+        )
         name = self.name or keys.shortened(described, _LONGEST_DEFAULT_NAME)
         return self.model_copy(update={"name": name})
 

@@ -4,13 +4,14 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
 import pandas as pd
 
 from rleval.config.scenarios import NOISE_COLUMNS
-from rleval.datasets import infos, parquet, reset_options, runs
+from rleval.datasets import agents, infos, parquet, reset_options, runs
 from rleval.datasets.digests import Digest, Stored, encoded_infos
 from rleval.datasets.episode import Episode, Info, LeftOut
 from rleval.datasets.origin import Origin
@@ -217,6 +218,31 @@ class Dataset:
         made.stored = self.stored
         return made
 
+    def of_agent(self, name: str | int, *, opponent: str | None = None) -> "Dataset":
+        """Take one agent's ordinary log out of episodes of several, with a step for each of its moves.
+
+        Where the policy took that agent in turn with its opponents, these are the games in which it did.
+
+        Args:
+            name: The agent.
+            opponent: Take only the games against this one.
+
+        Returns:
+            A dataset of a single agent, in that agent's spaces.
+
+        Example:
+            >>> import numpy as np, rleval
+            >>> even = rleval.load_policy(lambda batch: np.zeros((len(batch), 5)), output="logits")
+            >>> log = rleval.collect(even, "mpe2.simple_spread_v3:parallel_env", duration=2)
+            >>> log.of_agent("agent_1")
+            Dataset(2 episodes, 50 steps, 0 fragments)
+        """
+        return Dataset(
+            **agents.log_of(name := str(name), opponent, self.agents, self._complete, self.origin),
+            observation_space=agents.space_of(name, self.observation_space),
+            action_space=agents.space_of(name, self.action_space),
+        )
+
     def map_episodes(self, function: Callable[[Episode], Episode]) -> "Dataset":
         """Transform every episode, the unfinished ones too.
 
@@ -232,18 +258,13 @@ class Dataset:
         """Transform every info, the reset infos too.
 
         Args:
-            function: Takes a shallow copy of an info, and returns the new info.
+            function: Takes a shallow copy of an info, and returns the new info. With several agents it gets
+                each one's own.
 
         Returns:
             A new dataset with the same spaces and origin.
         """
-        return self.map_episodes(
-            lambda each: replace(
-                each,
-                infos=[function(dict(info)) for info in each.infos],
-                reset_info=function(dict(each.reset_info)),
-            )
-        )
+        return self.map_episodes(partial(_with_infos, function))
 
     def save(self, path: str | os.PathLike[str], *, writer: "str | Writer | None" = None) -> Path:
         """Write the dataset, whole or not at all.
@@ -275,6 +296,22 @@ def doubt_of_fragments(complete: int, fragments: int) -> str | None:
     return (
         f"{fragments} of {complete + fragments} episodes are unfinished and left out, which favours short "
         "ones. If a time limit ended them, mark them as truncated."
+    )
+
+
+def _with_infos(function: Callable[[Info], Info], episode: Episode) -> Episode:
+    own, names = episode.agents, episode.returns or ()
+
+    def changed(info: Info) -> Info:
+        if not own:
+            return function(dict(info))
+        return {key: function(dict(part)) if key in names else part for key, part in info.items()}
+
+    return replace(
+        episode,
+        infos=list(map(changed, episode.infos)),
+        reset_info=changed(episode.reset_info),
+        agents=own and {name: _with_infos(function, each) for name, each in own.items()},
     )
 
 

@@ -97,6 +97,11 @@ class _Extras:
             self._note(repr(sorted((name, float(value)) for name, value in metrics.items())).encode())
         if episode.scenario or episode.options:
             self._note(repr((episode.scenario, reset_options.as_text(episode.options))).encode())
+        if episode.opponent is not None:
+            self._note(repr((episode.seat, episode.opponent)).encode())
+        for own in (episode.agents or {}).values():
+            chances = (own.action_logp, own.action_masks, own.point_mass, np.array(own.terminated))
+            self._note(b"agent" + b"".join(each.tobytes() for each in chances if each is not None))
         if episode.ended and not is_complete:
             self._note(b"lacks its start")
 

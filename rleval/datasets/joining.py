@@ -24,6 +24,8 @@ Parts = Sequence[tuple[str, Dataset]]
 def joined(parts: Parts) -> Dataset:
     if len(parts) == 1:
         return parts[0][1]
+    _require_same(parts, "the agents", lambda part: list(part.agents) or "of a single-agent env")
+    _require_same(parts, "the seats", lambda part: part.origin.agents and part.origin.agents.model_dump())
     observation_space, action_space = _space(parts, "observation_space"), _space(parts, "action_space")
     same_codes = all(
         (part.observation_space, part.action_space) == (observation_space, action_space) for _, part in parts
@@ -88,6 +90,8 @@ def _fitted(
     observation_space: Space | None,
     action_space: Space | None,
 ) -> Dataset:
+    if part.agents:
+        return part
     try:
         return fitted(recoding.in_order(part, columns), observation_space, action_space)
     except InputError as error:
@@ -100,7 +104,7 @@ def _shapes(part: Dataset, field: str) -> Any:
 
 
 def _units(part: Dataset) -> str | None:
-    if not any((episode.actions.astype(float) % 1).any() for episode in part.with_unfinished):
+    if part.agents or not any((episode.actions.astype(float) % 1).any() for episode in part.with_unfinished):
         return None
     return "RLlib's units of [-1, 1]" if part.origin.rescales_actions else "the env's units"
 
@@ -185,6 +189,8 @@ def _origin(parts: Parts, same_codes: bool) -> Origin:
         max_episode_steps=min(limits, default=None),
         behaviour=common("behaviour") if len(limits) < 2 else None,
         seed=common("seed"),
+        agents=common("agents"),
+        agent=common("agent"),
         env_made=common("env_made"),
         luck="repeated" if any(each.luck == "repeated" for each in origins) else common("luck") or "seeded",
         final_infos=all(origin.final_infos for origin in origins),

@@ -6,6 +6,8 @@ The manifest's name starts with an underscore, so `pandas.read_parquet(folder)` 
 import json
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -16,7 +18,7 @@ import pyarrow.parquet as pq
 from rleval import __version__, spaces
 from rleval.datasets import infos, reset_options, runs
 from rleval.datasets.digests import Digest, EncodedInfos, Stored, encoded_infos, extras_of
-from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode, Info, LeftOut
+from rleval.datasets.episode import MAY_BE_LEFT_OUT, ByAgent, Episode, Info, LeftOut
 from rleval.datasets.origin import Origin
 from rleval.datasets.paging.page_store import PageStore, size_of
 from rleval.errors import InputError, explain
@@ -24,11 +26,13 @@ from rleval.runtime import files, notices
 from rleval.spaces import Space, trees
 from rleval.spaces.trees import Array, Tree
 
-VERSION = 4
+VERSION = 5
 """Version 2 may leave observations or infos out, and has images as bytes. Version 3 has failed checks or
-stated units, and version 4 scenarios or reset options, which an older reader would pass over. A dataset
-gets the lowest version that holds it."""
+stated units, and version 4 scenarios or reset options, which an older reader would pass over. Version 5
+has several agents. A dataset gets the lowest version that holds it."""
 MANIFEST = "_manifest.json"
+AGENTS = "_agents"
+"""With several agents, this has a dataset for each that moved. The rows above it are the env's steps."""
 PART_BYTES = 64 * 2**20
 PART_STEPS = 200_000
 GROUP_BYTES = 8 * 2**20
@@ -43,6 +47,7 @@ _STEP_COLUMNS = {
     "action_mask": "action_masks",
     "wrapped_reward": "wrapped_rewards",
     "point_mass": "point_mass",
+    "turn": "turns",
 }
 # These are set on an episode's first row.
 _EPISODE_COLUMNS = {
@@ -56,6 +61,7 @@ _EPISODE_COLUMNS = {
     "reset_info_types": pa.large_string(),
 }
 _SCENARIO_COLUMNS = ("scenario", "options")
+_GAME_COLUMNS = ("seat", "opponent", "returns", "agents")
 
 Layout = dict[str, Any]
 """How to rebuild a tree of arrays from columns: its nesting, and each array's column, dtype and shape."""
@@ -87,7 +93,9 @@ def write(contents: Contents, folder: Path) -> None:
     left_out, layouts = _left_out(kinds), _layouts(kinds)
     has_scenarios = any(episode.scenario or episode.options for episode in kinds)
     version = _version(contents.origin, bool(left_out) or _has_images(layouts.get("obs")), has_scenarios)
-    folder.mkdir()
+    has_agents = any(episode.seat or episode.turns is not None for episode in kinds)
+    folder.mkdir(parents=True)
+    by_agent = _write_agents(kinds, folder)
     lost: set[str] = set()
     parts, digest = {}, Digest(contents.spaces.values(), contents.stored)
     for index, numbers in enumerate(_parts(episodes)):
@@ -99,13 +107,14 @@ def write(contents: Contents, folder: Path) -> None:
             for number, episode, texts in zip(numbers, part, encoded, strict=True)
         ]
         table = _table(part, encoded, fingerprints, numbers, complete, layouts, has_scenarios)
+        table = _with_games(table, part) if has_agents else table
         # Parquet takes several bytes for each number that it handles, so it gets few at a time.
         rows = max(len(table) * GROUP_BYTES // table.nbytes, 1)
         pq.write_table(table, path, row_group_size=rows, compression="zstd")
         parts[path.name] = files.checksum(path)
     manifest = {
         "format": "rleval-dataset",
-        "version": version,
+        "version": 5 if has_agents else version,
         "written_by": f"rleval {__version__}",
         "episodes": complete,
         "fragments": len(contents.unfinished),
@@ -116,13 +125,60 @@ def write(contents: Contents, folder: Path) -> None:
         "layouts": layouts,
         "parts": parts,
         "seeds": [each.seed for each in contents.complete],
-    } | ({"left_out": left_out} if left_out else {})
+    } | {name: value for name, value in (("left_out", left_out), ("agents", by_agent)) if value}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     if lost:
         notices.warn(
             f"Infos hold objects that cannot be stored, under {', '.join(map(repr, sorted(lost)))}. Only the "
             "names of their types were saved. A writer of your own can keep them."
         )
+
+
+def _write_agents(episodes: Sequence[Episode], folder: Path) -> dict[str, str]:
+    """Gives the digest of each one's dataset. Their folders are numbered, as a name may be any text."""
+    moved = [tuple(episode.agents or ()) for episode in episodes]
+    if any(moved) and not all(moved):
+        raise InputError("Only some of the episodes have several agents, so they cannot be saved together.")
+    digests = {}
+    for place, name in enumerate(dict.fromkeys(chain(*moved))):
+        own = PageStore(found for each in episodes if (found := (each.agents or {}).get(name))).episodes()
+        no_spaces: dict[str, Space | None] = {"observation_space": None, "action_space": None}
+        write(Contents(own, [], no_spaces, Origin(agent=name), None), path := folder / AGENTS / str(place))
+        digests[name] = json.loads((path / MANIFEST).read_bytes())["digest"]
+    return digests
+
+
+def _read_agents(folder: Path, digests: dict[str, str]) -> dict[str, Iterator[Episode]]:
+    found = {}
+    for place, (name, digest) in enumerate(digests.items()):
+        own = read(path := folder / AGENTS / str(place), is_part=True)
+        if own.stored is None or own.stored.digest != digest:
+            raise InputError(f"{path} is not the dataset of {name!r} that the manifest names.")
+        found[name] = map(replace, own.complete)  # Off its own page, as it goes onto its game's.
+    return found
+
+
+def _with_games(table: Any, episodes: Sequence[Episode]) -> Any:
+    first = table["step"].to_numpy() == 0
+    on_first_rows = pa.array(np.cumsum(first) - 1, mask=~first)
+    heads = [
+        (json.dumps(each.seat), each.opponent, json.dumps(each.returns), json.dumps(list(each.agents or ())))
+        for each in episodes
+    ]
+    for column, cells in zip(_GAME_COLUMNS, zip(*heads, strict=True), strict=True):
+        table = table.append_column(column, pa.array(cells, pa.large_string()).take(on_first_rows))
+    return table
+
+
+def _game_fields(head: dict[str, Any], by_agent: dict[str, Iterator[Episode]]) -> dict[str, Any]:
+    fields = {"seat": tuple(json.loads(head["seat"])), "opponent": head["opponent"]}
+    if not (names := json.loads(head["agents"])):
+        return fields
+    own = {name: next(by_agent[name], None) for name in names}
+    if None in own.values():
+        raise ValueError("an agent has fewer episodes than the games name")
+    by_name = {name: ByAgent(name) for name in ("observations", "actions")}
+    return fields | by_name | {"agents": own, "returns": json.loads(head["returns"])}
 
 
 def _version(origin: Origin, needs_second: bool, has_scenarios: bool) -> int:
@@ -133,7 +189,7 @@ def _version(origin: Origin, needs_second: bool, has_scenarios: bool) -> int:
     return 2 if needs_second else 1
 
 
-def read(folder: Path) -> Contents:
+def read(folder: Path, *, is_part: bool = False) -> Contents:
     if not recognises(folder):
         raise InputError(f"{folder} is not an rleval dataset: it has no {MANIFEST}.")
     reading = folder / MANIFEST
@@ -150,12 +206,13 @@ def read(folder: Path) -> Contents:
         }
         origin = Origin.model_validate(manifest["origin"])
         pages, is_complete = PageStore(), []
+        by_agent = {} if is_part else _read_agents(folder, manifest.get("agents", {}))
         for name, checksum in manifest["parts"].items():
             reading = folder / Path(name).name
             if files.checksum(reading) != checksum:
                 raise InputError(f"{reading} is damaged or was changed: its checksum is not the manifest's.")
             for episode, complete in _episodes(
-                _read_part(reading), manifest["layouts"], manifest.get("left_out", ())
+                _read_part(reading), manifest["layouts"], manifest.get("left_out", ()), by_agent
             ):
                 pages.append(episode)
                 is_complete.append(complete)
@@ -333,7 +390,7 @@ def _info(values: str, notes: str | None) -> Info:
 
 
 def _episodes(
-    table: Any, layouts: dict[str, Layout], left_out: Sequence[str]
+    table: Any, layouts: dict[str, Layout], left_out: Sequence[str], by_agent: dict[str, Iterator[Episode]]
 ) -> Iterator[tuple[Episode, bool]]:
     starts = np.flatnonzero(table["step"].to_numpy() == 0)
     stops = np.append(starts[1:], len(table))
@@ -341,11 +398,8 @@ def _episodes(
         observed, final = _tree(table, layouts["obs"]), _tree(table, layouts["obs"], "final_")
     if "infos" not in left_out:
         texts, notes = (table[column].to_numpy().tolist() for column in ("info", "info_types"))
-    heads = (
-        table.select([name for name in (*_EPISODE_COLUMNS, *_SCENARIO_COLUMNS) if name in table.column_names])
-        .take(starts)
-        .to_pylist()
-    )
+    of_heads = (*_EPISODE_COLUMNS, *_SCENARIO_COLUMNS, *_GAME_COLUMNS)
+    heads = table.select([name for name in of_heads if name in table.column_names]).take(starts).to_pylist()
     tails = table.select(["terminated", "truncated"]).take(stops - 1).to_pylist()
     fields: list[dict[str, Any]] = [{name: LeftOut(name) for name in left_out} for _ in starts]
     for column, field in _STEP_COLUMNS.items():
@@ -361,6 +415,8 @@ def _episodes(
             own["observations"] = trees.concatenate(seen)
         if "infos" not in left_out:
             own["infos"] = list(map(_info, texts[start:stop], notes[start:stop]))
+        if "seat" in head:
+            own |= _game_fields(head, by_agent)
         episode = Episode(
             reset_info=_info(head["reset_info"], head["reset_info_types"]),
             seed=head["seed"],

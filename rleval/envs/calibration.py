@@ -13,8 +13,9 @@ from gymnasium.wrappers import TransformObservation
 
 from rleval import spaces
 from rleval.envs import interface
+from rleval.envs.games import Game, apart
 from rleval.envs.layers import Env
-from rleval.envs.masks import MaskReader, random_action
+from rleval.envs.masks import MaskReader, flat_mask, random_action
 from rleval.errors import InputError, RlevalError, explain
 from rleval.runtime import notices
 from rleval.spaces import Space
@@ -54,7 +55,8 @@ def calibrate(
             if "action_noise" in levels:
                 action = _of_actions(env.action_space)
             if "observation_noise" in levels:
-                observation = _of_observations(env, obeys_masks=obeys_masks)
+                seen = random_play(env, obeys_masks=obeys_masks)
+                observation = _of_observations(env.observation_space, seen)
     if wrapped and (names := [name for name in _OF_OBSERVATIONS if name in levels]) and _bypass(wrapped):
         raise InputError(
             f"perturb.{names[0]} would do nothing, since `wrappers` make their own observations and ignore "
@@ -67,6 +69,32 @@ def calibrate(
             f"and the perturbation lies beneath them. {_MOVE_INSIDE}"
         )
     return Spreads(observation, action)
+
+
+def calibrate_agents(levels: Mapping[str, float], game: Game) -> dict[str, Spreads]:
+    """Noise goes to the agents whose spaces can take it, and is refused if none's can."""
+
+    def observed(name: str) -> Tree:
+        moves = islice(_random_moves(game), STEPS * len(game.ids))
+        return _of_observations(game.observation_space[name], (seen for who, seen in moves if who == name))
+
+    measures: dict[str, Callable[[str], Tree]] = {
+        "observation_noise": observed,
+        "action_noise": lambda name: _of_actions(game.action_space[name]),
+    }
+    found: dict[str, dict[str, Tree]] = {level: {} for level in measures}
+    for level in (level for level in measures if level in levels):
+        refusals = {}
+        for name in game.ids:
+            try:
+                found[level][name] = measures[level](name)
+            except InputError as error:
+                refusals[name] = error
+        if not found[level]:
+            raise next(iter(refusals.values()))
+        for name, refusal in refusals.items():
+            notices.warn(f"The agent {name!r} is spared. {refusal}")
+    return {name: Spreads(*(each.get(name) for each in found.values())) for name in game.ids}
 
 
 def _of_actions(space: Space) -> Array:
@@ -83,16 +111,16 @@ def _of_actions(space: Space) -> Array:
     return np.asarray((space.high.astype(float) - space.low) / sqrt(12))
 
 
-def _of_observations(env: Env, *, obeys_masks: bool) -> Tree:
-    parts = dict(_parts(env.observation_space))
+def _of_observations(space: Space, observations: Iterator[Any]) -> Tree:
+    parts = dict(_parts(space))
     tallies = {at: _Tally() for at, part in parts.items() if _is_continuous(part) or _is_image(part)}
     if not tallies:
         raise InputError(
             f"perturb.observation_noise needs continuous features or images, and the env's observations are "
-            f"{env.observation_space}. For discrete ones, use `observation_dropout` or `observation_delay`."
+            f"{space}. For discrete ones, use `observation_dropout` or `observation_delay`."
         )
     try:
-        for observation in islice(random_play(env, obeys_masks=obeys_masks), STEPS):
+        for observation in islice(observations, STEPS):
             for at, tally in tallies.items():
                 tally.add(_part_at(observation, at))
     except Exception as error:
@@ -117,7 +145,7 @@ def _of_observations(env: Env, *, obeys_masks: bool) -> Tree:
             "perturb.observation_noise spares the features that have no spread under random actions: "
             f"{', '.join(spared[:_NAMES_SHOWN])}{more}."
         )
-    return _as_tree(env.observation_space, found)
+    return _as_tree(space, found)
 
 
 class _Tally:
@@ -146,6 +174,9 @@ class _Tally:
 
 def random_play(env: Env, *, obeys_masks: bool) -> Iterator[Any]:
     """The observations of uniformly random actions, from the reset seeds 0, 1, 2, ..."""
+    if isinstance(env, Game):
+        yield from _random_moves(env)
+        return
     actions, read_mask = copy.deepcopy(env.action_space), MaskReader(env)
     actions.seed(2**31)  # No episode's seed, or the env would draw the same numbers.
     for seed in count():
@@ -158,6 +189,36 @@ def random_play(env: Env, *, obeys_masks: bool) -> Iterator[Any]:
             yield observation
             if terminated or truncated:
                 break
+
+
+def _random_moves(game: Game) -> Iterator[tuple[str, Any]]:
+    """The same for several agents: who is to move, and what it sees."""
+    env, actions = game.env, copy.deepcopy(game.action_space)
+    actions.seed(2**31)
+    for seed in count():
+        (observations, infos), moves = game.reset(seed=seed), {}
+        for _ in range(EPISODE_STEPS * (len(game.ids) if game.has_turns else 1)):
+            if game.has_turns and env.agents:
+                observation, _, terminated, truncated, info = env.last()
+                if terminated or truncated:
+                    env.step(None)
+                    continue
+                observations, infos = {env.agent_selection: observation}, {env.agent_selection: info}
+            if not (movers := [key for key in env.agents if key in observations]):
+                break
+            moves = {}
+            for key in movers:
+                sees_dicts = isinstance(game.observation_space[name := str(key)], Dict)
+                seen, mask = apart(observations[key], infos.get(key) or {}, sees_dicts=sees_dicts)
+                yield name, seen
+                mask = flat_mask(mask) if game.obeys_masks and mask is not None else None
+                moves[key] = random_action(mask, actions[name])
+            if game.has_turns:
+                env.step(*moves.values())
+            else:
+                observations, *_, infos = env.step(moves)
+        if not moves:
+            raise RlevalError("the env has no agent that can act")
 
 
 def _bypass(wrapped: Callable[..., Env]) -> bool:

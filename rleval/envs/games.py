@@ -1,7 +1,7 @@
 """PettingZoo's envs, parallel and turn-based. PettingZoo itself is never imported."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
@@ -16,14 +16,25 @@ def is_game(env: object) -> bool:
     return module is not None and isinstance(env, module.AECEnv | module.ParallelEnv)
 
 
+def apart(observation: Any, info: Mapping[Any, Any], *, sees_dicts: bool) -> tuple[Any, Any]:
+    """What an agent's space describes, and its action mask. The space may leave the mask out."""
+    mask = info.get("action_mask")
+    if not (isinstance(observation, dict) and "action_mask" in observation):
+        return observation, mask
+    mask = observation["action_mask"] if mask is None else mask
+    return observation if sees_dicts else observation["observation"], mask
+
+
 class Game(gymnasium.Env[Any, Any]):
     """Lets an env of several agents be made, described, drawn and closed as any other is.
 
     Its spaces are Dicts by agent. `rollout.multiagent` steps the `env` within.
     """
 
-    def __init__(self, env: Any, limit: int | None, name: str) -> None:
-        self.env, self.limit = env, limit
+    def __init__(self, env: Any, limit: int | None, name: str, *, obeys_masks: bool = True) -> None:
+        self.env, self.limit, self.obeys_masks = env, limit, obeys_masks
+        self.faults: Mapping[str, Callable[[], Any]] = {}
+        """For each agent that `perturb` applies to, what makes its `Faults` for an episode."""
         self.has_turns = isinstance(env, sys.modules["pettingzoo.utils.env"].AECEnv)
         if not (agents := list(getattr(env, "possible_agents", ()))):
             raise InputError(

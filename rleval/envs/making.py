@@ -15,12 +15,12 @@ from gymnasium.wrappers import OrderEnforcing, TimeLimit
 from rleval.config.env import EnvConfig, find_env, native_problems
 from rleval.config.fields import keywords_of, plain
 from rleval.envs.box2d import renew_world_at_resets
-from rleval.envs.calibration import Spreads, calibrate
+from rleval.envs.calibration import Spreads, calibrate, calibrate_agents
 from rleval.envs.games import Game, is_game
 from rleval.envs.interface import ORDER, require_env
 from rleval.envs.layers import Env, added_wrappers, layers_of, measured_limit, stated_limit
 from rleval.envs.lives import as_whole_games
-from rleval.envs.perturbed import Perturbed
+from rleval.envs.perturbed import Faults, Perturbed
 from rleval.errors import InputError, RlevalError, brief, explain
 from rleval.spaces import Space
 from rleval.usercode import references
@@ -54,21 +54,33 @@ class EnvMaker:
         self._maker, self._kwargs, self._limit = find_env(config.id), config.kwargs, config.max_episode_steps
         self._wrappers = [(references.resolve(wrapper.id), wrapper.kwargs) for wrapper in config.wrappers]
         self._levels = config.perturb.levels
-        self._spreads: Spreads | None = None
+        self._spreads: Spreads | dict[str, Spreads] | None = None
         """Measured where the env is first made, which may be on a worker."""
 
     def __call__(self) -> Env:
         if not self._levels:
             return self._made()
         if self._spreads is None:
-            self._spreads = calibrate(
+            with closing(self._made()) as env:
+                self._spreads = calibrate_agents(self._levels, env) if isinstance(env, Game) else None
+        if isinstance(spreads := self._spreads, dict):
+            game = cast(Game, self._made())
+            game.faults = {
+                name: partial(
+                    Faults, self._levels, each, game.observation_space[name], game.action_space[name]
+                )
+                for name, each in spreads.items()
+            }
+            return game
+        if spreads is None:
+            self._spreads = spreads = calibrate(
                 self._levels,
                 partial(self._made, wrapped=False),
                 self._made if self._wrappers else None,
                 obeys_masks=self.obeys_masks,
             )
         return self._made(
-            partial(Perturbed, levels=self._levels, spreads=self._spreads, obeys_masks=self.obeys_masks)
+            partial(Perturbed, levels=self._levels, spreads=spreads, obeys_masks=self.obeys_masks)
         )
 
     def _made(self, beneath_wrappers: Callable[[Env], Env] | None = None, *, wrapped: bool = True) -> Env:
@@ -86,14 +98,12 @@ class EnvMaker:
         return self._as_played(env)
 
     def _game(self, env: Any) -> Game:
-        if self._levels:
-            raise InputError(f"perturb.{next(iter(self._levels))}: it is for envs of a single agent.")
         for wrapper, kwargs in self._wrappers:
             if not is_game(env := wrapper(env, **copy.deepcopy(kwargs))):
                 raise InputError(
                     f"{references.name_of(wrapper)} returned {brief(env)}, not a PettingZoo env."
                 )
-        return Game(env, self._limit, self.name)
+        return Game(env, self._limit, self.name, obeys_masks=self.obeys_masks)
 
     def _as_played(self, env: Env) -> Env:
         return as_whole_games(env) if self._whole_games else env
@@ -147,6 +157,7 @@ class EnvMaker:
             kind, bound = type(env.unwrapped), getattr(self._maker, "keywords", {})
             # PettingZoo calls every class `raw_env`.
             name = f"{kind.__module__}:{kind.__qualname__}" if agents else kind.__qualname__
+            name += " (by turns)" * (isinstance(env, Game) and env.has_turns)
             made = _identity(name, kind, bound | self._kwargs)
         return EnvFacts(env.observation_space, env.action_space, stated_limit(env), made, agents)
 

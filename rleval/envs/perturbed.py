@@ -22,36 +22,52 @@ _APART = 0x70657274
 
 
 class Perturbed(StepForStep):
-    """Actions are delayed, may stick, and get noise. Observations get noise, are delayed, and may be lost.
-
-    Rewards, infos and action masks are always those of the present step.
-    """
+    """Rewards, infos and action masks are always those of the present step."""
 
     def __init__(self, env: Env, levels: Mapping[str, float], spreads: Spreads, *, obeys_masks: bool) -> None:
         super().__init__(env)
-        self._levels, self.spreads = levels, spreads
+        self.spreads, self._faults = spreads, Faults(levels, spreads, env.observation_space, env.action_space)
         may_be_stale = "action_delay" in levels or "sticky_actions" in levels
         self._read_mask = MaskReader(env) if obeys_masks and may_be_stale else None
-        self._generators: dict[str, np.random.Generator] = {}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._faults.start(seed)
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._seen(observation, info), info
+
+    def step(self, action: Any) -> Any:
+        returned = self.env.step(self._faults.taken(action))
+        interface.require_five_values(returned)
+        observation, reward, terminated, truncated, info = returned
+        return self._seen(observation, info), reward, terminated, truncated, info
+
+    def _seen(self, observation: Any, info: Any) -> Any:
+        mask = self._read_mask(lambda: observation, info or {}) if self._read_mask else None
+        return self._faults.seen(observation, mask)
+
+
+class Faults:
+    """One agent's actions are delayed, may stick, and get noise. Its observations get noise, are delayed,
+    and may be lost."""
+
+    def __init__(
+        self, levels: Mapping[str, float], spreads: Spreads, observation_space: Space, action_space: Space
+    ) -> None:
+        self._levels, self.spreads = levels, spreads
+        self.observation_space, self.action_space = observation_space, action_space
+        self._generators: dict[str, np.random.Generator] = {}
+
+    def start(self, seed: int | None, *agent: int) -> None:
+        """Each of several agents draws for itself, by its place among the env's."""
         if seed is not None or not self._generators:
             self._generators = {
-                name: np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_APART, stream)))
+                name: np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_APART, stream, *agent)))
                 for name, stream in _STREAMS.items()
                 if name in self._levels
             }
         self._actions, self._observations = self._queue("action_delay"), self._queue("observation_delay")
         self._last_action: Any = None
         self._last_seen: Any = None
-        observation, info = self.env.reset(seed=seed, options=options)
-        return self._seen(observation, info), info
-
-    def step(self, action: Any) -> Any:
-        returned = self.env.step(self._taken(action))
-        interface.require_five_values(returned)
-        observation, reward, terminated, truncated, info = returned
-        return self._seen(observation, info), reward, terminated, truncated, info
 
     def _queue(self, delay: str) -> deque[Any]:
         """Its oldest entry is the one that is due. Until it is full, that is the episode's first."""
@@ -60,7 +76,7 @@ class Perturbed(StepForStep):
     def _happens(self, name: str) -> bool:
         return name in self._levels and self._generators[name].random() < self._levels[name]
 
-    def _taken(self, chosen: Any) -> Any:
+    def taken(self, chosen: Any) -> Any:
         self._actions.append(deepcopy(chosen))
         sticks = self._happens("sticky_actions") and self._last_action is not None
         due = self._last_action if sticks else self._actions[0]
@@ -69,8 +85,8 @@ class Perturbed(StepForStep):
             "action_noise", deepcopy(self._last_action), self.action_space, self.spreads.action
         )
 
-    def _seen(self, observation: Any, info: Any) -> Any:
-        self._mask = self._read_mask(lambda: observation, info or {}) if self._read_mask else None
+    def seen(self, observation: Any, mask: Array | None) -> Any:
+        self._mask = mask
         space, spread = self.observation_space, self.spreads.observation
         self._observations.append(self._noisy("observation_noise", deepcopy(observation), space, spread))
         if not self._happens("observation_dropout") or self._last_seen is None:

@@ -13,7 +13,7 @@ from rleval.config.fields import Mode
 from rleval.config.metrics import BUILT_IN_COLUMNS, BUILT_IN_METRICS, SUCCESS, Measuring, MetricConfig
 from rleval.config.playing import stated_mode
 from rleval.config.statistics import Statistic
-from rleval.datasets import Dataset
+from rleval.datasets import Dataset, Episode
 from rleval.datasets.copies import content_of
 from rleval.datasets.reading import DatasetSource, as_dataset
 from rleval.errors import RlevalError, explain, nearest
@@ -28,6 +28,7 @@ from rleval.usercode.own_code import raised_at
 Metrics = Sequence[Mapping[str, Any] | MetricConfig]
 
 _KEYS_SHOWN = 50
+_SUCCESS_OF_TEAM = MetricConfig(name=SUCCESS, of="info.is_success", reduce="last")
 
 
 @dataclass(eq=False, repr=False)
@@ -164,9 +165,8 @@ def column_for(metric: str, there: Container[str]) -> str:
 
 def _successes(dataset: Dataset) -> list[float] | None:
     """What Stable-Baselines3 reports as the success rate."""
-    flags = [each.infos[-1].get("is_success") if each.has("infos") else None for each in dataset]
     try:
-        values = [as_number(flag, "is_success") for flag in flags]
+        values = [_success(each) if each.has("infos") else math.nan for each in dataset]
     except RlevalError:  # Nobody asked for it, so an `is_success` that is no number is no error.
         return None
     known = [each for each in values if not math.isnan(each)]
@@ -176,6 +176,12 @@ def _successes(dataset: Dataset) -> list[float] | None:
             "add the metric {name: success, of: info.is_success, reduce: last, default: 0}."
         )
     return values if known else None
+
+
+def _success(episode: Episode) -> float:
+    if episode.agents:
+        return value_of(_SUCCESS_OF_TEAM, episode)
+    return as_number(episode.infos[-1].get("is_success"), "is_success")
 
 
 def _independent(dataset: Dataset, metrics: pd.DataFrame, units: Array | None) -> int | None:
@@ -225,7 +231,7 @@ def _warn_of_absent_infos(metric: MetricConfig, dataset: Dataset, values: list[f
         )
     if metric.default is None and not np.isnan(values).all():
         return
-    if key not in (keys := dataset.info_keys):
+    if not {key, *(f"{name}.{key}" for name in dataset.agents)} & set(keys := dataset.info_keys):
         notices.warn(f"The metric {metric.name!r}: {absent_key(key, keys)}")
     elif np.isnan(values).all() and dataset.origin.final_infos:
         notices.warn(

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, assert_never
+from typing import Any, Literal, assert_never
 
 import numpy as np
 
-from rleval.config.fields import Reduction
 from rleval.config.metrics import MetricConfig
 from rleval.datasets import infos
 from rleval.datasets.episode import Episode
@@ -54,10 +53,13 @@ def value_of(metric: MetricConfig, episode: Episode) -> float:
     if metric.of is None:
         value = as_number(references.resolve(metric.function)(episode), "its result")
     else:
-        steps = per_step(episode, metric.of)
-        if metric.reduce != "last" and _holds_nan(episode, metric.of, steps):
+        parts = [(each, of, per_step(each, of)) for each, of in _sources(episode, metric.of)]
+        if metric.reduce == "last":
+            value = _reduced(np.array([steps[-1] for *_, steps in parts]), "mean")
+        elif any(_holds_nan(*each) for each in parts):
             return math.nan
-        value = _reduced(steps, metric.reduce or "sum")
+        else:
+            value = _reduced(np.concatenate([steps for *_, steps in parts]), metric.reduce or "sum")
     if math.isnan(value) and metric.default is not None:
         value = metric.default
     if math.isnan(value) or (metric.at_least is None and metric.at_most is None):
@@ -65,6 +67,22 @@ def value_of(metric: MetricConfig, episode: Episode) -> float:
     low = -math.inf if metric.at_least is None else metric.at_least - _ROUNDING * abs(metric.at_least)
     high = math.inf if metric.at_most is None else metric.at_most + _ROUNDING * abs(metric.at_most)
     return float(low <= value <= high)
+
+
+def _sources(episode: Episode, of: str) -> list[tuple[Episode, str]]:
+    """With several agents, an info key that names none of them is read for each of the policy's."""
+    if of == "reward" or not (agents := episode.agents):
+        return [(episode, of)]
+    key = of.removeprefix("info.")
+    if named := [name for name in episode.returns or () if key.startswith(f"{name}.")]:
+        names, key = [name := max(named, key=len)], key.removeprefix(f"{name}.")
+    elif any(infos.lookup(info, key) is not infos.ABSENT for info in episode.infos):
+        return [(episode, of)]
+    else:
+        names = list(episode.seat)
+    return [
+        (agents[name], f"info.{key}") if name in agents else (episode, f"info.{name}.{key}") for name in names
+    ]
 
 
 def _holds_nan(episode: Episode, of: str, steps: Array) -> bool:
@@ -76,7 +94,7 @@ def _holds_nan(episode: Episode, of: str, steps: Array) -> bool:
     return any(value is not None and value is not infos.ABSENT for value in found)
 
 
-def _reduced(steps: Array, reduce: Reduction) -> float:
+def _reduced(steps: Array, reduce: Literal["sum", "mean", "min", "max"]) -> float:
     known = steps[~np.isnan(steps)]
     if not known.size:
         return math.nan
@@ -89,8 +107,6 @@ def _reduced(steps: Array, reduce: Reduction) -> float:
             return float(known.min())
         case "max":
             return float(known.max())
-        case "last":
-            return float(steps[-1])
         case _:
             assert_never(reduce)
 

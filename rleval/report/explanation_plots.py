@@ -68,6 +68,8 @@ def _panels(candidate: Episode, champion: Episode, parting: Parting) -> Iterator
         np.append(0, candidate.rewards.cumsum()),
         np.append(0, champion.rewards.cumsum()),
     )
+    if candidate.agents:
+        return
     names, mine = as_columns(candidate.actions, "action")
     theirs = as_columns(champion.actions, "action")[1]
     if names and mine.shape[1] == theirs.shape[1]:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import zip_longest
 from typing import assert_never
 
 from rleval.config.playing import Collection, Evaluation
@@ -106,7 +107,7 @@ def _played(
         noise=noise,
         cap=cap,
         scenarios=named_scenarios(settings),
-        lineup=Lineup.of(settings.agents, settings.mode),
+        lineup=Lineup.of(settings),
     )
     page_store, done, starts = PageStore(), 0, set[bytes | None]()
     checked: Block | None = None
@@ -191,7 +192,8 @@ def _chosen(settings: Collection | Evaluation) -> tuple[list[int], list[NoiseKey
             "These scenarios had their actions drawn, and are now played greedily, so only their starts are "
             "the same. For the very episodes, pass their `mode` and `epsilon`."
         )
-    distinct = set(zip(settings.seeds, keys, strict=True) if is_random else settings.seeds)
+    games = [(each.seat, each.opponent) for each in settings.scenarios or ()]
+    distinct = set(zip_longest(settings.seeds, keys if is_random else (), games))
     if len(distinct) < len(keys) and not are_named:
         notices.warn(
             f"`{'scenarios' if settings.scenarios else 'seeds'}` repeats a seed. "

@@ -37,7 +37,7 @@ class Job:
     """Where episodes are cut, if sooner than the env would."""
     scenarios: Sequence[Scenario] = ()
     """For named scenarios, which each episode is."""
-    lineup: Lineup = field(default_factory=lambda: Lineup.of(None, "greedy"))
+    lineup: Lineup = field(default_factory=lambda: Lineup((), {}, "greedy"))
 
     def noise_of(self, index: int) -> NoiseKey:
         return self.noise[index] if self.noise else (self.seed, index)

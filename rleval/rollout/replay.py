@@ -101,7 +101,10 @@ def replay(episode: Episode, config: EnvConfig, video: Path | None = None) -> Re
         )
     every = -(-len(episode) // _MOST_FRAMES)
     rewards, frames, departs_at = [], [], None
-    with closing(EnvMaker(rendering(config) if video else config)()) as env:
+    with closing(EnvMaker(rendering(config, episode) if video else config)()) as env:
+        if isinstance(env, Game) != bool(episode.agents):
+            kinds = ("a single agent", "several agents")[:: 1 if isinstance(env, Game) else -1]
+            raise InputError(f"The episode has {kinds[0]}, and the env {kinds[1]}.")
         for steps, (reward, same) in enumerate(played_again(env, episode)):
             rewards += [reward] if steps else []
             if not same and departs_at is None:
@@ -133,13 +136,14 @@ def without_a_screen() -> None:
         os.environ.setdefault(driver, "dummy")
 
 
-def rendering(config: EnvConfig) -> EnvConfig:
+def rendering(config: EnvConfig, episode: Episode | None = None) -> EnvConfig:
+    """Gymnasium's registered envs and PettingZoo's functions pass any keyword on to their class."""
     without_a_screen()
     maker = find_env(config.id)
     is_registered = isinstance(maker, EnvSpec)
     if is_registered:
         maker = creator_of(maker.entry_point)
-    passes_on = is_registered and any(
+    passes_on = (is_registered or (episode and episode.agents)) and any(
         each.kind is each.VAR_KEYWORD for each in signature(maker).parameters.values()
     )
     if passes_on or "render_mode" in keywords_of(maker):

@@ -15,6 +15,7 @@ from rleval.config.playing import Evaluation
 from rleval.config.scenarios import NOISE_COLUMNS, Scenario, as_config_error, named, read_scenarios
 from rleval.datasets import Episode, infos, reset_options
 from rleval.errors import ConfigError, brief
+from rleval.metrics.units import GAME_COLUMNS
 
 _EXPECTED = "Expected rows of `result.episodes`, episodes, seeds, named scenarios or a YAML file of those."
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -95,7 +96,9 @@ def _listed(given: Any) -> list[Any]:
 
 def _stated(entry: Any, among_named: bool) -> Any:
     if isinstance(entry, Episode):
-        return {"name": entry.scenario, "seed": entry.seed, "options": entry.options, "noise": entry.noise}
+        game = {"seat": "+".join(entry.seat), "opponent": entry.opponent} if entry.opponent else {}
+        start = {"seed": entry.seed, "options": entry.options, "noise": entry.noise}
+        return {"name": entry.scenario} | start | game
     is_row = isinstance(entry, Mapping) and ("return" in entry or not among_named)
     return _of_row(entry) if is_row else entry
 
@@ -116,6 +119,7 @@ def _of_row(row: Mapping[Any, Any]) -> dict[str, Any]:
     noise = [row.get(name) for name in NOISE_COLUMNS]
     if all(isinstance(each, Real) and not math.isnan(each) for each in noise):
         stated["noise"] = noise
+    stated |= {name: row[name] for name in GAME_COLUMNS if isinstance(row.get(name), str)}
     if isinstance(row.get("scenario"), str):
         stated["name"] = row["scenario"]
     if not isinstance(options := row.get("options"), Real | None):

@@ -126,10 +126,12 @@ def _played_to(size: int, who: str, played: Dataset, policy: Policy, settings: E
     """The episodes that the gate would have played next."""
     if len(played) >= size:
         return played[:size]
-    seed, numbers = cast(int, played.origin.seed), range(len(played), size)
+    seating = played.origin.agents
+    games = len(seating.seats) * max(len(seating.opponents), 1) if seating else 1
+    seed, numbers = cast(int, played.origin.seed), range(len(played) // games, -(-size // games))
     with progress.stage(f"explain {who} to {size}"):
         more = numbered_episodes(policy, settings, seed, numbers, Hooks(settings.hooks))
-    return more.changed(episodes=[*played, *more])
+    return more.changed(episodes=[*played, *more][:size])
 
 
 def _stored(config: Config, results: Sequence[EvaluationResult], folder: Path) -> list[StoredDataset]:

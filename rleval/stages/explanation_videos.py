@@ -35,7 +35,7 @@ def can_render(config: EnvConfig) -> bool:
 
 def videos_of(pairs: Sequence[Pair], envs: Sequence[EnvConfig]) -> Generator[bytes]:
     """Filmed in another process: with no screen, a renderer may hang, or end the process that calls it."""
-    film = partial(_film, [EnvMaker(rendering(each)) for each in envs])
+    film = partial(_film, [EnvMaker(rendering(each, pairs[0][0])) for each in envs])
     with shared_workers(1) as workers:
         dispatch = workers.dispatch(Work(film, film, film))
         for pair in pairs:

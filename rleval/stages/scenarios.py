@@ -48,9 +48,11 @@ def play_scenarios(
         if result is not None:
             name = f"scenarios-{who}" + (f"-{keys.file_name(variant)}" if variant else "")
             played.datasets.append(store_evaluation(result, folder / name, config.storage.writer))
-            for number, episode in enumerate(result.dataset):
-                metrics = {each: float(result.episodes[each].iloc[number]) for each in result.summary.index}
-                played.plays[episode.scenario] = ScenarioPlay(metrics, episode.terminated, name, number)
+            # Against opponents a scenario has several games. Their mean counts, and the worst is replayed.
+            for scenario, games in result.episodes.groupby("scenario", sort=False):
+                metrics = {each: float(games[each].mean(skipna=False)) for each in result.summary.index}
+                ended, worst = bool(games["terminated"].all()), int(games["return"].idxmin())
+                played.plays[str(scenario)] = ScenarioPlay(metrics, ended, name, worst)
     return played
 
 
@@ -67,7 +69,9 @@ def _those_that_play(
     failures = {name: reason for _, failed in alone for name, reason in failed.items()}
     if not (datasets := [result.dataset for result, _ in alone if result is not None]):
         return None, failures
-    return measured(datasets[0].changed(episodes=[each[0] for each in datasets]), settings), failures
+    return measured(
+        datasets[0].changed(episodes=[game for each in datasets for game in each]), settings
+    ), failures
 
 
 def side_by_side(

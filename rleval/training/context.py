@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from rleval.config import EnvConfig, PolicyConfig, TrainConfig
 from rleval.datasets import Dataset
+from rleval.envs.games import Game, is_game
 from rleval.envs.layers import Env
 from rleval.envs.making import EnvMaker
-from rleval.errors import ConfigError
+from rleval.errors import ConfigError, InputError
 from rleval.policies.checkpoints import Checkpoint
 
 
@@ -56,7 +58,8 @@ class TrainingContext:
         """A new instance of the config's env, with its wrappers. The caller closes it."""
         if self.env is None:
             raise ConfigError("env: this setting is required to train on an env.")
-        return EnvMaker(self.env, whole_games=False)()
+        env = EnvMaker(self.env, whole_games=False)()
+        return cast(Env, env.env) if isinstance(env, Game) else env
 
     @property
     def checkpoint_steps(self) -> list[int]:
@@ -72,3 +75,13 @@ class TrainingContext:
         """The model that is saved at `path`, as the run's checkpoint of that step."""
         temperature = None if self.config.temperature == 1 else self.config.temperature
         return Checkpoint(path.stem, step, PolicyConfig(source=path, temperature=temperature), str(path))
+
+
+def single_agent_env(context: TrainingContext) -> Env:
+    if is_game(env := context.make_env()):
+        env.close()
+        raise InputError(
+            f"train: {context.config.algorithm} trains a single agent, and the env has several. Name a "
+            "trainer of your own, or train elsewhere and list the files under `policies`."
+        )
+    return env

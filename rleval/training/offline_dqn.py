@@ -20,7 +20,7 @@ from rleval.runtime import progress
 from rleval.runtime.threads import one_thread
 from rleval.spaces import Space, trees
 from rleval.spaces.trees import Array
-from rleval.training.context import TrainingContext
+from rleval.training.context import TrainingContext, single_agent_env
 
 _MOST_ACTIONS = 100_000
 
@@ -108,7 +108,7 @@ def _with_spaces(context: TrainingContext) -> tuple[Dataset, Space, Discrete[Any
     if dataset is None or not dataset.with_unfinished:
         raise InputError("offline_dqn needs a dataset with at least one step.")
     if context.env is not None:
-        with context.make_env() as env:
+        with single_agent_env(context) as env:
             dataset = fitted(dataset, env.observation_space, env.action_space)
     actions = np.concatenate([episode.actions for episode in dataset.with_unfinished])
     observed = dataset.with_unfinished[0].observations

@@ -31,7 +31,7 @@ from rleval.rollout.recording import Recorder
 from rleval.runtime import files, notices, progress
 from rleval.runtime.randomness import global_state_kept
 from rleval.runtime.threads import one_thread
-from rleval.training.context import TrainingContext
+from rleval.training.context import TrainingContext, single_agent_env
 
 _ITERATION_TIMESTEPS = 1000
 
@@ -125,7 +125,7 @@ def rehearse(context: TrainingContext) -> None:
 
 def _envs(context: TrainingContext, count: int, hooks: Hooks, ended: list[Episode]) -> closing[VecEnv]:
     numbers = itertools.count()
-    envs = DummyVecEnv([lambda: _RecordEpisodes(context.make_env(), hooks, numbers, ended)] * count)
+    envs = DummyVecEnv([lambda: _RecordEpisodes(single_agent_env(context), hooks, numbers, ended)] * count)
     return closing(envs)
 
 

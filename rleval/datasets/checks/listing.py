@@ -48,7 +48,7 @@ def checked(dataset: Dataset, *, needs_arrays: bool) -> Dataset:
 
     A user's reader may give episodes of any objects, which serve for metrics though not for estimates.
     """
-    if not dataset.with_unfinished:
+    if not dataset.with_unfinished or (dataset.agents and not needs_arrays):
         return dataset
     try:
         sample = Sample.of(dataset)

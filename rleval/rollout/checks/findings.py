@@ -77,6 +77,11 @@ class Cause(Enum):
         "The vector env of {name} ignores its seed: its sub-envs play the same episodes whatever it is "
         f"given. {_COUNT_AS_ONE} Seed its generators in `reset`."
     )
+    REWARDS_DISAGREE = (
+        "The env {name} tells of other rewards in `last()` than in `rewards`: {detail}. The returns are "
+        "those of `last()`. Each `step` must set the mover's `_cumulative_rewards` to 0, set `rewards` anew "
+        "for all agents, and call `_accumulate_rewards()`."
+    )
     UNEXPLAINED = (
         "An episode of the env {name} went otherwise when it was played again, though new instances repeat "
         "it. The env may take a rare event from outside its seed, or its instances may share state."

@@ -6,8 +6,9 @@ from typing import NamedTuple, TypeVar
 
 from rleval.config.agents import AgentsConfig
 from rleval.config.fields import Mode
-from rleval.config.playing import Playing
+from rleval.config.playing import Collection, Evaluation, Playing
 from rleval.config.policy import PolicySelection
+from rleval.config.scenarios import Scenario
 from rleval.datasets.origin import Seating
 from rleval.errors import InputError, nearest
 from rleval.policies import Policy, Team, checkpoints, loading
@@ -32,11 +33,37 @@ class Lineup:
     seats: Sequence[tuple[str, ...]]
     opponents: dict[str, Policy]
     opponent_mode: Mode
+    scenarios: Sequence[Scenario] = ()
+    """For episodes that the user chose, which each is. It may be just one of its seed's games."""
 
     @classmethod
-    def of(cls, agents: AgentsConfig | None, mode: Mode) -> "Lineup":
-        agents = agents or AgentsConfig()
-        return cls(agents.seats, _loaded(agents.opponents), agents.opponent_mode or mode)
+    def of(cls, settings: Collection | Evaluation) -> "Lineup":
+        agents, chosen = settings.agents or AgentsConfig(), getattr(settings, "scenarios", None) or []
+        chosen = (
+            chosen
+            if getattr(settings, "seeds", None) and any(each.seat or each.opponent for each in chosen)
+            else []
+        )
+        if chosen and not agents.opponents:
+            raise InputError("scenarios: these are games against opponents. Pass the same `agents` again.")
+        return cls(agents.seats, _loaded(agents.opponents), agents.opponent_mode or settings.mode, chosen)
+
+    def games_of(self, index: int, pairings: Sequence[Pairing]) -> list[int]:
+        """The places of the pairings that this seed is played in."""
+        if not self.scenarios:
+            return list(range(len(pairings)))
+        wanted, games = self.scenarios[index], [("+".join(each.seat), each.opponent) for each in pairings]
+        found = [
+            place
+            for place, (seat, opponent) in enumerate(games)
+            if wanted.seat in (None, seat) and wanted.opponent in (None, opponent)
+        ]
+        if not found:
+            raise InputError(
+                f"scenarios: `agents` has no game as {wanted.seat or 'any seat'} against "
+                f"{wanted.opponent or 'any opponent'}. (Its opponents: {', '.join(self.opponents)})"
+            )
+        return found
 
     @property
     def is_stated(self) -> bool:

@@ -14,7 +14,7 @@ from rleval.envs.games import Game
 from rleval.envs.masks import stacked_masks
 from rleval.errors import InputError, RlevalError
 from rleval.policies.policy import Actor, Policy
-from rleval.rollout.checks.findings import Finding
+from rleval.rollout.checks.findings import Cause, Finding
 from rleval.rollout.checks.policy_checks import CheckedActor, Timer
 from rleval.rollout.failures import IF_SHARED, failure, policy_failure, timing
 from rleval.rollout.job import Job
@@ -89,8 +89,9 @@ class Games:
         self, job: Job, kind: type[Actor], games: list[Game], cap: int | None, watchdog: Watchdog | None
     ) -> None:
         self._job, self._kind, self._watchdog = job, kind, watchdog
-        agents = agents_of(games[0], obeys_masks=job.make_env.obeys_masks)
-        self._tables = [_Table(GameRecorder(game, agents, job.hooks, cap)) for game in games]
+        agents = agents_of(games[0])
+        audits = kind is CheckedActor
+        self._tables = [_Table(GameRecorder(game, agents, job.hooks, cap, audits=audits)) for game in games]
         self._pairings = job.lineup.pairings(job.policy, list(games[0].ids))
         self._made: dict[tuple[Policy, Mode, float], list[tuple[Agent, _Player]]] = defaultdict(list)
         self._players = [
@@ -106,9 +107,7 @@ class Games:
         else:
             how = pairing.others[agent.name], job.lineup.opponent_mode, 0.0
         for other, player in self._made[how]:
-            if repr(spaces.to_json(other.observation_space)) == repr(
-                spaces.to_json(agent.observation_space)
-            ) and (other.action_space == agent.action_space):
+            if other.form == agent.form:
                 return player
         self._made[how].append((agent, player := _Player(how[0], agent, how[1], how[2], self._kind)))
         return player
@@ -123,7 +122,9 @@ class Games:
         found = (
             each for actor in actors if isinstance(actor, CheckedActor) for each in actor.findings(timer)
         )
-        return list(dict.fromkeys(found))
+        disputed = [each.recorder.disputed for each in self._tables if each.recorder.disputed]
+        of_env = [Finding(Cause.REWARDS_DISAGREE, self._job.make_env.name, each) for each in disputed[:1]]
+        return [*dict.fromkeys(found), *of_env]
 
     def play(self, waiting: Iterator[tuple[int, int]]) -> Iterator[tuple[int, Episode]]:
         """From numbers and seeds: each game with its seed's number, in the order of ending."""
@@ -146,7 +147,8 @@ class Games:
             tables = [table for table in tables if table.waiting]
 
     def _seat(self, table: _Table, index: int, seed: int) -> None:
-        table.index, table.seed, table.waiting = index, seed, list(range(len(self._pairings)))
+        table.index, table.seed = index, seed
+        table.waiting = self._job.lineup.games_of(index, self._pairings)
         self._start(table)
 
     def _start(self, table: _Table) -> None:

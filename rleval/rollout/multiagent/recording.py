@@ -13,41 +13,45 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from rleval import spaces
 from rleval.datasets.episode import ByAgent, Episode, Info, LeftOut
-from rleval.envs.games import Game
+from rleval.envs.games import Game, apart
 from rleval.envs.making import as_reward
 from rleval.envs.masks import flat_mask, stacked_masks
+from rleval.envs.perturbed import Faults
 from rleval.errors import InputError, RlevalError, brief
 from rleval.rollout.hooks import Hooks, RunningEpisode
 from rleval.rollout.recording import copy_info, not_finite
 from rleval.spaces import trees
 from rleval.spaces.trees import Array, Tree
 
+_ROUNDING = 1e-4
 _ORDER = "(observations, rewards, terminations, truncations, infos)"
 
 
 class Agent:
     """What is the same for one agent in every game."""
 
-    def __init__(self, game: Game, name: str, obeys_masks: bool) -> None:
+    def __init__(self, game: Game, name: str) -> None:
         self.name, self.id, self.place = name, game.ids[name], list(game.ids).index(name)
         self.observation_space, self.action_space = game.observation_space[name], game.action_space[name]
         self.codec = spaces.Codec(self.observation_space)
+        self.form = repr([spaces.to_json(each) for each in (self.observation_space, self.action_space)])
+        """Equal for agents that can share a batch."""
         self.sees_dicts = isinstance(self.observation_space, Dict)
         self.is_continuous = isinstance(self.action_space, Box)
         self.copies_actions = not isinstance(self.action_space, Discrete)
-        self.obeys_masks = obeys_masks and not self.is_continuous
+        self.obeys_masks = game.obeys_masks and not self.is_continuous
 
 
-def agents_of(game: Game, *, obeys_masks: bool = True) -> dict[Any, Agent]:
+def agents_of(game: Game) -> dict[Any, Agent]:
     """By what the env calls them."""
-    return {key: Agent(game, name, obeys_masks) for name, key in game.ids.items()}
+    return {key: Agent(game, name) for name, key in game.ids.items()}
 
 
 class Track:
     """One agent's part in one game."""
 
-    def __init__(self, agent: Agent) -> None:
-        self.agent = agent
+    def __init__(self, agent: Agent, faults: Faults | None) -> None:
+        self.agent, self.faults = agent, faults
         self.seen = b""
         """The latest observation, as the codec encodes it."""
         self.info: Info = {}
@@ -65,14 +69,11 @@ class Track:
     def see(self, observation: Any, info: Any) -> None:
         agent = self.agent
         self.info = info = copy_info(info) if info else {}
-        mask = info.get("action_mask")
-        if isinstance(observation, dict) and "action_mask" in observation:
-            mask = observation["action_mask"] if mask is None else mask
-            if not agent.sees_dicts:  # PettingZoo lets a space describe only what lies beside the mask.
-                observation = observation["observation"]
+        observation, mask = apart(observation, info, sees_dicts=agent.sees_dicts)
         self.mask = flat_mask(mask) if mask is not None and agent.obeys_masks else None
         if observation is not None:
             try:
+                observation = self.faults.seen(observation, self.mask) if self.faults else observation
                 self.seen = agent.codec.encode(observation)
             except RlevalError as error:
                 raise type(error)(f"for {agent.name}, {error}") from error
@@ -123,9 +124,20 @@ class GameRecorder:
     movers: list[Track]
     """Those that are to act now."""
 
-    def __init__(self, game: Game, agents: dict[Any, Agent], hooks: Hooks, cap: int | None = None) -> None:
+    def __init__(
+        self,
+        game: Game,
+        agents: dict[Any, Agent],
+        hooks: Hooks,
+        cap: int | None = None,
+        *,
+        audits: bool = False,
+    ) -> None:
         self._game, self._env, self._agents, self._hooks = game, game.env, agents, hooks
         self._cap = min(filter(None, (cap, game.limit)), default=inf)
+        self._audits = audits and game.has_turns
+        self.disputed: str | None = None
+        """Where a turn-based env's `rewards` did not add up to what `last()` gave."""
 
     def reset(
         self,
@@ -142,9 +154,11 @@ class GameRecorder:
         self.tracks: dict[Any, Track] = {}
         self._rewards: list[float] = []
         self._infos: list[Info] = []
+        self._announced: dict[Any, list[float]] = {}
         self._begin({})
         observations, infos = self._game.reset(seed=seed, options=copy_info(options) or None)
         if self._game.has_turns:
+            self._note(self._env._cumulative_rewards if self._audits else {})
             self._take_turn()
         else:
             self._take_all(observations, {}, {}, {}, infos)
@@ -159,10 +173,12 @@ class GameRecorder:
         running, given = self.running, {}
         for track in self.movers:
             track.act(action := actions[track], running.length, self._keeps)
+            action = track.faults.taken(action) if track.faults else action
             given[track.agent.id] = action.copy() if track.agent.copies_actions else action
         self._begin(actions)
         if self._game.has_turns:
             self._env.step(*given.values())
+            self._note(self._env.rewards if self._audits else {})
             self._take_turn()
         else:
             returned = self._env.step(given)
@@ -186,6 +202,16 @@ class GameRecorder:
         self._rewards.append(self._reward)
         self._infos.append(self._info)
 
+    def _note(self, rewards: Mapping[Any, Any]) -> None:
+        for key, reward in rewards.items():
+            self._announced.setdefault(key, []).append(as_reward(reward))
+
+    def _audit(self) -> None:
+        for key, track in self.tracks.items():
+            got, announced = fsum(track.rewards), self._announced.get(key, [])
+            if abs(got - fsum(announced)) > _ROUNDING * fsum(map(abs, announced)):
+                self.disputed = f"{got:g} against {fsum(announced):g} in all, for {track.agent.name}"
+
     def _begin(self, actions: Mapping[Track, Any]) -> None:
         """Start to gather what one step brings."""
         self._actions, self._reward = actions, 0.0
@@ -197,7 +223,11 @@ class GameRecorder:
         if (track := self.tracks.get(key)) is None:
             if key not in self._agents:
                 raise InputError(f"the agent {key!r} is not among the env's `possible_agents`")
-            track = self.tracks[key] = Track(self._agents[key])
+            agent, make = self._agents[key], self._game.faults.get(self._agents[key].name)
+            faults = make() if make and (self.running.opponent is None or agent.name in self._seat) else None
+            if faults:
+                faults.start(self.running.seed, agent.place)
+            track = self.tracks[key] = Track(agent, faults)
         return track
 
     def _credit(self, track: Track, reward: Any) -> None:
@@ -294,6 +324,8 @@ class GameRecorder:
     def finish(self, **shared: Any) -> Episode:
         """The game that has just ended."""
         running, tracks = self.running, sorted(self.tracks.values(), key=lambda each: each.agent.place)
+        if self._audits and not self.disputed:
+            self._audit()
         if self._hooks.end:
             self._call(self._hooks.end)
         shared |= {"seed": running.seed, "options": self._options}

@@ -14,7 +14,7 @@ from rleval.spaces import trees
 def states_of(game: Game, episode: Episode, seed: int | None) -> Iterator[GameRecorder]:
     """After the reset and each step, until the game ends or it is the turn of others than was stored."""
     recorder = GameRecorder(game, agents_of(game), Hooks(()), len(episode))
-    recorder.reset(0, seed, episode.options, episode.seat, keep_observations=False)
+    recorder.reset(0, seed, episode.options, episode.seat, episode.opponent, keep_observations=False)
     yield recorder
     for move in episode.moves:
         if {track.agent.name for track in recorder.movers} != move.keys():

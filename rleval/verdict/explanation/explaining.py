@@ -13,6 +13,7 @@ from rleval.config.scenarios import NOISE_COLUMNS
 from rleval.config.statistics import Direction
 from rleval.datasets import Episode
 from rleval.metrics.statistics import sign_of
+from rleval.metrics.units import GAME_COLUMNS
 from rleval.spaces.trees import Array
 from rleval.verdict.comparable import Side, independent, pairs_of, require_comparable
 from rleval.verdict.comparison import Verdict, measured_like
@@ -140,6 +141,8 @@ def explain(
     episodes = [_episodes(side, each) for side, each in zip(sides, places, strict=True)]
     starts, gains = starts_of(*episodes), sign_of(direction) * (mine - theirs)
     obstacle = _obstacle(starts, len(gains), has_copies=max(independent(*sides)) < len(sides[0].scores))
+    if sides[0].units is not None:
+        obstacle = "Games that share a seed cannot confirm each other, so no rule is looked for."
     segments = [] if obstacle else confirmed_segments(starts, mine, theirs, settings)
     rules = [each.rule for each in segments]
     rows = [
@@ -181,7 +184,8 @@ def _identities(side: Side, places: Array) -> pd.DataFrame:
         return pd.DataFrame(
             {"seed": pd.array([None] * len(places), "Int64")}, pd.Index(places, name="episode")
         )
-    return side.table[["seed", *(each for each in NOISE_COLUMNS if each in side.table)]].iloc[places]
+    further = (*NOISE_COLUMNS, *(() if side.units is None else GAME_COLUMNS))
+    return side.table[["seed", *(each for each in further if each in side.table)]].iloc[places]
 
 
 def _equally_long(sides: list[Side]) -> list[Side]:

@@ -45,6 +45,8 @@ def starts_of(*sides: Sequence[Episode]) -> Starts:
 
     One that differs within a pair would blame the candidate for having met harder starts.
     """
+    if any(episodes and episodes[0].opponent is not None for episodes in sides):
+        return Starts([], np.empty((0, 0)))
     columns: dict[Feature, Array] = {}
     unlike: set[str] = set()
     for episodes in sides:
@@ -57,10 +59,10 @@ def starts_of(*sides: Sequence[Episode]) -> Starts:
     if unlike:
         more = f" and {len(unlike) - 1} more" if len(unlike) > 1 else ""
         notes.append(f"Not searched, since the two episodes of a pair differ in it: {min(unlike)}{more}.")
-    first = [episodes[0] for episodes in sides if episodes and episodes[0].has("observations")]
+    first = [seen for episodes in sides if episodes and (seen := _first_seen(episodes[0])) is not None]
     if not first:
         notes.append("There are no observations to search. Pass results or datasets that have kept them.")
-    elif any(each.ndim == 2 and each.shape[1] > MOST_VALUES for each in trees.leaves(first[0].observations)):
+    elif any(each.ndim == 1 and len(each) > MOST_VALUES for each in trees.leaves(first[0])):
         notes.append(f"Only the first {MOST_VALUES} numbers of an observation were searched.")
     values = np.column_stack(list(kept.values())) if kept else np.empty((0, 0))
     return Starts(list(kept), values, tuple(notes))
@@ -121,10 +123,24 @@ def _patches(images: Array, name: str) -> tuple[list[str], Array]:
     return [f"{_indexed(name, each)}.mean()" for each in spelt], np.column_stack(means)
 
 
+def _first_seen(episode: Episode) -> Tree | None:
+    """Copied, or it would keep its whole episode in memory. Of several agents, those that move first."""
+    if agents := episode.agents:
+        seen = {name: _first_seen(own) for name, own in agents.items() if 0 in np.asarray(own.turns)}
+        return None if any(each is None for each in seen.values()) else seen
+    if not episode.has("observations"):
+        return None
+    return trees.apply(lambda rows: np.array(rows[0]), episode.observations)
+
+
 def _of_observations(episodes: Sequence[Episode]) -> Iterator[tuple[Feature, Array]]:
-    if episodes and all(each.has("observations") for each in episodes):
-        # Copied, or each would keep its whole episode in memory.
-        first = [trees.apply(lambda rows: np.array(rows[0]), each.observations) for each in episodes]
+    first: list[Any] = list(map(_first_seen, episodes))
+    if first and all(each is not None for each in first):
+        if episodes[0].agents:
+            always = [name for name in first[0] if all(name in each for each in first)]
+            if not always:
+                return
+            first = [{name: each[name] for name in always} for each in first]
         names, values = as_columns(trees.stack(first), "obs")
         yield from zip(map(Feature, names), np.ascontiguousarray(values.T), strict=True)
 

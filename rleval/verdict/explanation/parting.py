@@ -1,6 +1,7 @@
 """The step at which two episodes from the same start part."""
 
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
@@ -26,8 +27,12 @@ def parting_of(one: Episode, other: Episode) -> Parting:
 
     So two episodes are apart while the gap between their observations is over a tenth of its widest, and
     they part where the stretch with the most gap begins. If the observations do not tell, the rewards so
-    far do, and then the actions.
+    far do, and then the actions. Episodes of several agents part at the first move that differs.
     """
+    if one.agents:
+        steps = enumerate(zip_longest(one.moves, other.moves, fillvalue={}))
+        differing = (step for step, (a, b) in steps if a.keys() != b.keys() or not trees.equal(a, b))
+        return Parting(next(differing, None))
     if one.has("observations") and other.has("observations"):
         names, gaps = _gaps(one.observations, other.observations, "obs")
         if stretch := _main_stretch(gaps):
