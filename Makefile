@@ -50,6 +50,7 @@ bench: $(INSTALLED) $(RLLIB_VENV)/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mujoco]"
 	$(BIN)/pip install --quiet --no-deps icu-sepsis==2.0.1
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/agents.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/logs.py

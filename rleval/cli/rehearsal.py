@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from gymnasium.spaces import Box, flatdim
+from gymnasium.spaces import Box, Dict, flatdim
 
 from rleval.config import Config, EnvConfig, ExecutionConfig, GateConfig
 from rleval.config.fields import Output
@@ -20,7 +20,7 @@ from rleval.errors import ConfigError, InputError, explain
 from rleval.metrics.statistics import is_share
 from rleval.ope.estimation import selecting, studying
 from rleval.ope.segments import segments
-from rleval.policies import Policy, checkpoints, loading
+from rleval.policies import Policy, Team, checkpoints, loading
 from rleval.policies.selection import Selector, freeze
 from rleval.rollout import play
 from rleval.rollout.scenarios import in_variant, playing
@@ -191,6 +191,8 @@ def _played(policy: Policy, settings: Collection | Evaluation) -> str:
 
 def _constant_policy(space: Space) -> Policy:
     """For a run that has no policy yet: zeros, which are the first allowed action or the nearest to 0."""
+    if isinstance(space, Dict):  # That of an env with several agents.
+        return Team({agent: _constant_policy(own) for agent, own in space.items()}, "a constant policy")
     width = flatdim(space)
     output: Output = "actions" if isinstance(space, Box) else "logits"
     return Policy(lambda seen: np.zeros((trees.count(seen), width)), output, "a constant policy")

@@ -233,7 +233,7 @@ class Dataset:
         Example:
             >>> import numpy as np, rleval
             >>> even = rleval.load_policy(lambda batch: np.zeros((len(batch), 5)), output="logits")
-            >>> log = rleval.collect(even, "mpe2.simple_spread_v3:parallel_env", duration=2)
+            >>> log = rleval.collect(even, "mpe2.simple_spread_v4:parallel_env", duration=2)
             >>> log.of_agent("agent_1")
             Dataset(2 episodes, 50 steps, 0 fragments)
         """

@@ -67,8 +67,14 @@ def play(
                 "that keeps a tally of its own would count episodes twice."
             )
         for finding in played:
-            notices.warn(f"{finding} Episodes are played one at a time, as with `envs_per_worker: 1`.")
-        settings = settings.model_copy(update={"envs_per_worker": 1})
+            if finding.mixes_episodes:
+                notices.warn(f"{finding} Episodes are played one at a time, as with `envs_per_worker: 1`.")
+                settings = settings.model_copy(update={"envs_per_worker": 1})
+            else:
+                notices.warn(
+                    f"The env {finding.name} keeps state from one episode to the next, so each is played on "
+                    "a new instance."
+                )
         alone = _played(workers, policy, settings, hooks, first, cap, played)
     assert isinstance(alone, Dataset)
     return alone
@@ -83,7 +89,7 @@ def _played(
     cap: int | None,
     told: Sequence[Finding] = (),
 ) -> Dataset | list[Finding]:
-    """The episodes, or why they cannot be played side by side."""
+    """The episodes, or why they must be played again: one at a time, or each on a new env."""
     match settings.unit:
         case "episodes":
             end, step_budget = first + settings.duration, None
@@ -108,6 +114,7 @@ def _played(
         cap=cap,
         scenarios=named_scenarios(settings),
         lineup=Lineup.of(settings),
+        renews_envs=any(each.cause is Cause.CARRIES_OVER for each in told),
     )
     page_store, done, starts = PageStore(), 0, set[bytes | None]()
     checked: Block | None = None
@@ -116,8 +123,11 @@ def _played(
     with closing(play_blocks(workers, job, plans, settings.retries, finished)) as blocks:
         for block in blocks:
             mixing = [each for each in block.findings if each.mixes_episodes]
-            if mixing and min(job.envs, len(block.episodes)) > 1:
+            if mixing and min(job.envs, len(block.episodes)) > 1 and not told:
                 return mixing
+            stale = [each for each in block.findings if each.cause is Cause.CARRIES_OVER]
+            if stale and block.facts.agents and not (told or hooks.result):
+                return stale
             _warn_of(block, told)
             checked = checked or Block([], block.facts, None, block.findings)
             starts.add(block.start)

@@ -16,7 +16,7 @@ from rleval.spaces import trees
 from rleval.usercode import references
 
 RISING = rleval.Policy(rising, "logits", "rising")
-SPREAD = "mpe2.simple_spread_v3:parallel_env"
+SPREAD = "mpe2.simple_spread_v4:parallel_env"
 CORNERS = rleval.Policy(
     lambda seen: np.tile([2, 0, 2, 0, 3, 0, 2, 0, 2], (trees.count(seen), 1)), "logits", "corners"
 )
@@ -269,6 +269,19 @@ class Unseeded(Together):
 class Lingering(Turns):
     def _was_dead_step(self, action):
         pass
+
+
+class Tiring(Together):
+    def _start(self, seed):
+        super()._start(seed)
+        self.pay += 1
+
+
+def test_an_env_that_keeps_state_is_made_anew_for_each_game():
+    options = {"agents": {"opponents": [RISING]}, "duration": 4, "envs_per_worker": 2}
+    with pytest.warns(rleval.RlevalWarning, match="each is played on a new instance"):
+        played = rleval.collect(RISING, Tiring, **options)
+    assert played.digest == rleval.collect(RISING, {"id": Together, "kwargs": {"pay": 2}}, **options).digest
 
 
 class Nameless(Together):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.spaces import Dict
@@ -59,8 +59,8 @@ def _takes_part(policy: Policy, agent: Agent) -> bool:
 class _Table:
     """One env, and the seed whose games it plays one after another."""
 
-    def __init__(self, recorder: GameRecorder) -> None:
-        self.recorder = recorder
+    def __init__(self, game: Game, recorder: GameRecorder) -> None:
+        self.game, self.recorder, self.is_used = game, recorder, False
         self.index = self.seed = 0
         self.scenario: str | None = None
         self.waiting: list[int] = []
@@ -91,7 +91,9 @@ class Games:
         self._job, self._kind, self._watchdog = job, kind, watchdog
         agents = agents_of(games[0])
         audits = kind is CheckedActor
-        self._tables = [_Table(GameRecorder(game, agents, job.hooks, cap, audits=audits)) for game in games]
+        self._tables = [
+            _Table(game, GameRecorder(game, agents, job.hooks, cap, audits=audits)) for game in games
+        ]
         self._pairings = job.lineup.pairings(job.policy, list(games[0].ids))
         self._made: dict[tuple[Policy, Mode, float], list[tuple[Agent, _Player]]] = defaultdict(list)
         self._players = [
@@ -160,6 +162,10 @@ class Games:
         is_kept = "observations" in job.keep or index == job.episodes.start
         with timing(self._watchdog, index, table.seed, 0):
             try:
+                if job.renews_envs and table.is_used:
+                    table.game.close()
+                    table.game.env = cast(Game, job.make_env()).env
+                table.is_used = True
                 table.recorder.reset(
                     index, table.seed, options, pairing.seat, pairing.opponent, keep_observations=is_kept
                 )

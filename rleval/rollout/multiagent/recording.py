@@ -133,7 +133,7 @@ class GameRecorder:
         *,
         audits: bool = False,
     ) -> None:
-        self._game, self._env, self._agents, self._hooks = game, game.env, agents, hooks
+        self._game, self._agents, self._hooks = game, agents, hooks
         self._cap = min(filter(None, (cap, game.limit)), default=inf)
         self._audits = audits and game.has_turns
         self.disputed: str | None = None
@@ -150,6 +150,7 @@ class GameRecorder:
         keep_observations: bool = True,
     ) -> None:
         self._options, self._keeps, self._seat = copy_info(options) or None, keep_observations, seat
+        self._env = self._game.env
         self.running = RunningEpisode(self._env, index, seed, None, {}, seat=seat, opponent=opponent)
         self.tracks: dict[Any, Track] = {}
         self._rewards: list[float] = []
