@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import zip_longest
 from typing import assert_never
 
 from rleval.config.playing import Collection, Evaluation
@@ -66,8 +67,14 @@ def play(
                 "that keeps a tally of its own would count episodes twice."
             )
         for finding in played:
-            notices.warn(f"{finding} Episodes are played one at a time, as with `envs_per_worker: 1`.")
-        settings = settings.model_copy(update={"envs_per_worker": 1})
+            if finding.mixes_episodes:
+                notices.warn(f"{finding} Episodes are played one at a time, as with `envs_per_worker: 1`.")
+                settings = settings.model_copy(update={"envs_per_worker": 1})
+            else:
+                notices.warn(
+                    f"The env {finding.name} keeps state from one episode to the next, so each is played on "
+                    "a new instance."
+                )
         alone = _played(workers, policy, settings, hooks, first, cap, played)
     assert isinstance(alone, Dataset)
     return alone
@@ -82,7 +89,7 @@ def _played(
     cap: int | None,
     told: Sequence[Finding] = (),
 ) -> Dataset | list[Finding]:
-    """The episodes, or why they cannot be played side by side."""
+    """The episodes, or why they must be played again: one at a time, or each on a new env."""
     match settings.unit:
         case "episodes":
             end, step_budget = first + settings.duration, None
@@ -106,7 +113,8 @@ def _played(
         noise=noise,
         cap=cap,
         scenarios=named_scenarios(settings),
-        lineup=Lineup.of(settings.agents, settings.mode),
+        lineup=Lineup.of(settings),
+        renews_envs=any(each.cause is Cause.CARRIES_OVER for each in told),
     )
     page_store, done, starts = PageStore(), 0, set[bytes | None]()
     checked: Block | None = None
@@ -115,8 +123,11 @@ def _played(
     with closing(play_blocks(workers, job, plans, settings.retries, finished)) as blocks:
         for block in blocks:
             mixing = [each for each in block.findings if each.mixes_episodes]
-            if mixing and min(job.envs, len(block.episodes)) > 1:
+            if mixing and min(job.envs, len(block.episodes)) > 1 and not told:
                 return mixing
+            stale = [each for each in block.findings if each.cause is Cause.CARRIES_OVER]
+            if stale and block.facts.agents and not (told or hooks.result):
+                return stale
             _warn_of(block, told)
             checked = checked or Block([], block.facts, None, block.findings)
             starts.add(block.start)
@@ -191,7 +202,8 @@ def _chosen(settings: Collection | Evaluation) -> tuple[list[int], list[NoiseKey
             "These scenarios had their actions drawn, and are now played greedily, so only their starts are "
             "the same. For the very episodes, pass their `mode` and `epsilon`."
         )
-    distinct = set(zip(settings.seeds, keys, strict=True) if is_random else settings.seeds)
+    games = [(each.seat, each.opponent) for each in settings.scenarios or ()]
+    distinct = set(zip_longest(settings.seeds, keys if is_random else (), games))
     if len(distinct) < len(keys) and not are_named:
         notices.warn(
             f"`{'scenarios' if settings.scenarios else 'seeds'}` repeats a seed. "

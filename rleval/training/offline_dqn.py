@@ -12,8 +12,7 @@ from rleval.config import OfflineDqnConfig
 from rleval.datasets import Dataset, Episode
 from rleval.datasets.fitting import fitted
 from rleval.datasets.recoding import vector_columns
-from rleval.envs.games import Game
-from rleval.envs.making import EnvFacts
+from rleval.envs.making import EnvMaker
 from rleval.errors import InputError, RlevalError
 from rleval.ope.agents import facts_of
 from rleval.policies import q_network
@@ -111,9 +110,7 @@ def _with_spaces(context: TrainingContext) -> tuple[Dataset, Space, Discrete[Any
     if dataset is None or not dataset.with_unfinished:
         raise InputError("offline_dqn needs a dataset with at least one step.")
     if context.env is not None:
-        with context.make_env() as env:
-            agents = tuple(env.ids) if isinstance(env, Game) else ()
-            facts = facts_of(EnvFacts(env.observation_space, env.action_space, None, agents=agents), dataset)
+        facts = facts_of(EnvMaker(context.env, whole_games=False).facts(may_step=False), dataset)
         dataset = fitted(dataset, facts.observation_space, facts.action_space)
     actions = np.concatenate([episode.actions for episode in dataset.with_unfinished])
     observed = dataset.with_unfinished[0].observations
