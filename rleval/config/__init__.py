@@ -13,6 +13,7 @@ from rleval.config.perturb import PerturbConfig
 from rleval.config.pipeline import Config
 from rleval.config.playing import CollectConfig, EvaluateConfig, Evaluation
 from rleval.config.policy import PolicyConfig, PolicySelection
+from rleval.config.suite import TaskConfig
 from rleval.config.sweeps import SweepConfig
 from rleval.config.training import OfflineDqnConfig, TrainConfig
 
@@ -38,6 +39,7 @@ __all__ = [
     "ScheduleConfig",
     "StorageConfig",
     "SweepConfig",
+    "TaskConfig",
     "TrainConfig",
     "load_config",
 ]

@@ -11,7 +11,7 @@ from pydantic import Field, Strict
 from rleval.config import looks
 from rleval.config.base import Problem, Settings, written
 from rleval.config.checks import Criterion, GuardConfig, RequirementConfig
-from rleval.config.fields import Count, Flag, ProperShare, Seed, check
+from rleval.config.fields import Count, Flag, Name, ProperShare, Seed, check
 from rleval.errors import brief, nearest
 
 __all__ = ["GateConfig", "GuardConfig", "ScheduleConfig"]
@@ -45,6 +45,10 @@ class GateConfig(Criterion):
     """Make a better candidate the champion. With false, only report."""
     seed: Seed | None = None
     """The seed of the gate's episodes. By default each run draws a new one, and records it."""
+    candidate: Name | None = Field(None, exclude_if=lambda name: name is None)
+    """With a `suite`: the method that is judged, over its training runs."""
+    baseline: Name | None = Field(None, exclude_if=lambda name: name is None)
+    """With a `suite`: the method that it is judged against."""
 
     @property
     def first_look(self) -> int:

@@ -116,6 +116,7 @@ def with_override(data: dict[str, Any], change: str | _Change) -> dict[str, Any]
             node = copy.copy(node)
             node[int(key)] = changed(node[int(key)], depth + 1, section)
             return node
+        section = "env" if depth == 2 and keys[0] == "suite" else section
         if isinstance(node, str) and section in _SHORTHANDS:
             node = {_SHORTHANDS[section]: node}
         elif node is None or isinstance(node, bool):

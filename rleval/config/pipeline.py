@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin
 
 import yaml
-from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from rleval.config.agents import Agents
 from rleval.config.base import Problem, Settings, written
@@ -22,6 +22,7 @@ from rleval.config.ope import Estimation, OpeConfig, unknown_quantity
 from rleval.config.playing import CollectConfig, Collection, EvaluateConfig, Evaluation, evaluation_problems
 from rleval.config.policy import PolicySelection
 from rleval.config.scenarios import scenario_problems
+from rleval.config.suite import Suite, only_honoured, prepared, suite_problems
 from rleval.config.training import OnlineAlgorithm, TrainConfig
 from rleval.config.zoo.run import shared_task
 from rleval.errors import ConfigError, InputError
@@ -51,6 +52,12 @@ class Config(Measuring):
     """The random seed of the episodes, of training and of the bootstrap."""
     env: EnvConfig | None = None
     """The env. By default that of the RL Zoo runs among the policies. Offline stages need none."""
+    suite: Suite | None = Field(None, exclude_if=lambda suite: suite is None)
+    """Tasks by name, in place of `env`. `policies` then are patterns with `{method}`, `{task}` and `{run}`,
+    or an RL Zoo log folder, whose tasks need not be named."""
+    missing_runs: Literal["fail", "warn"] = Field("fail", exclude_if=lambda given: given == "fail")
+    """With a `suite`: a missing training run fails the run and leaves the gate with no verdict, or else is
+    a warning, and the gate judges without it."""
     agents: Agents = None
     """For a PettingZoo env: the seats that a policy takes in turn, and the opponents that it meets."""
     collect: CollectConfig | None = None
@@ -87,6 +94,8 @@ class Config(Measuring):
         if isinstance(folders, list):
             paths = [Path(each).expanduser() for each in folders if isinstance(each, str | Path)]
             references.look_in(base_folder() / path for path in paths)
+        if "suite" in (data := prepared(data)):
+            return data
         if "gate" in data and isinstance(stated := data.get("statistics", []), list):
             with suppress(ConfigError):  # It is reported under `gate`.
                 judged = [each.statistic for each in GateConfig.parse(data["gate"]).checks]
@@ -100,7 +109,8 @@ class Config(Measuring):
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
         yield from super().conflicts(data)
         train, ope = written(data.get("train")), written(data.get("ope"))
-        if (playing := _playing(data)) and data.get("env") is None:
+        yield from suite_problems(data)
+        if (playing := _playing(data)) and data.get("env") is None and "suite" not in data:
             try:
                 shared_task(_policies(data))
                 yield ("env",), f"this setting is required by `{playing[0]}`."
@@ -135,8 +145,9 @@ class Config(Measuring):
 
     @model_validator(mode="after")
     def _evaluation_is_possible(self) -> Self:
-        if self.evaluate and self.env and (problems := list(evaluation_problems(self.evaluation()))):
-            raise ValueError(" ".join(problems))
+        for each in [self, *(self.on_task(task.env) for task in (self.suite or {}).values())]:
+            if each.evaluate and each.env and (problems := list(evaluation_problems(each.evaluation()))):
+                raise ValueError(" ".join(problems))
         return self
 
     @model_validator(mode="after")
@@ -149,7 +160,8 @@ class Config(Measuring):
     @model_serializer(mode="wrap")
     def _absent_stages_are_false(self, handler: SerializerFunctionWrapHandler) -> Any:
         """Null would switch a stage on when the dump is read again."""
-        return {key: False if key in STAGES and part is None else part for key, part in handler(self).items()}
+        dump = {key: False if key in STAGES and part is None else part for key, part in handler(self).items()}
+        return dump if self.suite is None else only_honoured(dump)
 
     @property
     def criterion(self) -> Criterion:
@@ -171,6 +183,10 @@ class Config(Measuring):
         evaluate |= {"env": self._evaluated_env(), "agents": self.agents}
         return Evaluation.model_construct(**dict(self.execution), **self._shared(), **evaluate)
 
+    def on_task(self, task: EnvConfig) -> "Config":
+        """One task of the suite, as a config with that env."""
+        return self.model_copy(update={"env": task, "suite": None})
+
     def estimation(self) -> Estimation:
         """The settings of `ope`, joined with the env, the seed, the metrics and `execution`."""
         ope = {name: value for name, value in self._stage(self.ope, "ope") if name in Estimation.model_fields}
@@ -183,11 +199,11 @@ class Config(Measuring):
         data = self.model_dump(mode="json")
         if self.collect:
             data["collect"]["seed"] = self.collection().seed
-        if self.evaluate:
+        if self.evaluate and self.env:
             data["evaluate"]["env"] = self.evaluation().env.model_dump(mode="json")
         if self.ope:
             data["ope"]["mode"] = self.estimation().mode
-        return {key: data[key] for key in ("name", "seed", "gamma", "confidence", "env")} | data
+        return {key: data[key] for key in ("name", "seed", "gamma", "confidence", "env") if key in data} | data
 
     def to_yaml(self) -> str:
         """The result of `resolved`, as the text of a config file."""

@@ -32,8 +32,8 @@ def is_registered(source: object) -> bool:
     return remote.scheme_of(source) == "models"
 
 
-class _Watched(str):
-    """A glob that may match nothing yet."""
+class Unchecked(str):
+    """A source that need not exist: a glob that may match nothing yet, or a suite's pattern."""
 
 
 def _watched(source: Any) -> Any:
@@ -42,11 +42,11 @@ def _watched(source: Any) -> Any:
     fixed = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), given.parts))
     if fixed == given or not (base_folder() / fixed).is_dir() or (base_folder() / given).exists():
         return source
-    return _Watched(fields.as_glob(given))
+    return Unchecked(fields.as_glob(given))
 
 
 def _source(value: Any) -> Any:
-    if isinstance(value, _Watched):
+    if isinstance(value, Unchecked):
         return str(value)
     if is_registered(value):
         if not REGISTERED.fullmatch(value):

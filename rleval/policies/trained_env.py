@@ -46,10 +46,10 @@ def env_for(policy: Policy, env: EnvConfig) -> EnvConfig:
 
 
 def _is_version_of(found: Any, own: EnvConfig) -> bool:
-    return isinstance(found, EnvSpec) and _family(found.id) == _family(references.name_of(own.id))
+    return isinstance(found, EnvSpec) and family(found.id) == family(references.name_of(own.id))
 
 
-def _family(env_id: str) -> str:
+def family(env_id: str) -> str:
     """Without the module and the version. The successors of the retired Humanoids have a suffix too."""
     return re.sub(r"^.*:|((?<=Humanoid)NoContact|(?<=HumanoidStandup)NoContact)?-v\d+$", "", env_id)
 

@@ -15,7 +15,7 @@ from rleval.runtime import notices
 from rleval.usercode import receiving, values
 from rleval.usercode.sending import Learned, Work, packed, temporary_entry
 from rleval.usercode.variables import Variable
-from rleval.workers import cluster
+from rleval.workers import cluster, turns
 from rleval.workers.dispatch import Dispatch
 from rleval.workers.pool import Piece, Pool
 from rleval.workers.process import LocalWorker, WorkerDiedError
@@ -74,7 +74,7 @@ class Workers:
                         self._pool.submit(piece)
                 if not pending:
                     return
-                pending[0].outcome.result()
+                turns.wait_for(pending[0].outcome)
                 warn_of(pending[0].attempts.warnings)
                 yield unpacked(pending.popleft().outcome.result())
         except BaseException as error:

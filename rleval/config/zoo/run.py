@@ -50,7 +50,7 @@ class ZooRun:
 
     def task(self) -> dict[str, Any]:
         """The env's id and kwargs."""
-        task = with_successor({"id": self._env_id, "kwargs": self._kwargs()})
+        task = with_successor({"id": self._env_id, "kwargs": self.kwargs()})
         return task | {"id": _with_package(task["id"], self._read(ARGS, "gym_packages", _names))}
 
     def env(self) -> EnvConfig:
@@ -60,7 +60,7 @@ class ZooRun:
         listed += self._read(CONFIG, "vec_env_wrapper", wrappers.vec_env_wrappers)
         if self.frame_stack > 1 and not self.normalizes:  # Frames that are normalised are stacked after that.
             listed.append(wrappers.ours("FrameStack", {"n_stack": self.frame_stack}))
-        if (evaluated := self._read(ARGS, "eval_env_kwargs", _keywords)) and evaluated != self._kwargs():
+        if (evaluated := self._read(ARGS, "eval_env_kwargs", _keywords)) and evaluated != self.kwargs():
             notices.warn(
                 f"During its training, {self._env_id} was evaluated with eval_env_kwargs {evaluated}. As "
                 "in the Zoo's `enjoy`, the policy's env has the kwargs that it was trained with. For the "
@@ -71,7 +71,7 @@ class ZooRun:
     def changes_to_play(self) -> list[Any]:
         """The settings, other than statistics, that make the model act unlike its bare zip."""
         keys = ("env_wrapper", "vec_env_wrapper", "frame_stack")
-        changes = [self._hides_velocities, self._kwargs(), *map(self.stated[CONFIG].get, keys)]
+        changes = [self._hides_velocities, self.kwargs(), *map(self.stated[CONFIG].get, keys)]
         return list(filter(None, changes))
 
     def write(self, folder: Path) -> None:
@@ -88,7 +88,7 @@ class ZooRun:
     def _env_id(self) -> str:
         return re.sub(rf"^({'|'.join(VELOCITIES)})NoVel(-v\d+)$", r"\1\2", self._read(ARGS, "env", _id_text))
 
-    def _kwargs(self) -> dict[str, Any]:
+    def kwargs(self) -> dict[str, Any]:
         """The env's kwargs. Those of the command line replace all of the config's."""
         return self._read(ARGS if "env_kwargs" in self.stated[ARGS] else CONFIG, "env_kwargs", _keywords)
 
