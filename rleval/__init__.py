@@ -35,6 +35,10 @@ if TYPE_CHECKING:
     from rleval.verdict.explanation import explain as explain
     from rleval.verdict.gating import GateDecision as GateDecision
     from rleval.verdict.gating import gate as gate
+    from rleval.verdict.methods import MethodSummary as MethodSummary
+    from rleval.verdict.methods import MethodVerdict as MethodVerdict
+    from rleval.verdict.methods import compare_methods as compare_methods
+    from rleval.verdict.methods import summarize_methods as summarize_methods
 
 __version__ = "0.1.0"
 
@@ -58,6 +62,10 @@ _HOMES = {
     "TrainingContext": "training",
     "Verdict": "verdict",
     "compare": "verdict",
+    "MethodSummary": "verdict.methods",
+    "MethodVerdict": "verdict.methods",
+    "compare_methods": "verdict.methods",
+    "summarize_methods": "verdict.methods",
     "GateDecision": "verdict.gating",
     "gate": "verdict.gating",
     "Explanation": "verdict.explanation",

@@ -130,7 +130,7 @@ def compare(
     counts = independent(mine, theirs)
     verdict = look(*scores, settings, settings.confidence, paired=settings.paired, counts=counts)
     if all(map(is_share, scores)) and verdict.low == verdict.high != 0:
-        verdict = _if_enough(verdict, min(counts), _fewest(settings.confidence, 1 / 2))
+        verdict = _if_enough(verdict, min(counts), fewest_needed(settings.confidence, 1 / 2))
     # An env that obeys its seed, and showed no luck, gives a verdict with no spread from one episode.
     if all(each.is_one_episode and each.origin.luck == "none" for each in (mine, theirs)):
         return replace(verdict, n=1, reason=COUNT_AS_ONE)
@@ -198,10 +198,10 @@ def look(
     )
     if is_same:
         return verdict
-    return _if_enough(verdict, min(sizes), max(_fewest(confidence, 1 / 4), statistic.fewest))
+    return _if_enough(verdict, min(sizes), max(fewest_needed(confidence, 1 / 4), statistic.fewest))
 
 
-def _fewest(confidence: float, chance: float) -> int:
+def fewest_needed(confidence: float, chance: float) -> int:
     """The episodes at which one of two equal policies seldom wins them all, with `chance` of winning each.
 
     Policies that succeed half the time have a chance of 1/4. If all results are 0 on one side and 1 on the
