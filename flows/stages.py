@@ -6,13 +6,23 @@ from typing import Any
 from prefect.states import Failed
 
 from rleval import tasks
+from rleval.flows.suite import suite_stages
 from rleval.report.headline import headline
-from rleval.results import STOPPED, BlockedError, CheckpointsFailedError, GateResult, RegressedError
+from rleval.results import (
+    STOPPED,
+    BlockedError,
+    CheckpointsFailedError,
+    GateResult,
+    RegressedError,
+    RunResult,
+)
 
 
 def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) -> Any:
     """The result or, for a regression, the state that the flow run should end in."""
     with tasks.tracked_run(config, overrides, resume=resume) as run:
+        if run.config.suite is not None:
+            return _ending(suite_stages(run))
         has_sweeps = run.config.evaluate and run.config.evaluate.sweeps
         if has_sweeps:
             tasks.check_sweeps(run)
@@ -51,6 +61,10 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
         tasks.remember(run, children, result)
         if result.failures:
             raise CheckpointsFailedError("\n".join(result.failures), result)
+    return _ending(result)
+
+
+def _ending(result: RunResult) -> Any:
     if result.outcome in STOPPED:
         error = (BlockedError if result.outcome == "blocked" else RegressedError)(headline(result), result)
         return Failed(name=result.outcome.capitalize(), message=str(error), data=error)

@@ -327,6 +327,77 @@ class SweepResult:
         return {"candidate": self.candidate} | ({"champion": self.champion} if self.champion else {})
 
 
+RunState = Literal["played", "kept", "missing", "failed"]
+
+
+@dataclass(frozen=True)
+class SuiteRun:
+    """A training run of a suite or, where it has several checkpoints, one of them."""
+
+    method: str
+    task: str
+    run: str
+    """Empty for a policy that is not one of several runs, and for missing runs whose names are unknown."""
+    step: int | None = None
+    state: RunState = "played"
+    """`kept` if an earlier night played it."""
+    is_final: bool = True
+    """Whether this stands for the run. Other checkpoints are only points of a learning curve."""
+    score: float = math.nan
+    """The mean of the metric, in the task's own units. `low` and `high` are its interval over episodes."""
+    low: float = math.nan
+    high: float = math.nan
+    episodes: int = 0
+    seed: int | None = None
+    source: str | None = None
+    run_id: str | None = None
+    """The MLflow run that has its episodes, or its error."""
+    reason: str = ""
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        return self.method, self.task, self.run
+
+    @property
+    def name(self) -> str:
+        return "/".join(filter(None, self.identity)) + ("" if self.step is None else f" at {self.step}")
+
+    @property
+    def counts(self) -> bool:
+        return self.is_final and self.state in ("played", "kept")
+
+    @property
+    def is_gap(self) -> bool:
+        return self.is_final and not self.counts
+
+
+@dataclass(frozen=True)
+class SuiteCell:
+    """One method on one task, in the task's own units."""
+
+    method: str
+    task: str
+    value: float
+    low: float
+    high: float
+    """The interval is over the training runs or, where there is only one, over its episodes."""
+    runs: int
+    missing: int
+    failed: int
+
+
+@dataclass(frozen=True)
+class SuiteResult:
+    """All that a run found of a suite."""
+
+    tasks: list[str]
+    methods: list[str]
+    table: list[SuiteCell]
+    runs: list[SuiteRun]
+    comparison: dict[str, Any] | None = None
+    """What `compare_methods` or, with no verdict, `summarize_methods` gave, as plain values."""
+
+
 @dataclass(frozen=True)
 class RunResult:
     """All that a run found. `to_json()` is what `rleval run --json` prints."""
@@ -358,6 +429,7 @@ class RunResult:
     sweeps: list[SweepResult] = field(default_factory=list)
     explanation: ExplanationResult | None = None
     scenarios: list[ScenarioResult] = field(default_factory=list)
+    suite: SuiteResult | None = field(default=None, kw_only=True)
 
     @property
     def outcome(self) -> str | None:

@@ -97,23 +97,27 @@ def report(
         explanation=explained.result if explained else None,
         scenarios=list(scenarios),
     )
-    _publish(run, "result.json", json.dumps(result.to_json(), indent=1))
+    publish(run, "result.json", as_json(result))
     nights = history.nights(record, result.judged)
     evidence = review.review(config, result, nights, history.config_before(nights), videos)
     why_it_lost = explained.section.html(record.run_id) if explained else ""
-    _publish(run, "report.html", page.render(result, config, evidence, why_it_lost))
+    publish(run, "report.html", page.render(result, config, evidence, why_it_lost))
     recording.summary(record, result, review.best_episodes(config, checkpoints, gate))
-    _describe(run, result)
+    describe(run, result)
     return result
 
 
-def _publish(run: Run, name: str, content: str) -> None:
+def as_json(result: RunResult) -> str:
+    return json.dumps(result.to_json(), indent=1)
+
+
+def publish(run: Run, name: str, content: str) -> None:
     with files.atomically(run.folder / name) as draft:
         draft.write_text(content, encoding="utf-8")
     run.record.file(run.folder / name)
 
 
-def _describe(run: Run, result: RunResult) -> None:
+def describe(run: Run, result: RunResult) -> None:
     """The headline and the links, in both tools."""
     first, *rest = (tables.as_text(line) for line in (headline(result), *result.failures, *result.warnings))
     links = f"[Report]({run.record.artifact_url('report.html')})"

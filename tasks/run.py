@@ -29,7 +29,7 @@ from rleval.tasks import decisions, liveness, showing
 from rleval.tracking import history, recording, store, titles
 from rleval.tracking.provenance import version_tags
 from rleval.tracking.record import Record
-from rleval.usercode import fingerprints, references
+from rleval.usercode import references
 
 LOCAL_PREFECT_UI = "http://127.0.0.1:4200/v2"
 _CHANGES_SHOWN = 5
@@ -141,8 +141,7 @@ def say(message: str) -> None:
 @contextmanager
 def _journal(config: Config, resume: bool) -> Iterator[Journal]:
     retry_of = str(flow_run.id) if flow_run.run_count > 1 else None
-    subject = fingerprints.of([config.name, config.code_paths, masking.without_login(store.tracking_uri())])
-    with journal.opened(subject, resume=resume, retry_of=retry_of) as kept:
+    with journal.opened(store.subject_of(config), resume=resume, retry_of=retry_of) as kept:
         if kept.manifest.unreported:
             say(f"Run {kept.earlier[-1]} had come to a decision, which this run finishes.")
         elif kept.earlier:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from rleval.resume import journal
+from rleval.resume import journal, played
 from rleval.runtime import files
 from rleval.runtime.home import home
 
@@ -28,8 +28,11 @@ def clean(days: float, dry_run: bool) -> None:
     }
     runs = [folder for folder in runs if folder.name not in wanted]
     drafts = [each for each in home().glob(f"artifacts/**/{files.DRAFT}*") if _is_abandoned(each, deadline)]
-    size = _size([*runs, *journals, *drafts])
+    unused = [each for each in played.root().glob("*") if files.last_change(each) < deadline]
+    size = _size([*runs, *journals, *drafts, *unused])
     if not dry_run:
+        for path in unused:
+            path.unlink(missing_ok=True)
         for folder in journals:
             journal.remove(folder)
         for folder in (*runs, *drafts):

@@ -4,13 +4,15 @@ import json
 import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from rleval.cli import terminal
+from rleval.cli.suite_plan import plan_suite
 from rleval.config import Config, load_config
 from rleval.errors import ConfigError, InputError
 from rleval.policies import Policy, checkpoints, load_policy, loading
 from rleval.policies.selection import Selector
-from rleval.report.cells import Table, or_dash
+from rleval.report.cells import Table, duration, or_dash
 from rleval.results import jsonable
 from rleval.tracking import registry, store
 from rleval.verdict.match import Match
@@ -20,22 +22,31 @@ from rleval.verdict.planning import POWER, Plan, pilot_size, plan
 def show_plan(path: Path, overrides: list[str], size: int | None, rival: str | None, as_json: bool) -> None:
     with terminal.stdout_to_stderr(), terminal.showing_progress():
         config = load_config(path, overrides)
-        if not (config.gate and config.evaluate):
-            raise ConfigError(f"{path}: a plan is of a gate that plays, so it needs `gate` and `evaluate`.")
-        candidate, champion = _latest(config), load_policy(rival) if rival else _champion(config)
-        if candidate is None:
-            candidate, champion = champion, None
-        if candidate is None:
-            raise InputError(f"{path}: the pilot has no policy to play yet. Name one with --champion.")
-        match = Match(candidate, champion, config.evaluation(), config.gate, config.seed)
-        found = plan(match, size or pilot_size(config.gate))
-        if champion and _are_alike(match):
-            match = Match(candidate, None, match.settings, match.gate, match.seed)
-            found = plan(match, found.pilot)
+        if config.suite is not None and rival:
+            raise InputError("--champion: a suite's gate compares methods, and has no champion.")
+        plain, table = (
+            _of_gate(path, config, size, rival) if config.suite is None else plan_suite(config, size)
+        )
     if as_json:
-        print(json.dumps(jsonable(asdict(found) | {"paired": match.champion is not None}), indent=1))
+        print(json.dumps(jsonable(plain), indent=1))
     else:
-        terminal.show(_table(match, found))
+        terminal.show(table)
+
+
+def _of_gate(path: Path, config: Config, size: int | None, rival: str | None) -> tuple[dict[str, Any], Table]:
+    if not (config.gate and config.evaluate):
+        raise ConfigError(f"{path}: a plan is of a gate that plays, so it needs `gate` and `evaluate`.")
+    candidate, champion = _latest(config), load_policy(rival) if rival else _champion(config)
+    if candidate is None:
+        candidate, champion = champion, None
+    if candidate is None:
+        raise InputError(f"{path}: the pilot has no policy to play yet. Name one with --champion.")
+    match = Match(candidate, champion, config.evaluation(), config.gate, config.seed)
+    found = plan(match, size or pilot_size(config.gate))
+    if champion and _are_alike(match):
+        match = Match(candidate, None, match.settings, match.gate, match.seed)
+        found = plan(match, found.pilot)
+    return asdict(found) | {"paired": match.champion is not None}, _table(match, found)
 
 
 def _latest(config: Config) -> Policy | None:
@@ -65,17 +76,11 @@ def _table(match: Match, found: Plan) -> Table:
     ]
     shown = f"a difference only in {', '.join(found.differences)}" if found.differences else "no difference"
     notes = [
-        f"A night like the pilot plays {found.episodes} episodes in all, in about {_time(found.seconds)}.",
-        f"At most it plays {found.most_episodes}, in about {_time(found.most_seconds)}.",
+        f"A night like the pilot plays {found.episodes} episodes in all, in about {duration(found.seconds)}.",
+        f"At most it plays {found.most_episodes}, in about {duration(found.most_seconds)}.",
         f"The pilot shows {shown}, and the plan assumes that. So short a pilot misses rare failures.",
         f"The smallest change is what {match.gate.max_episodes} episodes show {POWER:.0%} of the time: a "
         "gain, a loss beyond a margin, or room within a limit. A dash means that the pilot had no spread.",
     ]
     title = f"From a pilot of {found.pilot} episodes: {match.candidate.name} against {against}"
     return Table(title, ["check", "episodes", "smallest change"], rows, notes)
-
-
-def _time(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.{seconds < 10:d}f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

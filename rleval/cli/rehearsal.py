@@ -27,6 +27,7 @@ from rleval.rollout.scenarios import in_variant, playing
 from rleval.rollout.sweeps import try_levels
 from rleval.runtime import notices
 from rleval.spaces import Space, trees
+from rleval.stages.suite_roster import roster
 from rleval.training import TrainingContext
 from rleval.usercode.own_code import raised_at
 from rleval.verdict.match import Match
@@ -53,6 +54,9 @@ class _Rehearsal:
         """By the error, so that an env that cannot be made is reported once."""
 
     def run(self) -> None:
+        if self._config.suite is not None:
+            self._suite()
+            return
         config, logs, policies = self._config, self._logs(), self._policies()
         for key, env in self._envs():
             with self._trying(key) as worked:
@@ -72,6 +76,25 @@ class _Rehearsal:
                 worked(f"{policy.name} fits the log")
         if config.gate and config.evaluate and not self.problems:
             self._requirements(config.gate, next(iter(policies.values()), None))
+
+    def _suite(self) -> None:
+        """The last run of each method on each task takes a few steps. A run that is missing may yet come."""
+        try:
+            found = roster(self._config)
+        except InputError as error:  # It names its setting.
+            self.problems[str(error)] = str(error)
+            return
+        for row in found.gaps:
+            if row.state == "failed":
+                self.problems[row.name] = f"{row.name}: {row.reason}"
+            else:
+                notices.warn(f"{row.name} is missing: {row.reason}")
+        for each in {(each.row.method, each.row.task): each for each in found.plays}.values():
+            with self._trying(f"suite.{each.row.task}: {each.row.method}") as worked:
+                policy = replace(loading.load(each.checkpoint.policy), name=each.row.name)
+                worked(_played(policy, each.config.evaluation()))
+        runs = sum(each.row.is_final for each in found.plays)
+        self.done.append(f"policies: found {runs} runs of {', '.join(found.methods)}")
 
     @contextmanager
     def _trying(self, key: str) -> Iterator[Callable[[str], None]]:

@@ -11,6 +11,7 @@ from rleval.config.fields import relative_to
 from rleval.config.loading import read_settings
 from rleval.config.pipeline import Config
 from rleval.config.policy import PolicyConfig, is_registered, states_output
+from rleval.config.suite_paths import is_pattern
 from rleval.errors import InputError
 from rleval.runtime import files
 from rleval.usercode import references
@@ -21,7 +22,7 @@ def form_overrides(path: str, fields: Mapping[str, Any], others: Mapping[str, An
     file = Path(path).expanduser()
     settings = read_settings(file)
     given = {name: value for name, value in fields.items() if value not in (None, "", [])}
-    stage = "ope" if settings.get("evaluate", False) is False else "evaluate"
+    stage = "ope" if settings.get("evaluate", False) is False and "ope" in settings else "evaluate"
     places = {"seed": "seed", "estimators": "ope.estimators"} | {
         name: f"{stage}.{name}" for name in ("duration", "unit", "mode")
     }
@@ -30,6 +31,8 @@ def form_overrides(path: str, fields: Mapping[str, Any], others: Mapping[str, An
         overrides["evaluate.seeds"] = None
     if "policy" in given:
         overrides |= {"policies": [_policy(given["policy"], settings, file.parent.resolve())], "train": False}
+        if written(settings.get("gate")).get("candidate") and not is_pattern(given["policy"]):
+            overrides["gate"] = False  # One policy is no pair of methods.
     return overrides | dict(others)
 
 

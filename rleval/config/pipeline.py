@@ -203,7 +203,9 @@ class Config(Measuring):
             data["evaluate"]["env"] = self.evaluation().env.model_dump(mode="json")
         if self.ope:
             data["ope"]["mode"] = self.estimation().mode
-        return {key: data[key] for key in ("name", "seed", "gamma", "confidence", "env") if key in data} | data
+        return {
+            key: data[key] for key in ("name", "seed", "gamma", "confidence", "env") if key in data
+        } | data
 
     def to_yaml(self) -> str:
         """The result of `resolved`, as the text of a config file."""

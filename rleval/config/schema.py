@@ -24,5 +24,8 @@ def json_schema() -> dict[str, Any]:
     for stage in STAGES:
         schema["properties"][stage]["anyOf"].append({"type": "boolean"})
         schema["properties"][stage]["default"] = False
-    schema["properties"]["suite"]["anyOf"] += [{"type": "boolean"}, {"type": "array", "items": {"type": "string"}}]
+    schema["properties"]["suite"]["anyOf"] += [
+        {"type": "boolean"},
+        {"type": "array", "items": {"type": "string"}},
+    ]
     return {"$schema": GenerateJsonSchema.schema_dialect} | schema

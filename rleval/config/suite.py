@@ -43,8 +43,8 @@ class TaskConfig(EnvConfig):
 
     Example:
         >>> from rleval.config import TaskConfig
-        >>> TaskConfig(id="Pendulum-v1", normalize=[-1200, -200]).scaled(-450)
-        0.75
+        >>> TaskConfig(id="Pendulum-v1", normalize=[-1200, -200]).env.id
+        'Pendulum-v1'
     """
 
     normalize: tuple[Number, Number] | None = None
@@ -61,11 +61,6 @@ class TaskConfig(EnvConfig):
     def env(self) -> EnvConfig:
         """The task without its scale."""
         return EnvConfig.model_construct(**{name: getattr(self, name) for name in EnvConfig.model_fields})
-
-    def scaled(self, score: float) -> float:
-        """A score on the scale of `normalize`."""
-        low, high = self.normalize or (0.0, 1.0)
-        return (score - low) / (high - low)
 
 
 def _by_name(tasks: Any) -> Any:
@@ -110,7 +105,9 @@ def _is_zoo_suite(data: dict[str, Any]) -> bool:
         return False
     paths = [Path(each).expanduser() for each in _sources(data) if isinstance(each, str | os.PathLike)]
     with suppress(OSError, ValueError):
-        return any(zoo_folders(base_folder() / each) and not ZooFolder.at(base_folder() / each) for each in paths)
+        return any(
+            zoo_folders(base_folder() / each) and not ZooFolder.at(base_folder() / each) for each in paths
+        )
     return False
 
 
@@ -149,11 +146,17 @@ def suite_problems(data: dict[str, Any]) -> Iterator[Problem]:
             if key not in honoured and not is_off:
                 path = (section, key) if section else (key,)
                 yield path, _WHY_NOT.get(".".join(path), _ONE_ENV)
+    scaled = {name: written(task).get("normalize") for name, task in written(data["suite"]).items()}
+    for name in (name for name in scaled if scaled[name] is None and any(scaled.values())):
+        yield ("suite", name, "normalize"), "give every task one, or none. [0, 1] leaves scores as they are."
     if written(written(data.get("evaluate")).get("env")).get("id") is not None:
         yield ("evaluate", "env", "id"), "every task would be this env. Name envs under `suite`."
     for place, entry in enumerate(listed(data.get("policies"))):
         if entry.get("select") == "new":
-            yield ("policies", place, "select"), "a suite judges all its runs, and by itself plays only new ones."
+            yield (
+                ("policies", place, "select"),
+                "a suite judges all its runs, and by itself plays only new ones.",
+            )
     if gate.get("statistic", STATISTICS[0]) not in STATISTICS:
         yield ("gate", "statistic"), f"over training runs, {not_allowed(gate['statistic'], STATISTICS)}"
     if gate.get("candidate") is not None and gate["candidate"] == gate.get("baseline"):

@@ -57,7 +57,9 @@ class PathPattern:
     def of_runs(self) -> "PathPattern":
         """As far as the last name that tells one training run from another."""
         parts = Path(self.text).parts
-        depth = max((n for n, part in enumerate(parts) if set(_names_in(part)) - {"step"}), default=len(parts))
+        depth = max(
+            (n for n, part in enumerate(parts) if set(_names_in(part)) - {"step"}), default=len(parts)
+        )
         return PathPattern(str(Path(*parts[: depth + 1])))
 
     def matches(self, tasks: list[str] | None = None) -> Iterator[tuple[Path, dict[str, str]]]:

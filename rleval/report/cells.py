@@ -6,6 +6,12 @@ from dataclasses import dataclass, field
 
 from rleval.results import Row
 
+RELATIONS = {
+    "better": "beats",
+    "regressed": "is worse than",
+    "no_worse": "is no worse than",
+    "inconclusive": "has no clear result against",
+}
 _DECIMALS = ((1000, 0), (10, 1), (1, 2), (0.01, 3), (0.001, 4))
 _MOST_FURTHER_DIGITS = 3
 
@@ -59,3 +65,9 @@ def _must_show(figures: list[str]) -> list[bool]:
 
 def or_dash(value: float, form: Callable[[float], str] = number) -> str:
     return "-" if math.isnan(value) else form(value)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.{seconds < 10:d}f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

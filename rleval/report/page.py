@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterator
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from rleval.config import Config
 from rleval.report import columns, estimate_plots, plots, review_plots, tables
@@ -28,18 +28,22 @@ def _plots_or_note(plots: Iterator[str]) -> list[str]:
     return drawn
 
 
-def render(result: RunResult, config: Config, review: Review, why_it_lost: str = "") -> str:
+def template(name: str) -> Template:
     templates = Environment(
         loader=PackageLoader("rleval.report", "."), autoescape=True, undefined=StrictUndefined
     )
     templates.globals["layout"] = columns.layout
+    return templates.get_template(name)
+
+
+def render(result: RunResult, config: Config, review: Review, why_it_lost: str = "") -> str:
     label, _, rest = headline(result).partition(": ")
     changes = Table(
         "Settings that changed since the last run",
         ["setting", "before", "now"],
         list(map(list, review.changes or [])),
     )
-    return templates.get_template("page.html").render(
+    return template("page.html").render(
         result=result,
         config=config,
         label=label if result.gate else None,

@@ -11,6 +11,7 @@ from rleval.report.estimate_tables import backtest_table, estimates_table, metri
 from rleval.report.explanation_table import segments_table
 from rleval.report.scenarios import scenarios_table
 from rleval.report.segment_table import estimates_by_segment
+from rleval.report.suite_tables import suite_tables
 from rleval.report.sweeps import sweep_tables
 from rleval.results import Row, Rows, RunResult, name_of
 
@@ -130,6 +131,8 @@ def verdict_table(title: str, verdict: Row) -> Table:
 
 
 def tables(result: RunResult) -> list[Table]:
+    if result.suite:
+        return suite_tables(result, result.suite)
     return [
         *checkpoint_tables(result),
         *sweep_tables(result),

@@ -76,13 +76,22 @@ class Kept:
         return fingerprints.of(
             [
                 (VERSION, play.row.name, digest, sorted(self._by_task[play.row.task].items())),
-                (policy.output, policy.temperature, policy.device, policy.modules, policy.normalization is False),
+                (
+                    policy.output,
+                    policy.temperature,
+                    policy.device,
+                    policy.modules,
+                    policy.normalization is False,
+                ),
                 {name: value for name, value in stated.items() if name not in PLACEMENT},
             ]
         )
 
     def get(self, play: Play, digest: str | None) -> Played | None:
-        if digest is None or (content := files.read_sealed(path := self._path(self.key(play, digest)))) is None:
+        if (
+            digest is None
+            or (content := files.read_sealed(path := self._path(self.key(play, digest)))) is None
+        ):
             return None
         with suppress(OSError):
             os.utime(path)  # `rleval clean` goes by when it was last used.

@@ -55,7 +55,9 @@ def roster(config: Config) -> Roster:
         if gap := _gap(row, own, furthest[row.method, row.task]):
             gaps.append(gap)
         if not gap or gap.state == "missing":
-            on_task = config.on_task(tasks[row.task].env).model_copy(update={"seed": seed_of(config.seed, row)})
+            on_task = config.on_task(tasks[row.task].env).model_copy(
+                update={"seed": seed_of(config.seed, row)}
+            )
             for step, model in models:
                 is_final = not gap and step == models[-1][0]
                 filled = replace(row, step=step, is_final=is_final, source=model.origin, seed=on_task.seed)

@@ -16,10 +16,12 @@ from filelock import BaseFileLock, FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
+from rleval.config import Config
 from rleval.errors import InputError, RlevalError, explain
 from rleval.runtime import files, masking
 from rleval.runtime.home import home, running_servers
 from rleval.runtime.keys import file_name
+from rleval.usercode import fingerprints
 
 LOCAL_UI = "http://127.0.0.1:5000"
 PATIENCE_SECONDS = 240
@@ -31,6 +33,11 @@ for noisy in ("mlflow.store.db.utils", "mlflow.store.model_registry.abstract_sto
 
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{home() / 'mlflow.db'}"
+
+
+def subject_of(config: Config) -> str:
+    """Whose stored results these are: a fingerprint of the config's name and folder, and of the store."""
+    return fingerprints.of([config.name, config.code_paths, masking.without_login(tracking_uri())])
 
 
 def is_server(uri: str) -> bool:
