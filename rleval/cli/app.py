@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import traceback
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -158,13 +159,20 @@ def up(
 @app.command()
 def compare(
     candidate: Annotated[
-        str, typer.Argument(metavar="A", help="The candidate: a dataset or a monitor file.")
+        str,
+        typer.Argument(metavar="A", help="The candidate's dataset or monitor file, or a table of scores."),
     ],
-    baseline: Annotated[str, typer.Argument(metavar="B", help="The baseline.")],
+    baseline: Annotated[str | None, typer.Argument(metavar="[B]", help="The baseline's episodes.")] = None,
     paired: Annotated[bool, typer.Option("--paired", help="Both met the same episodes.")] = False,
     metric: Annotated[str, typer.Option(help="A built-in metric, or one of the config's.")] = "return",
     config: Annotated[Path | None, typer.Option(help="Take `metrics` and `gamma` from this config.")] = None,
-    statistic: Annotated[str, typer.Option(help="mean, median, iqm, quantile_0.05 or cvar_0.05.")] = "mean",
+    statistic: Annotated[
+        str | None,
+        typer.Option(
+            help="Of episodes: mean (the default), median, iqm, quantile_0.05 or cvar_0.05. "
+            "Of a table: iqm (the default), mean, median or optimality_gap."
+        ),
+    ] = None,
     direction: Annotated[str, typer.Option(help="max or min.")] = "max",
     margin: Annotated[str, typer.Option(help="A number, or a percentage such as 5%.")] = "0",
     confidence: Annotated[float, typer.Option(help="The level of the interval.")] = 0.95,
@@ -174,24 +182,52 @@ def compare(
     columns: LogColumns = None,
     policy_id: PolicyId = None,
     as_json: AsJson = False,
+    new: Annotated[
+        str | None, typer.Option("--candidate", metavar="METHOD", help="Of a table: the method to judge.")
+    ] = None,
+    old: Annotated[
+        str | None, typer.Option("--baseline", metavar="METHOD", help="The method to judge it against.")
+    ] = None,
+    normalize: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TASK=LOW,HIGH", help="The scores that count as 0 and 1. May repeat."),
+    ] = None,
+    shared_seeds: Annotated[
+        bool, typer.Option(help="Whether runs of one name on several tasks may have their luck in common.")
+    ] = True,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Of a table: write an HTML page.")
+    ] = None,
 ) -> None:
-    """Give a verdict on two sets of episodes."""
-    from rleval.cli.compare import show_comparison
-
-    options: dict[str, object] = {
-        "paired": paired,
-        "metric": metric,
-        "statistic": statistic,
-        "direction": direction,
-        "margin": margin,
-        "confidence": confidence,
-        "allow_different": allow_different or [],
-    }
+    """Give a verdict on two sets of episodes, or on two methods in a table of method, task, run and score."""
+    options: dict[str, Any] = {"direction": direction, "margin": margin, "confidence": confidence}
     with suppress(ValueError):
         options["margin"] = float(margin)
+    if baseline is None:
+        from rleval.cli.methods import show_methods
+
+        given: dict[str, object] = {"paired": paired, "metric": metric != "return", "config": config}
+        _refuse(given | {"allow-different": allow_different, "policy-id": policy_id}, "two sets of episodes")
+        options |= {"statistic": statistic or "iqm", "shared_seeds": shared_seeds}
+        raise typer.Exit(
+            show_methods(
+                Path(candidate), (new, old), columns or [], normalize or [], report, as_json, **options
+            )
+        )
+    from rleval.cli.compare import show_comparison
+
+    given = {"candidate": new, "baseline": old, "normalize": normalize, "report": report}
+    _refuse(given | {"no-shared-seeds": not shared_seeds}, "one table of scores")
+    options |= {"paired": paired, "metric": metric, "statistic": statistic or "mean"}
+    options["allow_different"] = allow_different or []
     raise typer.Exit(
         show_comparison((candidate, baseline), config, columns or [], policy_id, as_json, **options)
     )
+
+
+def _refuse(flags: Mapping[str, object], meant_for: str) -> None:
+    if given := [f"--{name}" for name, value in flags.items() if value]:
+        raise InputError(f"{', '.join(given)}: this is for comparing {meant_for}.")
 
 
 @app.command()

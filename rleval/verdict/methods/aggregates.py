@@ -95,17 +95,18 @@ def influence(
 def _median_weights(scores: Array) -> Array:
     """How often each task is in the middle when the tasks' means are shaken by their standard errors.
 
-    The weights are scaled so that the weighted mean varies as much as the shaken median.
+    The weights are scaled so that the weighted mean varies as much as the shaken median does about the real one.
     """
     means, counts, tasks = task_means(scores), counts_of(scores), scores.shape[1]
     if tasks <= 2 or counts.min() < 2:
         return np.ones(tasks)
     errors = np.sqrt(task_means((scores - means) ** 2) / (counts - 1))
-    shaken = means + errors * np.random.default_rng(0).standard_normal((_DRAWS, tasks))
+    noise = np.random.default_rng(0).standard_normal((_DRAWS, tasks))
+    shaken = means + errors * (noise - noise.mean(axis=0)) / noise.std(axis=0)
     middle = shaken.argsort(axis=1)[:, [(tasks - 1) // 2, tasks // 2]]
     weights = np.bincount(middle.ravel(), minlength=tasks) / middle.size
     linear = np.linalg.norm(weights * errors)
-    actual = np.take_along_axis(shaken, middle, 1).mean(axis=1).std()
+    actual = np.sqrt(((np.take_along_axis(shaken, middle, 1).mean(axis=1) - np.median(means)) ** 2).mean())
     return np.asarray(tasks * weights * (max(actual / linear, 1) if linear else 1))
 
 

@@ -222,10 +222,10 @@ def _reasons(found: Judgement, more: int | None, pair: dict[str, Array], tasks: 
             )
     elif found.gain.low == found.gain.high:
         yield "The runs that count show no spread, so the interval has no width. Did they get different seeds?"
-    if not math.isclose(found.difference.value, found.difference.alike):
+    if abs(found.difference.value - found.difference.alike) > (found.gain.high - found.gain.low) / 20:
         yield (
             "The methods have unequal numbers of runs, which moves this statistic. At equal numbers the "
-            f"difference is about {found.difference.alike:.3g}, and the interval lies around that."
+            f"difference is about {found.difference.alike:.3g}, and the interval covers both."
         )
 
 

@@ -67,7 +67,8 @@ def reach(sides: Sequence[Sequence[Spread]], confidence: float, power: float = 0
         if not (total := variances.sum()):
             halves.append(0.0)
             continue
-        welch = total, 1 / ((variances / total) ** 2 / freedoms).sum()
+        # Welch's degrees of freedom run high just when the method with fewer runs shows too little spread.
+        welch = total, min(1 / ((variances / total) ** 2 / freedoms).sum(), 2 * freedoms.min())
         pooled = np.average(variances * runs, weights=runs - 1) * (1 / runs).sum(), freedoms.sum()
         halves += [
             math.sqrt(variance) * special.stdtrit(freedom, [(1 + confidence) / 2, power]).sum()
@@ -142,7 +143,6 @@ class Difference(NamedTuple):
         return cls(values[0] - values[1], alike[0] - alike[1], sides)
 
     def interval(self, confidence: float) -> Interval:
-        """It lies around `alike`, and is stretched to hold `value`."""
-        half = reach(self.sides, confidence)
-        low, high = np.minimum(self.alike - half, self.value), np.maximum(self.alike + half, self.value)
-        return Interval(self.value + 0.0, float(low) + 0.0, float(high) + 0.0)
+        """It reaches out from both `value` and `alike`."""
+        half, (low, high) = reach(self.sides, confidence), sorted([self.value, self.alike])
+        return Interval(self.value + 0.0, low - half + 0.0, high + half + 0.0)
