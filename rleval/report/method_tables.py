@@ -94,7 +94,7 @@ def verdict_tables(verdict: MethodSummary) -> Iterator[Table]:
         yield Table("The verdict by task", ["task", "outcome", *names, "gain", "runs"], rows, [note])
 
 
-def summary_tables(summary: MethodSummary) -> Iterator[Table]:
+def aggregate_tables(summary: MethodSummary) -> Iterator[Table]:
     if len(summary.aggregates):
         cells = {
             (each["method"], each["statistic"]): with_interval(each) for each in _records(summary.aggregates)
@@ -115,6 +115,10 @@ def summary_tables(summary: MethodSummary) -> Iterator[Table]:
             rows,
             [note],
         )
+
+
+def summary_tables(summary: MethodSummary) -> Iterator[Table]:
+    yield from aggregate_tables(summary)
     yield _scores_table(summary)
     if len(missing := summary.missing):
         rest = [f"And {len(missing) - _MOST_RUNS_LISTED} more."] if len(missing) > _MOST_RUNS_LISTED else []

@@ -4,7 +4,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rleval.report import columns
 from rleval.report.method_plots import method_plots
-from rleval.report.method_tables import method_headline, summary_tables, verdict_tables
+from rleval.report.method_tables import aggregate_tables, method_headline, summary_tables, verdict_tables
 from rleval.verdict.methods import MethodSummary, MethodVerdict
 
 
@@ -20,12 +20,12 @@ def _rendered(template: str, summary: MethodSummary, title: str = "") -> str:
         notes=summary.notes,
         verdicts=list(verdict_tables(summary)),
         plots=list(method_plots(summary)),
-        tables=list(summary_tables(summary)),
+        tables=list(summary_tables(summary) if title else aggregate_tables(summary)),
     )
 
 
 def methods_section(summary: MethodSummary) -> str:
-    """HTML for a page that has page.css: the tables and plots, without the headline and the notes."""
+    """HTML for a page that has page.css: all but the headline, the notes and the scores."""
     return _rendered("methods.html", summary)
 
 
