@@ -38,6 +38,10 @@ if TYPE_CHECKING:
     from rleval.verdict.gating import gate as gate
     from rleval.verdict.league.tournament import Tournament as Tournament
     from rleval.verdict.league.tournament import tournament as tournament
+    from rleval.verdict.methods import MethodSummary as MethodSummary
+    from rleval.verdict.methods import MethodVerdict as MethodVerdict
+    from rleval.verdict.methods import compare_methods as compare_methods
+    from rleval.verdict.methods import summarize_methods as summarize_methods
 
 __version__ = "0.1.0"
 
@@ -62,6 +66,10 @@ _HOMES = {
     "TrainingContext": "training",
     "Verdict": "verdict",
     "compare": "verdict",
+    "MethodSummary": "verdict.methods",
+    "MethodVerdict": "verdict.methods",
+    "compare_methods": "verdict.methods",
+    "summarize_methods": "verdict.methods",
     "GateDecision": "verdict.gating",
     "gate": "verdict.gating",
     "Tournament": "verdict.league.tournament",

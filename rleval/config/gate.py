@@ -11,7 +11,7 @@ from pydantic import Field, Strict
 from rleval.config import looks
 from rleval.config.base import Problem, Settings, written
 from rleval.config.checks import Criterion, GuardConfig, Margin, OpponentGuard, RequirementConfig
-from rleval.config.fields import Count, Flag, ProperShare, Seed, Whole, check
+from rleval.config.fields import Count, Flag, Name, ProperShare, Seed, Whole, check
 from rleval.errors import brief, nearest
 
 __all__ = ["GateConfig", "GuardConfig", "ScheduleConfig"]
@@ -45,6 +45,10 @@ class GateConfig(Criterion):
     """Make a better candidate the champion. With false, only report."""
     seed: Seed | None = None
     """The seed of the gate's episodes. By default each run draws a new one, and records it."""
+    candidate: Name | None = Field(None, exclude_if=lambda name: name is None)
+    """With a `suite`: the method that is judged, over its training runs."""
+    baseline: Name | None = Field(None, exclude_if=lambda name: name is None)
+    """With a `suite`: the method that it is judged against."""
     opponent_margin: Margin | None = Field(None, exclude_if=lambda margin: margin is None)
     """With `agents.opponents`: the margin of the guard on each opponent. By default `margin`."""
     champions: Annotated[Whole, Field(ge=0, le=100)] = Field(CHAMPIONS, exclude_if=lambda n: n == CHAMPIONS)

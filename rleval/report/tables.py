@@ -12,6 +12,7 @@ from rleval.report.explanation_table import segments_table
 from rleval.report.league import league_tables
 from rleval.report.scenarios import scenarios_table
 from rleval.report.segment_table import estimates_by_segment
+from rleval.report.suite_tables import suite_tables
 from rleval.report.sweeps import sweep_tables
 from rleval.results import Row, Rows, RunResult, name_of
 
@@ -131,6 +132,8 @@ def verdict_table(title: str, verdict: Row) -> Table:
 
 
 def tables(result: RunResult) -> list[Table]:
+    if result.suite:
+        return suite_tables(result, result.suite)
     return [
         *checkpoint_tables(result),
         *sweep_tables(result),
