@@ -55,7 +55,9 @@ def found_rings(win, seeds, tournaments=TOURNAMENTS):
     generator, ring = np.random.default_rng(0), np.array([[0, 1, -1], [-1, 0, 1], [1, -1, 0]])
     chances = 0.5 + (win - 0.5) * ring[..., None]
     firsts = np.where(generator.random((tournaments, 3, 3, seeds)) < chances, 1, -1)
-    tables = (Standings(each, np.zeros((3, 3), bool), seeds, 0.95) for each in (firsts - firsts.swapaxes(1, 2)) / 2)
+    tables = (
+        Standings(each, np.zeros((3, 3), bool), seeds, 0.95) for each in (firsts - firsts.swapaxes(1, 2)) / 2
+    )
     return np.mean([bool(rings(each.beats())) for each in tables])
 
 

@@ -58,7 +58,15 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
         if isinstance(verdict, GateResult) and verdict.lost_on:
             why = tasks.explain(run, children, verdict)
         result = tasks.report(
-            run, concluded, collected, verdict, videos, sweeps=sweeps, scenarios=scenarios, explained=why, league=league
+            run,
+            concluded,
+            collected,
+            verdict,
+            videos,
+            sweeps=sweeps,
+            scenarios=scenarios,
+            explained=why,
+            league=league,
         )
         tasks.remember(run, children, result)
         if result.failures:

@@ -120,7 +120,9 @@ def name_of(check: Row) -> str:
     """Such as `return`, `return against version 2`, or `cvar_0.05 of return in noisy`."""
     statistic = "" if check.get("statistic", "mean") == "mean" else f"{check['statistic']} of "
     against = f" against {check['opponent']}" if check.get("opponent") else ""
-    return f"{statistic}{check['metric']}{against}" + (f" in {check['variant']}" if check.get("variant") else "")
+    return f"{statistic}{check['metric']}{against}" + (
+        f" in {check['variant']}" if check.get("variant") else ""
+    )
 
 
 Metrics = dict[str, MetricRow]

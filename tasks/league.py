@@ -57,5 +57,7 @@ def league(
 def _champions(run: Run, gate: GateResult | None) -> list[Checkpoint]:
     """Those before tonight's, which goes by the name of its checkpoint."""
     name, most = run.config.name, run.config.gate.champions if run.config.gate else 0
-    versions = [each for each in registry.champions(name, most + 1) if not gate or each.number != gate.promoted]
+    versions = [
+        each for each in registry.champions(name, most + 1) if not gate or each.number != gate.promoted
+    ]
     return members([], name, versions, most, run.journal.opponents)

@@ -8,7 +8,15 @@ from prefect.artifacts import create_markdown_artifact
 
 from rleval.report import page, tables
 from rleval.report.headline import headline
-from rleval.results import CheckpointResult, Failure, GateResult, LeagueResult, RunResult, ScenarioResult, SweepResult
+from rleval.results import (
+    CheckpointResult,
+    Failure,
+    GateResult,
+    LeagueResult,
+    RunResult,
+    ScenarioResult,
+    SweepResult,
+)
 from rleval.runtime import files, keys, masking
 from rleval.stages import review
 from rleval.stages.datasets import Collected

@@ -28,6 +28,7 @@ from rleval.rollout.sweeps import try_levels
 from rleval.runtime import notices
 from rleval.spaces import Space, trees
 from rleval.stages.datasets import read_for
+from rleval.stages.league import has_pool, pool_of
 from rleval.stages.suite_roster import roster
 from rleval.training import TrainingContext
 from rleval.usercode.own_code import raised_at
@@ -58,6 +59,8 @@ class _Rehearsal:
         if self._config.suite is not None:
             self._suite()
             return
+        if has_pool(self._config) and not self._opponents():
+            return
         config, logs, policies = self._config, self._logs(), self._policies()
         for key, env in self._envs():
             with self._trying(key) as worked:
@@ -77,6 +80,14 @@ class _Rehearsal:
                 worked(f"{policy.name} fits the log")
         if config.gate and config.evaluate and not self.problems:
             self._requirements(config.gate, next(iter(policies.values()), None))
+
+    def _opponents(self) -> bool:
+        """The other steps then meet the pool that a run would."""
+        with self._trying("agents") as worked:
+            pool = pool_of(self._config, self._folder / "opponents")
+            self._config = pool.config
+            worked(f"the opponents are {', '.join(each.name for each in pool.members) or 'none yet'}")
+        return not self.problems
 
     def _suite(self) -> None:
         """The last run of each method on each task takes a few steps. A run that is missing may yet come."""

@@ -53,7 +53,9 @@ class GateConfig(Criterion):
     """With `agents.opponents`: the margin of the guard on each opponent. By default `margin`."""
     champions: Annotated[Whole, Field(ge=0, le=100)] = Field(CHAMPIONS, exclude_if=lambda n: n == CHAMPIONS)
     """With several agents: how many of the latest champions, the present one included, join the league."""
-    league_seeds: Annotated[Whole, Field(ge=0)] = Field(_LEAGUE_SEEDS, exclude_if=lambda n: n == _LEAGUE_SEEDS)
+    league_seeds: Annotated[Whole, Field(ge=0)] = Field(
+        _LEAGUE_SEEDS, exclude_if=lambda n: n == _LEAGUE_SEEDS
+    )
     """With several agents: the seeds that each pair plays for the report's league table. With 0, none."""
 
     def guarding(self, opponents: Sequence[str]) -> Self:

@@ -41,7 +41,10 @@ def _matrix(title: str, figures: dict[str, Figures], league: LeagueResult, note:
     """Of a large league, the columns of the candidate and the first players."""
     wanted = sorted(figures, key=lambda name: name != league.candidate)[:_MOST_COLUMNS]
     columns = [name for name in figures if name in wanted]
-    rows = [[_marked(name, league), *(with_interval(row[each]) for each in columns)] for name, row in figures.items()]
+    rows = [
+        [_marked(name, league), *(with_interval(row[each]) for each in columns)]
+        for name, row in figures.items()
+    ]
     if len(columns) < len(figures):
         note += f" This shows {len(columns)} of {len(figures)} columns, and result.json has all."
     return Table(title, ["player", *columns], rows, [note])
@@ -73,7 +76,9 @@ def _heat_map(title: str, figures: dict[str, Figures]) -> str:
     mesh = axes.pcolormesh(values, cmap="RdBu", vmin=middle - 2 * reach, vmax=middle + 2 * reach)
     axes.invert_yaxis()
     places, size = np.arange(len(labels)) + 0.5, 9 if is_small else min(9, 140 / len(labels))
-    axes.set_xticks(places, labels, parse_math=False, fontsize=size, rotation=25 if is_small else 60, ha="right")
+    axes.set_xticks(
+        places, labels, parse_math=False, fontsize=size, rotation=25 if is_small else 60, ha="right"
+    )
     axes.set_yticks(places, labels, parse_math=False, fontsize=size)
     if is_small:
         for (row, column), value in np.ndenumerate(values):
@@ -86,7 +91,9 @@ def _heat_map(title: str, figures: dict[str, Figures]) -> str:
 
 def _ratings_plot(league: LeagueResult) -> str:
     axes, names = canvas("Ratings", "mean lead in return"), list(league.ratings)
-    value, low, high = np.array([[each["value"], each["low"], each["high"]] for each in league.ratings.values()]).T
+    value, low, high = np.array(
+        [[each["value"], each["low"], each["high"]] for each in league.ratings.values()]
+    ).T
     places, colours = range(len(names)), [BLUE if name == league.candidate else INK for name in names]
     axes.axvline(0, color=GREY, linewidth=1)
     axes.hlines(places, low, high, colors=colours)

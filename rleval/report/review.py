@@ -10,6 +10,7 @@ import pandas as pd
 
 from rleval.config.checks import Criterion
 from rleval.metrics.statistics import sign_of
+from rleval.metrics.units import GAME_COLUMNS, has_opponents
 from rleval.report.cells import Table, number
 from rleval.results import Night
 
@@ -48,10 +49,12 @@ class Review:
             return None
         metric = self.criterion.metric
         champion = [] if self.champion is None else [self.champion[metric]]
+        games = GAME_COLUMNS if has_opponents(self.episodes) else ()
         rows = [
             [
                 str(episode),
                 str(self.episodes["seed"][episode]),
+                *(str(self.episodes[name][episode]) for name in games),
                 number(self.episodes[metric][episode]),
                 *(number(scores[episode]) for scores in champion),
                 str(self.episodes["length"][episode]),
@@ -60,7 +63,16 @@ class Review:
             ]
             for episode in ranked(self.episodes, self.criterion).index[:_WORST_SHOWN]
         ]
-        header = ["episode", "seed", metric, *["champion"] * len(champion), "steps", "end", "to replay it"]
+        header = [
+            "episode",
+            "seed",
+            *games,
+            metric,
+            *["champion"] * len(champion),
+            "steps",
+            "end",
+            "to replay it",
+        ]
         return Table(f"The worst episodes of {name}", header, rows)
 
 

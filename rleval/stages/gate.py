@@ -197,7 +197,12 @@ def _as_first_stored(gate: dict[str, Any]) -> dict[str, Any]:
 
 
 def _has_drifted(before: list[float] | None, now: list[float] | None) -> bool:
-    if before is None or now is None or len(before) != len(now) or np.allclose(before, now, rtol=1e-5, atol=1e-9):
+    if (
+        before is None
+        or now is None
+        or len(before) != len(now)
+        or np.allclose(before, now, rtol=1e-5, atol=1e-9)
+    ):
         return False
     notices.warn(
         f"The champion scores differently from its last run on the same {PROBE_EPISODES} episodes (a mean "

@@ -54,7 +54,9 @@ def pool_of(config: Config, folder: Path, champions: Sequence[Version] | None = 
 def is_wanted(config: Config, checkpoints: Sequence[CheckpointResult]) -> bool:
     """An env with several agents shows by a return for each."""
     has_agents = any(name.startswith("return/") for each in checkpoints for name in each.online)
-    return bool(config.evaluate and config.gate and config.gate.league_seeds and (config.agents or has_agents))
+    return bool(
+        config.evaluate and config.gate and config.gate.league_seeds and (config.agents or has_agents)
+    )
 
 
 def league(config: Config, candidate: Checkpoint | None, others: Sequence[Checkpoint]) -> LeagueResult | None:

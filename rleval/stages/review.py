@@ -82,7 +82,9 @@ def review(
         theirs = table(verdict.folder, gate.episodes_name("champion", check["variant"]))
         mine = None if mine is None else mine[: len(theirs)]  # A requirement may have taken more.
     if opponent := verdict and verdict.folder and verdict.focus and verdict.focus.get("opponent"):
-        mine, theirs = (None if each is None else each[each["opponent"] == opponent] for each in (mine, theirs))
+        mine, theirs = (
+            None if each is None else each[each["opponent"] == opponent] for each in (mine, theirs)
+        )
     return Review(
         criterion=criterion_of(config, verdict),
         returns={

@@ -65,7 +65,9 @@ class GateDecision:
 
     def __repr__(self) -> str:
         shown = self.checks[[name for name in _SHOWN if name in self.checks]]
-        table = shown.fillna({"variant": "-", "opponent": "-"}).to_string(index=False, float_format="{:.4g}".format)
+        table = shown.fillna({"variant": "-", "opponent": "-"}).to_string(
+            index=False, float_format="{:.4g}".format
+        )
         return f"{self.outcome}{f': {self.reason}' if self.reason else ''}\n{table}"
 
 

@@ -78,11 +78,17 @@ class Match:
                 raise
             raise type(error)(f"Variant {variant!r}: {error}") from error
         self.results[who, variant] = result = measured(more.changed(episodes=[*so_far, *more]), settings)
-        table, luck, absent = result.episodes, result.dataset.origin.luck, np.full(len(result.dataset), np.nan)
+        table, luck, absent = (
+            result.episodes,
+            result.dataset.origin.luck,
+            np.full(len(result.dataset), np.nan),
+        )
         shape = (size, -1) if self.opponents else (size,)
         return Played(
             scores={
-                each.metric: np.asarray(table.get(column_for(each.metric, table), absent), float).reshape(shape)
+                each.metric: np.asarray(table.get(column_for(each.metric, table), absent), float).reshape(
+                    shape
+                )
                 for each in self.gate.checks
             },
             independent=table.attrs["independent"] if luck == "repeated" else None,

@@ -128,7 +128,9 @@ class _Judge:
         self, check: Criterion, mine: Array, theirs: Array, counts: list[int], is_exact: bool
     ) -> _Look:
         level, size = self.gate.comparison_level(self.confidence), len(mine)
-        verdict = look(mine.ravel(), theirs.ravel(), check, level, for_skew=True, counts=(counts[0], counts[1]))
+        verdict = look(
+            mine.ravel(), theirs.ravel(), check, level, for_skew=True, counts=(counts[0], counts[1])
+        )
         is_short = size < self.gate.fewest_to_promote
         # No difference in any pair says little of a rare event, unless the margin of a share covers it.
         if check is not self.gate and check.against is None and verdict.low == verdict.high == 0:

@@ -20,7 +20,9 @@ class Cut(BaseException):
 def test_a_candidate_that_beats_the_champion_and_loses_to_an_older_one_is_stopped(
     pipeline, store, tmp_path, monkeypatch
 ):
-    path = shutil.copytree(ROOT / "examples/league", tmp_path / "example", ignore=shutil.ignore_patterns(".*"))
+    path = shutil.copytree(
+        ROOT / "examples/league", tmp_path / "example", ignore=shutil.ignore_patterns(".*")
+    )
 
     def night(move, **options):
         changes = [f"policies.0.source=players:{move}", "gate.seed=1", "gate.unseen_rate=null"]
@@ -54,7 +56,10 @@ def test_a_candidate_that_beats_the_champion_and_loses_to_an_older_one_is_stoppe
     assert third.league.cycles == [["version 2", "version 1", "players:scissors"]]
     assert (third.league.played, third.league.kept) == (5, 4)
 
-    logged, ring = store().get_run(third.run_id).data, "version 2 beats version 1, which beats players:scissors"
+    logged, ring = (
+        store().get_run(third.run_id).data,
+        "version 2 beats version 1, which beats players:scissors",
+    )
     assert logged.metrics["guard/return against version 1/candidate"] == guards["version 1"]["candidate"]
     assert logged.metrics["league/payoff/version 1_high"] < 0 < logged.metrics["league/payoff/version 2_low"]
     assert logged.tags["league.rings"].startswith(ring)
@@ -65,7 +70,9 @@ def test_a_candidate_that_beats_the_champion_and_loses_to_an_older_one_is_stoppe
     agents = {"opponents": ["models:/league@champion"]}
     candidate = rleval.load_policy("players:scissors", output="probs")
     env = rleval.load_config(path / "rleval.yaml").env
-    decision = rleval.gate(candidate, "models:/league@champion", env, agents=agents, mode="sample", max_episodes=20)
+    decision = rleval.gate(
+        candidate, "models:/league@champion", env, agents=agents, mode="sample", max_episodes=20
+    )
     assert decision.reason == "The guard on return against version 1 failed."
 
 
@@ -78,13 +85,21 @@ def test_a_team_gets_its_cross_play_with_the_champion(pipeline, store):
         env = {"id": "mpe2.simple_speaker_listener_v4:parallel_env", "kwargs": {"max_cycles": 10}}
         gate = {"max_episodes": 10, "league_seeds": 10, "margin": 100, "seed": 1}
         policies = [{"name": f"moves {moved}", "agents": team}]
-        return pipeline({"name": "crew", "env": env, "policies": policies, "evaluate": {"duration": 2}, "gate": gate})
+        return pipeline(
+            {"name": "crew", "env": env, "policies": policies, "evaluate": {"duration": 2}, "gate": gate}
+        )
 
     assert night(0, 0).league is None
     result = night(1, 1)
-    table = {row: {name: each["value"] for name, each in cells.items()} for row, cells in result.league.cross_play.items()}
+    table = {
+        row: {name: each["value"] for name, each in cells.items()}
+        for row, cells in result.league.cross_play.items()
+    }
     # Neither listener listens, so only the column matters.
     assert table["version 1"] == table["moves 1"]
     assert table["version 1"]["version 1"] != table["version 1"]["moves 1"]
-    assert store().get_run(result.run_id).data.metrics["league/cross_play/version 1"] == table["moves 1"]["version 1"]
+    assert (
+        store().get_run(result.run_id).data.metrics["league/cross_play/version 1"]
+        == table["moves 1"]["version 1"]
+    )
     assert "Cross-play" in Path(result.report).read_text()

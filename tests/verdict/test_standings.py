@@ -42,7 +42,9 @@ def test_ten_wins_in_ten_are_not_taken_for_a_certain_win():
     assert standings(wins, exact=True).payoffs()[0, 1].tolist() == [1, 1, 1]
 
 
-@pytest.mark.parametrize("case", ["3 equals, 100 seeds", "4 on a ladder, shared luck", "one of 3 almost unbeaten"])
+@pytest.mark.parametrize(
+    "case", ["3 equals, 100 seeds", "4 on a ladder, shared luck", "one of 3 almost unbeaten"]
+)
 def test_the_intervals_of_ratings_cover_the_truth_and_no_ring_is_false(case):
     benchmark = runpy.run_path(str(ROOT / "benchmarks/league.py"))
     game, strengths, seeds, rules = benchmark["CASES"][case]

@@ -28,19 +28,27 @@ def mixing(*chances, name="policy"):
     return rleval.Policy(model, "probs", name)
 
 
-ROCK, PAPER, SCISSORS = (mixing(*row, name=n) for row, n in zip(np.eye(3), ["rock", "paper", "scissors"], strict=True))
+ROCK, PAPER, SCISSORS = (
+    mixing(*row, name=n) for row, n in zip(np.eye(3), ["rock", "paper", "scissors"], strict=True)
+)
 short = functools.partial(rleval.tournament, env=RPS, duration=10)
 
 
 @pytest.mark.parametrize("maker", ["env", "parallel_env"])
 def test_rock_paper_scissors_gives_its_exact_payoffs_and_its_ring(maker):
-    table = short([ROCK, PAPER, SCISSORS], env=RPS | {"id": f"pettingzoo.classic.rps_v2:{maker}"}, mode="sample")
+    table = short(
+        [ROCK, PAPER, SCISSORS], env=RPS | {"id": f"pettingzoo.classic.rps_v2:{maker}"}, mode="sample"
+    )
     for each in (table.payoffs, table.payoffs_low, table.payoffs_high):
         assert each.to_numpy().tolist() == [[0, -2, 2], [2, 0, -2], [-2, 2, 0]]
     assert table.cycles == [["rock", "scissors", "paper"]]
     assert not table.ratings.to_numpy().any()
     assert table.seats.loc["paper", "rock", "player_1"].to_dict() == {
-        "return": 2, "won": 1, "drawn": 0, "lost": 0, "n": 1
+        "return": 2,
+        "won": 1,
+        "drawn": 0,
+        "lost": 0,
+        "n": 1,
     }
 
 
@@ -181,7 +189,9 @@ def test_a_mistake_is_named(changes, words):
 
 
 def gate(candidate, champion, opponents, **options):
-    return rleval.gate(candidate, champion, RPS, agents={"opponents": opponents}, **{"max_episodes": 10} | options)
+    return rleval.gate(
+        candidate, champion, RPS, agents={"opponents": opponents}, **{"max_episodes": 10} | options
+    )
 
 
 @pytest.mark.filterwarnings("ignore:All the episodes are the same")
@@ -206,6 +216,8 @@ def test_each_look_goes_on_with_new_seeds_and_counts_seeds():
 
 
 def test_a_first_candidate_needs_no_champion_in_the_registry():
-    assert gate(mixing(0.4, 0.3, 0.3), None, ["models:/absent@champion", ROCK], mode="sample").outcome == "first"
+    assert (
+        gate(mixing(0.4, 0.3, 0.3), None, ["models:/absent@champion", ROCK], mode="sample").outcome == "first"
+    )
     with pytest.raises(rleval.InputError, match="absent@champion"):
         gate(ROCK, PAPER, ["models:/absent@champion"])

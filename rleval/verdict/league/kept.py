@@ -63,7 +63,10 @@ class KeptGames:
 def _conditions(settings: Evaluation, kind: type) -> str:
     """The env with the code and the files behind it, the way of playing, and the installed software."""
     env = settings.env
-    named = [*own_code.data_files(settings.files), *_files_among([env.kwargs, *(w.kwargs for w in env.wrappers)])]
+    named = [
+        *own_code.data_files(settings.files),
+        *_files_among([env.kwargs, *(w.kwargs for w in env.wrappers)]),
+    ]
     try:
         wrappers = [(references.resolve(each.id), each.kwargs) for each in env.wrappers]
         code = [find_env(env.id), env.kwargs, wrappers, kind]  # The maker may import that class as it runs.
@@ -72,7 +75,9 @@ def _conditions(settings: Evaluation, kind: type) -> str:
         pickled = uuid.uuid4().hex
     plain = {name: value for name, value in env if name not in ("id", "kwargs", "wrappers")}
     playing = [settings.seed, settings.duration, settings.mode, settings.epsilon]
-    return fingerprints.of([pickled, plain, playing, list(map(files.checksum, named)), fingerprints.software()])
+    return fingerprints.of(
+        [pickled, plain, playing, list(map(files.checksum, named)), fingerprints.software()]
+    )
 
 
 def _files_among(value: object) -> Iterator[Path]:

@@ -41,7 +41,11 @@ def champion_of(source: object) -> str | None:
 
 
 def members(
-    named: Sequence[PolicySelection], model: str | None, champions: Sequence[Version], joining: int, folder: Path
+    named: Sequence[PolicySelection],
+    model: str | None,
+    champions: Sequence[Version],
+    joining: int,
+    folder: Path,
 ) -> list[Checkpoint]:
     """Each policy once, under a name of its own, and copied to a place in `folder` that its content names.
 

@@ -54,7 +54,9 @@ class RoundRobin:
 
     def cross_play(self) -> Array:
         """The team's return and its interval, with the row in the first seat and the column elsewhere."""
-        return Standings(self.team[:, :, 0], self.is_exact[:, :, 0], self.independent, self.confidence).payoffs()
+        return Standings(
+            self.team[:, :, 0], self.is_exact[:, :, 0], self.independent, self.confidence
+        ).payoffs()
 
 
 def check_size(players: int) -> None:
@@ -79,7 +81,9 @@ def round_robin(
             seat = seats.each[at[2]]
             line_up = {agent: players[at[agent not in seat]] for agent in seats.agents}
             contents = {agent: each.content for agent, each in line_up.items()}
-            if (games := known.get(key := tuple(contents.values())) or (on_disk and on_disk.get(contents))) is None:
+            if (
+                games := known.get(key := tuple(contents.values())) or (on_disk and on_disk.get(contents))
+            ) is None:
                 games, played = _played(line_up, settings), played + 1
                 if on_disk:
                     on_disk.put(contents, games)
@@ -96,7 +100,9 @@ def round_robin(
         others=others,
         team=team,
         is_exact=is_exact,
-        independent=min((each.independent for each in known.values() if not each.is_exact), default=settings.duration),
+        independent=min(
+            (each.independent for each in known.values() if not each.is_exact), default=settings.duration
+        ),
         confidence=settings.confidence,
         played=played,
         kept=len(known) - played,

@@ -27,7 +27,9 @@ class Seats:
     def of(cls, env: EnvConfig, agents: AgentsConfig | None) -> "Seats":
         with closing((maker := EnvMaker(env))()) as game:
             if not isinstance(game, Game) or len(game.ids) < 2:
-                raise InputError(f"{maker.name} has a single agent. Opponents need a PettingZoo env of several.")
+                raise InputError(
+                    f"{maker.name} has a single agent. Opponents need a PettingZoo env of several."
+                )
             spaces, kind = dict(game.action_space), type(game.unwrapped)
         each = (agents and agents.seats) or [(name,) for name in spaces]
         Lineup(each, {}, "greedy").seating(list(spaces))  # It refuses an agent that does not exist.

@@ -78,7 +78,9 @@ class Standings:
         if worst == best:
             return value, value, value
         sizes, nothing = [self.independent], np.zeros_like(values)
-        _, low, high = difference(_MEAN, values, nothing, "max", level, paired=True, sizes=sizes, for_skew=True)
+        _, low, high = difference(
+            _MEAN, values, nothing, "max", level, paired=True, sizes=sizes, for_skew=True
+        )
         unseen = 1 - ((1 - level) / 2) ** (1 / self.independent)
         below, above = value - unseen * (value - worst), value + unseen * (best - value)
         return value, np.minimum(low, below), np.maximum(high, above)

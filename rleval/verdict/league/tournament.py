@@ -138,7 +138,9 @@ def tournament(
     policies = _loaded(players)
     settings = Evaluation.of_options(**policy_and_options(options | {"policy": policies[0]})[1])
     if settings.agents and (settings.agents.opponents or settings.agents.opponent_mode):
-        raise ConfigError("agents: a tournament takes only `play`, as its players are each other's opponents.")
+        raise ConfigError(
+            "agents: a tournament takes only `play`, as its players are each other's opponents."
+        )
     folder = kept.default_folder() if cache is True else Path(cache).expanduser() if cache else None
     entered = [Player(each.name, each, pickled.fingerprint(each)) for each in policies]
     return _table(round_robin(entered, Seats.of(settings.env, settings.agents), settings, folder))
@@ -153,7 +155,9 @@ def _loaded(players: Any) -> list[Policy]:
         return [_named(str(name), source) for name, source in players.items()]
     found = []
     for place, source in enumerate(players if isinstance(players, list | tuple) else [players]):
-        stated = {"source": source, "name": source.name} if isinstance(source, Policy) else settings_of(source)
+        stated = (
+            {"source": source, "name": source.name} if isinstance(source, Policy) else settings_of(source)
+        )
         selection = PolicySelection.parse(stated, f"players.{place}")
         found += checkpoints.find(selection)[-1 if selection.select == "latest" else 0 :]
     check_size(len(found))
