@@ -28,7 +28,7 @@ def scores(generator, strengths, seeds):
 
 
 def simulate(game, strengths, seeds, tournaments=TOURNAMENTS, **rules):
-    """The share of the ratings' intervals that hold, in all and for the worst player, and that with a ring."""
+    """The share of ratings' intervals that hold, in all and for the worst player, and that with a ring."""
     generator, held, ringed = np.random.default_rng(0), [], 0
     for _ in range(tournaments):
         returns, expected = game(generator, np.array(strengths, float), seeds, **rules)

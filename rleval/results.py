@@ -201,7 +201,7 @@ class GateResult:
     folder: str | None = field(default=None, compare=False, repr=False)
     """Where the episodes of the match lie on this machine."""
     opponents: list[str] = field(default_factory=list, kw_only=True)
-    """The pool that both sides met. The checks then count seeds, each with a game for each opponent and seat."""
+    """The pool that both sides met. The checks' episodes are then seeds, with all their games."""
 
     @property
     def focus(self) -> CheckRow | None:
@@ -358,7 +358,7 @@ class LeagueResult:
     """Best first."""
     cycles: list[list[str]] = field(default_factory=list)
     cross_play: dict[str, Figures] = field(default_factory=dict)
-    """For teams, in place of those three: the team's return with the row in `seat`, and the column elsewhere."""
+    """For teams, in place of those three: their return with the row in `seat`, and the column elsewhere."""
     seat: str = ""
 
 

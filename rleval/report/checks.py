@@ -27,7 +27,8 @@ def in_words(check: CheckRow) -> str:
     if check["champion"] is None:
         needs = f", and must be {target_of(check)}" if check["kind"] == "requirement" else ""
         return f"{name_of(check)} is {with_interval(check)} {episodes}{needs}."
-    both = f"{number(check['candidate'])} against {number(check['champion'])}"
+    beside = "to the champion's" if "opponent" in check else "against"
+    both = f"{number(check['candidate'])} {beside} {number(check['champion'])}"
     margin = f", with a margin of {number(check['margin'])}" if check["margin"] else ""
     return f"{name_of(check)} is {both}, a gain of {with_interval(check)} {episodes}{margin}."
 

@@ -19,6 +19,9 @@ def league_tables(league: LeagueResult | None) -> list[Table]:
         f"Each pair played {league.seeds} seeds in every seat (mode {league.mode}). Of these line-ups, "
         f"{league.played} were played in this run, and {league.kept} kept from earlier ones."
     )
+    cells = (league.payoffs or league.cross_play).items()
+    if any(each["low"] == each["high"] for name, row in cells for other, each in row.items() if other != name):
+        basis += " Where a pair's interval has no width, every seed gave the same result."
     if league.cross_play:
         note = f"The team's return, with the row's {league.seat} among the column's other members."
         return [_matrix("Cross-play", league.cross_play, league, f"{note} {basis}")]

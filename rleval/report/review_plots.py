@@ -28,7 +28,8 @@ def match_plots(result: RunResult, review: Review) -> Iterator[str]:
     metric, gains = check["metric"], review.gains
     where = name_of({**check, "metric": "", "statistic": "mean"})
     if gains is not None:
-        axes = canvas(f"Gain over the champion in {metric}{where}, by paired episode", ylabel="episodes")
+        title = f"Gain over the champion in {metric}{where}"
+        axes = canvas(title if "opponent" in check else f"{title}, by paired episode", ylabel="episodes")
         sides, colours = [gains[gains < 0], gains[gains == 0], gains[gains > 0]], [RED, GREY, GREEN]
         axes.hist(sides, _edges(gains.to_numpy()), color=colours, stacked=True, alpha=0.65, rwidth=0.9)
         axes.axvline(0, color=GREY, linewidth=1)

@@ -10,12 +10,12 @@ def record_league(record: Record, league: LeagueResult) -> None:
     """The candidate goes by that word, so that the nights can be set side by side."""
 
     def named(group: str, figures: Figures) -> dict[str, float]:
-        return {
-            f"league/{group}{'_candidate' if name == league.candidate else f'/{keys.metric_key(name, figures)}'}"
-            f"{suffix}": row[end]
-            for name, row in figures.items()
-            for end, suffix in (("value", ""), ("low", "_low"), ("high", "_high"))
-        }
+        found = {}
+        for name, row in figures.items():
+            player = "_candidate" if name == league.candidate else f"/{keys.metric_key(name, figures)}"
+            key = f"league/{group}{player}"
+            found |= {key: row["value"], f"{key}_low": row["low"], f"{key}_high": row["high"]}
+        return found
 
     own = league.candidate or ""
     figures = named("rating", league.ratings) | named("payoff", league.payoffs.get(own, {}))

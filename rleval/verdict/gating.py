@@ -184,7 +184,7 @@ def gate(
 
 
 def _with_pool(settings: Evaluation, champion: Any, most: int, folder: Path) -> Evaluation:
-    """The model whose champions join is the one that `champion` names, or else the first opponent to name one."""
+    """Champions join from the model that `champion` names, or else from the first that an opponent does."""
     if not (agents := settings.agents) or not agents.opponents:
         return settings
     sources = [champion, *(each.source for each in agents.opponents)]

@@ -24,7 +24,7 @@ class Played(NamedTuple):
     """One policy's episodes so far, in one variant."""
 
     scores: Mapping[str, Array]
-    """By metric, a score for each episode. Against opponents, a row for each seed with a score for each game."""
+    """By metric, a score for each episode. Against opponents, a row of games for each seed."""
     independent: int | None = None
     """How many of them count, if the env repeats its luck."""
     is_exact: bool = False

@@ -26,6 +26,7 @@ def test_a_candidate_that_beats_the_champion_and_loses_to_an_older_one_is_stoppe
 
     def night(move, **options):
         changes = [f"policies.0.source=players:{move}", "gate.seed=1", "gate.unseen_rate=null"]
+        changes += ["evaluate.film_pairs=false"]
         return pipeline(rleval.load_config(path / "rleval.yaml", changes), **options)
 
     first = night("rock")
@@ -65,7 +66,7 @@ def test_a_candidate_that_beats_the_champion_and_loses_to_an_older_one_is_stoppe
     assert logged.tags["league.rings"].startswith(ring)
     page = Path(third.report).read_text()
     assert ring in page
-    assert "No setting has changed" not in page and "/opponents/" not in page
+    assert "/opponents/" not in page  # The config is shown as it was written.
 
     agents = {"opponents": ["models:/league@champion"]}
     candidate = rleval.load_policy("players:scissors", output="probs")

@@ -89,7 +89,7 @@ class Standings:
 def rings(beats: Array) -> list[list[int]]:
     """For each win that is part of a ring, the shortest such ring. Each player in it beats the next.
 
-    There are thus no more rings than pairs. They are sorted, shortest first, and start at their lowest player.
+    There are thus no more rings than pairs. They come shortest first, and start at their lowest player.
     """
     _, before = shortest_path(beats.astype(float), unweighted=True, return_predecessors=True)
     found = set()

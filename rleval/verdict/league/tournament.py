@@ -52,7 +52,7 @@ class Tournament:
     """By `player`, `opponent` and the player's `seat`: the mean `return`, the shares of games `won`, `drawn`
     and `lost` by return, and the `n` seeds that count, which is 1 if the games had no luck."""
     cross_play: pd.DataFrame
-    """For teams: the return of all seats together, with the row in the first seat and the column elsewhere."""
+    """For teams: the return of all seats, with the row in the first seat and the column elsewhere."""
     cross_play_low: pd.DataFrame
     """The lower end of its intervals."""
     cross_play_high: pd.DataFrame
