@@ -160,8 +160,9 @@ def gate(
     """
     options = locals() | {"variants": variants or {}}
     rival = None if options.pop("champion") is None else as_policy(champion)
+    options["policy"] = options.pop("candidate")  # The setting of that name is a suite's method.
     stated = {name: options.pop(name) for name in GateConfig.model_fields if name in options}
-    options |= {"policy": options.pop("candidate"), "seed": stated["seed"], "confidence": confidence}
+    options |= {"seed": stated["seed"], "confidence": confidence}
     policy, options = policy_and_options(options)
     settings, checks = Evaluation.of_options(**options), GateConfig.of_options(**stated)
     problems = [
