@@ -64,6 +64,17 @@ class Game(gymnasium.Env[Any, Any]):
             raise InputError(f"reset returned {brief(returned)}, not PettingZoo's (observations, infos)")
         return returned[0], returned[1] or {}
 
+    def beneath_guards(self) -> Any:
+        """The env within PettingZoo's own guards, for a caller that steps in order and takes only allowed
+        actions. They then do nothing, and take half of a board game's time."""
+        guards = sys.modules.get("pettingzoo.utils.wrappers")
+        names = ["OrderEnforcingWrapper", "AssertOutOfBoundsWrapper"]
+        names += ["TerminateIllegalWrapper"] * self.obeys_masks
+        env, kinds = self.env, [getattr(guards, name, None) for name in names]
+        while type(env) in kinds and not vars(env).keys() & {"step", "observe", "last"}:
+            env = env.env
+        return env
+
     def render(self) -> Any:
         return self.env.render()
 

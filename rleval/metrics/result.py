@@ -179,8 +179,9 @@ def _successes(dataset: Dataset) -> list[float] | None:
 
 
 def _success(episode: Episode) -> float:
-    if episode.agents:
-        return value_of(_SUCCESS_OF_TEAM, episode)
+    if agents := episode.agents:
+        is_told = any("is_success" in own.infos[-1] for own in agents.values())
+        return value_of(_SUCCESS_OF_TEAM, episode) if is_told else math.nan
     return as_number(episode.infos[-1].get("is_success"), "is_success")
 
 

@@ -25,6 +25,8 @@ from rleval.rollout.vector.native import Round
 from rleval.runtime.threads import one_thread
 from rleval.workers.watchdog import Watchdog
 
+_SEEDS_BY_TURNS, _SEEDS_IN_PARALLEL, _MOST_GAME_ENVS = 2, 6, 32
+
 
 @dataclass(frozen=True)
 class Block:
@@ -61,7 +63,7 @@ def _play_scenario(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
 
 def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
     with ExitStack() as stack:
-        envs = _new_envs(job, first, seeds[: job.envs], stack, watchdog)
+        envs = _new_envs(job, first, seeds, stack, watchdog)
         facts = job.make_env.facts_of(envs[0])
         player = _player(job, envs, facts, range(first, first + len(seeds)), watchdog)
         page_store, numbers, opening = PageStore(), [], []
@@ -103,7 +105,9 @@ def _new_envs(
     job: Job, first: int, seeds: list[int], stack: ExitStack, watchdog: Watchdog | None
 ) -> list[Env]:
     envs: list[Env] = []
-    for index, seed in enumerate(seeds, start=first):
+    for index, seed in enumerate(seeds[: job.envs], start=first):
+        if envs[1:] and not job.has_stated_envs and len(envs) >= _enough(envs[0], len(seeds)):
+            break
         with timing(watchdog, index, seed, 0):
             try:
                 envs.append(stack.enter_context(job.make_env()))
@@ -114,6 +118,13 @@ def _new_envs(
     if len({id(env.unwrapped) for env in envs}) < len(envs):
         raise InputError(f"{job.make_env.name} returns the same env each time. It must make a new one.")
     return envs
+
+
+def _enough(env: Env, seeds: int) -> float:
+    """To make one of PettingZoo's envs may take as long as to play it. A parallel one fills a batch sooner."""
+    if not isinstance(env, Game):
+        return seeds
+    return min(seeds / (_SEEDS_BY_TURNS if env.has_turns else _SEEDS_IN_PARALLEL), _MOST_GAME_ENVS)
 
 
 def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:

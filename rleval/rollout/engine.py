@@ -114,6 +114,7 @@ def _played(
         cap=cap,
         scenarios=named_scenarios(settings),
         lineup=Lineup.of(settings),
+        has_stated_envs=settings.envs_per_worker is not None,
         renews_envs=any(each.cause is Cause.CARRIES_OVER for each in told),
     )
     page_store, done, starts = PageStore(), 0, set[bytes | None]()

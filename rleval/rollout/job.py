@@ -38,6 +38,8 @@ class Job:
     scenarios: Sequence[Scenario] = ()
     """For named scenarios, which each episode is."""
     lineup: Lineup = field(default_factory=lambda: Lineup((), {}, "greedy"))
+    has_stated_envs: bool = False
+    """Whether `envs` is the user's choice."""
     renews_envs: bool = False
     """Whether each game of several agents gets a new env, as a used one would keep something of the last."""
 

@@ -152,6 +152,14 @@ class Codec:
         self._layout = layout(space)
         self._size = bytes_of(space)
         self._is_one_array = isinstance(self._layout, np.ndarray) and self._size > 0
+        is_flat = isinstance(self._layout, dict) and all(
+            type(each) is np.ndarray and each.size for each in self._layout.values()
+        )
+        self._record = (
+            np.dtype([("", each.dtype, each.shape) for each in self._layout.values()])
+            if is_flat and self._size
+            else None
+        )
         encode = _encoder(space)
         # An empty member takes one byte all the same, or a batch of them could not be counted.
         self.encode = encode if self._size else lambda value: encode(value) + b"0"
@@ -160,6 +168,9 @@ class Codec:
         """The batch of the members whose bytes were joined. It may share their memory."""
         if self._is_one_array:
             return np.ndarray((len(joined) // self._size, *self._layout.shape), self._layout.dtype, joined)
+        if self._record is not None:
+            records = np.frombuffer(joined, self._record)
+            return {key: records[f"f{place}"].copy() for place, key in enumerate(self._layout)}
         rows, start = np.frombuffer(joined, np.uint8).reshape(-1, self._size or 1), 0
 
         def next_part(like: Array) -> Array:

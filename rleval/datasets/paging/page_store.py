@@ -71,10 +71,10 @@ def size_of(episode: Episode) -> int:
     """Roughly the bytes that an episode takes in memory. A step from its middle stands for the others."""
     if isinstance(episode, _PagedEpisode) and episode._page:
         return episode._size
-    steps, infos, masks = len(episode), episode.infos, episode.action_masks
-    size = EPISODE_BYTES + bytes_in(episode.observations) + 16 * steps
-    size += sum(map(size_of, episode.agents.values())) if episode.agents else episode.actions.nbytes
-    size += bytes_in(episode.reset_info) + (0 if masks is None else masks.nbytes)
+    steps, infos, size = len(episode), episode.infos, bytes_in(episode.reset_info)
+    for own in episode.agents.values() if episode.agents else (episode,):  # Their infos are the episode's.
+        size += EPISODE_BYTES + bytes_in(own.observations) + own.actions.nbytes + 16 * len(own)
+        size += 0 if own.action_masks is None else own.action_masks.nbytes
     if isinstance(infos, LeftOut):
         return size
     return size + (steps - 1) * bytes_in(infos[steps // 2 - 1]) + bytes_in(infos[-1])

@@ -92,7 +92,8 @@ class Games:
         agents = agents_of(games[0])
         audits = kind is CheckedActor
         self._tables = [
-            _Table(game, GameRecorder(game, agents, job.hooks, cap, audits=audits)) for game in games
+            _Table(game, GameRecorder(game, agents, job.hooks, cap, audits=audits, is_sure=True))
+            for game in games
         ]
         self._pairings = job.lineup.pairings(job.policy, list(games[0].ids))
         self._made: dict[tuple[Policy, Mode, float], list[tuple[Agent, _Player]]] = defaultdict(list)

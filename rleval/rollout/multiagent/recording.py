@@ -37,6 +37,9 @@ class Agent:
         self.form = repr([spaces.to_json(each) for each in (self.observation_space, self.action_space)])
         """Equal for agents that can share a batch."""
         self.sees_dicts = isinstance(self.observation_space, Dict)
+        self.may_see_nan = any(
+            each.dtype.kind == "f" for each in trees.leaves(spaces.layout(self.observation_space))
+        )
         self.is_continuous = isinstance(self.action_space, Box)
         self.copies_actions = not isinstance(self.action_space, Discrete)
         self.obeys_masks = game.obeys_masks and not self.is_continuous
@@ -95,7 +98,7 @@ class Track:
 
     def episode(self, keeps_observations: bool, **shared: Any) -> Episode:
         steps, seen = len(self.actions), self.agent.codec.decode(self.observations + self.seen)
-        if spaces.first_with_nan(seen) is not None:
+        if self.agent.may_see_nan and spaces.first_with_nan(seen) is not None:
             raise RlevalError(f"for {self.agent.name}, {spaces.HOLDS_NAN}")
         return Episode(
             observations=seen if keeps_observations else LeftOut("observations"),
@@ -132,8 +135,12 @@ class GameRecorder:
         cap: int | None = None,
         *,
         audits: bool = False,
+        is_sure: bool = False,
     ) -> None:
+        """`is_sure` says that every action will be an allowed one."""
         self._game, self._agents, self._hooks = game, agents, hooks
+        # Whoever sees the env may read or change its wrappers.
+        self._skips_guards = is_sure and not hooks.watch_episodes
         self._cap = min(filter(None, (cap, game.limit)), default=inf)
         self._audits = audits and game.has_turns
         self.disputed: str | None = None
@@ -150,8 +157,8 @@ class GameRecorder:
         keep_observations: bool = True,
     ) -> None:
         self._options, self._keeps, self._seat = copy_info(options) or None, keep_observations, seat
-        self._env = self._game.env
-        self.running = RunningEpisode(self._env, index, seed, None, {}, seat=seat, opponent=opponent)
+        self._env = self._game.beneath_guards() if self._skips_guards else self._game.env
+        self.running = RunningEpisode(self._game.env, index, seed, None, {}, seat=seat, opponent=opponent)
         self.tracks: dict[Any, Track] = {}
         self._rewards: list[float] = []
         self._infos: list[Info] = []
