@@ -54,7 +54,8 @@ class CheckError(InputError):
 def several_agents(agents: Iterable[str], log: str, advice: str = "") -> CheckError:
     return CheckError(
         f"{log} has several agents: {_listed(agents)}. Their episodes are not independent, and what one "
-        f"earns depends on the others. Choose one as `agent`, and the others count as fixed. {advice}".strip(),
+        "earns depends on the others. Choose one as `agent`, and the others count as fixed."
+        + f" {advice}".rstrip(),
         "one_agent",
     )
 
