@@ -43,6 +43,7 @@ LogColumns = Annotated[
     typer.Option("--column", metavar="ROLE=NAME", help="A table's column, as in reward=click. May repeat."),
 ]
 PolicyId = Annotated[str | None, typer.Option(help="Whose episodes to read from a multi-agent log.")]
+Agent = Annotated[str | None, typer.Option(help="Of several agents, the one whose own log to read.")]
 NormalizeActions = Annotated[
     bool | None, typer.Option(help="Whether the log's continuous actions are in units of [-1, 1].")
 ]
@@ -256,7 +257,7 @@ def inspect(
     ] = None,
     until: Annotated[str | None, typer.Option(help="Only episodes that start before then.")] = None,
     as_json: AsJson = False,
-    agent: Annotated[str | None, typer.Option(help="Of several agents, the one whose log to check.")] = None,
+    agent: Agent = None,
 ) -> None:
     """Say what a dataset holds, and which checks it passes."""
     from rleval.cli.inspect import show_dataset
@@ -286,13 +287,14 @@ def export(
     columns: LogColumns = None,
     policy_id: PolicyId = None,
     normalize_actions: NormalizeActions = None,
+    agent: Agent = None,
 ) -> None:
     """Write a dataset as Minari's."""
     from rleval import export_minari
     from rleval.cli.logs import read_log
     from rleval.usercode import references
 
-    dataset = read_log(datasets, format, columns or [], policy_id, normalize_actions)
+    dataset = read_log(datasets, format, columns or [], policy_id, normalize_actions, agent=agent)
     if env is not None:
         references.look_in([Path.cwd()])
     folder = export_minari(dataset, target, data_format=cast(Any, data_format), env=env)

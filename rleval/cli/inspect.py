@@ -60,12 +60,18 @@ def show_dataset(
         with notices.gather() as said:
             try:
                 dataset = read_log(
-                    paths, format, columns, policy_id, normalize_actions, since=since, until=until
+                    paths,
+                    format,
+                    columns,
+                    policy_id,
+                    normalize_actions,
+                    agent=agent,
+                    since=since,
+                    until=until,
                 )
             except CheckError as error:
                 _show_refusal(error, as_json)
                 raise
-            dataset = dataset if agent is None else dataset.of_agent(agent)
             if dataset.agents and (policy or env):
                 raise InputError(f"--policy and --env need --agent. ({', '.join(dataset.agents)})")
             if policy or env:

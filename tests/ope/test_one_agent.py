@@ -1,6 +1,7 @@
 """Estimates, audits and offline training on logs of several agents."""
 
 import json
+from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from toys import DATA, reference
+from typer.testing import CliRunner
 
 import rleval
+from rleval.cli.app import app
+from rleval.policies import loading
+from rleval.stages import checkpoints, datasets
 
 RLLIB = DATA / "rllib_json/multi_agent"
 
@@ -142,3 +147,54 @@ def test_rllibs_log_is_estimated_only_for_one_agent(tmp_path):
     by_policy = rleval.estimate(coin, rleval.read_dataset(RLLIB, policy_id="right"), estimators=["wis"])
     assert by_policy.equals(rleval.estimate(coin, RLLIB, agent=2, estimators=["wis"]))
     assert by_policy.loc["wis", "agent"] == "2"
+
+
+def rps(kind):
+    return {"id": f"pettingzoo.classic.rps_v2:{kind}", "kwargs": {"max_cycles": 2}}
+
+
+@pytest.mark.parametrize("kind", ["parallel_env", "env"])
+def test_our_own_log_gives_the_value_that_arithmetic_does(kind):
+    """Paper earns 0.5 - 0.2 a round against rock at 0.5 and scissors at 0.2. So 0.3 + 0.3 / 2 in all."""
+    log = rleval.collect(
+        {"player_0": playing(0.5, 0.3, 0.2), "player_1": playing(0.2, 0.6, 0.2)}, rps(kind), duration=600
+    )
+    options = {"agent": "player_1", "gamma": 0.5, "env": rps(kind), "estimators": ["wis", "fqe", "wdr"]}
+    table = rleval.estimate(playing(0, 1, 0), log, **options)
+    assert (table["trusted"] & (table["low"] < 0.45) & (table["high"] > 0.45)).all()
+    assert (table["high"] - table["low"]).max() < 0.3
+    assert rleval.audit(log, agent="player_1", policy=playing(0, 1, 0), env=rps(kind))["passed"].all()
+    with pytest.raises(rleval.InputError, match="several agents: player_0, player_1"):
+        values(playing(0, 1, 0), log)
+
+
+def test_games_that_share_a_seed_are_not_trusted():
+    pool = {"opponents": [{"source": playing(*each), "name": str(each)} for each in np.eye(3)[:2]]}
+    log = rleval.collect(playing(0.4, 0.3, 0.3), rps("parallel_env"), duration=60, agents=pool)
+    with pytest.warns(rleval.RlevalWarning, match="share a seed"):
+        table = rleval.estimate(playing(0.4, 0.3, 0.3), log, agent="player_0", estimators=["wis"])
+    assert not table["trusted"].any()
+
+
+def test_offline_training_is_for_one_agent(tmp_path):
+    """Heads pays `even` 0.5 and tails -0.5, so it learns heads. Rows of `odd` would pull the other way."""
+
+    def trained(**agent):
+        pennies().to_csv(path := tmp_path / "log.csv", index=False)
+        train = {"algorithm": "offline_dqn", "dataset": path, "timesteps": 150, "checkpoints": 1} | agent
+        config = rleval.Config(train=train)
+        log = datasets.prepare(config, None, tmp_path / "datasets", datetime.now(UTC)).train
+        (checkpoint,) = checkpoints.train(config, log, tmp_path / "trained", print).checkpoints
+        return loading.load(checkpoint.policy)
+
+    with pytest.raises(rleval.InputError, match="several agents: even, odd"):
+        trained()
+    assert trained(agent="even").model(np.zeros((1, 1), np.float32))[0].tolist() == pytest.approx(
+        [-0.5, 0.5], abs=0.2
+    )
+
+
+def test_the_commands_take_the_agent(tmp_path):
+    pennies().to_csv(path := tmp_path / "log.csv", index=False)
+    done = CliRunner().invoke(app, ["inspect", str(path), "--agent", "odd", "--json"])
+    assert json.loads(done.stdout)["episodes"] == 400
