@@ -15,6 +15,7 @@ from rleval.config.gate_problems import share_problem
 from rleval.config.playing import Collection, Evaluation
 from rleval.config.scenarios import scenarios_of
 from rleval.datasets import Dataset
+from rleval.datasets.one_agent import require_one
 from rleval.envs.making import EnvMaker
 from rleval.errors import ConfigError, InputError, explain
 from rleval.metrics.statistics import is_share
@@ -27,7 +28,7 @@ from rleval.rollout.scenarios import in_variant, playing
 from rleval.rollout.sweeps import try_levels
 from rleval.runtime import notices
 from rleval.spaces import Space, trees
-from rleval.stages.datasets import read_for
+from rleval.stages.datasets import needs_one_agent, read_for
 from rleval.training import TrainingContext
 from rleval.usercode.own_code import raised_at
 from rleval.verdict.match import Match
@@ -133,6 +134,7 @@ class _Rehearsal:
         if config.collect:
             with self._trying("collect.policy") as worked:
                 worked(_played(loading.load(config.collect.policy), config.collection()))
+            self._agents_of_collected()
         if config.train and config.train.is_online and config.train.algorithm:
             from rleval.training import online
 
@@ -141,6 +143,14 @@ class _Rehearsal:
                     TrainingContext(config.train, config.env, None, config.seed, config.gamma, self._folder)
                 )
                 worked(f"built {config.train.algorithm}, and took a step")
+
+    def _agents_of_collected(self) -> None:
+        """A stage that takes the collected episodes of several agents must name one of them."""
+        config = self._config
+        for key, stage in (("train.agent", config.train), ("ope.agent", config.ope)):
+            if config.env and stage and stage.dataset is None and needs_one_agent(stage):
+                with self._trying(key):
+                    require_one(EnvMaker(config.env).facts(may_step=False).agents, stage.agent)
 
     def _evaluate(self, policies: dict[str, Policy], env: EnvConfig) -> None:
         for key, policy in policies.items():

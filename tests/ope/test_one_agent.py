@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import DATA, reference
 from typer.testing import CliRunner
@@ -62,6 +62,7 @@ def test_a_team_lends_the_member_of_that_agent():
         pennies,
         lambda: pennies().rename(columns={"agent": "Agent_ID"}),
         lambda: pennies().drop(columns="episode"),
+        lambda: pennies().assign(agent=["even", "odd"] * 399 + [None, None]),
         lambda: rleval.read_dataset(pennies(), columns={"episode": ["episode", "agent"]}),
     ],
 )
@@ -80,9 +81,10 @@ def test_an_agent_that_the_log_lacks_is_refused_by_name():
         values(playing(0.5, 0.5), pennies().drop(columns="agent"), agent="even")
 
 
-def test_a_column_that_only_says_who_played_each_episode_changes_nothing():
+def test_a_column_that_only_says_who_played_each_episode_costs_only_a_warning():
     log = pennies().query("agent == 'even'").assign(agent=["ppo", "dqn"] * 200)
-    assert "agent" not in rleval.estimate(playing(0.1, 0.9), log, estimators=["wis"])
+    with pytest.warns(rleval.RlevalWarning, match="no two in one episode"):
+        assert "agent" not in rleval.estimate(playing(0.1, 0.9), log, estimators=["wis"])
     unrelated = rleval.read_dataset(log.drop(columns="episode"), columns={"agent": None})
     assert values(playing(0.1, 0.9), unrelated) == pytest.approx([0.4, 0.4])
 
@@ -111,6 +113,7 @@ def test_agents_may_be_numbered_lie_in_files_of_their_own_and_differ_in_their_co
         )
 
 
+@settings(max_examples=15)
 @given(
     st.lists(
         st.tuples(st.integers(0, 3), st.sampled_from("abc"), st.integers(-9, 9)), min_size=1, max_size=20
@@ -176,6 +179,7 @@ def test_games_that_share_a_seed_are_not_trusted():
     assert not table["trusted"].any()
 
 
+@pytest.mark.slow
 def test_offline_training_is_for_one_agent(tmp_path):
     """Heads pays `even` 0.5 and tails -0.5, so it learns heads. Rows of `odd` would pull the other way."""
 

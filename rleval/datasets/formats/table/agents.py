@@ -1,6 +1,5 @@
 """A table with the rows of several agents, and those of one of them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from rleval.datasets.formats.table import episodes
 from rleval.datasets.formats.table.columns import Table
 from rleval.datasets.formats.table.sheets import Column, Sheet
 from rleval.errors import InputError
+from rleval.runtime import notices
 from rleval.spaces.trees import Array
 
 _NAMES = ("agent", "agent_id")
@@ -26,31 +26,44 @@ def narrowed(table: Table, agent: str | None) -> tuple[Table, dict[str, Any]]:
         if agent is None:
             return table, {}
         raise InputError(f"agent: {table.source} has no column `agent`. Name it in `columns`.")
-    is_stated = agent is not None or "agent" in table.columns
-    if not is_stated and any(piece.isna().any() for _, piece in columns[0].pieces()):
-        return table, {}
-    texts, keys = episodes.texts_of(table, columns)
-    found, firsts = np.unique(keys, return_index=True)
-    by_name = dict(sorted(zip(texts[firsts], found.tolist(), strict=True)))
-    if agent is not None:
-        if agent not in by_name:
-            raise AbsentAgentError(no_such_agent(agent, by_name))
-        return _with_rows(table, keys == by_name[agent]), {"agent": agent}
+    if agent is None:
+        return table, _of_all(table, columns)
+    by_name, keys = _agents(table, columns)
+    if agent not in by_name:
+        raise AbsentAgentError(no_such_agent(agent, by_name))
+    return _with_rows(table, keys == by_name[agent]), {"agent": agent}
+
+
+def _of_all(table: Table, columns: list[Column]) -> dict[str, Any]:
+    """Refuse a table whose episodes would run through the rows of several agents."""
+    is_stated = "agent" in table.columns
+    is_filled = np.concatenate([piece.notna() for _, piece in columns[0].pieces()])
+    if not is_stated and not is_filled.all():
+        named = _with_rows(table, is_filled) if is_filled.any() else None
+        return _of_all(named, _agent_columns(named)) if named else {}
+    by_name, keys = _agents(table, columns)
     if len(by_name) == 1:
-        return table, {}
+        return {}
     ids = table.find("episode")
     games = [each for each in ids if each not in columns]
+    otherwise = f"If the column {columns[0].name!r} means something else, set `columns: {{agent: null}}`."
     if games and _meet(episodes.texts_of(table, games)[1], keys):
         if games == ids:
-            raise several_agents(by_name, table.source, _unless_unrelated(is_stated, columns))
+            raise several_agents(by_name, table.source, "" if is_stated else otherwise)
     elif games and not is_stated:
-        return table, {}  # No two are in one episode, so the column says who played it, or the like.
-    return table, {"pooled_agents": tuple(by_name)}
+        notices.warn(
+            f"{table.source} names several agents, but no two in one episode, so it is read as the log of "
+            f"one. If they played together, choose one as `agent`. {otherwise}"
+        )
+        return {}
+    return {"pooled_agents": tuple(by_name)}
 
 
-def _unless_unrelated(is_stated: bool, columns: Sequence[Column]) -> str:
-    advice = f"If the column {columns[0].name!r} means something else, set `columns: {{agent: null}}`."
-    return "" if is_stated else advice
+def _agents(table: Table, columns: list[Column]) -> tuple[dict[str, int], Array]:
+    """A number for each agent, and that of each row."""
+    texts, keys = episodes.texts_of(table, columns)
+    found, firsts = np.unique(keys, return_index=True)
+    return dict(sorted(zip(texts[firsts], found.tolist(), strict=True))), keys
 
 
 def _agent_columns(table: Table) -> list[Column]:
