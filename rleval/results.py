@@ -3,11 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, NotRequired
+from typing import TYPE_CHECKING, Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads only this one.
 
 from rleval.errors import RlevalError
+
+if TYPE_CHECKING:
+    from rleval.verdict.methods import MethodSummary
 
 VERSION = 1
 OF_REWARD = ("return", "discounted_return")
@@ -351,7 +354,7 @@ class SuiteRun:
     seed: int | None = None
     source: str | None = None
     run_id: str | None = None
-    """The MLflow run that has its episodes, or its error."""
+    """The MLflow run that has its episodes, or its error. A missing run that is only warned of has none."""
     reason: str = ""
 
     @property
@@ -394,8 +397,16 @@ class SuiteResult:
     methods: list[str]
     table: list[SuiteCell]
     runs: list[SuiteRun]
-    comparison: dict[str, Any] | None = None
-    """What `compare_methods` or, with no verdict, `summarize_methods` gave, as plain values."""
+    comparison: "MethodSummary | None" = field(default=None, compare=False, repr=False)
+    """What `compare_methods` or, with no verdict, `summarize_methods` gave. None if no run has a score."""
+
+    @property
+    def failures(self) -> list[str]:
+        return [
+            f"{row.name} {'is missing' if row.state == 'missing' else 'failed'}: {row.reason}"
+            for row in self.runs
+            if row.reason and row.run_id
+        ]
 
 
 @dataclass(frozen=True)
@@ -449,6 +460,8 @@ class RunResult:
     @property
     def failures(self) -> list[str]:
         of_gate = [f"The gate failed: {self.gate_failure.reason}"] if self.gate_failure else []
+        if self.suite:
+            return of_gate + self.suite.failures
         return of_gate + [
             f"{checkpoint.name} failed in {failure.stage}: {failure.reason}"
             for checkpoint in self.checkpoints
@@ -457,6 +470,8 @@ class RunResult:
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if k != "folder"})
+        if self.suite and self.suite.comparison:
+            fields["suite"]["comparison"] = self.suite.comparison.to_json()
         return {"version": VERSION, "outcome": self.outcome, **jsonable(fields)}
 
 

@@ -178,7 +178,7 @@ def report_suite(run: Run, outcomes: list[Outcome], judged: Judged) -> RunResult
     )
     reporting.publish(run, "result.json", reporting.as_json(result))
     reporting.publish(run, "scores.csv", suite_report.as_csv(suite_scores.table_of(judged.suite.runs)))
-    reporting.publish(run, "report.html", suite_report.render(result, config, judged.summary))
-    suite_record.summary(record, result, judged.summary)
+    reporting.publish(run, "report.html", suite_report.render(result, config))
+    suite_record.summary(record, result)
     reporting.describe(run, result)
     return result

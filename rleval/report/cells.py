@@ -6,12 +6,6 @@ from dataclasses import dataclass, field
 
 from rleval.results import Row
 
-RELATIONS = {
-    "better": "beats",
-    "regressed": "is worse than",
-    "no_worse": "is no worse than",
-    "inconclusive": "has no clear result against",
-}
 _DECIMALS = ((1000, 0), (10, 1), (1, 2), (0.01, 3), (0.001, 4))
 _MOST_FURTHER_DIGITS = 3
 

@@ -2,10 +2,17 @@
 
 import math
 
-from rleval.report.cells import RELATIONS, difference_of, number, with_interval
+from rleval.report.cells import difference_of, number, with_interval
 from rleval.report.checks import in_words
 from rleval.report.suite_tables import suite_headline
 from rleval.results import GateResult, Row, RunResult, name_of
+
+_RELATIONS = {
+    "better": "beats",
+    "regressed": "is worse than",
+    "no_worse": "is no worse than",
+    "inconclusive": "has no clear result against",
+}
 
 
 def headline(result: RunResult) -> str:
@@ -46,7 +53,7 @@ def _verdict(gate: GateResult, result: RunResult) -> str:
     if gate.verdicts:
         main = gate.verdicts[0]
         sentences.append(
-            f"{gate.candidate} {RELATIONS[main['outcome']]} the champion (version {gate.champion}) on "
+            f"{gate.candidate} {_RELATIONS[main['outcome']]} the champion (version {gate.champion}) on "
             f"{name_of(main)}: {number(main['candidate'])} against {number(main['baseline'])}, a gain of "
             f"{with_interval(main)} over {main['n']} {'logged' if gate.off_policy else 'paired'} episodes "
             f"(mode {result.best_row['mode']})."

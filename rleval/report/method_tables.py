@@ -21,8 +21,8 @@ _CLAIMS = {
 _MOST_RUNS_LISTED = 200
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _gain(verdict: MethodVerdict) -> str:
@@ -33,12 +33,12 @@ def method_headline(summary: MethodSummary) -> str:
     """A few sentences that can stand alone. They do not start with the outcome."""
     if not isinstance(summary, MethodVerdict):
         runs = summary.runs
-        methods, tasks = (_counted(runs[each].nunique(), each) for each in ("method", "task"))
-        return f"{methods} on {tasks}, from {_counted(runs['score'].count(), 'training run')}."
+        methods, tasks = (counted(runs[each].nunique(), each) for each in ("method", "task"))
+        return f"{methods} on {tasks}, from {counted(runs['score'].count(), 'training run')}."
     sentences = [
         f"{summary.candidate_name} {_CLAIMS[summary.outcome]} {summary.baseline_name}: its gain in the "
-        f"{LABELS[summary.statistic]} is {_gain(summary)}, over {_counted(len(summary.tasks), 'task')} with "
-        f"{_counted(summary.n, 'run')} a method.",
+        f"{LABELS[summary.statistic]} is {_gain(summary)}, over {counted(len(summary.tasks), 'task')} with "
+        f"{counted(summary.n, 'run')} a method.",
         summary.reason,
     ]
     if summary.regressed_tasks and len(summary.tasks) > 1:
@@ -110,7 +110,7 @@ def aggregate_tables(summary: MethodSummary) -> Iterator[Table]:
             "aggregates, and the optimality gap has no meaning."
         )
         yield Table(
-            f"Aggregates over {_counted(len(summary.tasks), 'task')}",
+            f"Aggregates over {counted(len(summary.tasks), 'task')}",
             ["method", *LABELS.values()],
             rows,
             [note],

@@ -5,13 +5,14 @@ import pandas as pd
 from rleval.config import Config
 from rleval.report import page
 from rleval.report.headline import headline
-from rleval.report.suite_tables import gaps_table, runs_table, scores_table
+from rleval.report.methods import methods_section
+from rleval.report.suite_tables import gaps_table, runs_table, scores_table, worth_showing
 from rleval.results import RunResult
-from rleval.verdict.methods import MethodSummary
 
 
-def render(result: RunResult, config: Config, summary: MethodSummary | None) -> str:
+def render(result: RunResult, config: Config) -> str:
     assert result.suite
+    summary = worth_showing(result, result.suite)
     label, _, rest = headline(result).partition(": ")
     return page.template("suite.html").render(
         result=result,
@@ -21,7 +22,8 @@ def render(result: RunResult, config: Config, summary: MethodSummary | None) -> 
         scores=scores_table(result.suite, result.metric),
         gaps=gaps_table(result.suite),
         runs=runs_table(result.suite, result.metric),
-        methods="",
+        methods=methods_section(summary) if summary else "",
+        notes=[each for each in summary.notes if each not in result.warnings] if summary else [],
     )
 
 

@@ -2,12 +2,10 @@
 
 from collections import Counter
 
-from rleval.report.cells import RELATIONS, Table, number, with_interval
+from rleval.report.cells import Table, with_interval
+from rleval.report.method_tables import aggregate_tables, counted, verdict_tables
 from rleval.results import RunResult, SuiteCell, SuiteResult
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+from rleval.verdict.methods import MethodSummary
 
 
 def suite_headline(result: RunResult, suite: SuiteResult) -> str:
@@ -21,21 +19,9 @@ def suite_headline(result: RunResult, suite: SuiteResult) -> str:
     )
     if result.gate_failure:
         return f"failed: the gate gave no verdict. {extent}"
-    if not (result.gate and (found := suite.comparison)):
-        return extent
-    figures = {
-        key: float("nan") if found[key] is None else found[key] for key in ("difference", "low", "high")
-    }
-    judged = f"{found['statistic']} of {'normalised ' * bool(found['normalize'])}{result.metric}"
-    sentences = [
-        f"{found['candidate_name']} {RELATIONS[found['outcome']]} {found['baseline_name']} on the {judged}: "
-        f"{number(found['candidate'])} against {number(found['baseline'])}, a gain of {with_interval(figures)} "
-        f"over {counted(found['n'], 'run')} on {counted(len(found['tasks']), 'task')}.",
-        f"It is worse on {', '.join(found['regressed_tasks'])}." if found["regressed_tasks"] else "",
-        f"It may be worse on {', '.join(found['suspected_tasks'])}." if found["suspected_tasks"] else "",
-        result.gate.reason,
-    ]
-    return f"{result.gate.outcome}: {' '.join(filter(None, sentences))}"
+    if result.gate:
+        return f"{result.gate.outcome}: {result.gate.reason}{f' {extent}' if gaps else ''}"
+    return extent
 
 
 def _cell(cell: SuiteCell | None, shows_runs: bool) -> str:
@@ -101,5 +87,13 @@ def runs_table(suite: SuiteResult, metric: str) -> Table:
     return Table("Each run, over its episodes", ["run", metric, "n", "seed", "state", "MLflow run"], rows)
 
 
+def worth_showing(result: RunResult, suite: SuiteResult) -> MethodSummary | None:
+    """Of single agents with no gate and no learning curve, the table says all."""
+    has_more = any(cell.runs > 1 for cell in suite.table) or any(row.step is not None for row in suite.runs)
+    return suite.comparison if has_more or result.gate else None
+
+
 def suite_tables(result: RunResult, suite: SuiteResult) -> list[Table]:
-    return [scores_table(suite, result.metric)]
+    summary = worth_showing(result, suite)
+    of_methods = [*aggregate_tables(summary), *verdict_tables(summary)] if summary else []
+    return [scores_table(suite, result.metric), *of_methods]

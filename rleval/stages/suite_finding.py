@@ -104,7 +104,7 @@ def _in_zoo(
         own = own or [each for each in folders if family(each.env) == family(env)]
         by_task += [(name, each) for each in own]
     has_one_method = len({each.algorithm for each in folders}) == 1
-    for name, folder in by_task:
+    for name, folder in sorted(by_task, key=lambda each: each[1].algorithm):
         method = selection.name if selection.name and has_one_method else _method(selection, folder.algorithm)
         place = Sighting(method, name, folder.run, is_from_zoo=True)
         if (final := folder.path / f"{folder.env}.zip").is_file():

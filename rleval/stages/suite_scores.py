@@ -10,6 +10,7 @@ import pandas as pd
 
 from rleval.config import Config
 from rleval.errors import InputError, not_allowed
+from rleval.report.method_tables import method_headline
 from rleval.results import Failure, GateResult, Metrics, SuiteCell, SuiteResult, SuiteRun
 from rleval.runtime import notices
 from rleval.stages.suite_roster import Roster, some
@@ -20,8 +21,6 @@ from rleval.verdict.methods import MethodSummary, MethodVerdict, compare_methods
 class Judged:
     suite: SuiteResult
     verdict: GateResult | Failure | None
-    summary: MethodSummary | None
-    """None where there is no more to say than the table does."""
 
 
 def scored(row: SuiteRun, metrics: Metrics, metric: str) -> SuiteRun:
@@ -60,13 +59,11 @@ def judge(config: Config, roster: Roster, rows: list[SuiteRun]) -> Judged:
     with notices.gather():  # What is missing has been said, and in more words.
         summary = summarize_methods(table, **options) if table["score"].notna().any() else None
     cells = list(_cells(rows, summary))
-    if not any(cell.runs > 1 for cell in cells) and "step" not in table:
-        summary = None
     verdict = _verdict(config, rows, table, options) if gate else None
     if isinstance(verdict, MethodVerdict):
         summary = verdict
-    suite = SuiteResult(list(roster.tasks), roster.methods, cells, rows, summary and summary.to_json())
-    return Judged(suite, _outcome(verdict, rows) if isinstance(verdict, MethodVerdict) else verdict, summary)
+    suite = SuiteResult(list(roster.tasks), roster.methods, cells, rows, summary)
+    return Judged(suite, _outcome(verdict, rows) if isinstance(verdict, MethodVerdict) else verdict)
 
 
 def _cells(rows: list[SuiteRun], summary: MethodSummary | None) -> Iterator[SuiteCell]:
@@ -106,5 +103,5 @@ def _verdict(
 def _outcome(verdict: MethodVerdict, rows: list[SuiteRun]) -> GateResult:
     pair = (verdict.candidate_name, verdict.baseline_name)
     missing = some(row.name for row in rows if row.is_gap and row.method in pair)
-    reason = f"{verdict.reason} It is judged without {missing}." if missing else verdict.reason
-    return GateResult(verdict.outcome, reason.strip(), candidate=verdict.candidate_name)
+    reason = " ".join([method_headline(verdict), *[f"It is judged without {missing}."] * bool(missing)])
+    return GateResult(verdict.outcome, reason, candidate=verdict.candidate_name)
