@@ -71,12 +71,17 @@ def untrusted(axes: Axes, positions: Array, values: Array, colour: str, span: tu
         axes.plot(positions[chosen], shown, marker, color=colour, markerfacecolor="none", markersize=5)
 
 
-def svg(axes: Axes) -> str:
+def svg(axes: Axes, legend_columns: int = 5) -> str:
     figure = axes.get_figure(root=True)
     assert figure is not None
     if axes.get_legend_handles_labels()[0]:
         legend = figure.legend(
-            loc="outside lower center", ncols=5, frameon=False, fontsize=9, columnspacing=1, handlelength=1.4
+            loc="outside lower center",
+            ncols=legend_columns,
+            frameon=False,
+            fontsize=9,
+            columnspacing=1,
+            handlelength=1.4,
         )
         for label in legend.get_texts():
             label.set_parse_math(False)

@@ -11,9 +11,12 @@ from matplotlib.figure import Figure
 from rleval.report.drawing import BLUE, GREEN, GREY, INK, PALETTE, RED, canvas, shortened, svg
 from rleval.report.method_tables import LABELS
 from rleval.verdict.methods import MethodSummary, MethodVerdict
+from rleval.verdict.methods.summary import MOST_POINTS
 
 _OUTCOMES = {"better": GREEN, "regressed": RED, "suspected": PALETTE[0]}
 _MOST_TASKS, _INCHES_A_ROW = 30, 0.17
+_LEGEND_WIDTH = 72
+"""In characters."""
 _LONG_TAIL = 8
 """Beyond this many times the middle of the scores, a profile's axis turns logarithmic."""
 
@@ -23,21 +26,23 @@ def method_plots(summary: MethodSummary) -> Iterator[str]:
     if not len(summary.aggregates):
         return
     colours, scale = _colours(summary), "normalised score" if summary.settings.normalize else "score"
+    legend_columns = min(_LEGEND_WIDTH // (max(map(len, shortened(list(colours)))) + 6), 5)
     yield _aggregates(summary, colours)
     axes = canvas(
         "Performance profiles", scale, f"share of runs {'above' if summary.direction == 'max' else 'below'}"
     )
-    steps = "post" if summary.direction == "max" else "pre"
+    is_thinned = len(summary.profiles.index.unique("threshold")) == MOST_POINTS
+    steps = None if is_thinned else "post" if summary.direction == "max" else "pre"
     _bands(axes, summary.profiles, colours, steps)
     sizes = np.abs(summary.profiles.index.get_level_values("threshold").to_numpy())
     if sizes.max() > _LONG_TAIL * np.median(sizes) > 0:
         axes.set_xscale("symlog", linthresh=10 ** np.round(np.log10(np.median(sizes))))
         axes.xaxis.set_major_formatter("{x:g}")
-    yield svg(axes)
+    yield svg(axes, legend_columns)
     if len(summary.curves):
         axes = canvas("Learning curves", "step", f"{LABELS[summary.statistic]} of the {scale}")
         _bands(axes, summary.curves, colours)
-        yield svg(axes)
+        yield svg(axes, legend_columns)
     if isinstance(summary, MethodVerdict):
         yield _improvement(summary)
         if len(summary.tasks) > 1:
@@ -117,6 +122,12 @@ def _tasks(verdict: MethodVerdict, scale: str) -> str:
     figure.set_figheight(max(3.3, 1 + _INCHES_A_ROW * len(rows)))
     _bars(axes, rows, list(rows.index), [_OUTCOMES.get(each, GREY) for each in rows["outcome"]])
     axes.axvline(0, color=INK, linewidth=0.8)
+    usual = (rows["high"] - rows["low"]).quantile(0.75)  # One wide bar must not squeeze the others.
+    if usual > 0:
+        left, right = axes.get_xlim()
+        axes.set_xlim(
+            max(left, min(rows["value"].min(), 0) - usual), min(right, max(rows["value"].max(), 0) + usual)
+        )
     for outcome in (each for each in _OUTCOMES if each in set(rows["outcome"])):
         axes.plot([], [], "o", color=_OUTCOMES[outcome], markersize=4, label=outcome)
     return svg(axes)

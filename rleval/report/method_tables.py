@@ -34,7 +34,7 @@ def method_headline(summary: MethodSummary) -> str:
     if not isinstance(summary, MethodVerdict):
         runs = summary.runs
         methods, tasks = (_counted(runs[each].nunique(), each) for each in ("method", "task"))
-        return f"{methods} on {tasks}, from {_counted(runs['score'].count(), 'training run')}."
+        return f"{methods} on {tasks}, from {_counted(int(runs['score'].count()), 'training run')}."
     sentences = [
         f"{summary.candidate_name} {_CLAIMS[summary.outcome]} {summary.baseline_name}: its gain in the "
         f"{LABELS[summary.statistic]} is {_gain(summary)}, over {_counted(len(summary.tasks), 'task')} with "

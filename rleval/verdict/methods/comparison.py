@@ -11,7 +11,7 @@ import pandas as pd
 
 from rleval.config.base import checked_options
 from rleval.config.statistics import Direction
-from rleval.errors import InputError, not_allowed
+from rleval.errors import InputError, nearest
 from rleval.metrics.statistics import sign_of
 from rleval.results import jsonable
 from rleval.spaces.trees import Array
@@ -187,7 +187,9 @@ def _require_methods(table: Scores, names: tuple[str, str]) -> None:
     has = table.tasks_by_method()
     for role, name in zip(("candidate", "baseline"), names, strict=True):
         if name not in has:
-            raise InputError(f"{role}: the method {not_allowed(name, has)}")
+            raise InputError(
+                f"{role}: the scores have no method {name!r}.{nearest(name, has)} ({named(has)})"
+            )
     if names[0] == names[1]:
         raise InputError(f"The candidate and the baseline are the same method, {names[0]!r}.")
     if not has[names[0]] & has[names[1]]:
@@ -209,7 +211,7 @@ def _reasons(found: Judgement, more: int | None, pair: dict[str, Array], tasks: 
         )
     elif found.outcome == "inconclusive":
         if found.runs < found.fewest:
-            yield f"Too few training runs: a verdict needs {found.fewest} of each method, and there are {found.runs}."
+            yield f"Too few training runs: a verdict needs {found.fewest} a method, and there are {found.runs}."
         if more is None:
             yield (
                 f"A difference this small would stay open with {intervals.MOST_RUNS} runs. "
@@ -221,7 +223,7 @@ def _reasons(found: Judgement, more: int | None, pair: dict[str, Array], tasks: 
                 "each task would settle it."
             )
     elif found.gain.low == found.gain.high:
-        yield "The runs that count show no spread, so the interval has no width. Did they get different seeds?"
+        yield "The runs that count show no spread, so the interval has no width."
     if abs(found.difference.value - found.difference.alike) > (found.gain.high - found.gain.low) / 20:
         yield (
             "The methods have unequal numbers of runs, which moves this statistic. At equal numbers the "

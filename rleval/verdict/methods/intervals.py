@@ -129,7 +129,7 @@ class Difference(NamedTuple):
 
     @classmethod
     def of(cls, one: Array, other: Array, settings: MethodSettings) -> "Difference":
-        """The IQM's scores are clipped to what either method keeps: where one's runs lie, the other's could."""
+        """The IQM's scores are clipped to what either keeps: where one's runs lie, the other's could."""
         statistic, direction, pair = settings.statistic, settings.direction, (one, other)
         counts = np.minimum(counts_of(one), counts_of(other))
         values = [float(aggregates.aggregate(statistic, each, direction)) for each in pair]

@@ -64,14 +64,17 @@ class Judgement(NamedTuple):
 def by_task(
     candidate: Array, baseline: Array, tasks: Sequence[str], settings: MethodSettings
 ) -> pd.DataFrame:
-    """The means of each task's runs. The tasks share the error rate (Bonferroni), so all intervals hold at once.
+    """The means of each task's runs. The tasks share the error rate, so all intervals hold at once.
 
-    No interval knows of a failure that its few runs did not show. So a task also needs so many runs that equal
-    methods, whose runs fail half the time, seldom have any task on which only the candidate's all fail.
+    No interval knows of a failure that its few runs did not show. So a task also needs so many runs that two
+    equal methods, whose runs fail half the time, seldom have a task on which only the candidate's all fail:
+    3 runs for up to 4 tasks, 4 for up to 16, and 5 for up to 64.
     """
     error = (1 - settings.confidence) / len(tasks)
     each_task = settings.model_copy(update={"statistic": "mean", "confidence": 1 - error})
-    fewest = max(math.ceil(math.log(error, _ALL_ONE_WAY)), fewest_needed(settings.confidence, _ALL_ONE_WAY))
+    fewest = fewest_needed(settings.confidence, _ALL_ONE_WAY) + max(
+        math.ceil(math.log2(len(tasks)) / 2) - 1, 0
+    )
     rows = []
     for place in range(len(tasks)):
         found = Judgement.of(candidate[:, [place]], baseline[:, [place]], each_task)._replace(fewest=fewest)

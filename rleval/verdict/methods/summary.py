@@ -21,8 +21,8 @@ from rleval.verdict.methods.table import RUN, Scores, matrix, named, runs_named
 
 VERSION = 1
 ENDS = list(Interval._fields)
-
-_MOST_POINTS = 60
+MOST_POINTS = 60
+"""Of a profile or a curve."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class MethodSummary:
 
     @cached_property
     def aggregates(self) -> pd.DataFrame:
-        """By (method, statistic): value, low, high. The statistics are iqm, mean, median and optimality_gap."""
+        """By (method, statistic): value, low, high, for iqm, mean, median and optimality_gap."""
         rows = [
             (
                 method,
@@ -108,7 +108,7 @@ class MethodSummary:
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """By (method, step): `statistic` over each run's latest score as value, low, high. Empty with no steps."""
+        """By (method, step): `statistic` of the runs' latest scores as value, low, high. It needs `step`."""
         rows = [(method, *point) for method in self._matrices for point in self._curve(method)]
         return pd.DataFrame(rows, columns=["method", "step", *ENDS]).set_index(["method", "step"])
 
@@ -117,10 +117,11 @@ class MethodSummary:
         runs, history = self._scores.runs, self._scores.history
         runs = runs[(runs["method"] == method) & runs["task"].isin(self.tasks) & runs["score"].notna()]
         points = history.dropna(subset="score").merge(runs[RUN].assign(place=range(len(runs))), on=RUN)
-        if points["place"].nunique() < len(runs) or points["step"].nunique() < 2:
+        if points["place"].nunique() < len(runs):
             return
         start = points.groupby("place")["step"].min().max()
-        for step in _thinned(np.unique(points["step"][points["step"] >= start])):
+        steps = np.unique(points["step"][points["step"] >= start])
+        for step in _thinned(steps) if len(steps) > 1 else ():
             latest = points[points["step"] <= step].groupby("place")["score"].last().to_numpy()
             yield step, *intervals.of_aggregate(matrix(runs, method, self.tasks, latest), self.settings)
 
@@ -141,7 +142,7 @@ class MethodSummary:
 
 
 def _thinned(values: Array) -> Array:
-    return values[np.linspace(0, len(values) - 1, min(len(values), _MOST_POINTS)).round().astype(int)]
+    return values[np.linspace(0, len(values) - 1, min(len(values), MOST_POINTS)).round().astype(int)]
 
 
 def summary_of(scores: Scores, settings: MethodSettings, methods: Sequence[str] = ()) -> MethodSummary:

@@ -42,8 +42,8 @@ class Scores:
         if len(partly := points[(points["episodes"] > 0) & (points["episodes"] < points["rows"])]):
             notes.append(f"Episodes with no score are left out of their run's mean: {runs_named(partly)}.")
         history = points[points["step"].notna()]
-        if len(history):
-            notes += _of_unequal_lengths(runs)
+        if history.duplicated(RUN).any():
+            notes += _of_steps(runs, history)
         return cls(runs[[*RUN, "score", "episodes", "step"]], history, notes)
 
     def tasks_by_method(self) -> dict[str, set[str]]:
@@ -116,8 +116,8 @@ def _rows(table: Any, columns: Mapping[Role, str]) -> tuple[pd.DataFrame, list[s
     if "step" in found:
         return rows, []
     suspects = [
-        f"The column {label!r} changes within a run, and those rows are averaged as its episodes. If it counts "
-        f"training, name it as the column `step`, so that only the last counts."
+        f"The column {label!r} changes within a run, and those rows are averaged as its episodes. "
+        "If it counts training, name it as the column `step`, so that only the last counts."
         for label, column in table.items()
         if _LIKE_A_STEP.search(comparable(label))
         and not any(label == each.name for each in found.values())
@@ -133,8 +133,8 @@ def _place(table: pd.DataFrame, role: Role, given: str | None) -> int | None:
         raise InputError(f"The table of scores has {len(places)} columns named {wanted!r}.")
     if not places and (given or role != "step"):
         raise InputError(
-            f"The table of scores has no column {wanted!r}.{nearest(wanted, labels, 0.7)} It has {named(labels)}. "
-            f"Name yours in `columns`, or with --column {role}=NAME."
+            f"The table of scores has no column {wanted!r}.{nearest(wanted, labels, 0.7)} "
+            f"It has {named(labels)}. Name yours in `columns`, or with --column {role}=NAME."
         )
     return next(iter(places), None)
 
@@ -159,10 +159,10 @@ def _numbers(column: "pd.Series[Any]") -> Array:
     else:
         numbers = np.array([_number(cell) for cell in column], float)
     if (wrong := np.abs(numbers) > _LARGEST).any():
-        row = int(wrong.argmax())
+        row, cell = column.index[wrong][0], column[wrong].tolist()[0]
         raise InputError(
-            f"Row {column.index[row]} of the scores: the {column.name!r} {brief(column.iloc[[row]].tolist()[0])} is "
-            "not a finite number. For a run that has no score, leave the cell empty."
+            f"Row {row} of the scores: the {column.name!r} {brief(cell)} is not a finite number. "
+            "For a run that has no score, leave the cell empty."
         )
     return np.asarray(numbers)
 
@@ -180,15 +180,23 @@ def _number(cell: Any) -> float:
 def _normalized(rows: pd.DataFrame, scales: Mapping[str, tuple[float, float]]) -> Array:
     codes, tasks = pd.factorize(rows["task"])
     if lacking := [task for task in tasks if task not in scales]:
+        hint = nearest(lacking[0], set(scales) - set(tasks))
         raise InputError(
-            f"normalize: there is no [low, high] for {named(lacking)}.{nearest(lacking[0], set(scales) - set(tasks))} "
+            f"normalize: there is no [low, high] for {named(lacking)}.{hint} "
             "Give every task one, or none: [0, 1] leaves a task's scores as they are."
         )
     low, high = np.array([scales[task] for task in tasks])[codes].T
     return np.asarray((rows["score"].to_numpy() - low) / (high - low))
 
 
-def _of_unequal_lengths(runs: pd.DataFrame) -> Iterator[str]:
+def _of_steps(runs: pd.DataFrame, history: pd.DataFrame) -> Iterator[str]:
+    runs = runs[runs["score"].notna()]
     short = runs[runs["step"] < _SAME_LENGTH * runs.groupby("task")["step"].transform("max")]
     if len(short):
-        yield f"Each run counts with its last step, and these end before others on their task: {runs_named(short)}."
+        yield f"A run counts with its last step, and these end sooner than others: {runs_named(short)}."
+    if len(gaps := history[history["score"].isna()].merge(runs[RUN])):
+        yield f"Where a step has no score, the curve takes the one before: {runs_named(gaps)}."
+    found = runs[RUN].merge(history.dropna()[RUN].drop_duplicates(), how="left", indicator=True)
+    stepless = found[(found["_merge"] == "left_only") & found["method"].isin(history["method"])]
+    if len(stepless):
+        yield f"A method has no learning curve if a run has no steps: {runs_named(stepless)}."
