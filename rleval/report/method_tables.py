@@ -22,7 +22,7 @@ _MOST_RUNS_LISTED = 200
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _gain(verdict: MethodVerdict) -> str:
@@ -34,7 +34,7 @@ def method_headline(summary: MethodSummary) -> str:
     if not isinstance(summary, MethodVerdict):
         runs = summary.runs
         methods, tasks = (counted(runs[each].nunique(), each) for each in ("method", "task"))
-        return f"{methods} on {tasks}, from {counted(runs['score'].count(), 'training run')}."
+        return f"{methods} on {tasks}, from {counted(int(runs['score'].count()), 'training run')}."
     sentences = [
         f"{summary.candidate_name} {_CLAIMS[summary.outcome]} {summary.baseline_name}: its gain in the "
         f"{LABELS[summary.statistic]} is {_gain(summary)}, over {counted(len(summary.tasks), 'task')} with "
