@@ -16,6 +16,7 @@ from rleval.results import (
     RegressedError,
     RunResult,
 )
+from rleval.stages.league import is_wanted
 
 
 def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) -> Any:
@@ -43,6 +44,7 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
         verdict = (
             tasks.attempt(tasks.gate, run, children, concluded, datasets.ope) if run.config.gate else None
         )
+        league = tasks.league(run, children, concluded, verdict) if is_wanted(run.config, concluded) else None
         sweeps = tasks.sweeps(run, children, concluded, verdict) if has_sweeps else []
         has_scenarios = run.config.evaluate and run.config.evaluate.scenarios
         scenarios = tasks.scenarios(run, children, concluded, verdict) if has_scenarios else []
@@ -56,7 +58,15 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
         if isinstance(verdict, GateResult) and verdict.lost_on:
             why = tasks.explain(run, children, verdict)
         result = tasks.report(
-            run, concluded, collected, verdict, videos, sweeps=sweeps, scenarios=scenarios, explained=why
+            run,
+            concluded,
+            collected,
+            verdict,
+            videos,
+            sweeps=sweeps,
+            scenarios=scenarios,
+            explained=why,
+            league=league,
         )
         tasks.remember(run, children, result)
         if result.failures:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rleval.ope import audit as audit
     from rleval.ope import estimate as estimate
     from rleval.policies import Policy as Policy
+    from rleval.policies import Team as Team
     from rleval.policies import load_policy as load_policy
     from rleval.rollout import RunningEpisode as RunningEpisode
     from rleval.rollout.evaluation import EvaluationContext as EvaluationContext
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from rleval.verdict.explanation import explain as explain
     from rleval.verdict.gating import GateDecision as GateDecision
     from rleval.verdict.gating import gate as gate
+    from rleval.verdict.league.tournament import Tournament as Tournament
+    from rleval.verdict.league.tournament import tournament as tournament
     from rleval.verdict.methods import MethodSummary as MethodSummary
     from rleval.verdict.methods import MethodVerdict as MethodVerdict
     from rleval.verdict.methods import compare_methods as compare_methods
@@ -57,6 +60,7 @@ _HOMES = {
     "audit": "ope",
     "estimate": "ope",
     "Policy": "policies",
+    "Team": "policies",
     "load_policy": "policies",
     "RunningEpisode": "rollout",
     "TrainingContext": "training",
@@ -68,6 +72,8 @@ _HOMES = {
     "summarize_methods": "verdict.methods",
     "GateDecision": "verdict.gating",
     "gate": "verdict.gating",
+    "Tournament": "verdict.league.tournament",
+    "tournament": "verdict.league.tournament",
     "Explanation": "verdict.explanation",
     "explain": "verdict.explanation",
 }

@@ -69,6 +69,9 @@ class EstimateRow(TypedDict):
     unsupported: float
     misfit: float
     disagreement: float
+    agent: NotRequired[str]
+    """For one agent among several."""
+    assumes: NotRequired[str]
 
 
 class VerdictRow(TypedDict):
@@ -112,12 +115,17 @@ class CheckRow(TypedDict):
     at_most: float | None
     probability_of_improvement: float | None
     reason: str
+    opponent: NotRequired[str]
+    """For the guard on one opponent of the pool."""
 
 
 def name_of(check: Row) -> str:
-    """Such as `return`, or `cvar_0.05 of return in noisy`."""
+    """Such as `return`, `return against version 2`, or `cvar_0.05 of return in noisy`."""
     statistic = "" if check.get("statistic", "mean") == "mean" else f"{check['statistic']} of "
-    return f"{statistic}{check['metric']}" + (f" in {check['variant']}" if check.get("variant") else "")
+    against = f" against {check['opponent']}" if check.get("opponent") else ""
+    return f"{statistic}{check['metric']}{against}" + (
+        f" in {check['variant']}" if check.get("variant") else ""
+    )
 
 
 Metrics = dict[str, MetricRow]
@@ -195,6 +203,8 @@ class GateResult:
     """For a winner whose `max_episodes` were too few for `gate.unseen_rate`: the rate left open."""
     folder: str | None = field(default=None, compare=False, repr=False)
     """Where the episodes of the match lie on this machine."""
+    opponents: list[str] = field(default_factory=list, kw_only=True)
+    """The pool that both sides met. The checks then count seeds, each with a game for each opponent and seat."""
 
     @property
     def focus(self) -> CheckRow | None:
@@ -330,6 +340,31 @@ class SweepResult:
         return {"candidate": self.candidate} | ({"champion": self.champion} if self.champion else {})
 
 
+Figures = dict[str, dict[str, float]]
+"""By a player's name: a `value`, with its `low` and `high`."""
+
+
+@dataclass(frozen=True)
+class LeagueResult:
+    """The night's candidate, the champions and the other opponents, each with each."""
+
+    candidate: str | None
+    seeds: int
+    mode: str
+    played: int
+    """How many line-ups were played tonight."""
+    kept: int
+    """How many were known from earlier nights."""
+    payoffs: dict[str, Figures] = field(default_factory=dict)
+    """The row's return against the column, over all seats."""
+    ratings: Figures = field(default_factory=dict)
+    """Best first."""
+    cycles: list[list[str]] = field(default_factory=list)
+    cross_play: dict[str, Figures] = field(default_factory=dict)
+    """For teams, in place of those three: the team's return with the row in `seat`, and the column elsewhere."""
+    seat: str = ""
+
+
 RunState = Literal["played", "kept", "missing", "failed"]
 
 
@@ -440,6 +475,7 @@ class RunResult:
     sweeps: list[SweepResult] = field(default_factory=list)
     explanation: ExplanationResult | None = None
     scenarios: list[ScenarioResult] = field(default_factory=list)
+    league: LeagueResult | None = field(default=None, kw_only=True)
     suite: SuiteResult | None = field(default=None, kw_only=True)
 
     @property

@@ -12,6 +12,7 @@ from rich.filesize import decimal
 from rleval.resume import journal, played
 from rleval.runtime import files
 from rleval.runtime.home import home
+from rleval.verdict.league import kept as games
 
 _DAY = 86_400
 _OURS = re.compile(r"[0-9a-f]{32}")
@@ -28,7 +29,8 @@ def clean(days: float, dry_run: bool) -> None:
     }
     runs = [folder for folder in runs if folder.name not in wanted]
     drafts = [each for each in home().glob(f"artifacts/**/{files.DRAFT}*") if _is_abandoned(each, deadline)]
-    unused = [each for each in played.root().glob("*") if files.last_change(each) < deadline]
+    results = [*played.root().glob("*"), *games.default_folder().glob("*")]
+    unused = [each for each in results if each.is_file() and files.last_change(each) < deadline]
     size = _size([*runs, *journals, *drafts, *unused])
     if not dry_run:
         for path in unused:

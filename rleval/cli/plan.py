@@ -14,6 +14,7 @@ from rleval.policies import Policy, checkpoints, load_policy, loading
 from rleval.policies.selection import Selector
 from rleval.report.cells import Table, duration, or_dash
 from rleval.results import jsonable
+from rleval.stages.league import pool_of
 from rleval.tracking import registry, store
 from rleval.verdict.match import Match
 from rleval.verdict.planning import POWER, Plan, pilot_size, plan
@@ -41,7 +42,9 @@ def _of_gate(path: Path, config: Config, size: int | None, rival: str | None) ->
         candidate, champion = champion, None
     if candidate is None:
         raise InputError(f"{path}: the pilot has no policy to play yet. Name one with --champion.")
-    match = Match(candidate, champion, config.evaluation(), config.gate, config.seed)
+    with tempfile.TemporaryDirectory() as scratch:  # The match loads its opponents at once.
+        settings = pool_of(config, Path(scratch)).config.evaluation()
+        match = Match(candidate, champion, settings, config.gate, config.seed)
     found = plan(match, size or pilot_size(config.gate))
     if champion and _are_alike(match):
         match = Match(candidate, None, match.settings, match.gate, match.seed)

@@ -7,26 +7,28 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from gymnasium.spaces import Box, flatdim
+from gymnasium.spaces import Box, Dict, flatdim
 
 from rleval.config import Config, EnvConfig, ExecutionConfig, GateConfig
 from rleval.config.fields import Output
 from rleval.config.gate_problems import share_problem
 from rleval.config.playing import Collection, Evaluation
 from rleval.config.scenarios import scenarios_of
-from rleval.datasets import Dataset, reading
+from rleval.datasets import Dataset
 from rleval.envs.making import EnvMaker
 from rleval.errors import ConfigError, InputError, explain
 from rleval.metrics.statistics import is_share
 from rleval.ope.estimation import selecting, studying
 from rleval.ope.segments import segments
-from rleval.policies import Policy, checkpoints, loading
+from rleval.policies import Policy, Team, checkpoints, loading
 from rleval.policies.selection import Selector, freeze
 from rleval.rollout import play
 from rleval.rollout.scenarios import in_variant, playing
 from rleval.rollout.sweeps import try_levels
 from rleval.runtime import notices
 from rleval.spaces import Space, trees
+from rleval.stages.datasets import read_for
+from rleval.stages.league import has_pool, pool_of
 from rleval.stages.suite_roster import roster
 from rleval.training import TrainingContext
 from rleval.usercode.own_code import raised_at
@@ -57,6 +59,8 @@ class _Rehearsal:
         if self._config.suite is not None:
             self._suite()
             return
+        if has_pool(self._config) and not self._opponents():
+            return
         config, logs, policies = self._config, self._logs(), self._policies()
         for key, env in self._envs():
             with self._trying(key) as worked:
@@ -76,6 +80,14 @@ class _Rehearsal:
                 worked(f"{policy.name} fits the log")
         if config.gate and config.evaluate and not self.problems:
             self._requirements(config.gate, next(iter(policies.values()), None))
+
+    def _opponents(self) -> bool:
+        """The other steps then meet the pool that a run would."""
+        with self._trying("agents") as worked:
+            pool = pool_of(self._config, self._folder / "opponents")
+            self._config = pool.config
+            worked(f"the opponents are {', '.join(each.name for each in pool.members) or 'none yet'}")
+        return not self.problems
 
     def _suite(self) -> None:
         """The last run of each method on each task takes a few steps. A run that is missing may yet come."""
@@ -109,7 +121,7 @@ class _Rehearsal:
         for key, stage in (("train.dataset", self._config.train), ("ope.dataset", self._config.ope)):
             if stage and stage.dataset:
                 with self._trying(key) as worked:
-                    logs[key] = log = reading.read(stage.dataset)
+                    logs[key] = log = read_for(stage, stage.dataset)
                     worked(f"read {len(log)} episodes, {log.steps} steps")
         return logs
 
@@ -213,6 +225,8 @@ def _played(policy: Policy, settings: Collection | Evaluation) -> str:
 
 def _constant_policy(space: Space) -> Policy:
     """For a run that has no policy yet: zeros, which are the first allowed action or the nearest to 0."""
+    if isinstance(space, Dict):  # That of an env with several agents.
+        return Team({agent: _constant_policy(own) for agent, own in space.items()}, "a constant policy")
     width = flatdim(space)
     output: Output = "actions" if isinstance(space, Box) else "logits"
     return Policy(lambda seen: np.zeros((trees.count(seen), width)), output, "a constant policy")

@@ -1,23 +1,23 @@
 """The settings of the gate, and of the schedule that asks for its verdict each night."""
 
 import zoneinfo
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from cronsim import CronSim, CronSimError
 from pydantic import Field, Strict
 
 from rleval.config import looks
 from rleval.config.base import Problem, Settings, written
-from rleval.config.checks import Criterion, GuardConfig, RequirementConfig
-from rleval.config.fields import Count, Flag, Name, ProperShare, Seed, check
+from rleval.config.checks import Criterion, GuardConfig, Margin, OpponentGuard, RequirementConfig
+from rleval.config.fields import Count, Flag, Name, ProperShare, Seed, Whole, check
 from rleval.errors import brief, nearest
 
 __all__ = ["GateConfig", "GuardConfig", "ScheduleConfig"]
 
-_FIRST_LOOK = 100
-UNSEEN_RATE = 0.01
+_FIRST_LOOK, _LEAGUE_SEEDS = 100, 100
+UNSEEN_RATE, CHAMPIONS = 0.01, 5
 
 
 class GateConfig(Criterion):
@@ -49,6 +49,22 @@ class GateConfig(Criterion):
     """With a `suite`: the method that is judged, over its training runs."""
     baseline: Name | None = Field(None, exclude_if=lambda name: name is None)
     """With a `suite`: the method that it is judged against."""
+    opponent_margin: Margin | None = Field(None, exclude_if=lambda margin: margin is None)
+    """With `agents.opponents`: the margin of the guard on each opponent. By default `margin`."""
+    champions: Annotated[Whole, Field(ge=0, le=100)] = Field(CHAMPIONS, exclude_if=lambda n: n == CHAMPIONS)
+    """With several agents: how many of the latest champions, the present one included, join the league."""
+    league_seeds: Annotated[Whole, Field(ge=0)] = Field(
+        _LEAGUE_SEEDS, exclude_if=lambda n: n == _LEAGUE_SEEDS
+    )
+    """With several agents: the seeds that each pair plays for the report's league table. With 0, none."""
+
+    def guarding(self, opponents: Sequence[str]) -> Self:
+        """With a guard for each opponent. Against a single one, that is the main check itself."""
+        margin = self.margin if self.opponent_margin is None else self.opponent_margin
+        own = {name: getattr(self, name) for name in Criterion.model_fields} | {"margin": margin}
+        guards = [OpponentGuard(**own, opponent=name) for name in opponents if opponents[1:]]
+        stated = [each for each in self.guards if each.against is None]
+        return self.model_copy(update={"guards": [*stated, *guards]})
 
     @property
     def first_look(self) -> int:

@@ -17,10 +17,12 @@ from rleval.config.env import EnvConfig, WrapperConfig, find_env
 from rleval.config.fields import keywords_of
 from rleval.datasets import Dataset, Episode
 from rleval.datasets.episode import Info
+from rleval.envs.games import Game
 from rleval.envs.layers import Env
 from rleval.envs.making import EnvMaker, creator_of
 from rleval.errors import InputError, RlevalError, explain
 from rleval.rollout.hooks import Hooks
+from rleval.rollout.multiagent import replay as games
 from rleval.rollout.recording import Recorder
 from rleval.runtime import files, notices
 from rleval.spaces import trees
@@ -60,6 +62,9 @@ def steps_of(env: Env, seed: int | None, actions: Array, options: Info | None = 
 
 def played_again(env: Env, episode: Episode) -> Iterator[tuple[float, bool]]:
     """For the reset and then each step: the reward, and whether it all went as stored."""
+    if isinstance(env, Game):
+        yield from games.played_again(env, episode)
+        return
     encode, rewards = spaces.Codec(env.observation_space).encode, [0.0, *episode.rewards.tolist()]
     seen = episode.observations if episode.has("observations") else None
     for place, step in enumerate(steps_of(env, episode.seed, episode.actions, episode.options)):
@@ -90,13 +95,16 @@ def replay(episode: Episode, config: EnvConfig, video: Path | None = None) -> Re
             "With `env.vectorized: native` an episode shares its seed with those beside it, so it cannot be "
             "played again alone. Evaluate with `lockstep` for replays and videos."
         )
-    if not episode.has("observations"):
+    if not all(each.has("observations") for each in (episode.agents or {"": episode}).values()):
         notices.warn(
             "The observations were not kept, so the replay is checked only by its rewards and its end."
         )
     every = -(-len(episode) // _MOST_FRAMES)
     rewards, frames, departs_at = [], [], None
-    with closing(EnvMaker(rendering(config) if video else config)()) as env:
+    with closing(EnvMaker(rendering(config, episode) if video else config)()) as env:
+        if isinstance(env, Game) != bool(episode.agents):
+            kinds = ("a single agent", "several agents")[:: 1 if isinstance(env, Game) else -1]
+            raise InputError(f"The episode has {kinds[0]}, and the env {kinds[1]}.")
         for steps, (reward, same) in enumerate(played_again(env, episode)):
             rewards += [reward] if steps else []
             if not same and departs_at is None:
@@ -128,13 +136,14 @@ def without_a_screen() -> None:
         os.environ.setdefault(driver, "dummy")
 
 
-def rendering(config: EnvConfig) -> EnvConfig:
+def rendering(config: EnvConfig, episode: Episode | None = None) -> EnvConfig:
+    """Gymnasium's registered envs and PettingZoo's functions pass any keyword on to their class."""
     without_a_screen()
     maker = find_env(config.id)
     is_registered = isinstance(maker, EnvSpec)
     if is_registered:
         maker = creator_of(maker.entry_point)
-    passes_on = is_registered and any(
+    passes_on = (is_registered or (episode and episode.agents)) and any(
         each.kind is each.VAR_KEYWORD for each in signature(maker).parameters.values()
     )
     if passes_on or "render_mode" in keywords_of(maker):

@@ -64,6 +64,8 @@ def estimates(record: Record, result: Estimated, config: Config, step: int | Non
     tags = {f"ope.{name}.reason": row["reason"] for name, row in rows.items()}
     tags["ope.recommended"] = "".join(name for name, row in rows.items() if row["recommended"])
     tags["ope.model"] = max(row["model"] for row in rows.values())
+    if assumed := next(iter(rows.values())).get("assumes"):
+        tags["ope.assumes"] = assumed
     record.tag(tags)
     of_checkpoint(record, figures.estimate_figures(rows), step)
 
@@ -104,6 +106,7 @@ def evidence(record: Record, decision: Decision) -> None:
 def verdict(record: Record, result: GateResult) -> None:
     record.figures(figures.check_figures(result.checks))
     tags = {"outcome": result.outcome, "champion": result.champion, "promoted": result.promoted}
+    tags["gate.opponents"] = ", ".join(result.opponents)
     if lost_on := result.lost_on:
         tags |= {"gate.lost_on": name_of(lost_on), "gate.variant": lost_on["variant"]}
         tags["rleval.worst_by"] = f"{lost_on['direction']} {lost_on['metric']}"
