@@ -60,6 +60,7 @@ nav:
       - guides/rl-zoo.md
       - guides/metrics-and-hooks.md
       - guides/compare.md
+      - guides/suites.md
       - guides/gate-a-release.md
       - guides/tails-and-limits.md
       - guides/robustness.md
