@@ -20,7 +20,9 @@ def league_tables(league: LeagueResult | None) -> list[Table]:
         f"{league.played} were played in this run, and {league.kept} kept from earlier ones."
     )
     cells = (league.payoffs or league.cross_play).items()
-    if any(each["low"] == each["high"] for name, row in cells for other, each in row.items() if other != name):
+    if any(
+        each["low"] == each["high"] for name, row in cells for other, each in row.items() if other != name
+    ):
         basis += " Where a pair's interval has no width, every seed gave the same result."
     if league.cross_play:
         note = f"The team's return, with the row's {league.seat} among the column's other members."

@@ -54,6 +54,7 @@ def test_the_examples_of_the_tasks_run_in_a_flow():
             assert example_of("videos")(run, results).best == "toys:coin"
             assert example_of("report")(run, results).endswith("report.html")
             assert example_of("explain")(run, children, results).explanation is None
+            assert example_of("league")(run, children, results).league is None
             example_of("remember")(run, children, results)
 
     with prefect_server():

@@ -215,6 +215,7 @@ def test_each_look_goes_on_with_new_seeds_and_counts_seeds():
     assert decision.checks["candidate"].tolist() == pytest.approx([games["return"].mean(), *by_opponent])
 
 
+@pytest.mark.slow
 def test_a_first_candidate_needs_no_champion_in_the_registry():
     assert (
         gate(mixing(0.4, 0.3, 0.3), None, ["models:/absent@champion", ROCK], mode="sample").outcome == "first"
