@@ -11,7 +11,7 @@ from pydantic import Field, Strict
 from rleval.config import looks
 from rleval.config.base import Problem, Settings, written
 from rleval.config.checks import Criterion, GuardConfig, Margin, OpponentGuard, RequirementConfig
-from rleval.config.fields import Count, Flag, ProperShare, Seed, Whole, check
+from rleval.config.fields import Count, Flag, Name, ProperShare, Seed, Whole, check
 from rleval.errors import brief, nearest
 
 __all__ = ["GateConfig", "GuardConfig", "ScheduleConfig"]
@@ -45,11 +45,17 @@ class GateConfig(Criterion):
     """Make a better candidate the champion. With false, only report."""
     seed: Seed | None = None
     """The seed of the gate's episodes. By default each run draws a new one, and records it."""
+    candidate: Name | None = Field(None, exclude_if=lambda name: name is None)
+    """With a `suite`: the method that is judged, over its training runs."""
+    baseline: Name | None = Field(None, exclude_if=lambda name: name is None)
+    """With a `suite`: the method that it is judged against."""
     opponent_margin: Margin | None = Field(None, exclude_if=lambda margin: margin is None)
     """With `agents.opponents`: the margin of the guard on each opponent. By default `margin`."""
     champions: Annotated[Whole, Field(ge=0, le=100)] = Field(CHAMPIONS, exclude_if=lambda n: n == CHAMPIONS)
     """With several agents: how many of the latest champions, the present one included, join the league."""
-    league_seeds: Annotated[Whole, Field(ge=0)] = Field(_LEAGUE_SEEDS, exclude_if=lambda n: n == _LEAGUE_SEEDS)
+    league_seeds: Annotated[Whole, Field(ge=0)] = Field(
+        _LEAGUE_SEEDS, exclude_if=lambda n: n == _LEAGUE_SEEDS
+    )
     """With several agents: the seeds that each pair plays for the report's league table. With 0, none."""
 
     def guarding(self, opponents: Sequence[str]) -> Self:
