@@ -63,6 +63,7 @@ nav:
       - guides/gate-a-release.md
       - guides/tails-and-limits.md
       - guides/robustness.md
+      - guides/several-agents.md
       - guides/league.md
       - guides/review-a-run.md
       - guides/explain.md

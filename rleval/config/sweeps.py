@@ -164,7 +164,12 @@ def sweep_problems(
         where = f"evaluate.sweeps.{place}"
         if sweep.over in [each.over for each in sweeps[:place]]:
             yield f"{where}.over: there is already a sweep over {sweep.over}."
-        if sweep.metric and metrics is not None and sweep.metric not in metrics:
+        if (
+            sweep.metric
+            and metrics is not None
+            and sweep.metric.partition("/")[0] != "return"
+            and sweep.metric not in metrics
+        ):
             yield f"{where}.metric: {not_allowed(sweep.metric, metrics)}"
         if sweep.over.startswith("kwargs."):
             yield from (f"{where}.{problem}" for problem in _kwargs_problems(sweep, env))

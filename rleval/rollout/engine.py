@@ -184,7 +184,8 @@ def _time_limit(episodes: list[Episode], measured: int | None, env: str) -> int 
 def _randomness(episodes: list[Episode], findings: list[Finding], *, start_alike: bool) -> Luck:
     if any(each.repeats_episodes for each in findings):
         return "repeated"
-    all_alike = start_alike and len(episodes) >= _TOO_MANY_FOR_CHANCE and are_copies(episodes)
+    seeds = {each.seed for each in episodes} if episodes[0].opponent else episodes
+    all_alike = start_alike and len(seeds) >= _TOO_MANY_FOR_CHANCE and are_copies(episodes)
     return "none" if all_alike else "seeded"
 
 

@@ -28,7 +28,7 @@ from rleval.stages.storing import StageResult, StoredDataset, read_stored, store
 from rleval.verdict.explanation import Explanation, explain
 from rleval.verdict.explanation.features import starts_of
 from rleval.verdict.explanation.parting import parting_of
-from rleval.verdict.match import numbered_episodes
+from rleval.verdict.match import games_per_seed, numbered_episodes
 from rleval.verdict.sequential import Who
 
 MOST_PAIRS = 400
@@ -126,8 +126,7 @@ def _played_to(size: int, who: str, played: Dataset, policy: Policy, settings: E
     """The episodes that the gate would have played next."""
     if len(played) >= size:
         return played[:size]
-    seating = played.origin.agents
-    games = len(seating.seats) * max(len(seating.opponents), 1) if seating else 1
+    games = games_per_seed(played)
     seed, numbers = cast(int, played.origin.seed), range(len(played) // games, -(-size // games))
     with progress.stage(f"explain {who} to {size}"):
         more = numbered_episodes(policy, settings, seed, numbers, Hooks(settings.hooks))

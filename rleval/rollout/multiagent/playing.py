@@ -16,7 +16,7 @@ from rleval.errors import InputError, RlevalError
 from rleval.policies.policy import Actor, Policy
 from rleval.rollout.checks.findings import Cause, Finding
 from rleval.rollout.checks.policy_checks import CheckedActor, Timer
-from rleval.rollout.failures import IF_SHARED, failure, policy_failure, timing
+from rleval.rollout.failures import IF_SHARED, failure, policy_failure, timing, timing_replay
 from rleval.rollout.job import Job
 from rleval.rollout.multiagent.lineup import Pairing
 from rleval.rollout.multiagent.recording import Agent, GameRecorder, Track, agents_of
@@ -161,7 +161,7 @@ class Games:
         table.players, table.states, table.noise = self._players[table.waiting[0]], {}, {}
         # The first game's observations show whether the env obeys its seed.
         is_kept = "observations" in job.keep or index == job.episodes.start
-        with timing(self._watchdog, index, table.seed, 0):
+        with timing_replay(self._watchdog, index, table.seed):  # Each game of a seed has its own time.
             try:
                 if job.renews_envs and table.is_used:
                     table.game.close()

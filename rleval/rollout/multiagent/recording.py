@@ -203,7 +203,7 @@ class GameRecorder:
             self._settle()
         if self._hooks.step:
             self._call(self._hooks.step)
-        self.ended = running.terminated or running.truncated
+        self.ended = running.terminated or running.truncated or not self.movers
         if self.ended and self.movers:  # A hook has ended it.
             self._settle()
         running.reward = self._reward
