@@ -10,7 +10,7 @@ def record_league(record: Record, league: LeagueResult) -> None:
     """The candidate goes by that word, so that the nights can be set side by side."""
 
     def named(group: str, figures: Figures) -> dict[str, float]:
-        found = {}
+        found: dict[str, float] = {}
         for name, row in figures.items():
             player = "_candidate" if name == league.candidate else f"/{keys.metric_key(name, figures)}"
             key = f"league/{group}{player}"

@@ -49,7 +49,7 @@ class RoundRobin:
     kept: int
 
     def standings(self) -> Standings:
-        is_exact = self.is_exact.all(2)
+        is_exact = np.asarray(self.is_exact.all(2))
         return Standings(self.own.mean(2), is_exact & is_exact.T, self.independent, self.confidence)
 
     def cross_play(self) -> Array:
@@ -81,9 +81,8 @@ def round_robin(
             seat = seats.each[at[2]]
             line_up = {agent: players[at[agent not in seat]] for agent in seats.agents}
             contents = {agent: each.content for agent, each in line_up.items()}
-            if (
-                games := known.get(key := tuple(contents.values())) or (on_disk and on_disk.get(contents))
-            ) is None:
+            games = known.get(key := tuple(contents.values())) or (on_disk.get(contents) if on_disk else None)
+            if games is None:
                 games, played = _played(line_up, settings), played + 1
                 if on_disk:
                     on_disk.put(contents, games)

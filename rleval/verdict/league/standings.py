@@ -66,7 +66,7 @@ class Standings:
     def _intervals(self, values: Array, worst: Array, best: Array, level: float) -> Array:
         found = np.empty((*worst.shape, 3))
         for at in np.ndindex(worst.shape):
-            found[at] = self._interval(values[at], worst[at], best[at], level)
+            found[at] = self._interval(values[at], float(worst[at]), float(best[at]), level)
         return found + 0.0
 
     def _interval(self, values: Array, worst: float, best: float, level: float) -> tuple[Any, Any, Any]:
