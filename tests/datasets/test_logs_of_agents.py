@@ -66,12 +66,12 @@ def test_a_log_says_what_it_lacks_or_mixes(tmp_path):
         mixed = rleval.read_dataset(games.of_agent("a").save(tmp_path / "mixed"))
     assert (len(mixed), rleval.measure(mixed).summary.loc["return", "n"]) == (10, 5)
     assert len(games.of_agent("a", opponent="rising")) == 5
+    assert rleval.audit(games)["check"].tolist() == ["one_agent"]
     for wrong, words in [
         (lambda: games.of_agent("d"), r"no agent 'd'.*a, b, c, late"),
         (lambda: games.of_agent("a", opponent="risin"), "Did you mean 'rising'"),
         (lambda: mixed.of_agent("a"), "has a single agent"),
         (lambda: games[0].actions.sum(), r"episode.agents\[name\].actions"),
-        (lambda: rleval.audit(games), "of_agent"),
         (lambda: rleval.export_minari(games, tmp_path / "games-v0"), "of_agent"),
     ]:
         with pytest.raises(InputError, match=words):

@@ -116,6 +116,18 @@ def test_a_copy_of_files_code_and_loaders_outlives_the_originals(select, tmp_pat
     assert bundle.optional_packages(team.bundle) == ["onnxruntime"]
 
 
+def load_folder(folder):
+    return rleval.load_policy({path.stem: path for path in folder.iterdir()})
+
+
+def test_a_loader_may_return_a_team(tmp_path):
+    save(run := tmp_path / "run", a=1, b=2)
+    entry = PolicySelection(source=run, loader=load_folder)
+    (kept,) = Selector(tmp_path / "copies", (), freezes_code=True).select([entry])
+    shutil.rmtree(run)
+    assert actions_of(rleval.load_policy(kept.bundle), "a", "b") == [1, 2]
+
+
 def test_a_teams_folder_is_a_source_like_any_other(tmp_path):
     freeze(PolicyConfig(agents={"a": PPO, "b": DQN}, temperature=2), folder := tmp_path / "team_500_steps")
     assert json.loads((folder / "policy.json").read_text()) == {"version": 3, "agents": ["a", "b"]}
