@@ -98,7 +98,7 @@ class PolicyConfig(Settings):
 
     shorthand = "source"
 
-    source: PolicySource | None = None
+    source: PolicySource = Field(default=None, exclude_if=_unset)
     """A saved model, `models:/name@champion`, or `module:name` of a function, a class or a network."""
     loader: Code | None = None
     """`module:function` that takes the path of any file or folder, and returns a network or a function."""
@@ -113,15 +113,18 @@ class PolicyConfig(Settings):
     """A file of VecNormalize statistics. By default the one beside the model; false for none."""
     device: Device | None = None
     """Where its network computes. By default the CPU, or where a live network is; `auto` takes any GPU."""
-    agents: Annotated[dict[Name, "PolicyConfig"], Field(min_length=1)] | None = Field(None, exclude_if=_unset)
+    agents: Annotated[dict[Name, "PolicyConfig"], Field(min_length=1)] | None = Field(
+        default=None, exclude_if=_unset
+    )
     """In place of `source`, a team: a policy for each agent, by its name or a pattern such as `adversary_*`.
     The other settings here hold for each member that does not state its own."""
-    modules: Annotated[dict[Name, Name], Field(min_length=1)] | None = Field(None, exclude_if=_unset)
+    modules: Annotated[dict[Name, Name], Field(min_length=1)] | None = Field(default=None, exclude_if=_unset)
     """For an RLlib checkpoint of several agents, the module that plays each, by its name or a pattern.
     It is needed unless there is one module, or the modules have the names of the agents."""
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        data = {key: value for key, value in data.items() if key != "source" or value is not None}
         data = data | {key: _by_text(data[key]) for key in ("agents", "modules") if key in data}
         if not isinstance(data.get("agents"), Mapping):
             return data

@@ -41,6 +41,19 @@ class EnvFacts:
     agents: tuple[str, ...] = ()
     """Those of a PettingZoo env. Its spaces are Dicts by agent."""
 
+    def for_log_of(self, agent: str | None) -> "EnvFacts":
+        """What holds for one agent's log. The time limit does not, as it counts the moves of all."""
+        if not self.agents:
+            return self
+        if agent not in self.agents:
+            whose = "does not say whose it is" if agent is None else f"is that of {agent!r}"
+            raise InputError(
+                f"env: it has the agents {', '.join(self.agents)}, but the log {whose}. Leave `env` out, or "
+                "name the log's agents as the env does."
+            )
+        observed, acted = (cast(Any, each)[agent] for each in (self.observation_space, self.action_space))
+        return EnvFacts(observed, acted, None, self.made)
+
 
 class EnvMaker:
     """Makes the env of a config. Names are looked up at once, so a worker needs no registry of its own."""

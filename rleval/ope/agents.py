@@ -6,8 +6,6 @@ import pandas as pd
 
 from rleval.datasets import Dataset
 from rleval.datasets.reading import DatasetSource, read_dataset
-from rleval.envs.making import EnvFacts
-from rleval.errors import InputError
 from rleval.policies import Policy, Team
 
 
@@ -30,23 +28,6 @@ def policy_of(policy: Policy, log: Dataset) -> Policy:
         policy.check_fit(None, None, "log")
     member = policy.member(log.origin.agent)
     return replace(member, trained_on=member.trained_on | policy.trained_on)
-
-
-def facts_of(env: EnvFacts, log: Dataset) -> EnvFacts:
-    """What an env of several agents tells of the log's agent. Its time limit counts the moves of all."""
-    if not env.agents:
-        return env
-    if (agent := log.origin.agent) is None:
-        raise InputError(
-            f"env: it has several agents ({', '.join(env.agents)}), and the log does not say whose it is. "
-            "Leave `env` out, or give the log a column `agent`."
-        )
-    if agent not in env.agents:
-        raise InputError(
-            f"env: it has no agent {agent!r}, whose log this is. Leave `env` out. ({', '.join(env.agents)})"
-        )
-    observed, acted = (each[agent] for each in (env.observation_space, env.action_space))  # type: ignore[index]
-    return replace(env, observation_space=observed, action_space=acted, time_limit=None, agents=())
 
 
 def with_assumption(table: pd.DataFrame, agent: str | None) -> pd.DataFrame:

@@ -56,7 +56,7 @@ def audit(
             name = None if agent is None else str(agent)
             dataset = of_one_agent(agents.read_for(log, name), name)
             target = target and agents.policy_of(target, dataset)
-            facts = facts and agents.facts_of(facts, dataset)
+            facts = facts and facts.for_log_of(dataset.origin.agent)
             dataset = prepared(target, dataset, facts)[1]
     except CheckError as error:
         return listing.table_of_refusal(error)

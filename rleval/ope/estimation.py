@@ -193,7 +193,7 @@ def selecting(
     policy = agents.policy_of(policy, dataset)
     if settings.env:
         settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
-    facts = agents.facts_of(EnvMaker(settings.env).facts(), dataset) if settings.env else None
+    facts = EnvMaker(settings.env).facts().for_log_of(dataset.origin.agent) if settings.env else None
     read_with, source = dataset.origin, dataset
     with one_thread():
         with _blaming(policy):

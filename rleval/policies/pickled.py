@@ -87,7 +87,7 @@ def load(path: Path, config: PolicyConfig | None = None) -> Policy:
 
 def _policy_of(fields: dict[str, Any]) -> Policy:
     if "members" in fields:
-        return Team(**fields | {"members": {key: _policy_of(own) for key, own in fields["members"].items()}})
+        return Team({agent: _policy_of(own) for agent, own in fields.pop("members").items()}, **fields)
     for name in ("observation_space", "action_space"):
         fields[name] = fields[name] and spaces.from_json(fields[name])
     if columns := fields.pop("columns", None):

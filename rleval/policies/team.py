@@ -1,7 +1,7 @@
 """A team: a policy for each agent of an env with several."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, NoReturn
 
@@ -29,10 +29,11 @@ class Team(Policy):
         ['rock', 'paper', 'paper']
     """
 
-    members: Mapping[str, Policy]
+    members: Mapping[str, Policy] = field(kw_only=True)
 
     def __init__(self, members: Mapping[str, Policy], name: str = "team", **fields: Any) -> None:
-        super().__init__(**{"model": _no_model, "output": "actions", "name": name} | fields)
+        fields = {"model": _no_model, "output": "actions"} | fields
+        super().__init__(name=name, **fields)
         object.__setattr__(self, "members", {str(agent): each for agent, each in members.items()})
 
     def __repr__(self) -> str:

@@ -31,8 +31,8 @@ class GreedyActions:
         self._players: dict[str, _Player] = {}
         self._shared = None
         if not isinstance(self.policy, Team):
-            first, *others = list(self._spaces.values()) or [space]
-            if all(each == first for each in others):
+            first = next(iter(self._spaces.values()), space)
+            if all(each == first for each in self._spaces.values()):
                 self._shared = _Player(self.policy, first)
                 self.policy = self._shared.policy
 

@@ -14,7 +14,6 @@ from rleval.datasets.fitting import fitted
 from rleval.datasets.recoding import vector_columns
 from rleval.envs.making import EnvMaker
 from rleval.errors import InputError, RlevalError
-from rleval.ope.agents import facts_of
 from rleval.policies import q_network
 from rleval.policies.checkpoints import Checkpoint
 from rleval.policies.q_network import QNetwork
@@ -110,7 +109,9 @@ def _with_spaces(context: TrainingContext) -> tuple[Dataset, Space, Discrete[Any
     if dataset is None or not dataset.with_unfinished:
         raise InputError("offline_dqn needs a dataset with at least one step.")
     if context.env is not None:
-        facts = facts_of(EnvMaker(context.env, whole_games=False).facts(may_step=False), dataset)
+        facts = (
+            EnvMaker(context.env, whole_games=False).facts(may_step=False).for_log_of(dataset.origin.agent)
+        )
         dataset = fitted(dataset, facts.observation_space, facts.action_space)
     actions = np.concatenate([episode.actions for episode in dataset.with_unfinished])
     observed = dataset.with_unfinished[0].observations

@@ -62,7 +62,7 @@ def read(folders: Folders, module_space: Space, action_space: Space) -> Connecto
     if folder := folders.connector(TO_ENV):
         rescales = any(settings["normalize_actions"] for _, settings in _pipeline(folder, {_RESCALE})[1])
     folder = folders.connector(TO_MODULE)
-    saved, pieces = _pipeline(folder, {_FLATTEN, FILTER}) if folder else ((), [])
+    saved, pieces = _pipeline(folder, {_FLATTEN, FILTER}) if folder else ([], [])
     if folder is None or not pieces:
         return Connectors(module_space, (), bool(rescales))
     statistics = (
