@@ -145,7 +145,8 @@ class Config(Measuring):
 
     @model_validator(mode="after")
     def _evaluation_is_possible(self) -> Self:
-        for each in [self, *(self.on_task(task.env) for task in (self.suite or {}).values())]:
+        configs: list[Config] = [self, *(self.on_task(task.env) for task in (self.suite or {}).values())]
+        for each in configs:
             if each.evaluate and each.env and (problems := list(evaluation_problems(each.evaluation()))):
                 raise ValueError(" ".join(problems))
         return self

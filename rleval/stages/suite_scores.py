@@ -88,14 +88,14 @@ def _verdict(
 ) -> MethodVerdict | Failure:
     """Runs seldom go missing at random, so the rest may flatter either method."""
     gate = config.gate
-    assert gate and gate.candidate and gate.baseline
+    assert gate
     gaps = [row for row in rows if row.is_gap and row.method in (gate.candidate, gate.baseline)]
     if barring := [row for row in gaps if row.state == "failed" or config.missing_runs == "fail"]:
         advice = "Mend them. To judge without a run, remove its model and set `missing_runs: warn`."
         return Failure("gate", f"{some(row.name for row in barring)}: no score. {advice}", is_bad_input=True)
     options = options | {"confidence": gate.confidence or config.confidence, "margin": gate.margin}
     try:
-        return compare_methods(table, candidate=gate.candidate, baseline=gate.baseline, **options)
+        return compare_methods(table, candidate=str(gate.candidate), baseline=str(gate.baseline), **options)
     except InputError as error:
         return Failure("gate", str(error), is_bad_input=True)
 
