@@ -85,6 +85,7 @@ class Config(Measuring):
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
         # A key with nothing after it reads as null: an empty stage, or else the default.
         data = {key: value for key, value in data.items() if value is not None or key not in _DEFAULT_IF_NULL}
+        may_evaluate = data.get("evaluate") is not False
         for stage in STAGES:
             if data.get(stage, False) is False:
                 data.pop(stage, None)
@@ -95,7 +96,7 @@ class Config(Measuring):
             paths = [Path(each).expanduser() for each in folders if isinstance(each, str | Path)]
             references.look_in(base_folder() / path for path in paths)
         if "suite" in (data := prepared(data)):
-            return data
+            return {"evaluate": {}} | data if may_evaluate else data
         if "gate" in data and isinstance(stated := data.get("statistics", []), list):
             with suppress(ConfigError):  # It is reported under `gate`.
                 judged = [each.statistic for each in GateConfig.parse(data["gate"]).checks]

@@ -84,10 +84,8 @@ def prepared(data: dict[str, Any]) -> dict[str, Any]:
         data["suite"] = {}
     if isinstance(data.get("policies"), list | tuple):
         data["policies"] = list(map(_with_pattern, data["policies"]))
-    if "suite" in data:
-        data.setdefault("evaluate", {})
-        if gate := written(data.get("gate")):
-            data["gate"] = {"statistic": STATISTICS[0]} | gate
+    if "suite" in data and (gate := written(data.get("gate"))):
+        data["gate"] = {"statistic": STATISTICS[0]} | gate
     return data
 
 

@@ -37,6 +37,8 @@ def found(config):
     [
         ({"env": "CartPole-v1"}, "env: `suite` stands in place"),
         ({"train": {"algorithm": "ppo"}}, "train: this is for a config with one `env`"),
+        ({"evaluate": False}, "there is nothing to do"),
+        ({"agents": {"play": ["a"]}}, "agents: this is for"),
         ({"ope": None}, "ope: this is for"),
         ({"evaluate": {"video": True}}, "evaluate.video: "),
         ({"evaluate": {"variants": {"x": {}}}}, "evaluate.variants: in a suite, make each variant a task"),
