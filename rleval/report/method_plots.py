@@ -118,7 +118,8 @@ def _tasks(verdict: MethodVerdict, scale: str) -> str:
     rows = rows.sort_values(["is_fine", "value"]).head(_MOST_TASKS).sort_values("value")
     worst = f": the worst {len(rows)}" if len(rows) < len(verdict.tasks) else ""
     axes = canvas(f"Gain by task{worst}", f"gain in the mean {scale}")
-    assert isinstance(figure := axes.get_figure(), Figure)
+    figure = axes.get_figure(root=True)
+    assert figure is not None
     figure.set_figheight(max(3.3, 1 + _INCHES_A_ROW * len(rows)))
     _bars(axes, rows, list(rows.index), [_OUTCOMES.get(each, GREY) for each in rows["outcome"]])
     axes.axvline(0, color=INK, linewidth=0.8)

@@ -72,8 +72,9 @@ def verdict_tables(verdict: MethodSummary) -> Iterator[Table]:
         chance,
         str(verdict.n),
     ]
+    unseen = f"On any task, a failure in up to {verdict.unseen_rate:.0%} of runs could have gone unseen."
     header = ["statistic", "outcome", *names, "gain", "margin", "P(improvement)", "runs"]
-    yield Table(f"The verdict ({level} intervals over training runs)", header, [row])
+    yield Table(f"The verdict ({level} intervals over training runs)", header, [row], [unseen])
     if len(verdict.tasks) > 1:
         rows = [
             [
@@ -87,8 +88,8 @@ def verdict_tables(verdict: MethodSummary) -> Iterator[Table]:
             for each in _records(verdict.task_verdicts.sort_values("difference", kind="stable"))
         ]
         note = (
-            f"Means of {'normalised ' * bool(verdict.settings.normalize)}scores. The intervals are widened to "
-            f"hold for all {len(rows)} tasks at once, and a task's verdict needs "
+            f"Means of {'normalised ' * bool(verdict.settings.normalize)}scores. The intervals are widened "
+            f"to hold for all {len(rows)} tasks at once, and a task's verdict needs "
             f"{verdict.task_verdicts['runs_needed'].max()} runs."
         )
         yield Table("The verdict by task", ["task", "outcome", *names, "gain", "runs"], rows, [note])

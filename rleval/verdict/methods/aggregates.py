@@ -95,7 +95,7 @@ def influence(
 def _median_weights(scores: Array) -> Array:
     """How often each task is in the middle when the tasks' means are shaken by their standard errors.
 
-    The weights are scaled so that the weighted mean varies as much as the shaken median does about the real one.
+    They are scaled so that the weighted mean varies as much as the shaken median does about the real one.
     """
     means, counts, tasks = task_means(scores), counts_of(scores), scores.shape[1]
     if tasks <= 2 or counts.min() < 2:

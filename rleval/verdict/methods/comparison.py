@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rleval.config import looks
 from rleval.config.base import checked_options
 from rleval.config.statistics import Direction
 from rleval.errors import InputError, nearest
@@ -67,6 +68,11 @@ class MethodVerdict(MethodSummary):
     reason: str
     """What the interval does not show, and what would settle an open verdict."""
 
+    @property
+    def unseen_rate(self) -> float:
+        """A failure in this share of training runs could well have missed all `n` of a task."""
+        return looks.unseen_rate(self.n)
+
     @cached_property
     def task_verdicts(self) -> pd.DataFrame:
         """By task, on the mean of its runs and corrected for the number of tasks.
@@ -90,7 +96,7 @@ class MethodVerdict(MethodSummary):
     def to_json(self) -> dict[str, Any]:
         """All figures as plain values, and each table as a list of rows. Undefined figures are None."""
         own = {each.name: getattr(self, each.name) for each in fields(self)[len(fields(MethodSummary)) :]}
-        own |= {"regressed_tasks": self.regressed_tasks, "suspected_tasks": self.suspected_tasks}
+        own |= {name: getattr(self, name) for name in ("unseen_rate", "regressed_tasks", "suspected_tasks")}
         own["task_verdicts"] = self.task_verdicts.reset_index().to_dict("records")
         return dict(jsonable(own)) | super().to_json()
 
@@ -201,8 +207,8 @@ def _reasons(found: Judgement, more: int | None, pair: dict[str, Array], tasks: 
     single = {name: np.array(tasks)[counts_of(each) == 1] for name, each in pair.items()}
     if lone := [name for name in pair if len(single[name]) == len(tasks)]:
         yield (
-            f"With one training run of {' and of '.join(lone)}, nothing follows about the method: another seed "
-            f"could turn the difference round. Train at least {found.fewest} runs of each."
+            f"With one training run of {' and of '.join(lone)}, nothing follows about the method: "
+            f"another seed could turn the difference round. Train at least {found.fewest} runs of each."
         )
     elif lone := [f"{name} on {task}" for name in pair for task in single[name]]:
         yield (
@@ -211,7 +217,7 @@ def _reasons(found: Judgement, more: int | None, pair: dict[str, Array], tasks: 
         )
     elif found.outcome == "inconclusive":
         if found.runs < found.fewest:
-            yield f"Too few training runs: a verdict needs {found.fewest} a method, and there are {found.runs}."
+            yield f"Too few training runs: a verdict needs {found.fewest}, and there are {found.runs}."
         if more is None:
             yield (
                 f"A difference this small would stay open with {intervals.MOST_RUNS} runs. "
@@ -219,8 +225,8 @@ def _reasons(found: Judgement, more: int | None, pair: dict[str, Array], tasks: 
             )
         else:
             yield (
-                f"If the difference is as it seems, about {more} more run{'s' * (more > 1)} of each method on "
-                "each task would settle it."
+                f"If the difference is as it seems, about {more} more run{'s' * (more > 1)} of each method "
+                "on each task would settle it."
             )
     elif found.gain.low == found.gain.high:
         yield "The runs that count show no spread, so the interval has no width."
