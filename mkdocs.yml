@@ -60,9 +60,11 @@ nav:
       - guides/rl-zoo.md
       - guides/metrics-and-hooks.md
       - guides/compare.md
+      - guides/suites.md
       - guides/gate-a-release.md
       - guides/tails-and-limits.md
       - guides/robustness.md
+      - guides/league.md
       - guides/review-a-run.md
       - guides/explain.md
       - guides/scenarios.md

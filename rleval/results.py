@@ -3,11 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, NotRequired
+from typing import TYPE_CHECKING, Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads only this one.
 
 from rleval.errors import RlevalError
+
+if TYPE_CHECKING:
+    from rleval.verdict.methods import MethodSummary
 
 VERSION = 1
 OF_REWARD = ("return", "discounted_return")
@@ -66,6 +69,9 @@ class EstimateRow(TypedDict):
     unsupported: float
     misfit: float
     disagreement: float
+    agent: NotRequired[str]
+    """For one agent among several."""
+    assumes: NotRequired[str]
 
 
 class VerdictRow(TypedDict):
@@ -109,12 +115,17 @@ class CheckRow(TypedDict):
     at_most: float | None
     probability_of_improvement: float | None
     reason: str
+    opponent: NotRequired[str]
+    """For the guard on one opponent of the pool."""
 
 
 def name_of(check: Row) -> str:
-    """Such as `return`, or `cvar_0.05 of return in noisy`."""
+    """Such as `return`, `return against version 2`, or `cvar_0.05 of return in noisy`."""
     statistic = "" if check.get("statistic", "mean") == "mean" else f"{check['statistic']} of "
-    return f"{statistic}{check['metric']}" + (f" in {check['variant']}" if check.get("variant") else "")
+    against = f" against {check['opponent']}" if check.get("opponent") else ""
+    return f"{statistic}{check['metric']}{against}" + (
+        f" in {check['variant']}" if check.get("variant") else ""
+    )
 
 
 Metrics = dict[str, MetricRow]
@@ -192,6 +203,8 @@ class GateResult:
     """For a winner whose `max_episodes` were too few for `gate.unseen_rate`: the rate left open."""
     folder: str | None = field(default=None, compare=False, repr=False)
     """Where the episodes of the match lie on this machine."""
+    opponents: list[str] = field(default_factory=list, kw_only=True)
+    """The pool that both sides met. The checks then count seeds, each with a game for each opponent and seat."""
 
     @property
     def focus(self) -> CheckRow | None:
@@ -327,6 +340,110 @@ class SweepResult:
         return {"candidate": self.candidate} | ({"champion": self.champion} if self.champion else {})
 
 
+Figures = dict[str, dict[str, float]]
+"""By a player's name: a `value`, with its `low` and `high`."""
+
+
+@dataclass(frozen=True)
+class LeagueResult:
+    """The night's candidate, the champions and the other opponents, each with each."""
+
+    candidate: str | None
+    seeds: int
+    mode: str
+    played: int
+    """How many line-ups were played tonight."""
+    kept: int
+    """How many were known from earlier nights."""
+    payoffs: dict[str, Figures] = field(default_factory=dict)
+    """The row's return against the column, over all seats."""
+    ratings: Figures = field(default_factory=dict)
+    """Best first."""
+    cycles: list[list[str]] = field(default_factory=list)
+    cross_play: dict[str, Figures] = field(default_factory=dict)
+    """For teams, in place of those three: the team's return with the row in `seat`, and the column elsewhere."""
+    seat: str = ""
+
+
+RunState = Literal["played", "kept", "missing", "failed"]
+
+
+@dataclass(frozen=True)
+class SuiteRun:
+    """A training run of a suite or, where it has several checkpoints, one of them."""
+
+    method: str
+    task: str
+    run: str
+    """Empty for a policy that is not one of several runs, and for missing runs whose names are unknown."""
+    step: int | None = None
+    state: RunState = "played"
+    """`kept` if an earlier night played it."""
+    is_final: bool = True
+    """Whether this stands for the run. Other checkpoints are only points of a learning curve."""
+    score: float = math.nan
+    """The mean of the metric, in the task's own units. `low` and `high` are its interval over episodes."""
+    low: float = math.nan
+    high: float = math.nan
+    episodes: int = 0
+    seed: int | None = None
+    source: str | None = None
+    run_id: str | None = None
+    """The MLflow run that has its episodes, or its error. A missing run that is only warned of has none."""
+    reason: str = ""
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        return self.method, self.task, self.run
+
+    @property
+    def name(self) -> str:
+        return "/".join(filter(None, self.identity)) + ("" if self.step is None else f" at {self.step}")
+
+    @property
+    def counts(self) -> bool:
+        return self.is_final and self.state in ("played", "kept")
+
+    @property
+    def is_gap(self) -> bool:
+        return self.is_final and not self.counts
+
+
+@dataclass(frozen=True)
+class SuiteCell:
+    """One method on one task, in the task's own units."""
+
+    method: str
+    task: str
+    value: float
+    low: float
+    high: float
+    """The interval is over the training runs or, where there is only one, over its episodes."""
+    runs: int
+    missing: int
+    failed: int
+
+
+@dataclass(frozen=True)
+class SuiteResult:
+    """All that a run found of a suite."""
+
+    tasks: list[str]
+    methods: list[str]
+    table: list[SuiteCell]
+    runs: list[SuiteRun]
+    comparison: "MethodSummary | None" = field(default=None, compare=False, repr=False)
+    """What `compare_methods` or, with no verdict, `summarize_methods` gave. None if no run has a score."""
+
+    @property
+    def failures(self) -> list[str]:
+        return [
+            f"{row.name} {'is missing' if row.state == 'missing' else 'failed'}: {row.reason}"
+            for row in self.runs
+            if row.reason and row.run_id
+        ]
+
+
 @dataclass(frozen=True)
 class RunResult:
     """All that a run found. `to_json()` is what `rleval run --json` prints."""
@@ -358,6 +475,8 @@ class RunResult:
     sweeps: list[SweepResult] = field(default_factory=list)
     explanation: ExplanationResult | None = None
     scenarios: list[ScenarioResult] = field(default_factory=list)
+    league: LeagueResult | None = field(default=None, kw_only=True)
+    suite: SuiteResult | None = field(default=None, kw_only=True)
 
     @property
     def outcome(self) -> str | None:
@@ -377,6 +496,8 @@ class RunResult:
     @property
     def failures(self) -> list[str]:
         of_gate = [f"The gate failed: {self.gate_failure.reason}"] if self.gate_failure else []
+        if self.suite:
+            return of_gate + self.suite.failures
         return of_gate + [
             f"{checkpoint.name} failed in {failure.stage}: {failure.reason}"
             for checkpoint in self.checkpoints
@@ -385,6 +506,8 @@ class RunResult:
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if k != "folder"})
+        if self.suite and self.suite.comparison:
+            fields["suite"]["comparison"] = self.suite.comparison.to_json()
         return {"version": VERSION, "outcome": self.outcome, **jsonable(fields)}
 
 

@@ -4,6 +4,7 @@ import math
 
 from rleval.report.cells import difference_of, number, with_interval
 from rleval.report.checks import in_words
+from rleval.report.suite_tables import suite_headline
 from rleval.results import GateResult, Row, RunResult, name_of
 
 _RELATIONS = {
@@ -15,6 +16,8 @@ _RELATIONS = {
 
 
 def headline(result: RunResult) -> str:
+    if result.suite:
+        return suite_headline(result, result.suite)
     checkpoints = result.checkpoints
     parts = [_verdict(result.gate, result)] if result.gate else []
     if result.gate_failure:

@@ -9,8 +9,10 @@ from rleval.report.cells import Table, number, or_dash, with_interval
 from rleval.report.checks import checks_table
 from rleval.report.estimate_tables import backtest_table, estimates_table, metrics_table
 from rleval.report.explanation_table import segments_table
+from rleval.report.league import league_tables
 from rleval.report.scenarios import scenarios_table
 from rleval.report.segment_table import estimates_by_segment
+from rleval.report.suite_tables import suite_tables
 from rleval.report.sweeps import sweep_tables
 from rleval.results import Row, Rows, RunResult, name_of
 
@@ -130,9 +132,12 @@ def verdict_table(title: str, verdict: Row) -> Table:
 
 
 def tables(result: RunResult) -> list[Table]:
+    if result.suite:
+        return suite_tables(result, result.suite)
     return [
         *checkpoint_tables(result),
         *sweep_tables(result),
+        *league_tables(result.league),
         *filter(
             None, [scenarios_table(result), checks_table(result.gate), segments_table(result.explanation)]
         ),

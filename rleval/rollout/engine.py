@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import zip_longest
 from typing import assert_never
 
 from rleval.config.playing import Collection, Evaluation
@@ -22,6 +23,7 @@ from rleval.rollout.finished import FinishedBlocks
 from rleval.rollout.hooks import Hooks
 from rleval.rollout.job import Job
 from rleval.rollout.layout import layout_of, named_scenarios
+from rleval.rollout.multiagent.lineup import Lineup, with_loaded_opponents
 from rleval.rollout.scheduling import BlockPlan, play_blocks
 from rleval.rollout.seeds import NoiseKey, noise_keys, own_noise, reset_seeds
 from rleval.runtime import notices, progress
@@ -39,9 +41,10 @@ def play(
 ) -> Dataset:
     """Play episodes `first`, `first + 1`, ... until the duration is reached, each for at most `cap` steps.
 
+    Against opponents those are the numbers of seeds, and each has a game for each opponent and seat.
     Where the first block shows that episodes affect each other, they are all played again one at a time.
     """
-    settings = settings.model_copy(update={"env": env_for(policy, settings.env)})
+    settings = with_loaded_opponents(settings).model_copy(update={"env": env_for(policy, settings.env)})
     if isinstance(settings, Evaluation) and settings.scenarios == []:
         return Dataset([])
     note = getattr(policy.model, "sampling_note", None)
@@ -64,8 +67,14 @@ def play(
                 "that keeps a tally of its own would count episodes twice."
             )
         for finding in played:
-            notices.warn(f"{finding} Episodes are played one at a time, as with `envs_per_worker: 1`.")
-        settings = settings.model_copy(update={"envs_per_worker": 1})
+            if finding.mixes_episodes:
+                notices.warn(f"{finding} Episodes are played one at a time, as with `envs_per_worker: 1`.")
+                settings = settings.model_copy(update={"envs_per_worker": 1})
+            else:
+                notices.warn(
+                    f"The env {finding.name} keeps state from one episode to the next, so each is played on "
+                    "a new instance."
+                )
         alone = _played(workers, policy, settings, hooks, first, cap, played)
     assert isinstance(alone, Dataset)
     return alone
@@ -80,7 +89,7 @@ def _played(
     cap: int | None,
     told: Sequence[Finding] = (),
 ) -> Dataset | list[Finding]:
-    """The episodes, or why they cannot be played side by side."""
+    """The episodes, or why they must be played again: one at a time, or each on a new env."""
     match settings.unit:
         case "episodes":
             end, step_budget = first + settings.duration, None
@@ -104,6 +113,8 @@ def _played(
         noise=noise,
         cap=cap,
         scenarios=named_scenarios(settings),
+        lineup=Lineup.of(settings),
+        renews_envs=any(each.cause is Cause.CARRIES_OVER for each in told),
     )
     page_store, done, starts = PageStore(), 0, set[bytes | None]()
     checked: Block | None = None
@@ -112,15 +123,19 @@ def _played(
     with closing(play_blocks(workers, job, plans, settings.retries, finished)) as blocks:
         for block in blocks:
             mixing = [each for each in block.findings if each.mixes_episodes]
-            if mixing and min(job.envs, len(block.episodes)) > 1:
+            if mixing and min(job.envs, len(block.episodes)) > 1 and not told:
                 return mixing
+            stale = [each for each in block.findings if each.cause is Cause.CARRIES_OVER]
+            if stale and block.facts.agents and not (told or hooks.result):
+                return stale
             _warn_of(block, told)
             checked = checked or Block([], block.facts, None, block.findings)
             starts.add(block.start)
-            for episode in block.episodes:
+            for games in block.by_seed():
                 if done < settings.duration:
-                    page_store.append(episode)
-                    done += amount_of(episode, settings.unit)
+                    for episode in games:
+                        page_store.append(episode)
+                    done += amount_of(games, settings.unit)
             progress.report(min(done, settings.duration), settings.duration, settings.unit)
             if done >= settings.duration:
                 break
@@ -134,6 +149,7 @@ def _played(
             policy=policy.name, mode=settings.mode, epsilon=settings.epsilon, temperature=policy.temperature
         ),
         seed=settings.seed,
+        agents=job.lineup.seating(facts.agents) if facts.agents else None,
         luck=_randomness(episodes, checked.findings, start_alike=len(starts) == 1 and None not in starts),
     )
     return Dataset(
@@ -179,13 +195,15 @@ def _chosen(settings: Collection | Evaluation) -> tuple[list[int], list[NoiseKey
     keys = list(map(own_noise, settings.seeds)) if are_named else noise_keys(settings.seed, settings.seeds)
     if settings.scenarios:
         keys = [each.noise or key for each, key in zip(settings.scenarios, keys, strict=True)]
-    is_random = settings.mode == "sample" or settings.epsilon > 0
+    opponent_mode = settings.agents and settings.agents.opponent_mode
+    is_random = "sample" in (settings.mode, opponent_mode) or settings.epsilon > 0
     if not is_random and any(each.noise for each in settings.scenarios or ()):
         notices.warn(
             "These scenarios had their actions drawn, and are now played greedily, so only their starts are "
             "the same. For the very episodes, pass their `mode` and `epsilon`."
         )
-    distinct = set(zip(settings.seeds, keys, strict=True) if is_random else settings.seeds)
+    games = [(each.seat, each.opponent) for each in settings.scenarios or ()]
+    distinct = set(zip_longest(settings.seeds, keys if is_random else (), games))
     if len(distinct) < len(keys) and not are_named:
         notices.warn(
             f"`{'scenarios' if settings.scenarios else 'seeds'}` repeats a seed. "

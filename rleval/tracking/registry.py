@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version as installed
@@ -70,6 +71,24 @@ def champion(model: str) -> Version | None:
             return None
         raise
     return find(f"models:/{model}/{aliases[ALIAS]}") if ALIAS in aliases else None
+
+
+def champions(model: str, most: int, present: Version | None = None) -> list[Version]:
+    """The champion or else `present`, and then the other versions that have been one, the latest first."""
+    if (present := present or (champion(model) if store.exists() else None)) is None:
+        return []
+    found, replaced = [present], {present.tags.get(PREVIOUS)}
+    latest = max(int(each.version) for each in store.client().get_registered_model(model).latest_versions)
+    for number in map(str, range(latest, 0, -1)):
+        if len(found) >= most:
+            break
+        with suppress(InputError):  # It has been deleted.
+            version = find(f"models:/{model}/{number}")
+            replaced.add(version.tags.get(PREVIOUS))
+            # One whose alias was set in MLflow's own pages is known only from its successor.
+            if number != present.number and (CROWNED in version.tags or number in replaced):
+                found.append(version)
+    return found
 
 
 def find(uri: str) -> Version:
