@@ -10,7 +10,6 @@ from rleval.cli import terminal
 from rleval.datasets.formats.table.files import SUFFIXES, File
 from rleval.errors import InputError
 from rleval.report.method_tables import method_headline, method_tables
-from rleval.report.methods import methods_page
 from rleval.verdict.methods import MethodVerdict, compare_methods, summarize_methods
 
 
@@ -35,6 +34,8 @@ def show_methods(
         found = summarize_methods(scores, **{key: options[key] for key in options if key != "margin"})
     outcome = found.outcome if isinstance(found, MethodVerdict) else None
     if report:
+        from rleval.report.methods import methods_page  # Matplotlib is slow to import.
+
         if report.exists() and report.samefile(path):
             raise InputError(f"--report {report} would overwrite the scores.")
         report.parent.mkdir(parents=True, exist_ok=True)
