@@ -16,7 +16,7 @@ from rleval.errors import InputError, RlevalError
 from rleval.policies.policy import Actor, Policy
 from rleval.rollout.checks.findings import Cause, Finding
 from rleval.rollout.checks.policy_checks import CheckedActor, Timer
-from rleval.rollout.failures import IF_SHARED, failure, policy_failure, timing
+from rleval.rollout.failures import IF_SHARED, failure, policy_failure, timing, timing_replay
 from rleval.rollout.job import Job
 from rleval.rollout.multiagent.lineup import Pairing
 from rleval.rollout.multiagent.recording import Agent, GameRecorder, Track, agents_of
@@ -92,7 +92,8 @@ class Games:
         agents = agents_of(games[0])
         audits = kind is CheckedActor
         self._tables = [
-            _Table(game, GameRecorder(game, agents, job.hooks, cap, audits=audits)) for game in games
+            _Table(game, GameRecorder(game, agents, job.hooks, cap, audits=audits, is_sure=True))
+            for game in games
         ]
         self._pairings = job.lineup.pairings(job.policy, list(games[0].ids))
         self._made: dict[tuple[Policy, Mode, float], list[tuple[Agent, _Player]]] = defaultdict(list)
@@ -160,7 +161,7 @@ class Games:
         table.players, table.states, table.noise = self._players[table.waiting[0]], {}, {}
         # The first game's observations show whether the env obeys its seed.
         is_kept = "observations" in job.keep or index == job.episodes.start
-        with timing(self._watchdog, index, table.seed, 0):
+        with timing_replay(self._watchdog, index, table.seed):  # Each game of a seed has its own time.
             try:
                 if job.renews_envs and table.is_used:
                     table.game.close()

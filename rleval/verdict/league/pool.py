@@ -88,7 +88,7 @@ def _kept(member: Checkpoint, folder: Path, *, is_champion: bool) -> Checkpoint:
     if not (place := folder / member.digest).exists():
         shutil.move(member.bundle, place)
     for part in _parts(member.policy):  # Code goes on being played as it is, and a file from its copy.
-        if sources.is_saved(part.source) and Path(part.source).is_relative_to(member.bundle):
+        if sources.is_saved(part.source) and Path(str(part.source)).is_relative_to(member.bundle):
             return replace(member, bundle=place, policy=PolicyConfig(source=place, device=part.device))
     return replace(member, bundle=place)
 
