@@ -71,5 +71,5 @@ $(D3RLPY_VENV)/installed:
 bench-zoo: $(INSTALLED) $(D3RLPY_VENV)/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mujoco]"
 	mkdir -p build/ope
-	$(BIN)/python benchmarks/ope.py zoo-lander zoo-hopper zoo-cheetah zoo-walker --logs 1 --keep build/ope
+	$(BIN)/python benchmarks/ope.py zoo-lander zoo-hopper zoo-cheetah zoo-walker zoo-swimmer --logs 1 --keep build/ope
 	$(BIN)/python benchmarks/ope_d3rlpy.py --keep build/ope

@@ -1,3 +1,4 @@
+from copy import copy
 from functools import partial
 
 import gymnasium
@@ -14,6 +15,7 @@ import rleval
 from rleval.datasets.steps import Steps
 from rleval.ope import estimators
 from rleval.ope.backtest import scores
+from rleval.ope.models.dynamics import Dynamics
 from rleval.ope.weights.doubly_robust import doubly_robust, weighted_doubly_robust
 from rleval.ope.weights.trust import tail_shape
 
@@ -364,6 +366,25 @@ def test_a_target_that_runs_past_the_logs_states_is_not_trusted():
     log = rleval.collect(fixed(([0.0], [0.6]), "gaussian"), partial(Drift, 0, False), max_episode_steps=20)
     found = fqe(fixed([1.0], "actions"), log)
     assert (found["model"], found["trusted"]) == ("dynamics", False)
+
+
+def test_where_the_log_is_thin_the_interval_takes_in_what_rival_models_say(monkeypatch):
+    """The rival pays 0.1 more for each of 20 steps, and the allowance is twice that gap."""
+
+    def rivals(model):
+        def step(*arguments):
+            found = model.step(*arguments)
+            return found._replace(rewards=found.rewards + 0.1)
+
+        (rival := copy(model)).step = step
+        return [rival]
+
+    monkeypatch.setattr(Dynamics, "rivals", property(rivals))
+    log = rleval.collect(fixed(([0.0], [0.6]), "gaussian"), partial(Drift, 0, False), max_episode_steps=20)
+    inside, edge = (fqe(fixed([push], "actions"), log, gamma=1) for push in (0.0, 0.44))
+    assert inside["unsupported"] == 0 < edge["unsupported"]
+    assert inside["high"] - inside["value"] < 1
+    assert edge["high"] - edge["value"] == pytest.approx(2 * 0.1 * 20, rel=0.05)
 
 
 def test_a_goal_that_pays_less_the_later_it_is_reached_is_not_left_to_a_model():

@@ -1,5 +1,7 @@
 """A model of the next state, for logs in which that is predictable up to i.i.d. noise."""
 
+from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ _MAX_NUMBERS = 32
 _MIN_STEPS = 1000
 _MAX_STEPS = 40_000
 _RIDGES = (1e-8, 1e-6, 1e-4, 1e-3, 1e-2)
+_RIVALS = 2
 _UNRELATED = 0.05
 _RARE_JUMPS = 0.5
 """Rounding hides how the chance of a jump depends on the state, if this share of the steps has none."""
@@ -39,7 +42,7 @@ class Dynamics:
 
     def __init__(self, log: Log, encoding: ActionEncoding, seed: int) -> None:
         self.log, self._encoding, self.flat = log, encoding, FlatStates(log, _MAX_NUMBERS)
-        self._generator, self.states = np.random.default_rng(seed), self.flat.rows
+        self._seed, self._generator, self.states = seed, np.random.default_rng(seed), self.flat.rows
         ensemble = Ensemble(log, self._generator)
         self._fit_changes(ensemble, self._smooth_steps(ensemble.held))
         before = self.states[log.at]
@@ -52,6 +55,15 @@ class Dynamics:
         self._rewards = RewardModel(ensemble, self._fourier, position, after)
         steps = subsample(np.arange(log.steps), MAX_POINTS)
         self.support = Support(position[steps], ensemble.held[steps])
+
+    @cached_property
+    def rivals(self) -> list["Dynamics"]:
+        """Fits on other random features. Refits share theirs, and so err alike where the log is thin."""
+        found = []
+        for seed in range(self._seed + 1, self._seed + 1 + _RIVALS):
+            with suppress(UnsuitableModelError):
+                found.append(Dynamics(self.log, self._encoding, seed))
+        return found
 
     def _smooth_steps(self, held: Array) -> Array:
         """The steps whose next observation is known, except the few that were clipped to a bound."""

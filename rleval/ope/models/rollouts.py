@@ -12,6 +12,7 @@ from rleval.ope.findings import Fit
 from rleval.ope.intervals import sized
 from rleval.ope.models.dynamics import Dynamics
 from rleval.ope.models.ensemble import REFITS
+from rleval.ope.models.trust import MAX_UNSUPPORTED_IN_ROLLOUTS
 from rleval.policies.policy import Actor, Policy
 from rleval.spaces import trees
 from rleval.spaces.trees import Array
@@ -21,6 +22,8 @@ _MAX_STARTS = 2000
 _PAIRED = 32
 _CHECKED_ROLLOUTS, _CHECKED_TIMES = 200, 100
 _NEGLIGIBLE = 1e-6
+_THIN = 0.01
+"""A target that leaves the log in more of its play is played in rival models too."""
 _SHARED_BIAS = {False: 0.01, True: 0.03}
 """A share of the value, for what all refits get wrong alike. Noise can hide more of that."""
 
@@ -38,13 +41,19 @@ def fit_by_rollouts(model: Dynamics, policy: Policy, settings: Estimation) -> Fi
     copy_of = np.r_[np.arange(count), np.arange(REFITS * _PAIRED) % count]
     members = np.repeat(np.arange(REFITS + 1), [count] + [_PAIRED] * REFITS)
     first = model.states[log.at[log.starts[copy_of % starts]]]
-    returns, unsupported = _play(
-        model, Actor(policy, log.action_space, settings.mode), first, copy_of, members, settings
-    )
+    actor = Actor(policy, log.action_space, settings.mode)
+    returns, unsupported = _play(model, actor, first, copy_of, members, settings)
     by_start = returns[:count].reshape(-1, starts).mean(axis=0)
     gaps = (returns - returns[copy_of])[count:].reshape(REFITS, _PAIRED)
-    variance = max((gaps.mean(axis=1) ** 2 - gaps.var(axis=1, ddof=1) / _PAIRED).mean(), 0)
-    shared = math.hypot(2 * math.sqrt(variance), _SHARED_BIAS[model.is_noisy] * by_start.mean())
+    shared = math.hypot(_reach(gaps), _SHARED_BIAS[model.is_noisy] * by_start.mean())
+    allowance = math.hypot(shared, unsupported * returns.std())
+    if _THIN < unsupported <= MAX_UNSUPPORTED_IN_ROLLOUTS["dynamics"] and model.rivals:
+        some = np.arange(min(count, _CHECKED_ROLLOUTS))
+        own, *others = (
+            _play(each, actor, first[some], some, np.zeros_like(some), settings)[0]
+            for each in (model, *model.rivals)
+        )
+        allowance = math.hypot(allowance, _reach(np.array(others) - own))
     return Fit(
         model="dynamics",
         value=float(by_start.mean()),
@@ -52,11 +61,17 @@ def fit_by_rollouts(model: Dynamics, policy: Policy, settings: Estimation) -> Fi
         groups=np.arange(starts),
         episodes=log.episodes,
         steps=log.steps,
-        allowance=math.hypot(shared, unsupported * returns.std()),
+        allowance=allowance,
         shared=sized(gaps.mean(axis=1), shared),
         unsupported=unsupported,
         misfit=model.misfit,
     )
+
+
+def _reach(gaps: Array) -> float:
+    """Twice the spread of the rows' means about 0, less what chance adds. A row is one other model's."""
+    chance = gaps.var(axis=1, ddof=1) / gaps.shape[1] if gaps.shape[1] > 1 else 0
+    return 2 * math.sqrt(max((gaps.mean(axis=1) ** 2 - chance).mean(), 0))
 
 
 def _play(
