@@ -76,6 +76,9 @@ def test_a_candidate_that_beats_the_champion_and_loses_to_an_older_one_is_stoppe
     )
     assert decision.reason == "The guard on return against version 1 failed."
 
+    registry.promote_by_hand("league", number=None, run_id=None)  # What was rolled back stays an opponent.
+    assert [[each.number for each in registry.champions("league", n)] for n in (1, 5)] == [["1"], ["1", "2"]]
+
 
 def test_a_team_gets_its_cross_play_with_the_champion(pipeline, store):
     def night(said, moved):
