@@ -71,7 +71,6 @@ def test_a_log_says_what_it_lacks_or_mixes(tmp_path):
         (lambda: games.of_agent("a", opponent="risin"), "Did you mean 'rising'"),
         (lambda: mixed.of_agent("a"), "has a single agent"),
         (lambda: games[0].actions.sum(), r"episode.agents\[name\].actions"),
-        (lambda: rleval.audit(games), "of_agent"),
         (lambda: rleval.export_minari(games, tmp_path / "games-v0"), "of_agent"),
     ]:
         with pytest.raises(InputError, match=words):

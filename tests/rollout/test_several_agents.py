@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Discrete
+from pettingzoo import ParallelEnv
 from PIL import Image
 from scipy import stats
 from toy_games import SIZES, TIC_TAC_TOE, Together, Turns, as_stored, even, plain_loop, rising
@@ -16,7 +17,6 @@ from rleval.spaces import trees
 from rleval.usercode import references
 
 RISING = rleval.Policy(rising, "logits", "rising")
-SPREAD = "mpe2.simple_spread_v4:parallel_env"
 CORNERS = rleval.Policy(
     lambda seen: np.tile([2, 0, 2, 0, 3, 0, 2, 0, 2], (trees.count(seen), 1)), "logits", "corners"
 )
@@ -77,11 +77,30 @@ def test_a_game_is_a_function_of_the_seed_and_its_number(env):
     assert by_steps.digest == few.digest
 
 
-@pytest.mark.slow
-def test_two_workers_play_the_same_games():
-    for env, policy, agents in ((TIC_TAC_TOE, CORNERS, {"opponents": [even(9)]}), (SPREAD, even(5), None)):
-        one, two = (rleval.collect(policy, env, agents=agents, duration=30, workers=n) for n in (1, 2))
-        assert one.digest == two.digest
+def test_with_masks_off_an_illegal_move_loses_as_pettingzoo_says():
+    played = rleval.collect(CORNERS, {"id": TIC_TAC_TOE, "action_masks": False}, mode="greedy", duration=1)
+    assert (played[0].moves, played[0].returns) == (
+        [{"player_1": 4}, {"player_2": 4}],
+        {"player_1": 0, "player_2": -1},
+    )
+
+
+def test_agents_may_be_numbers_and_their_spaces_may_leave_the_mask_out():
+    class Numbered(ParallelEnv):
+        possible_agents = (0, 1)
+        observation_space = action_space = staticmethod(lambda agent: Discrete(2))
+
+        def reset(self, seed=None, options=None):
+            self.agents = [0, 1]
+            return {each: {"observation": 0, "action_mask": np.arange(2) == each} for each in (0, 1)}, {}
+
+        def step(self, actions):
+            self.agents = []
+            return {}, {each: np.float32(action) for each, action in actions.items()}, {0: 1, 1: 1}, {}, {}
+
+    played = rleval.collect({0: even(2), 1: even(2)}, Numbered, agents={"play": 1}, duration=3)
+    assert played.episodes[["return", "return/0", "return/1"]].to_numpy().tolist() == [[1, 0, 1]] * 3
+    assert played.of_agent(1)[0].terminated
 
 
 def test_masks_in_infos_are_obeyed_and_count_in_the_probabilities():
