@@ -125,6 +125,8 @@ class PolicyConfig(Settings):
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
         data = {key: value for key, value in data.items() if key != "source" or value is not None}
+        if isinstance(data.get("source"), Mapping) and data["source"] and data.get("agents") is None:
+            data["agents"] = data.pop("source")  # As in `load_policy`, whose source may be a team.
         data = data | {key: _by_text(data[key]) for key in ("agents", "modules") if key in data}
         if not isinstance(data.get("agents"), Mapping):
             return data
@@ -144,7 +146,8 @@ class PolicyConfig(Settings):
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Problem]:
         source, output, temperature = data.get("source"), data.get("output"), data.get("temperature")
         if source is None and data.get("agents") is None:
-            yield ("source",), "this setting is required."
+            advice = "" if data else " For a policy for each agent, put them under `agents`."
+            yield ("source",), f"this setting is required.{advice}"
         elif source is not None and data.get("agents") is not None:
             yield ("agents",), "give this or `source`, not both. For an RLlib checkpoint, see `modules`."
         path = _path_of(source)

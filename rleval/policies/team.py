@@ -32,8 +32,7 @@ class Team(Policy):
     members: Mapping[str, Policy] = field(kw_only=True)
 
     def __init__(self, members: Mapping[str, Policy], name: str = "team", **fields: Any) -> None:
-        fields = {"model": _no_model, "output": "actions"} | fields
-        super().__init__(name=name, **fields)
+        super().__init__(fields.pop("model", _no_model), fields.pop("output", "actions"), name, **fields)
         object.__setattr__(self, "members", {str(agent): each for agent, each in members.items()})
 
     def __repr__(self) -> str:

@@ -1,6 +1,7 @@
 """Estimates, audits and offline training on logs of several agents."""
 
 import json
+import pickle
 from datetime import UTC, datetime
 
 import numpy as np
@@ -14,7 +15,8 @@ from typer.testing import CliRunner
 import rleval
 from rleval.cli.app import app
 from rleval.policies import loading
-from rleval.stages import checkpoints, datasets
+from rleval.stages import checkpoints, datasets, estimates
+from rleval.verdict.offline import compare_on_log
 
 RLLIB = DATA / "rllib_json/multi_agent"
 
@@ -196,6 +198,26 @@ def test_offline_training_is_for_one_agent(tmp_path):
     assert trained(agent="even").model(np.zeros((1, 1), np.float32))[0].tolist() == pytest.approx(
         [-0.5, 0.5], abs=0.2
     )
+
+
+def test_a_log_judges_one_agents_policy_and_never_a_team(tmp_path):
+    pennies().to_csv(path := tmp_path / "log.csv", index=False)
+    storage = {  # It forgets whose log it is.
+        "writer": lambda dataset, path: path.write_bytes(pickle.dumps(list(dataset))),
+        "reader": lambda path: pickle.loads(path.read_bytes()),
+    }
+    ope = {"dataset": path, "agent": "even", "estimators": ["wis"]}
+    config = rleval.Config(policies=[playing(1, 0)], ope=ope, gate={}, storage=storage)
+    log = estimates.read_log(config, datasets.prepare(config, None, tmp_path, datetime.now(UTC)).ope)
+
+    def judged(candidate):
+        both = {"candidate": rleval.load_policy(candidate), "champion": playing(0.9, 0.1)}
+        return compare_on_log(config, config.gate, both, log, "new", 1)
+
+    alone = judged(playing(0.1, 0.9))
+    assert (alone.outcome, alone.verdicts[0]["difference"]) == ("better", pytest.approx(0.8))
+    team = judged({"even": playing(0.1, 0.9), "odd": playing(1, 0)})
+    assert (team.outcome, "whole team" in team.reason) == ("inconclusive", True)
 
 
 def test_the_commands_take_the_agent(tmp_path):

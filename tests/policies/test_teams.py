@@ -5,14 +5,17 @@ import shutil
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Dict, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 from toys import DATA
 
 import rleval
+from rleval import spaces
 from rleval.config import PolicyConfig, PolicySelection
 from rleval.policies import Team, bundle, lineups, loading, pickled
 from rleval.policies.selection import Selector, freeze
+from rleval.tracking.pyfunc import ACTION_SPACE, GreedyActions
 
 PPO, DQN = (DATA / "sb3" / name / "model.zip" for name in ("ppo_cartpole", "dqn_cartpole"))
 
@@ -82,6 +85,21 @@ def test_a_members_mistake_names_its_agent(tmp_path):
     (tmp_path / "broken.zip").write_text("no zip")
     with pytest.raises(rleval.InputError, match=r"The policy for 'b': .*broken\.zip"):
         rleval.load_policy({"a": PPO, "b": tmp_path / "broken.zip"})
+
+
+def test_a_team_may_stand_as_the_source_and_a_bare_one_is_told_where_it_belongs():
+    assert PolicySelection(source={"a": PPO}) == PolicySelection(agents={"a": PPO})
+    with pytest.raises(rleval.ConfigError, match="put them under `agents`"):
+        rleval.Config(env="CartPole-v1", policies=[{"speaker_0": str(PPO)}], evaluate={})
+
+
+def test_one_policy_for_all_agents_is_served_with_or_without_their_names(tmp_path):
+    freeze(PolicyConfig(source=rleval.Policy(lambda batch: batch, "logits")), folder := tmp_path / "copy")
+    (folder / ACTION_SPACE).write_text(json.dumps(spaces.to_json(Dict(a=Discrete(2), b=Discrete(2)))))
+    model, seen = GreedyActions(folder), np.array([[0.0, 1.0], [1.0, 0.0]])
+    assert list(model.predict(seen)) == list(model.predict({"b": seen})["b"]) == [1, 0]
+    masked = model.predict({"a": {"observations": seen, "action_masks": [[1, 0], [1, 0]]}})
+    assert list(masked["a"]) == [0, 0]
 
 
 def test_a_config_with_a_team_loads_again_from_its_own_dump():
