@@ -91,6 +91,13 @@ def test_a_column_that_only_says_who_played_each_episode_costs_only_a_warning():
     assert values(playing(0.1, 0.9), unrelated) == pytest.approx([0.4, 0.4])
 
 
+def test_rows_under_another_spelling_of_the_agent_are_not_left_out_in_silence():
+    log = pennies()
+    log.loc[0, "agent"] = "Even"
+    with pytest.warns(rleval.RlevalWarning, match="rows of 'Even' are left out"):
+        assert len(rleval.read_dataset(log, agent="even")) == 399
+
+
 def test_the_audit_is_of_the_named_agents_own_probabilities():
     log = pennies()
     log.loc[log["agent"] == "odd", "action_prob"] = 0.5

@@ -1,5 +1,6 @@
 """A table with the rows of several agents, and those of one of them."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,15 @@ def narrowed(table: Table, agent: str | None) -> tuple[Table, dict[str, Any]]:
     by_name, keys = _agents(table, columns)
     if agent not in by_name:
         raise AbsentAgentError(no_such_agent(agent, by_name))
+    if alike := [name for name in by_name if name != agent and _letters(name) == _letters(agent)]:
+        notices.warn(
+            f"{table.source}: the rows of {alike[0]!r} are left out, as another agent's than {agent!r}."
+        )
     return _with_rows(table, keys == by_name[agent]), {"agent": agent}
+
+
+def _letters(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().strip(" .*")
 
 
 def _of_all(table: Table, columns: list[Column]) -> dict[str, Any]:
