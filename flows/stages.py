@@ -6,14 +6,24 @@ from typing import Any
 from prefect.states import Failed
 
 from rleval import tasks
+from rleval.flows.suite import suite_stages
 from rleval.report.headline import headline
-from rleval.results import STOPPED, BlockedError, CheckpointsFailedError, GateResult, RegressedError
+from rleval.results import (
+    STOPPED,
+    BlockedError,
+    CheckpointsFailedError,
+    GateResult,
+    RegressedError,
+    RunResult,
+)
 from rleval.stages.league import is_wanted
 
 
 def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) -> Any:
     """The result or, for a regression, the state that the flow run should end in."""
     with tasks.tracked_run(config, overrides, resume=resume) as run:
+        if run.config.suite is not None:
+            return _ending(suite_stages(run))
         has_sweeps = run.config.evaluate and run.config.evaluate.sweeps
         if has_sweeps:
             tasks.check_sweeps(run)
@@ -48,11 +58,23 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
         if isinstance(verdict, GateResult) and verdict.lost_on:
             why = tasks.explain(run, children, verdict)
         result = tasks.report(
-            run, concluded, collected, verdict, videos, sweeps=sweeps, scenarios=scenarios, explained=why, league=league
+            run,
+            concluded,
+            collected,
+            verdict,
+            videos,
+            sweeps=sweeps,
+            scenarios=scenarios,
+            explained=why,
+            league=league,
         )
         tasks.remember(run, children, result)
         if result.failures:
             raise CheckpointsFailedError("\n".join(result.failures), result)
+    return _ending(result)
+
+
+def _ending(result: RunResult) -> Any:
     if result.outcome in STOPPED:
         error = (BlockedError if result.outcome == "blocked" else RegressedError)(headline(result), result)
         return Failed(name=result.outcome.capitalize(), message=str(error), data=error)
