@@ -5,14 +5,17 @@ import shutil
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Dict, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 from toys import DATA
 
 import rleval
+from rleval import spaces
 from rleval.config import PolicyConfig, PolicySelection
 from rleval.policies import Team, bundle, lineups, loading, pickled
 from rleval.policies.selection import Selector, freeze
+from rleval.tracking.pyfunc import ACTION_SPACE, GreedyActions
 
 PPO, DQN = (DATA / "sb3" / name / "model.zip" for name in ("ppo_cartpole", "dqn_cartpole"))
 
@@ -84,6 +87,21 @@ def test_a_members_mistake_names_its_agent(tmp_path):
         rleval.load_policy({"a": PPO, "b": tmp_path / "broken.zip"})
 
 
+def test_a_team_may_stand_as_the_source_and_a_bare_one_is_told_where_it_belongs():
+    assert PolicySelection(source={"a": PPO}) == PolicySelection(agents={"a": PPO})
+    with pytest.raises(rleval.ConfigError, match="put them under `agents`"):
+        rleval.Config(env="CartPole-v1", policies=[{"speaker_0": str(PPO)}], evaluate={})
+
+
+def test_one_policy_for_all_agents_is_served_with_or_without_their_names(tmp_path):
+    freeze(PolicyConfig(source=rleval.Policy(lambda batch: batch, "logits")), folder := tmp_path / "copy")
+    (folder / ACTION_SPACE).write_text(json.dumps(spaces.to_json(Dict(a=Discrete(2), b=Discrete(2)))))
+    model, seen = GreedyActions(folder), np.array([[0.0, 1.0], [1.0, 0.0]])
+    assert list(model.predict(seen)) == list(model.predict({"b": seen})["b"]) == [1, 0]
+    masked = model.predict({"a": {"observations": seen, "action_masks": [[1, 0], [1, 0]]}})
+    assert list(masked["a"]) == [0, 0]
+
+
 def test_a_config_with_a_team_loads_again_from_its_own_dump():
     entry = {"agents": {"a": str(PPO), "b": str(DQN)}, "temperature": 2}
     config = rleval.Config(env="CartPole-v1", policies=[entry], evaluate={})
@@ -114,6 +132,18 @@ def test_a_copy_of_files_code_and_loaders_outlives_the_originals(select, tmp_pat
     assert [loaded.member(agent).model([0])[0] for agent in ("a", "b", "c/..")] == [1, 2, 3]
     assert loaded.member("d").output == "logits"
     assert bundle.optional_packages(team.bundle) == ["onnxruntime"]
+
+
+def load_folder(folder):
+    return rleval.load_policy({path.stem: path for path in folder.iterdir()})
+
+
+def test_a_loader_may_return_a_team(tmp_path):
+    save(run := tmp_path / "run", a=1, b=2)
+    entry = PolicySelection(source=run, loader=load_folder)
+    (kept,) = Selector(tmp_path / "copies", (), freezes_code=True).select([entry])
+    shutil.rmtree(run)
+    assert actions_of(rleval.load_policy(kept.bundle), "a", "b") == [1, 2]
 
 
 def test_a_teams_folder_is_a_source_like_any_other(tmp_path):
