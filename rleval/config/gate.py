@@ -49,12 +49,14 @@ class GateConfig(Criterion):
     """With a `suite`: the method that is judged, over its training runs."""
     baseline: Name | None = Field(None, exclude_if=lambda name: name is None)
     """With a `suite`: the method that it is judged against."""
-    opponent_margin: Margin | None = Field(None, exclude_if=lambda margin: margin is None)
+    opponent_margin: Margin | None = Field(default=None, exclude_if=lambda margin: margin is None)
     """With `agents.opponents`: the margin of the guard on each opponent. By default `margin`."""
-    champions: Annotated[Whole, Field(ge=0, le=100)] = Field(CHAMPIONS, exclude_if=lambda n: n == CHAMPIONS)
+    champions: Annotated[Whole, Field(ge=0, le=100)] = Field(
+        default=CHAMPIONS, exclude_if=lambda n: n == CHAMPIONS
+    )
     """With several agents: how many of the latest champions, the present one included, join the league."""
     league_seeds: Annotated[Whole, Field(ge=0)] = Field(
-        _LEAGUE_SEEDS, exclude_if=lambda n: n == _LEAGUE_SEEDS
+        default=_LEAGUE_SEEDS, exclude_if=lambda n: n == _LEAGUE_SEEDS
     )
     """With several agents: the seeds that each pair plays for the report's league table. With 0, none."""
 
@@ -62,7 +64,7 @@ class GateConfig(Criterion):
         """With a guard for each opponent. Against a single one, that is the main check itself."""
         margin = self.margin if self.opponent_margin is None else self.opponent_margin
         own = {name: getattr(self, name) for name in Criterion.model_fields} | {"margin": margin}
-        guards = [OpponentGuard(**own, opponent=name) for name in opponents if opponents[1:]]
+        guards = [OpponentGuard.of_options(**own, opponent=name) for name in opponents if opponents[1:]]
         stated = [each for each in self.guards if each.against is None]
         return self.model_copy(update={"guards": [*stated, *guards]})
 

@@ -21,7 +21,7 @@ _CLAIMS = {
 _MOST_RUNS_LISTED = 200
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
@@ -33,12 +33,12 @@ def method_headline(summary: MethodSummary) -> str:
     """A few sentences that can stand alone. They do not start with the outcome."""
     if not isinstance(summary, MethodVerdict):
         runs = summary.runs
-        methods, tasks = (_counted(runs[each].nunique(), each) for each in ("method", "task"))
-        return f"{methods} on {tasks}, from {_counted(runs['score'].count(), 'training run')}."
+        methods, tasks = (counted(runs[each].nunique(), each) for each in ("method", "task"))
+        return f"{methods} on {tasks}, from {counted(int(runs['score'].count()), 'training run')}."
     sentences = [
         f"{summary.candidate_name} {_CLAIMS[summary.outcome]} {summary.baseline_name}: its gain in the "
-        f"{LABELS[summary.statistic]} is {_gain(summary)}, over {_counted(len(summary.tasks), 'task')} with "
-        f"{_counted(summary.n, 'run')} a method.",
+        f"{LABELS[summary.statistic]} is {_gain(summary)}, over {counted(len(summary.tasks), 'task')} with "
+        f"{counted(summary.n, 'run')} a method.",
         summary.reason,
     ]
     if summary.regressed_tasks and len(summary.tasks) > 1:
@@ -72,8 +72,9 @@ def verdict_tables(verdict: MethodSummary) -> Iterator[Table]:
         chance,
         str(verdict.n),
     ]
+    unseen = f"On any task, a failure in up to {verdict.unseen_rate:.0%} of runs could have gone unseen."
     header = ["statistic", "outcome", *names, "gain", "margin", "P(improvement)", "runs"]
-    yield Table(f"The verdict ({level} intervals over training runs)", header, [row])
+    yield Table(f"The verdict ({level} intervals over training runs)", header, [row], [unseen])
     if len(verdict.tasks) > 1:
         rows = [
             [
@@ -87,8 +88,8 @@ def verdict_tables(verdict: MethodSummary) -> Iterator[Table]:
             for each in _records(verdict.task_verdicts.sort_values("difference", kind="stable"))
         ]
         note = (
-            f"Means of {'normalised ' * bool(verdict.settings.normalize)}scores. The intervals are widened to "
-            f"hold for all {len(rows)} tasks at once, and a task's verdict needs "
+            f"Means of {'normalised ' * bool(verdict.settings.normalize)}scores. The intervals are widened "
+            f"to hold for all {len(rows)} tasks at once, and a task's verdict needs "
             f"{verdict.task_verdicts['runs_needed'].max()} runs."
         )
         yield Table("The verdict by task", ["task", "outcome", *names, "gain", "runs"], rows, [note])
@@ -110,7 +111,7 @@ def aggregate_tables(summary: MethodSummary) -> Iterator[Table]:
             "aggregates, and the optimality gap has no meaning."
         )
         yield Table(
-            f"Aggregates over {_counted(len(summary.tasks), 'task')}",
+            f"Aggregates over {counted(len(summary.tasks), 'task')}",
             ["method", *LABELS.values()],
             rows,
             [note],

@@ -116,7 +116,7 @@ def probe(policy: Policy, settings: Evaluation) -> list[float] | None:
     if (agents := settings.agents) and agents.opponents:
         if not Seats.of(settings.env, agents).are_all_taken:
             return None
-        itself = AgentsConfig(play=agents.play, opponents=[policy])
+        itself = AgentsConfig.of_options(play=agents.play, opponents=[policy])
         greedy = greedy.model_copy(update={"agents": itself})
     with progress.stage("probe"):
         return [

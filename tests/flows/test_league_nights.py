@@ -26,6 +26,7 @@ def test_a_candidate_that_beats_the_champion_and_loses_to_an_older_one_is_stoppe
 
     def night(move, **options):
         changes = [f"policies.0.source=players:{move}", "gate.seed=1", "gate.unseen_rate=null"]
+        changes += ["evaluate.film_pairs=false"]
         return pipeline(rleval.load_config(path / "rleval.yaml", changes), **options)
 
     first = night("rock")
@@ -65,7 +66,7 @@ def test_a_candidate_that_beats_the_champion_and_loses_to_an_older_one_is_stoppe
     assert logged.tags["league.rings"].startswith(ring)
     page = Path(third.report).read_text()
     assert ring in page
-    assert "No setting has changed" not in page and "/opponents/" not in page
+    assert "/opponents/" not in page  # The config is shown as it was written.
 
     agents = {"opponents": ["models:/league@champion"]}
     candidate = rleval.load_policy("players:scissors", output="probs")
@@ -74,6 +75,9 @@ def test_a_candidate_that_beats_the_champion_and_loses_to_an_older_one_is_stoppe
         candidate, "models:/league@champion", env, agents=agents, mode="sample", max_episodes=20
     )
     assert decision.reason == "The guard on return against version 1 failed."
+
+    registry.promote_by_hand("league", number=None, run_id=None)  # What was rolled back stays an opponent.
+    assert [[each.number for each in registry.champions("league", n)] for n in (1, 5)] == [["1"], ["1", "2"]]
 
 
 def test_a_team_gets_its_cross_play_with_the_champion(pipeline, store):

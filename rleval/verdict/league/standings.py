@@ -66,7 +66,7 @@ class Standings:
     def _intervals(self, values: Array, worst: Array, best: Array, level: float) -> Array:
         found = np.empty((*worst.shape, 3))
         for at in np.ndindex(worst.shape):
-            found[at] = self._interval(values[at], worst[at], best[at], level)
+            found[at] = self._interval(values[at], float(worst[at]), float(best[at]), level)
         return found + 0.0
 
     def _interval(self, values: Array, worst: float, best: float, level: float) -> tuple[Any, Any, Any]:
@@ -89,7 +89,7 @@ class Standings:
 def rings(beats: Array) -> list[list[int]]:
     """For each win that is part of a ring, the shortest such ring. Each player in it beats the next.
 
-    There are thus no more rings than pairs. They are sorted, shortest first, and start at their lowest player.
+    There are thus no more rings than pairs. They come shortest first, and start at their lowest player.
     """
     _, before = shortest_path(beats.astype(float), unweighted=True, return_predecessors=True)
     found = set()

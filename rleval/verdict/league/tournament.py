@@ -52,7 +52,7 @@ class Tournament:
     """By `player`, `opponent` and the player's `seat`: the mean `return`, the shares of games `won`, `drawn`
     and `lost` by return, and the `n` seeds that count, which is 1 if the games had no luck."""
     cross_play: pd.DataFrame
-    """For teams: the return of all seats together, with the row in the first seat and the column elsewhere."""
+    """For teams: the return of all seats, with the row in the first seat and the column elsewhere."""
     cross_play_low: pd.DataFrame
     """The lower end of its intervals."""
     cross_play_high: pd.DataFrame
@@ -64,7 +64,7 @@ class Tournament:
 
     def __repr__(self) -> str:
         tables = {"Payoffs": self.payoffs, "Ratings": self.ratings}
-        if not np.allclose(self.cross_play, self.cross_play.iloc[0, 0]):
+        if not np.allclose(self.cross_play, self.cross_play.to_numpy()[0, 0]):
             tables["Cross-play"] = self.cross_play
         parts = [f"{title}\n{each.to_string(float_format='{:.4g}'.format)}" for title, each in tables.items()]
         parts += [f"Ring: {ring_in_words(ring)}" for ring in self.cycles]

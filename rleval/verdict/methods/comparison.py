@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rleval.config import looks
 from rleval.config.base import checked_options
 from rleval.config.statistics import Direction
-from rleval.errors import InputError, not_allowed
+from rleval.errors import InputError, nearest
 from rleval.metrics.statistics import sign_of
 from rleval.results import jsonable
 from rleval.spaces.trees import Array
@@ -67,6 +68,11 @@ class MethodVerdict(MethodSummary):
     reason: str
     """What the interval does not show, and what would settle an open verdict."""
 
+    @property
+    def unseen_rate(self) -> float:
+        """A failure in this share of training runs could well have missed all `n` of a task."""
+        return looks.unseen_rate(self.n)
+
     @cached_property
     def task_verdicts(self) -> pd.DataFrame:
         """By task, on the mean of its runs and corrected for the number of tasks.
@@ -90,7 +96,7 @@ class MethodVerdict(MethodSummary):
     def to_json(self) -> dict[str, Any]:
         """All figures as plain values, and each table as a list of rows. Undefined figures are None."""
         own = {each.name: getattr(self, each.name) for each in fields(self)[len(fields(MethodSummary)) :]}
-        own |= {"regressed_tasks": self.regressed_tasks, "suspected_tasks": self.suspected_tasks}
+        own |= {name: getattr(self, name) for name in ("unseen_rate", "regressed_tasks", "suspected_tasks")}
         own["task_verdicts"] = self.task_verdicts.reset_index().to_dict("records")
         return dict(jsonable(own)) | super().to_json()
 
@@ -187,7 +193,9 @@ def _require_methods(table: Scores, names: tuple[str, str]) -> None:
     has = table.tasks_by_method()
     for role, name in zip(("candidate", "baseline"), names, strict=True):
         if name not in has:
-            raise InputError(f"{role}: the method {not_allowed(name, has)}")
+            raise InputError(
+                f"{role}: the scores have no method {name!r}.{nearest(name, has)} ({named(has)})"
+            )
     if names[0] == names[1]:
         raise InputError(f"The candidate and the baseline are the same method, {names[0]!r}.")
     if not has[names[0]] & has[names[1]]:
@@ -199,8 +207,8 @@ def _reasons(found: Judgement, more: int | None, pair: dict[str, Array], tasks: 
     single = {name: np.array(tasks)[counts_of(each) == 1] for name, each in pair.items()}
     if lone := [name for name in pair if len(single[name]) == len(tasks)]:
         yield (
-            f"With one training run of {' and of '.join(lone)}, nothing follows about the method: another seed "
-            f"could turn the difference round. Train at least {found.fewest} runs of each."
+            f"With one training run of {' and of '.join(lone)}, nothing follows about the method: "
+            f"another seed could turn the difference round. Train at least {found.fewest} runs of each."
         )
     elif lone := [f"{name} on {task}" for name in pair for task in single[name]]:
         yield (
@@ -209,7 +217,7 @@ def _reasons(found: Judgement, more: int | None, pair: dict[str, Array], tasks: 
         )
     elif found.outcome == "inconclusive":
         if found.runs < found.fewest:
-            yield f"Too few training runs: a verdict needs {found.fewest} of each method, and there are {found.runs}."
+            yield f"Too few training runs: a verdict needs {found.fewest}, and there are {found.runs}."
         if more is None:
             yield (
                 f"A difference this small would stay open with {intervals.MOST_RUNS} runs. "
@@ -217,11 +225,11 @@ def _reasons(found: Judgement, more: int | None, pair: dict[str, Array], tasks: 
             )
         else:
             yield (
-                f"If the difference is as it seems, about {more} more run{'s' * (more > 1)} of each method on "
-                "each task would settle it."
+                f"If the difference is as it seems, about {more} more run{'s' * (more > 1)} of each method "
+                "on each task would settle it."
             )
     elif found.gain.low == found.gain.high:
-        yield "The runs that count show no spread, so the interval has no width. Did they get different seeds?"
+        yield "The runs that count show no spread, so the interval has no width."
     if abs(found.difference.value - found.difference.alike) > (found.gain.high - found.gain.low) / 20:
         yield (
             "The methods have unequal numbers of runs, which moves this statistic. At equal numbers the "
