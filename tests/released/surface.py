@@ -90,12 +90,14 @@ def _commands():
     }
 
 
-def _keys(model, prefix):
+def _keys(model, prefix, above=()):
+    """A team's members are policies again, so a section is not entered within itself."""
     found = {}
     for name, field in model.model_fields.items():
         found[prefix + name] = {"value": ["KEYWORD_ONLY", _default(field)]}
         for section in _sections(field.annotation):
-            found |= _keys(section, f"{prefix}{name}.")
+            if section not in (*above, model):
+                found |= _keys(section, f"{prefix}{name}.", (*above, model))
     return found
 
 
