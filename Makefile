@@ -5,6 +5,7 @@ SIDE_BY_SIDE ?= --numprocesses 2 --dist loadfile
 # RLlib and d3rlpy pin older Gymnasiums, so the benchmarks run each from a venv of its own.
 export RLLIB_VENV ?= .venv-rllib
 export D3RLPY_VENV ?= .venv-d3rlpy
+export RLIABLE_VENV ?= .venv-rliable
 
 .PHONY: install demo up test test-slow test-all test-faults lint docs bench bench-zoo
 
@@ -46,7 +47,12 @@ $(RLLIB_VENV)/installed:
 	$(RLLIB_VENV)/bin/pip install --quiet "ray[rllib]==2.61.0" torch==2.13.0
 	touch $@
 
-bench: $(INSTALLED) $(RLLIB_VENV)/installed
+$(RLIABLE_VENV)/installed:
+	$(PYTHON) -m venv $(RLIABLE_VENV)
+	$(RLIABLE_VENV)/bin/pip install --quiet rliable==1.2.0 arch==7.2.0 "pandas<3"
+	touch $@
+
+bench: $(INSTALLED) $(RLLIB_VENV)/installed $(RLIABLE_VENV)/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mujoco]"
 	$(BIN)/pip install --quiet --no-deps icu-sepsis==2.0.1
 	$(BIN)/python benchmarks/speed.py
@@ -58,6 +64,7 @@ bench: $(INSTALLED) $(RLLIB_VENV)/installed
 	$(BIN)/python benchmarks/ope.py
 	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/gate.py
+	$(BIN)/python benchmarks/methods.py
 	$(BIN)/python benchmarks/explain.py
 	$(BIN)/python benchmarks/league.py
 	$(BIN)/python benchmarks/play_checks.py

@@ -60,6 +60,7 @@ nav:
       - guides/rl-zoo.md
       - guides/metrics-and-hooks.md
       - guides/compare.md
+      - guides/compare-methods.md
       - guides/suites.md
       - guides/gate-a-release.md
       - guides/tails-and-limits.md
@@ -90,6 +91,7 @@ nav:
       - reference/log-formats.md
       - reference/log-checks.md
       - reference/estimators.md
+      - reference/methods.md
   - API:
       - rleval: api/rleval.md
       - rleval.config: api/config.md
@@ -98,6 +100,7 @@ nav:
   - Measurements:
       - measurements/accuracy.md
       - measurements/false-verdicts.md
+      - measurements/methods.md
       - measurements/checks.md
       - measurements/rl-zoo.md
       - measurements/performance.md

@@ -121,7 +121,9 @@ def equality():
 
 def false_verdicts(statistic):
     heading(f"False verdicts on the {statistic}, %")
-    for case in CASES:
+    for case, (_, apart) in CASES.items():
+        if statistic == "optimality_gap" and "spread" in (apart or ""):
+            continue  # A wider spread makes a wider gap, so these methods are not equal in it.
         row(case, lambda *size, case=case: verdicts(*experiments(case, *size), statistic=statistic))
 
 

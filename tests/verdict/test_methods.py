@@ -218,6 +218,11 @@ def test_a_task_of_one_method_is_named_and_counts_for_neither():
     assert verdict.by_task.loc[("new", "t2"), "value"] == pytest.approx(3)
 
 
+def test_a_method_that_is_spelt_in_two_ways_does_not_lose_runs_in_silence():
+    with pytest.warns(rleval.RlevalWarning, match="read alike: New, new"):
+        judged(table(new=WOBBLE, New=[-9], old=WOBBLE))
+
+
 def test_a_third_method_is_shown_and_changes_no_verdict():
     with pytest.warns(rleval.RlevalWarning, match="few has no score on t2, so it has no aggregates"):
         verdict = judged(table(new=NEW, old=OLD, more=NEW + 1, few=NEW[:, :2]))

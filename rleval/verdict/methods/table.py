@@ -41,6 +41,10 @@ class Scores:
         runs = points.drop_duplicates(RUN, keep="last").reset_index(drop=True)  # No step sorts last.
         if len(partly := points[(points["episodes"] > 0) & (points["episodes"] < points["rows"])]):
             notes.append(f"Episodes with no score are left out of their run's mean: {runs_named(partly)}.")
+        for role in "method", "task":
+            names = pd.Series(runs[role].unique())
+            if len(alike := names[names.map(comparable).duplicated(keep=False)]):
+                notes.append(f"These count as different {role}s, but read alike: {named(alike)}.")
         history = points[points["step"].notna()]
         if history.duplicated(RUN).any():
             notes += _of_steps(runs, history)
