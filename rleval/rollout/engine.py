@@ -114,6 +114,7 @@ def _played(
         cap=cap,
         scenarios=named_scenarios(settings),
         lineup=Lineup.of(settings),
+        has_stated_envs=settings.envs_per_worker is not None,
         renews_envs=any(each.cause is Cause.CARRIES_OVER for each in told),
     )
     page_store, done, starts = PageStore(), 0, set[bytes | None]()
@@ -183,7 +184,8 @@ def _time_limit(episodes: list[Episode], measured: int | None, env: str) -> int 
 def _randomness(episodes: list[Episode], findings: list[Finding], *, start_alike: bool) -> Luck:
     if any(each.repeats_episodes for each in findings):
         return "repeated"
-    all_alike = start_alike and len(episodes) >= _TOO_MANY_FOR_CHANCE and are_copies(episodes)
+    seeds = {each.seed for each in episodes} if episodes[0].opponent else episodes
+    all_alike = start_alike and len(seeds) >= _TOO_MANY_FOR_CHANCE and are_copies(episodes)
     return "none" if all_alike else "seeded"
 
 

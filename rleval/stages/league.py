@@ -63,11 +63,18 @@ def league(config: Config, candidate: Checkpoint | None, others: Sequence[Checkp
     """Each with each. The seeds stay the same from night to night, so that only new pairs are played."""
     assert config.gate is not None
     # They are not the seeds that picked the candidate, nor those of `collect`.
-    changes = {"seed": (config.seed + 2) % 2**63, "seeds": None, "unit": "episodes", "hooks": []}
+    changes: dict[str, object] = {
+        "seed": (config.seed + 2) % 2**63,
+        "seeds": None,
+        "unit": "episodes",
+        "hooks": [],
+    }
     settings = config.evaluation().model_copy(update=changes | {"duration": config.gate.league_seeds})
     seats, has_sides = Seats.of(settings.env, config.agents), has_pool(config)
-    is_new = candidate is not None and all(each.digest != candidate.digest for each in others)
-    entered = with_distinct_names([*others, candidate] if candidate and is_new else list(others))
+    # The candidate may be in the pool already. Otherwise it comes last.
+    digests = [each.digest for each in others]
+    place = digests.index(candidate.digest) if candidate and candidate.digest in set(digests) - {None} else -1
+    entered = with_distinct_names([*others, candidate] if candidate and place < 0 else list(others))
     if len(entered) < 2 or (has_sides and not seats.are_all_taken):
         return None
     if not has_sides:  # Cross-play needs only the first seat, which must not be the whole team.
@@ -75,7 +82,7 @@ def league(config: Config, candidate: Checkpoint | None, others: Sequence[Checkp
     with progress.stage("league"):
         found = round_robin(list(map(_player, entered)), seats, settings, kept.default_folder())
     names = found.names
-    own = next((each.name for each in entered if candidate and each.digest == candidate.digest), None)
+    own = names[place] if candidate else None
     result = LeagueResult(own, settings.duration, settings.stated_mode, found.played, found.kept)
     if not has_sides:
         return replace(result, cross_play=_matrix(names, found.cross_play()), seat=found.seats[0])

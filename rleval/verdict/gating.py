@@ -160,8 +160,9 @@ def gate(
     """
     options = locals() | {"variants": variants or {}}
     rival = None if options.pop("champion") is None else as_policy(champion)
+    options["policy"] = options.pop("candidate")  # The setting of that name is a suite's method.
     stated = {name: options.pop(name) for name in GateConfig.model_fields if name in options}
-    options |= {"policy": options.pop("candidate"), "seed": stated["seed"], "confidence": confidence}
+    options |= {"seed": stated["seed"], "confidence": confidence}
     policy, options = policy_and_options(options)
     settings, checks = Evaluation.of_options(**options), GateConfig.of_options(**stated)
     problems = [
@@ -184,7 +185,7 @@ def gate(
 
 
 def _with_pool(settings: Evaluation, champion: Any, most: int, folder: Path) -> Evaluation:
-    """The model whose champions join is the one that `champion` names, or else the first opponent to name one."""
+    """Champions join from the model that `champion` names, or else from the first that an opponent does."""
     if not (agents := settings.agents) or not agents.opponents:
         return settings
     sources = [champion, *(each.source for each in agents.opponents)]
