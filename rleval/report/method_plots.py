@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import cycle
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from rleval.report.method_tables import LABELS
 from rleval.verdict.methods import MethodSummary, MethodVerdict
 from rleval.verdict.methods.summary import MOST_POINTS
 
+_Steps = Literal["pre", "post"] | None
 _OUTCOMES = {"better": GREEN, "regressed": RED, "suspected": PALETTE[0]}
 _MOST_TASKS, _INCHES_A_ROW = 30, 0.17
 _LEGEND_WIDTH = 72
@@ -32,7 +34,7 @@ def method_plots(summary: MethodSummary) -> Iterator[str]:
         "Performance profiles", scale, f"share of runs {'above' if summary.direction == 'max' else 'below'}"
     )
     is_thinned = len(summary.profiles.index.unique("threshold")) == MOST_POINTS
-    steps = None if is_thinned else "post" if summary.direction == "max" else "pre"
+    steps: _Steps = None if is_thinned else "post" if summary.direction == "max" else "pre"
     _bands(axes, summary.profiles, colours, steps)
     sizes = np.abs(summary.profiles.index.get_level_values("threshold").to_numpy())
     if sizes.max() > _LONG_TAIL * np.median(sizes) > 0:
@@ -83,7 +85,7 @@ def _aggregates(summary: MethodSummary, colours: dict[str, str]) -> str:
     return svg(panels[0])
 
 
-def _bands(axes: Axes, table: pd.DataFrame, colours: dict[str, str], steps: str | None = None) -> None:
+def _bands(axes: Axes, table: pd.DataFrame, colours: dict[str, str], steps: _Steps = None) -> None:
     drawn = [each for each in colours if each in table.index.unique("method")]
     for place, (method, label) in enumerate(zip(drawn, shortened(drawn), strict=True)):
         rows, colour = table.xs(method), colours[method]
@@ -97,7 +99,7 @@ def _bands(axes: Axes, table: pd.DataFrame, colours: dict[str, str], steps: str 
         )
         axes.fill_between(
             rows.index, rows["low"], rows["high"], color=colour, alpha=0.13, linewidth=0, step=steps
-        )  # type: ignore[arg-type]
+        )
 
 
 def _improvement(verdict: MethodVerdict) -> str:

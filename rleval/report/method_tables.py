@@ -124,7 +124,10 @@ def summary_tables(summary: MethodSummary) -> Iterator[Table]:
     if len(missing := summary.missing):
         rest = [f"And {len(missing) - _MOST_RUNS_LISTED} more."] if len(missing) > _MOST_RUNS_LISTED else []
         yield Table(
-            "Runs that are left out", list(missing), missing.to_numpy()[:_MOST_RUNS_LISTED].tolist(), rest
+            "Runs that are left out",
+            list(missing.columns),
+            missing.to_numpy()[:_MOST_RUNS_LISTED].tolist(),
+            rest,
         )
 
 

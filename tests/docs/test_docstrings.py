@@ -56,8 +56,8 @@ def section(value, *headings):
 def described(value):
     """The names under `Args` or `Attributes`, and the fields that have a docstring of their own."""
     names = set(re.findall(r"^ {4}\**(\w+): \S", section(value, "Args", "Attributes"), re.MULTILINE))
-    if dataclasses.is_dataclass(value):
-        for field, after in pairwise(ast.parse(inspect.getsource(value)).body[0].body):
+    for each in filter(dataclasses.is_dataclass, getattr(value, "__mro__", ())):
+        for field, after in pairwise(ast.parse(inspect.getsource(each)).body[0].body):
             if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
                 names.add(field.target.id)
     return names

@@ -170,7 +170,7 @@ def compare_methods(
     )
     is_void = found.runs < found.fewest and found.gain.low == found.gain.high
     return MethodVerdict(
-        *(getattr(summary, each.name) for each in fields(summary)),
+        **{each.name: getattr(summary, each.name) for each in fields(summary)},
         outcome=outcome,
         difference=found.gain.value,
         low=math.nan if is_void else found.gain.low,

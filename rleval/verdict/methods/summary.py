@@ -142,7 +142,8 @@ class MethodSummary:
 
 
 def _thinned(values: Array) -> Array:
-    return values[np.linspace(0, len(values) - 1, min(len(values), MOST_POINTS)).round().astype(int)]
+    places = np.linspace(0, len(values) - 1, min(len(values), MOST_POINTS)).round().astype(int)
+    return np.asarray(values[places])
 
 
 def summary_of(scores: Scores, settings: MethodSettings, methods: Sequence[str] = ()) -> MethodSummary:
