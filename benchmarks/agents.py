@@ -14,10 +14,11 @@ from pettingzoo import AECEnv
 import rleval
 from rleval.usercode import references
 
-ROUNDS = 3
+ROUNDS = 5
 TASKS = {
     "Tic-tac-toe": ("pettingzoo.classic.tictactoe_v3:env", 9, 1000),
-    "Tic-tac-toe, briefly": ("pettingzoo.classic.tictactoe_v3:env", 9, 100),
+    "Tic-tac-toe, a short evaluation": ("pettingzoo.classic.tictactoe_v3:env", 9, 300),
+    "Tic-tac-toe, a shorter one": ("pettingzoo.classic.tictactoe_v3:env", 9, 100),
     "Connect Four": ("pettingzoo.classic.connect_four_v3:env", 7, 200),
     "MPE's simple_spread, parallel": ("mpe2.simple_spread_v4:parallel_env", 5, 100),
     "MPE's simple_spread, by turns": ("mpe2.simple_spread_v4:env", 5, 100),

@@ -271,7 +271,7 @@ def _discounts(gamma: float, bits: int) -> Array:
     return np.asarray(gamma ** np.arange(2**bits))
 
 
-OPTIONAL_STEP_ARRAYS: dict[str, type] = {
+OPTIONAL_STEP_ARRAYS: dict[str, Any] = {
     "action_logp": float,
     "action_masks": bool,
     "wrapped_rewards": float,

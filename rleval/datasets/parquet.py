@@ -149,7 +149,7 @@ def _write_agents(episodes: Sequence[Episode], folder: Path) -> dict[str, str]:
 
 
 def _read_agents(folder: Path, digests: dict[str, str]) -> dict[str, Iterator[Episode]]:
-    found = {}
+    found: dict[str, Iterator[Episode]] = {}
     for place, (name, digest) in enumerate(digests.items()):
         own = read(path := folder / AGENTS / str(place), is_part=True)
         if own.stored is None or own.stored.digest != digest:

@@ -196,7 +196,7 @@ def _random_moves(game: Game) -> Iterator[tuple[str, Any]]:
     env, actions = game.env, copy.deepcopy(game.action_space)
     actions.seed(2**31)
     for seed in count():
-        (observations, infos), moves = game.reset(seed=seed), {}
+        (observations, infos), moves = game.reset(seed=seed), dict[Any, Any]()
         for _ in range(EPISODE_STEPS * (len(game.ids) if game.has_turns else 1)):
             if game.has_turns and env.agents:
                 observation, _, terminated, truncated, info = env.last()

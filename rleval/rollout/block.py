@@ -66,7 +66,7 @@ def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
         envs = _new_envs(job, first, seeds, stack, watchdog)
         facts = job.make_env.facts_of(envs[0])
         player = _player(job, envs, facts, range(first, first + len(seeds)), watchdog)
-        page_store, numbers, opening = PageStore(), [], []
+        page_store, numbers, opening = PageStore(), [], list[Episode]()
         for index, episode in player.play(enumerate(seeds, start=first)):
             opening += [episode] if index == job.episodes.start and not opening else []
             page_store.append(episode.keeping(job.keep))
@@ -121,7 +121,7 @@ def _new_envs(
 
 
 def _enough(env: Env, seeds: int) -> float:
-    """To make one of PettingZoo's envs may take as long as to play it. A parallel one fills a batch sooner."""
+    """To make a PettingZoo env may take as long as to play it. A parallel one fills a batch sooner."""
     if not isinstance(env, Game):
         return seeds
     return min(seeds / (_SEEDS_BY_TURNS if env.has_turns else _SEEDS_IN_PARALLEL), _MOST_GAME_ENVS)

@@ -51,7 +51,10 @@ def play_scenarios(
             # Against opponents a scenario has several games. Their mean counts, and the worst is replayed.
             for scenario, games in result.episodes.groupby("scenario", sort=False):
                 metrics = {each: float(games[each].mean(skipna=False)) for each in result.summary.index}
-                ended, worst = bool(games["terminated"].all()), int(games["return"].idxmin())
+                ended, worst = (
+                    bool(games["terminated"].all()),
+                    int(games.index[int(games["return"].argmin())]),
+                )
                 played.plays[str(scenario)] = ScenarioPlay(metrics, ended, name, worst)
     return played
 

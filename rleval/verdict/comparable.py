@@ -71,8 +71,9 @@ class Side:
         """The seats or the opponents of its games."""
         if self.table is not None and self.units is not None:
             return sorted(set(map(str, self.table[column])))
-        seating = self.origin.agents
-        return seating and (["+".join(seat) for seat in seating.seats] if column == "seat" else [])
+        if (seating := self.origin.agents) is None:
+            return None
+        return ["+".join(seat) for seat in seating.seats] if column == "seat" else []
 
     @classmethod
     def of(cls, source: Any, metric: str, who: str) -> "Side":

@@ -30,7 +30,7 @@ def parting_of(one: Episode, other: Episode) -> Parting:
     far do, and then the actions. Episodes of several agents part at the first move that differs.
     """
     if one.agents:
-        steps = enumerate(zip_longest(one.moves, other.moves, fillvalue={}))
+        steps = enumerate(zip_longest(one.moves, other.moves, fillvalue=dict[str, object]()))
         differing = (step for step, (a, b) in steps if a.keys() != b.keys() or not trees.equal(a, b))
         return Parting(next(differing, None))
     if one.has("observations") and other.has("observations"):
