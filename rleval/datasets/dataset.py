@@ -179,7 +179,7 @@ class Dataset:
         """Every key of the steps' infos, with dots for nesting."""
         kept = (steps for _, steps in runs.infos(self.with_unfinished) if not isinstance(steps, LeftOut))
         filled = (info for steps in kept for info in steps if info)
-        return sorted({key for info in filled for key in infos.keys(info)})
+        return sorted({key for info in filled for key in infos.keys(info)} - set(self.agents))
 
     @property
     def digest(self) -> str:

@@ -14,6 +14,7 @@ from rleval.config import EnvConfig
 from rleval.errors import InputError, RlevalError
 from rleval.rollout.replay import replay
 from rleval.spaces import trees
+from rleval.training.context import single_agent_env
 from rleval.usercode import references
 
 RISING = rleval.Policy(rising, "logits", "rising")
@@ -344,3 +345,11 @@ def test_an_env_that_breaks_its_promises_is_named():
 def test_what_cannot_be_played_is_refused_by_name(policy, env, agents, words):
     with pytest.raises(RlevalError, match=words):
         rleval.evaluate(policy, env, agents=agents, duration=2, retries=0)
+
+
+def test_a_trainer_of_your_own_gets_the_env_itself_and_a_built_in_one_refuses_it(tmp_path):
+    config = rleval.load_config({"env": TIC_TAC_TOE, "train": {"algorithm": "ppo", "timesteps": 100}})
+    context = rleval.TrainingContext(config.train, config.env, None, 0, 0.99, tmp_path)
+    assert context.make_env().possible_agents == ["player_1", "player_2"]
+    with pytest.raises(InputError, match="ppo trains a single agent"):
+        single_agent_env(context)
