@@ -7,26 +7,30 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from gymnasium.spaces import Box, flatdim
+from gymnasium.spaces import Box, Dict, flatdim
 
 from rleval.config import Config, EnvConfig, ExecutionConfig, GateConfig
 from rleval.config.fields import Output
 from rleval.config.gate_problems import share_problem
 from rleval.config.playing import Collection, Evaluation
 from rleval.config.scenarios import scenarios_of
-from rleval.datasets import Dataset, reading
+from rleval.datasets import Dataset
+from rleval.datasets.one_agent import require_one
 from rleval.envs.making import EnvMaker
 from rleval.errors import ConfigError, InputError, explain
 from rleval.metrics.statistics import is_share
 from rleval.ope.estimation import selecting, studying
 from rleval.ope.segments import segments
-from rleval.policies import Policy, checkpoints, loading
+from rleval.policies import Policy, Team, checkpoints, loading
 from rleval.policies.selection import Selector, freeze
 from rleval.rollout import play
 from rleval.rollout.scenarios import in_variant, playing
 from rleval.rollout.sweeps import try_levels
 from rleval.runtime import notices
 from rleval.spaces import Space, trees
+from rleval.stages.datasets import needs_one_agent, read_for
+from rleval.stages.league import has_pool, pool_of
+from rleval.stages.suite_roster import roster
 from rleval.training import TrainingContext
 from rleval.usercode.own_code import raised_at
 from rleval.verdict.match import Match
@@ -53,6 +57,11 @@ class _Rehearsal:
         """By the error, so that an env that cannot be made is reported once."""
 
     def run(self) -> None:
+        if self._config.suite is not None:
+            self._suite()
+            return
+        if has_pool(self._config) and not self._opponents():
+            return
         config, logs, policies = self._config, self._logs(), self._policies()
         for key, env in self._envs():
             with self._trying(key) as worked:
@@ -73,6 +82,33 @@ class _Rehearsal:
         if config.gate and config.evaluate and not self.problems:
             self._requirements(config.gate, next(iter(policies.values()), None))
 
+    def _opponents(self) -> bool:
+        """The other steps then meet the pool that a run would."""
+        with self._trying("agents") as worked:
+            pool = pool_of(self._config, self._folder / "opponents")
+            self._config = pool.config
+            worked(f"the opponents are {', '.join(each.name for each in pool.members) or 'none yet'}")
+        return not self.problems
+
+    def _suite(self) -> None:
+        """The last run of each method on each task takes a few steps. A run that is missing may yet come."""
+        try:
+            found = roster(self._config)
+        except InputError as error:  # It names its setting.
+            self.problems[str(error)] = str(error)
+            return
+        for row in found.gaps:
+            if row.state == "failed":
+                self.problems[row.name] = f"{row.name}: {row.reason}"
+            else:
+                notices.warn(f"{row.name} is missing: {row.reason}")
+        for each in {(each.row.method, each.row.task): each for each in found.plays}.values():
+            with self._trying(f"suite.{each.row.task}: {each.row.method}") as worked:
+                policy = replace(loading.load(each.checkpoint.policy), name=each.row.name)
+                worked(_played(policy, each.config.evaluation()))
+        runs = sum(each.row.is_final for each in found.plays)
+        self.done.append(f"policies: found {runs} runs of {', '.join(found.methods)}")
+
     @contextmanager
     def _trying(self, key: str) -> Iterator[Callable[[str], None]]:
         try:
@@ -86,7 +122,7 @@ class _Rehearsal:
         for key, stage in (("train.dataset", self._config.train), ("ope.dataset", self._config.ope)):
             if stage and stage.dataset:
                 with self._trying(key) as worked:
-                    logs[key] = log = reading.read(stage.dataset)
+                    logs[key] = log = read_for(stage, stage.dataset)
                     worked(f"read {len(log)} episodes, {log.steps} steps")
         return logs
 
@@ -132,6 +168,7 @@ class _Rehearsal:
         if config.collect:
             with self._trying("collect.policy") as worked:
                 worked(_played(loading.load(config.collect.policy), config.collection()))
+            self._agents_of_collected()
         if config.train and config.train.is_online and config.train.algorithm:
             from rleval.training import online
 
@@ -140,6 +177,14 @@ class _Rehearsal:
                     TrainingContext(config.train, config.env, None, config.seed, config.gamma, self._folder)
                 )
                 worked(f"built {config.train.algorithm}, and took a step")
+
+    def _agents_of_collected(self) -> None:
+        """A stage that takes the collected episodes of several agents must name one of them."""
+        config = self._config
+        for key, stage in (("train.agent", config.train), ("ope.agent", config.ope)):
+            if config.env and stage and stage.dataset is None and needs_one_agent(stage):
+                with self._trying(key):
+                    require_one(EnvMaker(config.env).facts(may_step=False).agents, stage.agent)
 
     def _evaluate(self, policies: dict[str, Policy], env: EnvConfig) -> None:
         for key, policy in policies.items():
@@ -190,6 +235,8 @@ def _played(policy: Policy, settings: Collection | Evaluation) -> str:
 
 def _constant_policy(space: Space) -> Policy:
     """For a run that has no policy yet: zeros, which are the first allowed action or the nearest to 0."""
+    if isinstance(space, Dict):  # That of an env with several agents.
+        return Team({agent: _constant_policy(own) for agent, own in space.items()}, "a constant policy")
     width = flatdim(space)
     output: Output = "actions" if isinstance(space, Box) else "logits"
     return Policy(lambda seen: np.zeros((trees.count(seen), width)), output, "a constant policy")

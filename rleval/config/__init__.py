@@ -1,5 +1,6 @@
 """Every setting of rleval, declared once and checked before any work starts."""
 
+from rleval.config.agents import AgentsConfig
 from rleval.config.checks import GuardConfig, RequirementConfig
 from rleval.config.dataset import DatasetConfig, StorageConfig
 from rleval.config.env import EnvConfig, EnvOverrides
@@ -12,10 +13,12 @@ from rleval.config.perturb import PerturbConfig
 from rleval.config.pipeline import Config
 from rleval.config.playing import CollectConfig, EvaluateConfig, Evaluation
 from rleval.config.policy import PolicyConfig, PolicySelection
+from rleval.config.suite import TaskConfig
 from rleval.config.sweeps import SweepConfig
 from rleval.config.training import OfflineDqnConfig, TrainConfig
 
 __all__ = [
+    "AgentsConfig",
     "CollectConfig",
     "Config",
     "DatasetConfig",
@@ -36,6 +39,7 @@ __all__ = [
     "ScheduleConfig",
     "StorageConfig",
     "SweepConfig",
+    "TaskConfig",
     "TrainConfig",
     "load_config",
 ]

@@ -1,15 +1,17 @@
 """A set of episodes."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
 import pandas as pd
 
 from rleval.config.scenarios import NOISE_COLUMNS
-from rleval.datasets import infos, parquet, reset_options, runs
+from rleval.datasets import agents, infos, parquet, reset_options, runs
 from rleval.datasets.digests import Digest, Stored, encoded_infos
 from rleval.datasets.episode import Episode, Info, LeftOut
 from rleval.datasets.origin import Origin
@@ -20,7 +22,7 @@ from rleval.runtime import files
 from rleval.spaces import Space
 from rleval.usercode import references
 
-_HOW_PLAYED = {"env", "env_made", "max_episode_steps", "behaviour", "luck"}
+_HOW_PLAYED = {"env", "env_made", "max_episode_steps", "behaviour", "luck", "agents"}
 _MAX_FRAGMENTS = 0.05
 
 
@@ -120,7 +122,8 @@ class Dataset:
 
         The columns are `return`, `length`, `terminated`, `truncated` and `seed`, with `wrapped_return` where
         a wrapper changed rewards, and `noise_seed` and `noise_index` where rleval sampled the actions.
-        Scenarios have their name in `scenario`, and their reset options as JSON in `options`.
+        Scenarios have their name in `scenario`, and their reset options as JSON in `options`. With several
+        agents each has a `return/<agent>`, and a game against an opponent has its `opponent` and `seat`.
         """
         table = pd.DataFrame(
             {
@@ -142,6 +145,11 @@ class Dataset:
                 table[name] = pd.array(
                     [key and key[place] for key in keys], "int64" if all(keys) else "Int64"
                 )
+        if any(episode.opponent is not None for episode in self):
+            table["opponent"] = [episode.opponent for episode in self]
+            table["seat"] = ["+".join(episode.seat) for episode in self]
+        for name, returns in self._returns_by_agent().items():
+            table[f"return/{name}"] = returns
         if any(episode.scenario or episode.options for episode in self):
             table.insert(0, "scenario", [episode.scenario for episode in self])
             table["options"] = [reset_options.as_text(episode.options) for episode in self]
@@ -149,6 +157,22 @@ class Dataset:
             table.attrs["has_scenarios"] = True
         table.attrs["origin"] = self.origin.model_dump(mode="json", include=_HOW_PLAYED)
         return table.rename_axis("episode")
+
+    def _returns_by_agent(self) -> dict[str, list[float]]:
+        """An agent has none in an episode that it was not in."""
+        returns = [episode.returns or {} for episode in self] if self.agents else []
+        present = {name for each in returns for name in each}
+        return {
+            name: [each.get(name, math.nan) for each in returns] for name in self.agents if name in present
+        }
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        """The names of the env's agents, if the episodes have several. Otherwise none."""
+        if self.origin.agents:
+            return self.origin.agents.names
+        are_games = len(self) and self[0].agents
+        return tuple(dict.fromkeys(name for each in self for name in each.returns or ())) if are_games else ()
 
     @property
     def info_keys(self) -> list[str]:
@@ -194,6 +218,31 @@ class Dataset:
         made.stored = self.stored
         return made
 
+    def of_agent(self, name: str | int, *, opponent: str | None = None) -> "Dataset":
+        """Take one agent's ordinary log out of episodes of several, with a step for each of its moves.
+
+        Where the policy took that agent in turn with its opponents, these are the games in which it did.
+
+        Args:
+            name: The agent.
+            opponent: Take only the games against this one.
+
+        Returns:
+            A dataset of a single agent, in that agent's spaces.
+
+        Example:
+            >>> import numpy as np, rleval
+            >>> even = rleval.load_policy(lambda batch: np.zeros((len(batch), 5)), output="logits")
+            >>> log = rleval.collect(even, "mpe2.simple_spread_v4:parallel_env", duration=2)
+            >>> log.of_agent("agent_1")
+            Dataset(2 episodes, 50 steps, 0 fragments)
+        """
+        return Dataset(
+            **agents.log_of(name := str(name), opponent, self.agents, self._complete, self.origin),
+            observation_space=agents.space_of(name, self.observation_space),
+            action_space=agents.space_of(name, self.action_space),
+        )
+
     def map_episodes(self, function: Callable[[Episode], Episode]) -> "Dataset":
         """Transform every episode, the unfinished ones too.
 
@@ -209,18 +258,13 @@ class Dataset:
         """Transform every info, the reset infos too.
 
         Args:
-            function: Takes a shallow copy of an info, and returns the new info.
+            function: Takes a shallow copy of an info, and returns the new info. With several agents it gets
+                each one's own.
 
         Returns:
             A new dataset with the same spaces and origin.
         """
-        return self.map_episodes(
-            lambda each: replace(
-                each,
-                infos=[function(dict(info)) for info in each.infos],
-                reset_info=function(dict(each.reset_info)),
-            )
-        )
+        return self.map_episodes(partial(_with_infos, function))
 
     def save(self, path: str | os.PathLike[str], *, writer: "str | Writer | None" = None) -> Path:
         """Write the dataset, whole or not at all.
@@ -252,6 +296,22 @@ def doubt_of_fragments(complete: int, fragments: int) -> str | None:
     return (
         f"{fragments} of {complete + fragments} episodes are unfinished and left out, which favours short "
         "ones. If a time limit ended them, mark them as truncated."
+    )
+
+
+def _with_infos(function: Callable[[Info], Info], episode: Episode) -> Episode:
+    own, names = episode.agents, episode.returns or ()
+
+    def changed(info: Info) -> Info:
+        if not own:
+            return function(dict(info))
+        return {key: function(dict(part)) if key in names else part for key, part in info.items()}
+
+    return replace(
+        episode,
+        infos=list(map(changed, episode.infos)),
+        reset_info=changed(episode.reset_info),
+        agents=own and {name: _with_infos(function, each) for name, each in own.items()},
     )
 
 

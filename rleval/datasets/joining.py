@@ -24,6 +24,8 @@ Parts = Sequence[tuple[str, Dataset]]
 def joined(parts: Parts) -> Dataset:
     if len(parts) == 1:
         return parts[0][1]
+    _require_same(parts, "the agents", lambda part: list(part.agents) or "of a single-agent env")
+    _require_same(parts, "the seats", lambda part: part.origin.agents and part.origin.agents.model_dump())
     observation_space, action_space = _space(parts, "observation_space"), _space(parts, "action_space")
     same_codes = all(
         (part.observation_space, part.action_space) == (observation_space, action_space) for _, part in parts
@@ -88,6 +90,8 @@ def _fitted(
     observation_space: Space | None,
     action_space: Space | None,
 ) -> Dataset:
+    if part.agents:
+        return part
     try:
         return fitted(recoding.in_order(part, columns), observation_space, action_space)
     except InputError as error:
@@ -100,7 +104,7 @@ def _shapes(part: Dataset, field: str) -> Any:
 
 
 def _units(part: Dataset) -> str | None:
-    if not any((episode.actions.astype(float) % 1).any() for episode in part.with_unfinished):
+    if part.agents or not any((episode.actions.astype(float) % 1).any() for episode in part.with_unfinished):
         return None
     return "RLlib's units of [-1, 1]" if part.origin.rescales_actions else "the env's units"
 
@@ -179,12 +183,16 @@ def _origin(parts: Parts, same_codes: bool) -> Origin:
     continuous = [part.origin for _, part in parts if _units(part)]
     preprocessed = any(each.preprocessed for each in continuous) or all(each.preprocessed for each in origins)
     rescales = continuous[0].rescales_actions if continuous else preprocessed
+    named = {name for each in origins for name in (*each.pooled_agents, each.agent) if name is not None}
     return Origin(
+        agent=next(iter(named)) if len(named) == 1 else None,
+        pooled_agents=tuple(sorted(named)) if len(named) > 1 else (),
         format="+".join(dict.fromkeys(origin.format for origin in origins)),
         env=envs[0] if envs else None,
         max_episode_steps=min(limits, default=None),
         behaviour=common("behaviour") if len(limits) < 2 else None,
         seed=common("seed"),
+        agents=common("agents"),
         env_made=common("env_made"),
         luck="repeated" if any(each.luck == "repeated" for each in origins) else common("luck") or "seeded",
         final_infos=all(origin.final_infos for origin in origins),

@@ -59,3 +59,9 @@ def _must_show(figures: list[str]) -> list[bool]:
 
 def or_dash(value: float, form: Callable[[float], str] = number) -> str:
     return "-" if math.isnan(value) else form(value)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.{seconds < 10:d}f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

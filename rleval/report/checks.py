@@ -27,7 +27,8 @@ def in_words(check: CheckRow) -> str:
     if check["champion"] is None:
         needs = f", and must be {target_of(check)}" if check["kind"] == "requirement" else ""
         return f"{name_of(check)} is {with_interval(check)} {episodes}{needs}."
-    both = f"{number(check['candidate'])} against {number(check['champion'])}"
+    beside = "to the champion's" if "opponent" in check else "against"
+    both = f"{number(check['candidate'])} {beside} {number(check['champion'])}"
     margin = f", with a margin of {number(check['margin'])}" if check["margin"] else ""
     return f"{name_of(check)} is {both}, a gain of {with_interval(check)} {episodes}{margin}."
 
@@ -55,6 +56,11 @@ def checks_table(gate: GateResult | None) -> Table | None:
     note = "A check passes if its whole interval does. The intervals are widened to hold across all looks."
     if fewest > 1:
         note += f" A failure rarer than {unseen_rate(fewest):.2%} of episodes could have gone unseen."
+    if gate.opponents:
+        note += (
+            f" Both sides met {', '.join(gate.opponents)} in each seat, and all the games of a seed count as "
+            "one episode."
+        )
     reasons = dict.fromkeys(each["reason"] for each in gate.checks if each["reason"] not in gate.reason)
     title = f"The checks of {gate.candidate}, on fresh episodes (seed {gate.seed}, look {gate.looks})"
     return replace(table, title=title, notes=[" ".join([note, *reasons])])
@@ -97,5 +103,6 @@ def next_steps(result: RunResult, config: Config) -> Iterator[tuple[str, str]]:
             yield "Keep its worst episodes as scenarios:", f"rleval scenarios {result.run_id}{file}"
     else:
         wider = "" if lost_on["kind"] == "requirement" else ", or give the check a margin"
+        wider = ", or set gate.opponent_margin" if "opponent" in lost_on else wider
         yield f"The episodes could not settle {name_of(lost_on)}. Raise gate.max_episodes{wider}.", ""
         yield "To see what that would take:", "rleval plan CONFIG"

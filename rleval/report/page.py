@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterator
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from rleval.config import Config
 from rleval.report import columns, estimate_plots, plots, review_plots, tables
@@ -11,6 +11,7 @@ from rleval.report.cells import Table
 from rleval.report.checks import checks_table, next_steps
 from rleval.report.estimate_tables import diagnostics_table
 from rleval.report.headline import headline
+from rleval.report.league import league_plots, league_tables
 from rleval.report.review import Review
 from rleval.report.scenarios import scenarios_table
 from rleval.report.sweep_plots import sweep_plots
@@ -28,18 +29,22 @@ def _plots_or_note(plots: Iterator[str]) -> list[str]:
     return drawn
 
 
-def render(result: RunResult, config: Config, review: Review, why_it_lost: str = "") -> str:
+def template(name: str) -> Template:
     templates = Environment(
         loader=PackageLoader("rleval.report", "."), autoescape=True, undefined=StrictUndefined
     )
     templates.globals["layout"] = columns.layout
+    return templates.get_template(name)
+
+
+def render(result: RunResult, config: Config, review: Review, why_it_lost: str = "") -> str:
     label, _, rest = headline(result).partition(": ")
     changes = Table(
         "Settings that changed since the last run",
         ["setting", "before", "now"],
         list(map(list, review.changes or [])),
     )
-    return templates.get_template("page.html").render(
+    return template("page.html").render(
         result=result,
         config=config,
         label=label if result.gate else None,
@@ -56,6 +61,8 @@ def render(result: RunResult, config: Config, review: Review, why_it_lost: str =
         tables=list(tables.checkpoint_tables(result)),
         diagnostics=diagnostics_table(result),
         diagnostic_plots=_plots_or_note(estimate_plots.diagnostic_plots(result)),
+        league=league_tables(result.league),
+        league_plots=_plots_or_note(league_plots(result.league)),
         sweeps=sweep_tables(result),
         sweep_plots=_plots_or_note(sweep_plots(result)),
         trend=_plots_or_note(review_plots.trend_plot(result, review)),

@@ -1,11 +1,15 @@
 """Playing one block: consecutive episodes side by side, with one policy call per step."""
 
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import accumulate, pairwise
 
 from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode
 from rleval.datasets.paging.page_store import PageStore
+from rleval.envs.games import Game
 from rleval.envs.layers import Env, measured_limit
 from rleval.envs.making import DEFAULT_CAP, EnvFacts, EnvMaker, VectorEnv
 from rleval.errors import InputError, RlevalError
@@ -16,9 +20,12 @@ from rleval.rollout.checks.reset_options import warn_of_idle_options
 from rleval.rollout.failures import IF_SHARED, failure, timing, timing_replay
 from rleval.rollout.job import Job
 from rleval.rollout.lockstep import LockStep
+from rleval.rollout.multiagent.playing import Games
 from rleval.rollout.vector.native import Round
 from rleval.runtime.threads import one_thread
 from rleval.workers.watchdog import Watchdog
+
+_SEEDS_BY_TURNS, _SEEDS_IN_PARALLEL, _MOST_GAME_ENVS = 2, 6, 32
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,12 @@ class Block:
     findings: list[Finding] = field(default_factory=list)
     hooks_changed: bool = False
     """Whether a worker's copies of the hooks gathered state that `on_result` will not see."""
+    games: list[int] | None = None
+    """How many of the episodes each seed has, where that may be more than one."""
+
+    def by_seed(self) -> Iterator[list[Episode]]:
+        ends = accumulate(self.games or [1] * len(self.episodes), initial=0)
+        return (self.episodes[start:stop] for start, stop in pairwise(ends))
 
 
 def play_block(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None = None) -> Block:
@@ -42,29 +55,27 @@ def play_block(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None
 
 def _play_scenario(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
     block = _play_lockstep(replace(job, keep=MAY_BE_LEFT_OUT), first, seeds, watchdog)
-    (episode,) = block.episodes
     if first in job.episodes:
         timer = partial(timing_replay, watchdog, first, seeds[0])
-        warn_of_idle_options(job.make_env, episode, timer, is_whole=job.cap is None)
-    return replace(block, episodes=[episode.keeping(job.keep)])
+        warn_of_idle_options(job.make_env, block.episodes[0], timer, is_whole=job.cap is None)
+    return replace(block, episodes=[episode.keeping(job.keep) for episode in block.episodes])
 
 
 def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:
     with ExitStack() as stack:
-        envs = _new_envs(job, first, seeds[: job.envs], stack, watchdog)
+        envs = _new_envs(job, first, seeds, stack, watchdog)
         facts = job.make_env.facts_of(envs[0])
-        actor = job.actor(facts, range(first, first + len(seeds)))
-        player = LockStep(job, actor, envs, job.cap or (None if facts.time_limit else DEFAULT_CAP), watchdog)
+        player = _player(job, envs, facts, range(first, first + len(seeds)), watchdog)
         page_store, numbers, opening = PageStore(), [], []
         for index, episode in player.play(enumerate(seeds, start=first)):
-            opening += [episode] if index == job.episodes.start else []
+            opening += [episode] if index == job.episodes.start and not opening else []
             page_store.append(episode.keeping(job.keep))
             numbers.append(index)
-        by_number = dict(zip(numbers, page_store.episodes(), strict=True))
-        episodes = [by_number[index] for index in sorted(by_number)]
-        block = Block(episodes, facts, player.start)
+        numbered = sorted(zip(numbers, page_store.episodes(), strict=True), key=lambda pair: pair[0])
+        episodes = [episode for _, episode in numbered]
+        games = list(Counter(sorted(numbers)).values()) if facts.agents else None
         timer = partial(timing_replay, watchdog, first, seeds[0])
-        block = replace(block, findings=actor.findings(timer)) if isinstance(actor, CheckedActor) else block
+        block = Block(episodes, facts, player.start, player.findings(timer), games=games)
         if first != job.episodes.start:
             return block
         name = type(envs[0].unwrapped).__name__ if "<" in job.make_env.name else job.make_env.name
@@ -81,11 +92,22 @@ def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
     return replace(block, facts=facts, findings=[*findings, *block.findings])
 
 
+def _player(
+    job: Job, envs: list[Env], facts: EnvFacts, episodes: range, watchdog: Watchdog | None
+) -> LockStep | Games:
+    cap = job.cap or (None if facts.time_limit else DEFAULT_CAP)
+    if games := [env for env in envs if isinstance(env, Game)]:
+        return Games(job, job.kind_of_actor(episodes), games, cap, watchdog)
+    return LockStep(job, job.actor(facts, episodes), envs, cap, watchdog)
+
+
 def _new_envs(
     job: Job, first: int, seeds: list[int], stack: ExitStack, watchdog: Watchdog | None
 ) -> list[Env]:
     envs: list[Env] = []
-    for index, seed in enumerate(seeds, start=first):
+    for index, seed in enumerate(seeds[: job.envs], start=first):
+        if envs[1:] and not job.has_stated_envs and len(envs) >= _enough(envs[0], len(seeds)):
+            break
         with timing(watchdog, index, seed, 0):
             try:
                 envs.append(stack.enter_context(job.make_env()))
@@ -96,6 +118,13 @@ def _new_envs(
     if len({id(env.unwrapped) for env in envs}) < len(envs):
         raise InputError(f"{job.make_env.name} returns the same env each time. It must make a new one.")
     return envs
+
+
+def _enough(env: Env, seeds: int) -> float:
+    """To make one of PettingZoo's envs may take as long as to play it. A parallel one fills a batch sooner."""
+    if not isinstance(env, Game):
+        return seeds
+    return min(seeds / (_SEEDS_BY_TURNS if env.has_turns else _SEEDS_IN_PARALLEL), _MOST_GAME_ENVS)
 
 
 def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:

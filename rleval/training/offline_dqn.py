@@ -12,7 +12,9 @@ from rleval.config import OfflineDqnConfig
 from rleval.datasets import Dataset, Episode
 from rleval.datasets.fitting import fitted
 from rleval.datasets.recoding import vector_columns
+from rleval.envs.making import EnvMaker
 from rleval.errors import InputError, RlevalError
+from rleval.ope.agents import facts_of
 from rleval.policies import q_network
 from rleval.policies.checkpoints import Checkpoint
 from rleval.policies.q_network import QNetwork
@@ -108,8 +110,8 @@ def _with_spaces(context: TrainingContext) -> tuple[Dataset, Space, Discrete[Any
     if dataset is None or not dataset.with_unfinished:
         raise InputError("offline_dqn needs a dataset with at least one step.")
     if context.env is not None:
-        with context.make_env() as env:
-            dataset = fitted(dataset, env.observation_space, env.action_space)
+        facts = facts_of(EnvMaker(context.env, whole_games=False).facts(may_step=False), dataset)
+        dataset = fitted(dataset, facts.observation_space, facts.action_space)
     actions = np.concatenate([episode.actions for episode in dataset.with_unfinished])
     observed = dataset.with_unfinished[0].observations
     if dataset.observation_space is None:
