@@ -64,7 +64,7 @@ class Tournament:
 
     def __repr__(self) -> str:
         tables = {"Payoffs": self.payoffs, "Ratings": self.ratings}
-        if not np.allclose(self.cross_play, self.cross_play.iloc[0, 0]):
+        if not np.allclose(self.cross_play, self.cross_play.to_numpy()[0, 0]):
             tables["Cross-play"] = self.cross_play
         parts = [f"{title}\n{each.to_string(float_format='{:.4g}'.format)}" for title, each in tables.items()]
         parts += [f"Ring: {ring_in_words(ring)}" for ring in self.cycles]
