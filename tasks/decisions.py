@@ -39,10 +39,10 @@ def drop(journal: Journal, stored: StoredDecision) -> None:
     journal.update(decisions=[each for each in journal.manifest.decisions if each is not stored])
 
 
-def settled(config: Config, journal: Journal, record: Record) -> set[str]:
+def settled(config: Config, journal: Journal) -> set[str]:
     """The digests of the checkpoints that get no turn, as a loser must not meet the winner of its night.
 
-    They took part in a promotion of an earlier attempt, or another night has judged them meanwhile.
+    They took part in a promotion of an earlier attempt, or in another night's unreported decision.
     """
     found = {digest for each in journal.manifest.decisions if each.decision.winner for digest in each.digests}
     for folder, other in manifests():
@@ -54,8 +54,7 @@ def settled(config: Config, journal: Journal, record: Record) -> set[str]:
                 is_bad_news = stored.decision.result.outcome in STOPPED
                 if history.is_as_deep(stored.depth, history.depth(config.gate)) and not is_bad_news:
                     found |= stored.digests
-    # Asked last: a night marks its checkpoints as seen before its journal goes.
-    return found | history.seen_meanwhile(record, config.gate)
+    return found
 
 
 def report_earlier(name: str, journal: Journal, run_id: str) -> None:

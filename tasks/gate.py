@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from rleval.stages.estimates import read_log
 from rleval.stages.gate import Champion, Decision, Gate
 from rleval.stages.league import Pool, pool_of
 from rleval.tasks import decisions
-from rleval.tasks.run import Child, Run
+from rleval.tasks.run import Child, Run, say
 from rleval.tasks.stage import stage
 from rleval.tracking import history, recording, registry, store
 from rleval.tracking.registry import Version
@@ -70,13 +71,15 @@ def gate(
             decision = judge.decide([each.checkpoint for each in among], results)
         return _to_store(run, decision, children, sound, inputs, warnings)
 
-    with store.lock(f"gate-{keys.file_name(name)}"):  # Nights that run at once take turns.
-        settled = decisions.settled(run.config, run.journal, run.record)
+    def judge(among: list[Child]) -> GateResult:
+        settled = decisions.settled(run.config, run.journal)
         champion = registry.champion(name)
         if earlier := _standing(run, champion, inputs):
             return _record(run, earlier)
+        # Asked last: a night marks its losers before it promotes, and the rest before its journal goes.
+        settled |= history.seen_meanwhile(run.record, settings)
         settled -= {champion.digest} if champion else set()
-        stored = decide(champion, [each for each in children if each.checkpoint.digest not in settled])
+        stored = decide(champion, [each for each in among if each.checkpoint.digest not in settled])
         if earlier := _promotion_that_stands(run, champion, stored, sound):
             return _record(run, earlier)
         if stored.decision.result.outcome != "unchanged":
@@ -85,7 +88,23 @@ def gate(
             return _record(run, earlier)
         if champion and stored.decision.champion_probe is not None:
             champion.tag(registry.PROBE, json.dumps(stored.decision.champion_probe))
-        return _record(run, stored)
+        try:
+            return _record(run, stored)
+        except registry.ChampionChangedError:  # By hand, or by a night on another machine.
+            if _number(registry.champion(name)) == _number(champion):
+                raise
+            say(f"The champion has changed, so {stored.decision.result.candidate} is judged anew.")
+            _discard(stored.decision)
+            return judge([each for each in among if each.record.run_id == stored.decision.winner])
+
+    with store.lock(f"gate-{keys.file_name(name)}"):  # Nights that share a disk take turns.
+        return judge(children)
+
+
+def _discard(decision: Decision) -> None:
+    """The episodes of a match against a former champion must not pass for those of the next."""
+    if decision.result.folder:
+        shutil.rmtree(decision.result.folder, ignore_errors=True)
 
 
 def _gate(
@@ -183,17 +202,18 @@ def _record(run: Run, stored: StoredDecision) -> GateResult:
         history.withdraw_outcome(stored.run_id)
         stored = run.journal.revise(stored, run_id=run.record.run_id)
     decisions.report_earlier(run.config.name, run.journal, run.record.run_id)
-    for message in stored.warnings:
-        notices.warn(message)
-    recording.evidence(run.record, stored.decision)
     # Even a run that lacks this journal must not judge the losers again.
     if winner := stored.decision.winner:
         history.mark_seen(set(stored.checkpoint_runs) - {winner}, stored.depth)
     try:
-        return decisions.carry_out(run.config.name, stored)
+        result = decisions.carry_out(run.config.name, stored)
     except registry.ChampionChangedError:
         decisions.drop(run.journal, stored)
         raise
+    for message in stored.warnings:
+        notices.warn(message)
+    recording.evidence(run.record, stored.decision)
+    return result
 
 
 def _number(version: Version | None) -> str | None:

@@ -160,6 +160,6 @@ def remember(run: Run, children: list[Child], result: RunResult) -> None:
     """
     seen = history.seen(run.record, run.config.gate)
     sound = {each.run_id for each in result.checkpoints if not each.failures and (each.online or each.ope)}
-    for child in children if result.gate_failure is None else []:
-        if child.record.run_id in sound and child.checkpoint.digest not in (None, *seen):
-            child.record.tag({history.SEEN: history.depth(run.config.gate)})
+    new = [each.record.run_id for each in children if each.checkpoint.digest not in (None, *seen)]
+    if result.gate_failure is None:
+        history.mark_seen([each for each in new if each in sound], history.depth(run.config.gate))

@@ -134,6 +134,9 @@ def tracked_run(
         folder = home() / "runs" / record.run_id
         with _reporting(kept, record), _closing(record, folder), _warnings() as warnings:
             warnings += of_config
+            if config.gate or has_pool(config):
+                registry.open_model(config.name)
+                registry.take_over_files(config.name, record.experiment_id)
             run = _with_pool(Run(config, record, folder, links, warnings, kept))
             _begin(run)
             with shared_workers(config.execution, _through_prefect):
@@ -220,6 +223,7 @@ def _closing(record: Record, folder: Path) -> Iterator[None]:
         raise
     titles.show_ending(record, "finished")
     record.end("FINISHED")
+    history.mark_judged(record)
 
 
 def _close_failed(record: Record, error: Exception) -> None:

@@ -248,6 +248,18 @@ def promote(
 
 
 @app.command()
+def forget(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The config's `name`.")],
+    checkpoints: Annotated[list[str], typer.Argument(metavar="CHECKPOINT...", help="As reports name them.")],
+) -> None:
+    """Make checkpoints new again, so that the next night judges them."""
+    from rleval.tracking import history
+
+    history.forget(name, checkpoints)
+    print(f"The next night of {name} takes as new: {', '.join(checkpoints)}.")
+
+
+@app.command()
 def replay(
     run_id: Annotated[str, typer.Argument(metavar="RUN", help="An MLflow run, or that of one checkpoint.")],
     episode: Annotated[int | None, typer.Option(min=0, help="By default the worst.")] = None,

@@ -4,21 +4,24 @@ import functools
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import yaml
-from mlflow.entities import Run
+from mlflow.entities import Run, ViewType
 
 from rleval.config import GateConfig
-from rleval.errors import InputError
+from rleval.errors import InputError, nearest
 from rleval.results import Night
 from rleval.runtime import keys
-from rleval.tracking import store, titles
+from rleval.tracking import marks, store, titles
+from rleval.tracking.marks import Mark
 from rleval.tracking.record import PARENT, Record
 from rleval.tracking.registry import DIGEST
 
 SEEN, JUDGED = "rleval.seen", "rleval.judged"
+"""On runs. They are copied into `marks`, which is what counts."""
 RESUMES = "rleval.resumes"
 NIGHTS_SHOWN = 30
 _ATTEMPTS_NAMED = 150
@@ -26,15 +29,13 @@ _DEPTHS = ("evaluated", "reported", "gated")
 """How far a run takes a checkpoint: with no gate, with one that may not promote, with one that may."""
 
 
-def _search(experiments: list[str], condition: str) -> Iterator[Run]:
-    token = None
-    while True:
-        page = store.client().search_runs(
-            experiments, condition, order_by=["start_time DESC"], page_token=token
-        )
-        yield from page
-        if not (token := page.token):
-            return
+def _search(experiments: list[str], condition: str, **options: Any) -> Iterator[Run]:
+    search = store.client().search_runs
+    return store.every(search, experiments, condition, order_by=["start_time DESC"], **options)
+
+
+def _experiments() -> list[str]:
+    return [each.experiment_id for each in store.every(store.client().search_experiments)]
 
 
 def depth(gate: GateConfig | None) -> str:
@@ -56,42 +57,94 @@ def is_as_deep(reached: str, wanted: str) -> bool:
 
 def seen(record: Record, gate: GateConfig | None) -> set[str]:
     """The digests of checkpoints that earlier runs took at least as far. So a dry run uses none up."""
-    return {digest for digest, reached in _marks_at_first(record) if is_as_deep(reached, depth(gate))}
+    return _digests(_marks_at_first(record), gate)
 
 
 def seen_meanwhile(record: Record, gate: GateConfig | None) -> set[str]:
     """Those that other runs have added since this one first asked."""
     before = seen(record, gate)
-    return {digest for digest, reached in _marks(record) if is_as_deep(reached, depth(gate))} - before
+    return _digests(_marks(record), gate) - before
+
+
+def _digests(found: list[Mark], gate: GateConfig | None) -> set[str]:
+    return {each.subject for each in found if each.state in _DEPTHS and is_as_deep(each.state, depth(gate))}
 
 
 @functools.lru_cache(maxsize=4)
-def _marks_at_first(record: Record) -> list[tuple[str, str]]:
+def _marks_at_first(record: Record) -> list[Mark]:
+    _take_over(record.experiment_id)
     return _marks(record)
 
 
-def _marks(record: Record) -> list[tuple[str, str]]:
+def _marks(record: Record) -> list[Mark]:
     own = _attempts(record)
-    found = (run.data.tags for run in _search([record.experiment_id], f"tags.`{SEEN}` != ''"))
-    return [(tags[DIGEST], tags[SEEN]) for tags in found if tags.get(PARENT) not in own]
+    return [each for each in marks.read(record.experiment_id) if each.night not in own]
+
+
+def _take_over(experiment_id: str) -> None:
+    """The marks that only runs carry: the first release's, and those of a night that died in between."""
+
+    def runs(condition: str) -> Iterator[Run]:
+        return _search([experiment_id], condition, run_view_type=ViewType.ALL)
+
+    found = [_as_seen(run, run.data.tags[SEEN]) for run in runs(f"tags.`{SEEN}` != ''")]
+    found += map(_as_judged, runs(f"tags.`{JUDGED}` != '' and attributes.status = 'FINISHED'"))
+    known = {each.key for each in marks.read(experiment_id)}
+    marks.write(experiment_id, [each for each in found if each.key not in known])
+
+
+def _as_seen(run: Run, reached: str) -> Mark:
+    tags = run.data.tags
+    return Mark(tags[DIGEST], tags.get(PARENT, run.info.run_id), reached, str(run.info.run_name))
+
+
+def _as_judged(night: Run) -> Mark:
+    return Mark(night.data.tags[JUDGED], night.info.run_id, marks.JUDGED, night.data.tags.get("best", ""))
 
 
 def mark_seen(run_ids: Iterable[str], reached: str) -> None:
-    for record in filter(None, map(record_of, run_ids)):
-        record.tag({SEEN: reached})
+    """Of checkpoints' runs in one experiment."""
+    runs = []
+    for run_id in run_ids:
+        with suppress(InputError):  # It has been deleted for good.
+            record = Record.open(run_id)
+            runs.append(run := store.client().get_run(run_id))
+            if run.info.lifecycle_stage == "active":
+                record.tag({SEEN: reached})
+    if runs:
+        marks.write(runs[0].info.experiment_id, [_as_seen(run, reached) for run in runs])
+
+
+def mark_judged(record: Record) -> None:
+    """Once a night has finished, the question that its gate answered is not put again."""
+    if JUDGED in (night := store.client().get_run(record.run_id)).data.tags:
+        marks.write(record.experiment_id, [_as_judged(night)])
 
 
 def was_judged(record: Record, question: str) -> bool:
-    condition = f"tags.`{JUDGED}` = '{question}' and attributes.status = 'FINISHED'"
-    return any(run.info.run_id not in _attempts(record) for run in _search([record.experiment_id], condition))
+    _marks_at_first(record)
+    return any((each.subject, each.state) == (question, marks.JUDGED) for each in _marks(record))
+
+
+def forget(name: str, checkpoints: Iterable[str]) -> None:
+    """Make checkpoints new again, under whatever other names they have been seen too."""
+    if (experiment := store.existing_client().get_experiment_by_name(name)) is None:
+        raise InputError(f"No config named {name!r} has run in this MLflow store.")
+    _take_over(experiment.experiment_id)
+    found, names = marks.read(experiment.experiment_id), set(checkpoints)
+    known = sorted({each.checkpoint for each in found})
+    for unknown in sorted(names.difference(known)):
+        raise InputError(f"{name} has seen no checkpoint named {unknown!r}.{nearest(unknown, known)}")
+    subjects = {each.subject for each in found if each.checkpoint in names}
+    aliases = {each.checkpoint for each in found if each.subject in subjects}
+    subjects |= {each.subject for each in found if each.state == marks.JUDGED and each.checkpoint in aliases}
+    marks.forget(experiment.experiment_id, [each for each in found if each.subject in subjects])
 
 
 def nights(record: Record, metric: str) -> list[Night]:
     """Oldest first."""
     condition = "tags.`rleval.record_version` != '' and attributes.status = 'FINISHED'"
-    runs = store.client().search_runs(
-        [record.experiment_id], condition, max_results=NIGHTS_SHOWN, order_by=["start_time DESC"]
-    )
+    runs = list(islice(_search([record.experiment_id], condition, max_results=NIGHTS_SHOWN), NIGHTS_SHOWN))
     found = []
     for run in reversed(runs):
         tags = run.data.tags
@@ -122,11 +175,8 @@ def config_of(run_id: str) -> dict[str, Any]:
 
 def latest_experiment() -> str | None:
     """The one that rleval last ran in."""
-    experiments = [each.experiment_id for each in store.client().search_experiments()]
-    runs = store.client().search_runs(
-        experiments, "tags.`rleval.record_version` != ''", max_results=1, order_by=["start_time DESC"]
-    )
-    return str(runs[0].info.experiment_id) if runs else None
+    latest = next(_search(_experiments(), "tags.`rleval.record_version` != ''", max_results=1), None)
+    return str(latest.info.experiment_id) if latest else None
 
 
 def open_runs(*, flow_run_id: str | None = None) -> list[Run]:
@@ -134,8 +184,7 @@ def open_runs(*, flow_run_id: str | None = None) -> list[Run]:
     condition = "attributes.status = 'RUNNING' and tags.`prefect.flow_run_id` "
     condition += f"= '{flow_run_id}'" if flow_run_id else "!= ''"
     condition += " and tags.`rleval.process` != ''"
-    experiments = [each.experiment_id for each in store.client().search_experiments()]
-    return list(_search(experiments, condition))
+    return list(_search(_experiments(), condition))
 
 
 def close(runs: list[Run], ending: str, reason: str) -> None:

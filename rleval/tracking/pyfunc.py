@@ -18,7 +18,7 @@ from rleval.policies.policy import Actor
 from rleval.spaces import Space, trees
 from rleval.spaces.categorical import Columns, NamedActions, NamedBox, column_order
 from rleval.spaces.trees import Array, Tree
-from rleval.tracking.registry import ACTION_SPACE
+from rleval.tracking.model_files import ACTION_SPACE
 
 
 class GreedyActions:

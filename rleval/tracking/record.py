@@ -23,6 +23,11 @@ Status = Literal["FINISHED", "FAILED", "KILLED"]
 
 _LONGEST_VALUE = 6000
 _MOST_PARAMS = 500
+_NO_RUN = {
+    "RESOURCE_DOES_NOT_EXIST": "",
+    "INVALID_PARAMETER_VALUE": "",
+    "PERMISSION_DENIED": " that this login may read",
+}
 PARENT = "mlflow.parentRunId"
 
 
@@ -44,9 +49,10 @@ class Record:
         try:
             run = store.existing_client().get_run(run_id)
         except MlflowException as error:
-            raise InputError(
-                f"There is no run {run_id!r} in {masking.masked(store.tracking_uri())}."
-            ) from error
+            if error.error_code not in _NO_RUN:
+                raise
+            where = masking.masked(store.tracking_uri())
+            raise InputError(f"There is no run {run_id!r} in {where}{_NO_RUN[error.error_code]}.") from error
         return cls(store.tracking_uri(), run.info.experiment_id, run_id)
 
     @property
@@ -87,7 +93,7 @@ class Record:
         """Children that are still open end in the same way."""
         client = self._client
         still_open = f"tags.`{PARENT}` = '{self.run_id}' and attributes.status = 'RUNNING'"
-        for run in client.search_runs([self.experiment_id], still_open):
+        for run in list(store.every(client.search_runs, [self.experiment_id], still_open)):
             client.set_terminated(run.info.run_id, status)
         client.set_terminated(self.run_id, status)
 
@@ -141,10 +147,7 @@ class Record:
             stored.path.name, stored.digest, "local", json.dumps({"uri": source}), profile=json.dumps(size)
         )
         inputs = [entities.DatasetInput(described, [entities.InputTag("mlflow.data.context", context)])]
-        try:
-            self._client.log_inputs(self.run_id, inputs)
-        except MlflowException:  # Two runs that add the same dataset at once collide. By now it is there.
-            self._client.log_inputs(self.run_id, inputs)
+        store.despite_a_twin(self._client.log_inputs, self.run_id, inputs)
 
 
 def _flattened(value: Any, path: str) -> Iterator[tuple[str, str]]:

@@ -16,8 +16,8 @@ from rleval.stages.gate import Decision
 from rleval.stages.online import Online
 from rleval.stages.storing import StoredDataset, table_path
 from rleval.tracking import figures, history
+from rleval.tracking.model_files import ACTION_SPACE
 from rleval.tracking.record import Record
-from rleval.tracking.registry import ACTION_SPACE
 
 
 def collected(record: Record, result: Collected) -> None:

@@ -1,31 +1,31 @@
 """The champion: an alias in MLflow's model registry, on a model that holds a frozen policy."""
 
 import json
-import tempfile
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from importlib.metadata import version as installed
 from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from rleval.config.policy import REGISTERED
-from rleval.errors import InputError, RlevalError
-from rleval.policies import bundle
+from rleval.errors import InputError, RlevalError, explain
 from rleval.report.tables import as_text
-from rleval.runtime import masking
-from rleval.tracking import store
+from rleval.runtime import masking, notices
+from rleval.tracking import database, model_files, store
 from rleval.tracking.record import PARENT, Record
 
 ALIAS = "champion"
 DIGEST, PREVIOUS, PROBE, CHECKPOINT = "rleval.digest", "rleval.previous", "rleval.probe", "rleval.checkpoint"
 CROWNED = "rleval.crowned"
 """On a version that is or was the champion, so that finishing its promotion never undoes a rollback."""
-ACTION_SPACE = "action_space.json"
+CLAIM = "rleval.beat"
+"""The version that a gate found this one better than, or `none`. The lowest with an open claim wins."""
+COPY = "rleval.copy"
+"""Where the copy of a version's files is, if its source lies in a run and cannot be changed."""
 
-_REQUIREMENTS = ("cloudpickle", "gymnasium", "numpy", "stable-baselines3", "torch")
 _LONGEST_DESCRIPTION = 5000
 _ABSENT = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 
@@ -62,6 +62,32 @@ def _version(found: ModelVersion) -> Version:
     return Version(found.name, str(found.version), dict(found.tags))
 
 
+def open_model(model: str) -> None:
+    """With logins, MLflow refuses to show a model that does not exist. Only creating it tells which it is."""
+    try:
+        store.client().get_registered_model(model)
+    except MlflowException as error:
+        if error.error_code == "PERMISSION_DENIED":
+            with suppress(MlflowException):  # Then the refusal stands, and `champion` reports it.
+                _create_model(model)
+
+
+def _create_model(model: str) -> None:
+    try:
+        store.client().create_registered_model(model)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+
+
+def _versions(model: str) -> list[ModelVersion]:
+    """Oldest first. MLflow's filters cannot quote every name, so odd characters match any."""
+    like = re.sub(r"[^A-Za-z0-9-]", "_", model)
+    search = store.client().search_model_versions
+    found = store.every(search, f"name LIKE '{like}'", max_results=1000, order_by=["version_number"])
+    return [each for each in found if each.name == model]
+
+
 def champion(model: str) -> Version | None:
     """None only if the registry says that there is none. Any other failure must not pass for that."""
     try:
@@ -69,6 +95,11 @@ def champion(model: str) -> Version | None:
     except MlflowException as error:
         if error.error_code == "RESOURCE_DOES_NOT_EXIST":
             return None
+        if error.error_code == "PERMISSION_DENIED":
+            raise RlevalError(
+                f"MLflow refuses to show the registered model {model!r}. If there is one, this login needs "
+                "permission to read it, and to edit it for a promotion."
+            ) from error
         raise
     return find(f"models:/{model}/{aliases[ALIAS]}") if ALIAS in aliases else None
 
@@ -116,47 +147,45 @@ def _lookup(uri: str) -> ModelVersion:
 
 def download(uri: str, folder: Path) -> Path:
     """The frozen policy of a registered version."""
-    return _policy_of_run(str(_lookup(uri).run_id), folder, "model/data/policy")
+    version = find(uri)
+    source = store.client().get_model_version_download_uri(version.model, version.number)
+    return model_files.policy_at(version.tags.get(COPY, source), folder, version.uri)
 
 
-def _policy_of_run(run_id: str, folder: Path, artifact: str) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        found = Path(store.client().download_artifacts(run_id, artifact, str(folder)))
-    except (MlflowException, OSError) as error:
-        raise InputError(f"The policy of run {run_id} cannot be fetched: {error}") from error
-    if not bundle.is_bundle(found):
-        raise InputError(f"Run {run_id} holds no policy that rleval saved.")
-    return found
-
-
-def register(model: str, record: Record) -> Version:
+def register(model: str, record: Record, tags: dict[str, str] | None = None) -> Version:
     """Make a new version from the policy in a checkpoint's run."""
-    import mlflow.pyfunc
-
-    client = store.client()
+    client, files = store.client(), model_files.of_checkpoint(record)
     run = client.get_run(record.run_id)
-    with tempfile.TemporaryDirectory() as scratch:
-        policy = _policy_of_run(record.run_id, Path(scratch), "policy")
-        if any(artifact.path == ACTION_SPACE for artifact in client.list_artifacts(record.run_id)):
-            record.download(ACTION_SPACE, policy)
-        # Given no requirements, MLflow spends many seconds working them out.
-        names = [*_REQUIREMENTS, *bundle.optional_packages(policy)]
-        requirements = [f"{name}=={installed(name).partition('+')[0]}" for name in names]
-        folder = Path(scratch) / "model"
-        mlflow.pyfunc.save_model(
-            str(folder), "rleval.tracking.pyfunc", data_path=str(policy), pip_requirements=requirements
-        )
-        record.file(folder)
-    try:
-        client.create_registered_model(model)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
-    tags = {DIGEST: run.data.tags.get(DIGEST, ""), CHECKPOINT: str(run.info.run_name)}
-    source = f"{run.info.artifact_uri}/model"
+    if not _versions(model):  # A login may be allowed to edit a model, and not to create one.
+        _create_model(model)
+    tags = {DIGEST: run.data.tags.get(DIGEST, ""), CHECKPOINT: str(run.info.run_name)} | (tags or {})
     origin = masking.masked(f"The checkpoint {_link(record, tags[CHECKPOINT])}.")
-    return _version(client.create_model_version(model, source, record.run_id, tags, description=origin))
+    made = client.create_model_version(
+        model, files.artifact_location, record.run_id, tags, description=origin, model_id=files.model_id
+    )
+    return _version(made)
+
+
+def take_over_files(model: str, experiment_id: str) -> None:
+    """The first release left a version's files in its run. They are copied, and one write adopts them."""
+    for found in _versions(model):
+        source, version = str(found.source), _version(found)
+        if DIGEST not in version.tags or COPY in version.tags or f"/{found.run_id}/" not in source:
+            continue
+        try:
+            with store.lock("champion"):
+                name = f"version-{version.number}"
+                if copy := model_files.copy(source, experiment_id, name, str(found.run_id)):
+                    file = database.file_of(store.tracking_uri())
+                    if not (file and database.replace_source(file, source, copy.artifact_location)):
+                        version.tag(COPY, copy.artifact_location)
+        except (
+            Exception
+        ) as error:  # Each store of artifacts has errors of its own. The next night tries again.
+            notices.warn(
+                f"Do not delete run {found.run_id} yet: it holds the files of {version.uri}, and they could "
+                f"not be copied. {explain(error)}"
+            )
 
 
 def _link(record: Record, name: str) -> str:
@@ -181,27 +210,56 @@ def crown(version: Version, previous: Version | None) -> None:
 
 
 def promote(model: str, run_id: str, beaten: str | None, probe: list[float] | None) -> Version:
-    """Make the champion of a checkpoint's run, which beat version `beaten`. Safe to call again."""
+    """Make the champion of a checkpoint's run, which beat version `beaten`. Safe to call again.
+
+    No lock reaches other machines, but the registry numbers versions one by one. So each night registers
+    its winner with a claim, and the first claim wins. Whoever finds it crowns it, as its night may have died.
+    """
     with store.lock("champion"):
-        version, present = _version_from(model, run_id), champion(model)
+        version, claim = _version_from(model, run_id), beaten or "none"
+        if version is None and _number(champion(model)) == beaten:
+            tags = {CLAIM: claim} | ({} if probe is None else {PROBE: json.dumps(probe)})
+            version = register(model, Record.open(run_id), tags)
+        if version and CROWNED not in version.tags:
+            first = _first_claim(version, claim)
+            present = champion(model)  # Asked second: a claim is closed only after the alias has moved.
+            if _number(present) == version.number:
+                version.tag(CROWNED, "true")
+            elif first and _number(present) == beaten:
+                crown(first, present)
+            version = find(version.uri)
         if version and CROWNED in version.tags:
             return version
-        if (present and present.number) not in (beaten, version.number if version else beaten):
-            raise ChampionChangedError(
-                "the champion changed during this run, so the candidate must be judged anew."
-            )
-        version = version or register(model, Record.open(run_id))
-        if probe is not None:
-            version.tag(PROBE, json.dumps(probe))
-        crown(version, present)
-    return version
+        if version and CLAIM in version.tags:
+            _withdraw(version)
+    raise ChampionChangedError("the champion changed during this run, so the candidate must be judged anew.")
+
+
+def _number(version: Version | None) -> str | None:
+    return version.number if version else None
+
+
+def _first_claim(own: Version, claim: str) -> Version | None:
+    """A claim is open until it, or any later version, is crowned."""
+    first = None
+    for each in map(_version, _versions(own.model)):
+        if CROWNED in each.tags:
+            first = None
+        elif first is None and each.tags.get(CLAIM, claim if each.number == own.number else None) == claim:
+            first = each
+    return first
+
+
+def _withdraw(version: Version) -> None:
+    version.tag(CLAIM, "withdrawn")
+    with suppress(MlflowException):  # Not every login may delete.
+        store.client().delete_model_version(version.model, version.number)
 
 
 def _version_from(model: str, run_id: str) -> Version | None:
-    """The first that was registered from a checkpoint's run."""
-    found = store.client().search_model_versions(f"run_id = '{run_id}'")
-    number = min((int(each.version) for each in found if each.name == model), default=None)
-    return None if number is None else find(f"models:/{model}/{number}")
+    """The first that was registered from a checkpoint's run, unless it lost a race."""
+    own = (_version(each) for each in _versions(model) if each.run_id == run_id)
+    return next((each for each in own if each.tags.get(CLAIM) != "withdrawn" or CROWNED in each.tags), None)
 
 
 def promote_by_hand(model: str, *, number: int | None, run_id: str | None) -> Version:
@@ -233,8 +291,8 @@ def promote_by_hand(model: str, *, number: int | None, run_id: str | None) -> Ve
 
 
 def _refuse_a_parent(record: Record) -> None:
-    children = store.client().search_runs([record.experiment_id], f"tags.`{PARENT}` = '{record.run_id}'")
-    if children:
+    condition = f"tags.`{PARENT}` = '{record.run_id}'"
+    if children := list(store.every(store.client().search_runs, [record.experiment_id], condition)):
         choices = ", ".join(f"{each.info.run_id} ({each.info.run_name})" for each in children)
         raise InputError(
             f"Run {record.run_id} is a whole night. Name the run of one of its checkpoints: {choices}."

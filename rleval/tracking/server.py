@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-from rleval.runtime.home import home
 from rleval.tracking import store
 
 
@@ -13,7 +12,7 @@ def create_app() -> Any:
     os.environ |= {
         "_MLFLOW_SERVER_FILE_STORE": store.tracking_uri(),
         "_MLFLOW_SERVER_REGISTRY_STORE": store.tracking_uri(),
-        "_MLFLOW_SERVER_ARTIFACT_ROOT": (home() / "artifacts").as_uri(),
+        "_MLFLOW_SERVER_ARTIFACT_ROOT": store.artifact_root().as_uri(),
         "_MLFLOW_SERVER_SERVE_ARTIFACTS": "false",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }

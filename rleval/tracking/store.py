@@ -7,32 +7,43 @@ import os
 import shutil
 import sqlite3
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from filelock import BaseFileLock, FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from mlflow.store.entities import PagedList
+from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
 from rleval.config import Config
 from rleval.errors import InputError, RlevalError, explain
 from rleval.runtime import files, masking
 from rleval.runtime.home import home, running_servers
 from rleval.runtime.keys import file_name
+from rleval.tracking import database
 from rleval.usercode import fingerprints
+
+T = TypeVar("T")
 
 LOCAL_UI = "http://127.0.0.1:5000"
 PATIENCE_SECONDS = 240
-_SQLITE = "sqlite:///"
 
 for noisy in ("mlflow.store.db.utils", "mlflow.store.model_registry.abstract_store"):
     logging.getLogger(noisy).setLevel(logging.WARNING)
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{home() / 'mlflow.db'}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
+
+
+def artifact_root() -> Path:
+    """For a database, which unlike a server has no place of its own for files."""
+    file = database.file_of(tracking_uri())
+    return database.artifacts_beside(file) if file else home() / "artifacts"
 
 
 def subject_of(config: Config) -> str:
@@ -94,9 +105,27 @@ def client(uri: str | None = None) -> MlflowClient:
     return cast(MlflowClient, _RetryingClient(uri or tracking_uri()))
 
 
+def every(search: Callable[..., PagedList[T]], *arguments: Any, **keywords: Any) -> Iterator[T]:
+    """All pages of one of the client's searches. Read them all before you change what they match."""
+    token = None
+    while True:
+        page = search(*arguments, **keywords, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def despite_a_twin(write: Callable[..., object], *arguments: Any) -> None:
+    """Two runs that add the same row at once collide. By the second try it is there."""
+    try:
+        write(*arguments)
+    except MlflowException:
+        write(*arguments)
+
+
 def exists() -> bool:
-    uri = tracking_uri()
-    return not uri.startswith(_SQLITE) or Path(uri.removeprefix(_SQLITE)).exists()
+    file = database.file_of(tracking_uri())
+    return file is None or file.exists()
 
 
 def existing_client() -> MlflowClient:
@@ -110,8 +139,7 @@ def existing_client() -> MlflowClient:
 
 
 def lock(purpose: str) -> BaseFileLock:
-    uri = tracking_uri()
-    stem = uri.removeprefix(_SQLITE) if uri.startswith(_SQLITE) else home() / "mlflow"
+    stem = database.file_of(tracking_uri()) or home() / "mlflow"
     return FileLock(f"{stem}.{purpose}.lock")
 
 
@@ -120,7 +148,9 @@ def ensure() -> None:
     try:
         with lock("create"):
             client().search_experiments(max_results=1)
-    except (MlflowException, OSError) as error:
+            if (file := database.file_of(tracking_uri())) and database.follow_move(file):
+                _artifact_repos_cache.clear()  # MLflow remembers by a run's id where its files are.
+    except (MlflowException, OSError, sqlite3.Error) as error:
         raise RlevalError(
             masking.masked(f"MLflow at {tracking_uri()} cannot be used: {explain(error)}")
         ) from error
@@ -142,7 +172,7 @@ def open_experiment(name: str) -> str:
 
 def _create_experiment(name: str) -> None:
     is_database = tracking_uri().startswith(("sqlite", "postgresql", "mysql", "mssql"))
-    location = (home() / "artifacts" / file_name(name)).as_uri() if is_database else None
+    location = (artifact_root() / file_name(name)).as_uri() if is_database else None
     try:
         client().create_experiment(name, location, tags={"mlflow.experimentKind": "custom_model_development"})
     except MlflowException as error:

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from threading import Barrier
 
 import pytest
@@ -281,6 +281,47 @@ def test_of_two_nights_at_once_both_evaluate_and_one_promotes(nights, store, mon
         ("unchanged", 3, []),
     ]
     assert (nights.record(store())["versions"], nights.run().outcome) == (["a10", "a30"], "unchanged")
+
+
+@pytest.mark.parametrize(
+    ("theirs", "outcome", "gains", "versions"),
+    [
+        ((30, 20), "unchanged", [], ["a10", "a30"]),
+        ((25,), "better", [3 - 2.5], ["a10", "a25", "a30"]),
+        ((40,), "regressed", [3 - 4], ["a10", "a40"]),
+    ],
+)
+def test_a_night_that_another_machine_overtakes_is_judged_against_the_new_champion(
+    nights, store, tmp_path, monkeypatch, theirs, outcome, gains, versions
+):
+    (other := Nights(tmp_path / "other", nights.name)).folder.mkdir()
+    nights.add(30, 20)
+    other.add(*(amount for amount in theirs if amount not in (30, 20)))
+    for amount in {30, 20}.intersection(theirs):
+        shutil.copy(nights.folder / f"a{amount}.policy", other.folder)
+
+    def overtaken(*arguments, promote=registry.promote):
+        monkeypatch.setattr(registry, "promote", promote)
+        assert ThreadPoolExecutor().submit(other.run).result().outcome == "better"
+        return promote(*arguments)
+
+    monkeypatch.setattr("rleval.tracking.store.lock", lambda purpose: nullcontext())
+    monkeypatch.setattr(registry, "promote", overtaken)
+    result = nights.run()
+    assert (result.outcome, result.gate.champion, result.failures) == (outcome, "2", [])
+    assert [each["difference"] for each in result.gate.verdicts] == gains
+    assert len(store().get_run(result.run_id).inputs.dataset_inputs) == 2 * len(gains)
+    assert (nights.record(store())["versions"], nights.run().checkpoints) == (versions, [])
+
+
+def test_a_checkpoint_stays_judged_when_its_runs_are_deleted_until_it_is_forgotten(nights, store, cli):
+    nights.add(5)
+    assert nights.run().outcome == "regressed"
+    for run in store().search_runs([store().get_experiment_by_name(nights.name).experiment_id]):
+        store().delete_run(run.info.run_id)
+    assert nights.run().checkpoints == []
+    assert cli("forget", nights.name, "a5").returncode == 0
+    assert nights.run().outcome == "regressed"
 
 
 def test_a_task_that_is_called_twice_records_once(store):

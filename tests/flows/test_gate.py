@@ -147,8 +147,8 @@ def test_a_changed_env_is_noticed_once_and_the_changed_setting_is_shown(night):
 
 
 def test_a_champion_that_is_gone_fails_the_gate_and_is_not_replaced(night, store, request):
-    first = night(1)
-    shutil.rmtree(store().get_run(first.checkpoints[0].run_id).info.artifact_uri.removeprefix("file://"))
+    night(1)
+    shutil.rmtree(store().get_model_version(request.node.name, "1").source.removeprefix("file://"))
     second = night(2)
     assert (second.outcome, registry.champion(request.node.name).number) == (None, "1")
     assert "The gate failed" in second.failures[0]

@@ -28,6 +28,12 @@ def test_mlflows_app_reads_each_variable_that_we_set():
     )
 
 
+def test_mlflow_remembers_where_a_runs_files_are_in_the_cache_that_we_clear():
+    from mlflow.tracking._tracking_service.client import TrackingServiceClient
+
+    assert "utils._artifact_repos_cache.get(" in inspect.getsource(TrackingServiceClient)
+
+
 def test_a_full_disk_under_mlflow_is_known_by_its_cause(tmp_path):
     import sqlalchemy
 

@@ -1,9 +1,7 @@
 import hashlib
 import json
 import shutil
-import sqlite3
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -42,14 +40,7 @@ def sample(released, tmp_path, monkeypatch):
 
 
 def relocate(home, old, new):
-    with closing(sqlite3.connect(home / "mlflow.db")) as store, store:
-        for table, column in [
-            ("experiments", "artifact_location"),
-            ("runs", "artifact_uri"),
-            ("model_versions", "source"),
-            ("model_versions", "storage_location"),
-        ]:
-            store.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, new))
+    """rleval follows the move of the store by itself, but not that of a half-finished night."""
     for path in (*home.rglob("config.yaml"), *home.rglob("journal.json")):
         path.write_text(path.read_text().replace(old, new))
     for path in home.rglob("journal.json"):

@@ -7,6 +7,7 @@ from types import ModuleType
 
 import numpy as np
 import pytest
+from records import collect_garbage
 
 import rleval
 
@@ -71,6 +72,25 @@ def test_a_new_night_beats_the_champion_and_shows_the_earlier_nights(expected, r
     report = Path(result.report).read_text()
     assert "return over the last 3 runs" in report
     assert "<td>gate.max_episodes</td><td>16</td><td>64</td>" in report
+
+
+def test_after_one_night_the_old_runs_can_be_deleted_for_good(expected, pipeline):
+    import mlflow.pyfunc
+
+    def served():
+        mlflow.set_tracking_uri(f"sqlite:///{Path('.rleval/mlflow.db').resolve()}")
+        try:
+            models = [mlflow.pyfunc.load_model(f"models:/walk{each}") for each in ("/1", "@champion")]
+        finally:
+            mlflow.set_tracking_uri(None)
+        return [each.metadata.model_uuid for each in models]
+
+    assert pipeline("walk.yaml").checkpoints == []
+    before = served()
+    collect_garbage()
+    result = pipeline("walk.yaml")
+    assert (result.outcome, result.checkpoints, result.gate.champion) == ("unchanged", [], "2")
+    assert (result.gate.champion_drifted, served()) == (False, before)
 
 
 def test_the_commands_read_a_run(expected, cli):
