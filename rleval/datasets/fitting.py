@@ -56,7 +56,7 @@ def fitted(dataset: Dataset, observation_space: Space | None, action_space: Spac
     )
 
 
-def _are_in(dataset: Dataset, space: Discrete[Any]) -> bool:
+def _are_in(dataset: Dataset, space: "Discrete[Any]") -> bool:
     """Whether the actions need no change, which spares a copy of every episode."""
     actions, logps = [np.array([space.start])], [np.zeros(1)]
     for episode in runs.pieces(dataset.with_unfinished):
@@ -156,7 +156,7 @@ def _unflattened(flat: Array, space: Space, one_hot: bool) -> Tree:
     return _members(flat, space, "observation")
 
 
-def _members(flat: Array, space: Discrete[Any] | MultiDiscrete[Any] | MultiBinary, what: str) -> Array:
+def _members(flat: Array, space: "Discrete[Any] | MultiDiscrete[Any] | MultiBinary", what: str) -> Array:
     if (wrong := ranges.first_outside(flat, space)) is not None:
         raise InputError(f"The log has the {what} {wrong}, which is not in the space {space}.")
     return flat.reshape(len(flat), *(space.shape or ())).astype(space.dtype)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import gymnasium
 import numpy as np
@@ -26,7 +26,10 @@ from rleval.spaces import Space
 from rleval.usercode import references
 from rleval.usercode.own_code import raised_at
 
-VectorEnv = gymnasium.vector.VectorEnv[Any, Any, Any]
+if TYPE_CHECKING:
+    VectorEnv = gymnasium.vector.VectorEnv[Any, Any, Any]
+else:  # Older Gymnasium takes other type arguments.
+    VectorEnv = gymnasium.vector.VectorEnv
 
 DEFAULT_CAP = 10_000
 """Where an episode is cut when neither the env nor the config has a time limit."""

@@ -232,7 +232,7 @@ def features(space: Space, batch: Tree) -> Array:
     return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
-def choices(space: Discrete[Any] | MultiDiscrete[Any] | MultiBinary) -> tuple[Array, Array]:
+def choices(space: "Discrete[Any] | MultiDiscrete[Any] | MultiBinary") -> tuple[Array, Array]:
     """For each part of a discrete space: how many values it has, and the first of them."""
     match space:
         case Discrete():

@@ -5,7 +5,6 @@ matched by name.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, flatdim
@@ -19,7 +18,7 @@ UNKNOWN = -1
 """The code of a category that the space does not list."""
 
 
-class NamedActions(Discrete[Any]):
+class NamedActions(Discrete):  # type: ignore[type-arg]  # Not generic in older Gymnasium.
     """Action `i` is `names[i]`."""
 
     def __init__(self, names: Sequence[Category]) -> None:

@@ -103,7 +103,7 @@ def _initialise(network: QNetwork, features: torch.Tensor, generator: torch.Gene
         network.spread = torch.where(is_indicator | (spread < 1e-6), 1.0, spread)
 
 
-def _with_spaces(context: TrainingContext) -> tuple[Dataset, Space, Discrete[Any]]:
+def _with_spaces(context: TrainingContext) -> tuple[Dataset, Space, "Discrete[Any]"]:
     """A foreign log takes the env's spaces or, with no env, the plainest ones that hold it."""
     dataset = context.dataset
     if dataset is None or not dataset.with_unfinished:
@@ -133,7 +133,7 @@ def _with_spaces(context: TrainingContext) -> tuple[Dataset, Space, Discrete[Any
     return dataset, dataset.observation_space, dataset.action_space
 
 
-def _transitions(dataset: Dataset, observed: Space, acted: Discrete[Any]) -> Transitions:
+def _transitions(dataset: Dataset, observed: Space, acted: "Discrete[Any]") -> Transitions:
     has_last = dataset.origin.final_observations
     parts = [_of_episode(episode, observed, acted, has_last) for episode in dataset.with_unfinished]
     data = Transitions(*(torch.from_numpy(np.concatenate(column)) for column in zip(*parts, strict=True)))
@@ -142,7 +142,9 @@ def _transitions(dataset: Dataset, observed: Space, acted: Discrete[Any]) -> Tra
     return data
 
 
-def _of_episode(episode: Episode, observed: Space, acted: Discrete[Any], has_last: bool) -> tuple[Array, ...]:
+def _of_episode(
+    episode: Episode, observed: Space, acted: "Discrete[Any]", has_last: bool
+) -> tuple[Array, ...]:
     features = spaces.features(observed, episode.observations)
     allowed = np.ones((len(episode) + 1, int(acted.n)), bool)
     if episode.action_masks is not None:

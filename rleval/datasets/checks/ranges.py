@@ -37,7 +37,7 @@ def some_steps(dataset: Dataset, field: str) -> Tree:
     return trees.concatenate(list(parts))
 
 
-def first_outside(rows: Array, space: Discrete[Any] | MultiDiscrete[Any] | MultiBinary) -> Array | None:
+def first_outside(rows: Array, space: "Discrete[Any] | MultiDiscrete[Any] | MultiBinary") -> Array | None:
     sizes, starts = choices(space)
     wrong = ((rows % 1 != 0) | (rows < starts) | (rows >= starts + sizes)).any(axis=1)
     return rows[wrong][0].squeeze() if wrong.any() else None
