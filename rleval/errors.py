@@ -1,6 +1,7 @@
 """The errors that a user can mend, and the words that they share."""
 
 import difflib
+import re
 import reprlib
 from collections.abc import Iterable
 
@@ -84,9 +85,14 @@ def not_allowed(given: object, allowed: Iterable[str]) -> str:
     return f"{brief(given)} is not allowed.{nearest(given, names)} ({', '.join(names)})"
 
 
+def printable(text: str) -> str:
+    """A control character, which a terminal would obey, becomes its code. Lines and tabs stay."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
 def explain(error: BaseException) -> str:
     """One line for any error. Ours speak for themselves; others need their type."""
-    return str(error) if isinstance(error, RlevalError) else f"{type(error).__name__}: {error}"
+    return printable(str(error) if isinstance(error, RlevalError) else f"{type(error).__name__}: {error}")
 
 
 def missing_extra(extra: str, purpose: str) -> InputError:

@@ -156,6 +156,7 @@ REAL = (Strict(), BeforeValidator(_real))
 
 Whole = Annotated[int, *WHOLE]
 Count = Annotated[int, Field(ge=1), *WHOLE]
+Duration = Annotated[int, Field(ge=1, le=10**10), *WHOLE]
 Seed = Annotated[int, Field(ge=0, le=2**63 - 1), *WHOLE]
 Number = Annotated[float, *REAL]
 Positive = Annotated[float, Field(gt=0), *REAL]

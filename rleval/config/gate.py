@@ -129,6 +129,11 @@ def _cron(text: str) -> str:
         if len(text.split()) != 5:
             raise CronSimError("it needs five fields")
         next(CronSim(text, datetime.now(UTC)))
+        _, _, days, _, weekdays = (field.split(",") for field in text.upper().split())
+        if any("L" in day and day != "L" for day in days) or any("L" in day for day in weekdays):
+            raise CronSimError("Prefect takes `L` only by itself, as the last day of the month")
+        if len({"#" in day for day in weekdays}) > 1:
+            raise CronSimError("Prefect cannot mix weekdays that have a `#` with others")
     except (CronSimError, StopIteration) as error:
         raise ValueError(
             f"{brief(text)} is no cron schedule: {error}. '0 2 * * *' is 02:00 each day."

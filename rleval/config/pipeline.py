@@ -242,6 +242,11 @@ def _gate_problems(data: dict[str, Any]) -> Iterator[Problem]:
         yield ("gate",), "the gate judges by online results or by estimates. Add `evaluate` or `ope`."
     if isinstance(name := data.get("name"), str) and set(name) & set("/:@"):
         yield ("name",), "with a gate this names a registered model, which cannot hold any of / : @"
+    elif isinstance(name, str) and (name.startswith("..") or name == "." or name.isspace()):
+        yield (
+            ("name",),
+            "with a gate this names a registered model, so cannot be blank, . or begin with ..",
+        )
     evaluate = written(data.get("evaluate")) if "evaluate" in data or "ope" not in data else None
     problems = gate_problems(
         data["gate"],

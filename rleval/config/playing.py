@@ -9,7 +9,18 @@ from rleval.config.agents import Agents
 from rleval.config.base import Settings
 from rleval.config.env import EnvConfig, EnvOverrides
 from rleval.config.execution import ExecutionConfig
-from rleval.config.fields import NULL_IS_EMPTY, Code, Count, Flag, Hook, Mode, Name, Seed, Share, Unit
+from rleval.config.fields import (
+    NULL_IS_EMPTY,
+    Code,
+    Duration,
+    Flag,
+    Hook,
+    Mode,
+    Name,
+    Seed,
+    Share,
+    Unit,
+)
 from rleval.config.metrics import BUILT_IN_METRICS, SUCCESS, Measuring
 from rleval.config.policy import PolicyConfig
 from rleval.config.scenarios import Scenario, ScenarioSource, unknown_variants
@@ -24,7 +35,7 @@ class Collecting(Settings):
     """Draw actions from the policy, or take its most likely one."""
     epsilon: Share = 0.0
     """The share of actions drawn uniformly. The logged probability is that of the mixture."""
-    duration: Count = 100
+    duration: Duration = 100
     """How much to play, in `unit`."""
     unit: Unit = "episodes"
     """With `timesteps`, whole episodes are played until that many steps are reached."""
@@ -52,7 +63,7 @@ Overrides = Annotated[EnvOverrides, NULL_IS_EMPTY]
 class Evaluating(Settings):
     """How a policy is evaluated online."""
 
-    duration: Count = 100
+    duration: Duration = 100
     """How much to play, in `unit`."""
     unit: Unit = "episodes"
     """With `timesteps`, whole episodes are played until that many steps are reached."""

@@ -10,6 +10,7 @@ from rleval.errors import ConfigError
 
 MAX_BYTES = 5_000_000
 MAX_VALUES = 1_000_000
+MAX_LETTERS = 4 * MAX_BYTES
 MAX_DEPTH = 50
 
 
@@ -27,7 +28,7 @@ class Loader(yaml.SafeLoader):
         return node
 
     def construct_document(self, node: yaml.Node) -> Any:
-        pending, values = [(node, 0)], 0
+        pending, values, letters = [(node, 0)], 0, 0
         while pending:
             part, depth = pending.pop()
             values += 1
@@ -38,6 +39,9 @@ class Loader(yaml.SafeLoader):
                 pending += [(each, depth + 1) for pair in part.value for each in pair]
             elif isinstance(part, yaml.SequenceNode):
                 pending += [(each, depth + 1) for each in part.value]
+            elif (letters := letters + len(part.value)) > MAX_LETTERS:
+                problem = f"with its aliases expanded it has over {MAX_LETTERS:,} characters"
+                raise yaml.MarkedYAMLError(None, None, problem, part.start_mark)
         return super().construct_document(node)
 
 

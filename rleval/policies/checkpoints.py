@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rleval.config.policy import PolicyConfig, PolicySelection
 from rleval.config.policy_formats import BY_SUFFIX
+from rleval.errors import printable
 from rleval.policies import half_written, lineups, sources
 from rleval.policies.rllib import folders as rllib_folders
 from rleval.usercode import references
@@ -127,6 +128,7 @@ def _last_number(path: Path) -> int | None:
 
 def with_distinct_names(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
     """Tell files of one name apart by their suffixes or their folders and, failing that, by a number."""
+    checkpoints = [replace(each, name=printable(each.name)) for each in checkpoints]
     namesakes = defaultdict(list)
     for each in checkpoints:
         namesakes[each.name].append(each)
@@ -145,6 +147,7 @@ def with_distinct_names(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
         if namesakes[name][1:] and path.is_absolute():
             has_own_suffix = path.suffix in BY_SUFFIX and of_kind[name, path.suffix] == 1
             name = f"{name}{path.suffix}" if has_own_suffix else f"{folders(each)}/{name}"
+        name = printable(name)
         options = (name if number == 1 else f"{name} ({number})" for number in itertools.count(1))
         name = next(option for option in options if option not in renamed)
         renamed[name] = replace(each, name=name)

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from rleval.errors import RlevalWarning
+from rleval.errors import RlevalWarning, printable
 from rleval.runtime.masking import masked
 
 _gathered: ContextVar[list[str] | None] = ContextVar("rleval_notices", default=None)
 
 
 def warn(message: str) -> None:
-    gathered, message = _gathered.get(), masked(message)
+    gathered, message = _gathered.get(), printable(masked(message))
     if gathered is None:
         warnings.warn(message, RlevalWarning, stacklevel=2)
     elif message not in gathered:

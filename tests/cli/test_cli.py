@@ -221,3 +221,13 @@ def test_four_processes_start_together_on_a_new_home(cli, write_config, tmp_path
     assert [
         run.info.status for run in MlflowClient(results[0]["tracking_uri"]).search_runs([experiment])
     ] == ["FINISHED"] * 4
+
+
+@pytest.mark.slow
+def test_an_escape_character_in_a_checkpoints_name_stays_text(cli, write_config, tmp_path):
+    model = (DATA / "sb3/ppo_cartpole/model.zip").read_bytes()
+    for name, content in {"whole": model, "half": model[:999], "damaged": b"no zip at all" * 99}.items():
+        (tmp_path / f"{name}\x1b[2J.zip").write_bytes(content)
+    done = cli("run", write_config(env="CartPole-v1", policies=["*.zip"], evaluate={"duration": 1}))
+    assert "\x1b" not in done.stdout + done.stderr
+    assert ("whole\\x1b[2J" in done.stdout, "half\\x1b[2J" in done.stderr) == (True, True)

@@ -92,6 +92,10 @@ def test_a_misspelt_choice_names_the_file_the_field_the_nearest_and_all(write_co
         ("gate={min_episodes: 50, max_episodes: 10}", "gate.min_episodes: 50 is more"),
         ("gate.guards=[{metric: length}]", "gate.guards.0.direction: this setting is required"),
         ("schedule.cron=0 25 * * *", "schedule.cron: .* no cron schedule"),
+        ("schedule.cron=0 2 LW * *", "schedule.cron: .* Prefect takes `L` only by itself"),
+        ("schedule.cron=0 2 * * 5L", "schedule.cron: .* Prefect takes `L` only by itself"),
+        ("schedule.cron=0 2 * * 5#2,1", "schedule.cron: .* Prefect cannot mix"),
+        ("evaluate.duration=1000000000000", "evaluate.duration: .* at most"),
         ("schedule.timezone=Europe/Pari", "schedule.timezone: .* Did you mean 'Europe/Paris'"),
         ("gamma", "expected the form a.b=value"),
     ],
@@ -99,6 +103,18 @@ def test_a_misspelt_choice_names_the_file_the_field_the_nearest_and_all(write_co
 def test_a_mistake_is_refused_with_its_path(override, message):
     (line,) = problems(BASE, override)
     assert re.search(message, line)
+
+
+@pytest.mark.parametrize("name", ["..walk", ".", " "])
+def test_a_name_that_the_registry_refuses_is_refused_at_once(name):
+    (line,) = problems(BASE | {"name": name, "gate": {}})
+    assert "name: with a gate this names a registered model" in line
+
+
+def test_a_long_text_counts_each_time_that_it_is_aliased(tmp_path):
+    aliases = "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(10))
+    (tmp_path / "big.yaml").write_text(f"a0: &a0 {'x' * 10_000}\n{aliases}")
+    assert "over 20,000,000 characters" in problems(tmp_path / "big.yaml")[0]
 
 
 def test_all_mistakes_are_listed_at_once():
