@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 
 from rleval.errors import InputError
 from rleval.policies import bundle
-from rleval.tracking import store
+from rleval.tracking import store, wheel
 from rleval.tracking.record import Record
 
 ACTION_SPACE = "action_space.json"
@@ -35,10 +35,12 @@ def of_checkpoint(record: Record) -> LoggedModel:
         # Given no requirements, MLflow spends many seconds working them out.
         names = [*_REQUIREMENTS, *bundle.optional_packages(policy)]
         requirements = [f"{name}=={installed(name).partition('+')[0]}" for name in names]
+        requirements.append(wheel.requirement())
         folder = scratch / "model"
         mlflow.pyfunc.save_model(
             str(folder), "rleval.tracking.pyfunc", data_path=str(policy), pip_requirements=requirements
         )
+        wheel.write(folder)
         return folder
 
     return _logged(record.experiment_id, "policy", record.run_id, save)
