@@ -1,6 +1,7 @@
 """Starting a flow: its config is checked first, and then it gets a Prefect server."""
 
 import functools
+import json
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -18,6 +19,7 @@ from rleval.runtime import processes
 from rleval.runtime.home import prefect_home, running_servers
 
 _STARTUP_SECONDS = 180
+_MOST_BYTES_SHOWN = 100_000
 _end_with_us = functools.cache(processes.end_with_us)
 
 
@@ -28,6 +30,13 @@ class CheckedFlow(Flow[..., RunResult]):
         checked = load_config(config)
         with prefect_server(meanwhile=_warm_up):
             return super().__call__(checked, **options)
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """These are only shown in Prefect, which refuses a run whose parameters are large."""
+        shown = super().serialize_parameters(parameters)
+        if len(json.dumps(shown, default=str)) > _MOST_BYTES_SHOWN:
+            shown["config"] = "Too large to show here. See config.yaml in the MLflow run."
+        return shown
 
 
 def _warm_up() -> None:

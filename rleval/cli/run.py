@@ -17,7 +17,7 @@ from rleval.report.headline import headline
 from rleval.report.tables import tables
 from rleval.results import STOPPED, BadNewsError, RunResult
 from rleval.runtime import masking
-from rleval.runtime.home import prefect_home, running_servers
+from rleval.runtime.home import prefect_home, running_servers, use_prefect_profile
 from rleval.usercode.own_code import raised_at
 
 _TERMINATED = 128 + signal.SIGTERM
@@ -61,6 +61,7 @@ def _write(path: Path | None, text: str) -> None:
 def _run(config: Config, resume: bool) -> RunResult:
     print(f"{config.name}: starting Prefect and MLflow", file=sys.stderr, flush=True)
     # Prefect reads these on import. Its console would repeat each error with a traceback.
+    use_prefect_profile()
     os.environ["PREFECT_HOME"] = str(prefect_home())
     if not os.environ.get("RLEVAL_TRACEBACK"):
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")

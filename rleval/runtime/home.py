@@ -2,7 +2,10 @@
 
 import json
 import os
+import tomllib
 from pathlib import Path
+
+from rleval.errors import InputError
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "true",
@@ -25,6 +28,21 @@ def prefect_home() -> Path:
     folder = Path(os.environ.get("PREFECT_HOME") or home() / "prefect").expanduser().resolve()
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def use_prefect_profile() -> None:
+    """If the active profile names a server. Moving Prefect's home into ours would hide that profile."""
+    usual = Path(os.environ.get("PREFECT_HOME") or "~/.prefect", "profiles.toml")
+    path = Path(os.environ.get("PREFECT_PROFILES_PATH") or usual).expanduser()
+    if "PREFECT_API_URL" in os.environ or not path.is_file():
+        return
+    try:
+        stored = tomllib.loads(path.read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise InputError(f"Prefect's profiles in {path} cannot be read: {error}") from None
+    active = stored.get("profiles", {}).get(os.environ.get("PREFECT_PROFILE") or stored.get("active"), {})
+    if url := active.get("PREFECT_API_URL"):
+        os.environ.update(PREFECT_PROFILES_PATH=str(path.resolve()), PREFECT_API_URL=url)
 
 
 def is_held(lock: Path) -> bool:

@@ -58,6 +58,7 @@ def install(handover: str, ids: str) -> None:
     sweep()
     made = pickle.loads(Path(handover).read_bytes())
     found = {
+        "pages": {"prefect": deployments.ui_address()},
         "deployments": {each.name: deployments.install(each) for each in made},
         "experiments": _experiments(list(dict.fromkeys(each.tags[0] for each in made))),
     }

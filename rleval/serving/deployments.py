@@ -18,6 +18,7 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
+from prefect.settings import get_current_settings
 from prefect.states import Cancelled
 from prefect.types.entrypoint import EntrypointType
 from prefect.utilities.callables import ParameterSchema
@@ -25,6 +26,7 @@ from prefect.utilities.callables import ParameterSchema
 from rleval.config import Config, load_config
 from rleval.errors import ConfigError
 from rleval.flows import deployed
+from rleval.runtime import masking
 
 _NOT_IN_NAMES = "/%&><"
 _WAITING = "AwaitingConcurrencySlot"
@@ -92,6 +94,14 @@ def _pair(path: Path, config: Config) -> list[RunnerDeployment]:
         ),
         deployment("manual", "Runs the config now. A field that is left empty stays as the file has it."),
     ]
+
+
+def ui_address() -> str:
+    """Prefect Cloud has its pages at another address than its API. A server has them under `/v2`."""
+    settings = get_current_settings()
+    address = str(settings.ui_url).rstrip("/")
+    is_the_server = address == str(settings.api.url).rstrip("/").removesuffix("/api")
+    return masking.without_login(f"{address}/v2" if is_the_server else address)
 
 
 def install(deployment: RunnerDeployment) -> str:

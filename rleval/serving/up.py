@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from rleval.errors import InputError, RlevalError
 from rleval.runtime import files, markers, masking
-from rleval.runtime.home import NO_TELEMETRY, home, prefect_home
+from rleval.runtime.home import NO_TELEMETRY, home, prefect_home, use_prefect_profile
 from rleval.serving.children import Children, StoppedError
 from rleval.serving.guard import LOGIN, is_loopback
 
@@ -30,6 +30,7 @@ def up(configs: Sequence[Path], host: str, ports: dict[str, int]) -> None:
             f"--host {host} would let others start flows, and so run code on this machine. "
             f"Set {LOGIN} to user:password first."
         )
+    use_prefect_profile()
     theirs = {"prefect": os.environ.get("PREFECT_API_URL", "").rstrip("/").removesuffix("/api")}
     theirs["mlflow"] = (
         uri if (uri := os.environ.get("MLFLOW_TRACKING_URI", "")).startswith(("http:", "https:")) else ""
@@ -135,19 +136,21 @@ def _is_healthy(url: str, path: str) -> bool:
         return False
 
 
-def _print_links(urls: dict[str, str], deployments: dict[str, str], experiments: dict[str, str]) -> None:
+def _print_links(
+    urls: dict[str, str], pages: dict[str, str], deployments: dict[str, str], experiments: dict[str, str]
+) -> None:
     def in_mlflow(page: str) -> str:
         return f"{urls['mlflow']}/#/experiments{page}?workflowType=machine_learning"
 
     nights = {f"{name}-results": in_mlflow(f"/{each}/runs") for name, each in experiments.items()}
     links = {
         "MLflow": next(iter(nights.values()), in_mlflow("")),
-        "Prefect": f"{urls['prefect']}/v2/deployments",
+        "Prefect": f"{pages['prefect']}/deployments",
     }
     links |= nights if len(nights) > 1 else {}
     for name, deployment in deployments.items():
         page = "/run" if name.endswith("-manual") else ""
-        links[name] = f"{urls['prefect']}/v2/deployments/deployment/{deployment}{page}"
+        links[name] = f"{pages['prefect']}/deployments/deployment/{deployment}{page}"
     width = max(map(len, links))
     print(
         *(f"{name:<{width}}  {link}" for name, link in links.items()),

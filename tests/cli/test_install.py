@@ -17,7 +17,7 @@ def run(*command, cwd=None):
         name: value
         for name, value in os.environ.items()
         if name not in ("RLEVAL_HOME", "PREFECT_HOME", "PYTHONPATH")
-    }
+    } | {"PREFECT_API_URL": ""}  # Not the server of the developer's profile.
     done = subprocess.run(
         list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True, timeout=1200
     )

@@ -282,3 +282,9 @@ def test_regressed_exits_3_and_the_flow_run_is_not_green(pipeline, cli, write_co
 
 def test_a_champion_that_was_crowned_on_a_log_has_no_probe():
     assert registry.Version("model", "1", {registry.PROBE: json.dumps(None)}).probe is None
+
+
+@pytest.mark.slow
+def test_a_config_may_be_larger_than_prefects_limit_on_parameters(night):
+    env = {"id": "toys:PaysAmount", "kwargs": {"infos": [{"note": "x" * 600_000}]}}
+    assert night(1, env=env).outcome == "first"
