@@ -1,5 +1,6 @@
 """The run that tasks log to: opened with its config, and closed however the flow ends."""
 
+import errno
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -218,6 +219,8 @@ def _closing(record: Record, folder: Path) -> Iterator[None]:
                 _close_stopped(record, error)
         except Exception as outage:
             if isinstance(error, Exception):
+                if isinstance(outage, OSError) and outage.errno == errno.ENOSPC:
+                    raise RlevalError(f"{outage.strerror}: {outage.filename or home()}") from outage
                 where = f"MLflow could not be reached. What the run had found is in {folder}."
                 raise RlevalError(f"{where} {masking.masked(explain(error))}") from outage
         raise

@@ -6,6 +6,7 @@ import logging
 import os
 import shutil
 import sqlite3
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -34,6 +35,8 @@ PATIENCE_SECONDS = 240
 
 for noisy in ("mlflow.store.db.utils", "mlflow.store.model_registry.abstract_store"):
     logging.getLogger(noisy).setLevel(logging.WARNING)
+# MLflow logs each such error with its SQL, and then raises it.
+logging.getLogger("mlflow.store.db.utils").addFilter(lambda _: not _is_disk_full(sys.exception()))
 
 
 def tracking_uri() -> str:
@@ -65,6 +68,7 @@ class _RetryingClient:
     """Waits for a database that is away. MLflow itself does so for a server, for about as long."""
 
     def __init__(self, uri: str) -> None:
+        self._uri = uri
         self._client = MlflowClient(uri, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI") or uri)
 
     def __getattr__(self, name: str) -> Any:
@@ -77,8 +81,9 @@ class _RetryingClient:
             try:
                 return method(*arguments, **keywords)
             except MlflowException as error:
-                if _is_disk_full(error):
-                    raise OSError(errno.ENOSPC, "No space left on the disk of MLflow's store") from error
+                if _is_disk_full(error.__cause__):
+                    full = "No space left on the disk of MLflow's store"
+                    raise OSError(errno.ENOSPC, full, str(database.file_of(self._uri))) from error
                 if error.error_code != "TEMPORARILY_UNAVAILABLE" or time.monotonic() > deadline:
                     raise
             time.sleep(2)
@@ -95,9 +100,9 @@ class _RetryingClient:
         self._client.log_artifact(run_id, path, folder)
 
 
-def _is_disk_full(error: MlflowException) -> bool:
-    """MLflow wraps SQLAlchemy's error, which wraps SQLite's."""
-    of_sqlite = getattr(error.__cause__, "orig", None)
+def _is_disk_full(error: BaseException | None) -> bool:
+    """SQLAlchemy's error wraps SQLite's."""
+    of_sqlite = getattr(error, "orig", None)
     return isinstance(of_sqlite, sqlite3.Error) and of_sqlite.sqlite_errorcode == sqlite3.SQLITE_FULL
 
 

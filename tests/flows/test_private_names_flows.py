@@ -34,7 +34,7 @@ def test_mlflow_remembers_where_a_runs_files_are_in_the_cache_that_we_clear():
     assert "utils._artifact_repos_cache.get(" in inspect.getsource(TrackingServiceClient)
 
 
-def test_a_full_disk_under_mlflow_is_known_by_its_cause(tmp_path):
+def test_a_full_disk_under_mlflow_is_known_by_its_cause(tmp_path, capsys):
     import sqlalchemy
 
     client = store.client(f"sqlite:///{tmp_path / 'full.db'}")
@@ -51,7 +51,8 @@ def test_a_full_disk_under_mlflow_is_known_by_its_cause(tmp_path):
 
     sqlalchemy.event.listen(sqlalchemy.pool.Pool, "checkout", limit)
     try:
-        with pytest.raises(OSError, match="No space left on the disk of MLflow's store"):
+        with pytest.raises(OSError, match="No space left on the disk of MLflow's store.*full.db"):
             fill()
+        assert "SQL" not in capsys.readouterr().err
     finally:
         sqlalchemy.event.remove(sqlalchemy.pool.Pool, "checkout", limit)
