@@ -1,5 +1,6 @@
 """The run that tasks log to: opened with its config, and closed however the flow ends."""
 
+import errno
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -134,6 +135,9 @@ def tracked_run(
         folder = home() / "runs" / record.run_id
         with _reporting(kept, record), _closing(record, folder), _warnings() as warnings:
             warnings += of_config
+            if config.gate or has_pool(config):
+                registry.open_model(config.name)
+                registry.take_over_files(config.name, record.experiment_id)
             run = _with_pool(Run(config, record, folder, links, warnings, kept))
             _begin(run)
             with shared_workers(config.execution, _through_prefect):
@@ -215,11 +219,14 @@ def _closing(record: Record, folder: Path) -> Iterator[None]:
                 _close_stopped(record, error)
         except Exception as outage:
             if isinstance(error, Exception):
+                if isinstance(outage, OSError) and outage.errno == errno.ENOSPC:
+                    raise RlevalError(f"{outage.strerror}: {outage.filename or home()}") from outage
                 where = f"MLflow could not be reached. What the run had found is in {folder}."
                 raise RlevalError(f"{where} {masking.masked(explain(error))}") from outage
         raise
     titles.show_ending(record, "finished")
     record.end("FINISHED")
+    history.mark_judged(record)
 
 
 def _close_failed(record: Record, error: Exception) -> None:
