@@ -13,7 +13,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[atari,box2d,dev,minari,onnx,pettingzoo,ray,sb3-contrib,video]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[atari,box2d,dev,minari,onnx,pettingzoo,ray,s3,sb3-contrib,video]"
 	touch $@
 
 demo: $(INSTALLED)
