@@ -31,9 +31,8 @@ def run_stages(config: Any, overrides: Mapping[str, Any], resume: bool = False) 
         datasets = tasks.prepare_datasets(run, collected)
         trained = tasks.train(run, datasets.train) if run.config.train else []
         children, concluded = [], []
-        for checkpoint in tasks.find_policies(run, trained):
-            children.append(child := tasks.register(run, checkpoint))
-            online = tasks.attempt(tasks.evaluate, run, child) if run.config.evaluate else None
+        for child, online in tasks.evaluate_each(run, tasks.find_policies(run, trained)):
+            children.append(child)
             ope = tasks.attempt(tasks.estimate, run, child, datasets.ope) if datasets.ope else None
             wanted = datasets.ope if run.config.metrics and isinstance(ope, dict) else None
             metrics = tasks.attempt(tasks.estimate_metrics, run, child, wanted) if wanted else None

@@ -4,7 +4,15 @@ from rleval.runtime.home import switch_off_telemetry
 
 switch_off_telemetry()
 
-from rleval.tasks.checkpoints import attempt, conclude, evaluate, find_policies, register, train  # noqa: E402
+from rleval.tasks.checkpoints import (  # noqa: E402
+    attempt,
+    conclude,
+    evaluate,
+    evaluate_each,
+    find_policies,
+    register,
+    train,
+)
 from rleval.tasks.datasets import collect, prepare_datasets  # noqa: E402
 from rleval.tasks.estimates import estimate, estimate_metrics, estimate_segments, truth  # noqa: E402
 from rleval.tasks.explain import explain  # noqa: E402
@@ -25,6 +33,7 @@ __all__ = [
     "estimate_metrics",
     "estimate_segments",
     "evaluate",
+    "evaluate_each",
     "explain",
     "find_policies",
     "gate",

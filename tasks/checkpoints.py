@@ -2,7 +2,7 @@
 
 import functools
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import ParamSpec, TypeVar
@@ -11,12 +11,15 @@ from rleval.errors import InputError, explain
 from rleval.policies.checkpoints import Checkpoint
 from rleval.results import CheckpointResult, Estimates, Failure, MetricRow
 from rleval.resume.inputs import key_of
+from rleval.rollout import shared_workers
+from rleval.rollout.sharing import checkpoints_at_once
 from rleval.stages import checkpoints, online
 from rleval.stages.online import Online
 from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import once, stage
 from rleval.tracking import history, recording
 from rleval.tracking.registry import DIGEST
+from rleval.workers.turns import side_by_side
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -152,6 +155,34 @@ def evaluate(run: Run, child: Child) -> Online:
     )
     recording.online(child.record, played, run.config, child.checkpoint.step)
     return played
+
+
+def evaluate_each(run: Run, found: Sequence[Checkpoint]) -> Iterator[tuple[Child, Online | Failure | None]]:
+    """Register each checkpoint and evaluate it, several at once where workers can be shared.
+
+    Args:
+        run: From `tracked_run`.
+        found: From `find_policies`.
+
+    Yields:
+        In order, what `register` and `attempt(evaluate, ...)` give. The latter is None without `evaluate`.
+
+    Example:
+        >>> from rleval import tasks
+        >>> def all_played(run):
+        ...     return [tasks.conclude(*each) for each in tasks.evaluate_each(run, tasks.find_policies(run))]
+    """
+
+    def one(checkpoint: Checkpoint) -> tuple[Child, Online | Failure | None]:
+        child = register(run, checkpoint)
+        return child, attempt(evaluate, run, child) if run.config.evaluate else None
+
+    width = 1
+    if run.config.evaluate:
+        settings = run.config.evaluation()
+        with shared_workers(run.config.execution) as workers:
+            width = checkpoints_at_once(workers, ((each.policy, settings) for each in found))
+    yield from map(one, found) if width == 1 else side_by_side(one, found, width)
 
 
 @stage("conclude {child.checkpoint.name}")

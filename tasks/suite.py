@@ -13,6 +13,7 @@ from rleval.resume import played
 from rleval.resume.played import Kept, Played
 from rleval.rollout import shared_workers
 from rleval.rollout.finished import keeping_blocks
+from rleval.rollout.sharing import checkpoints_at_once
 from rleval.runtime import masking, notices, progress
 from rleval.stages import online, suite_roster, suite_scores
 from rleval.stages.suite_roster import Play, Roster, some
@@ -25,9 +26,6 @@ from rleval.tracking import recording
 from rleval.tracking import suite as suite_record
 from rleval.tracking.record import Record
 from rleval.workers.turns import side_by_side
-
-_MOST_AT_ONCE = 32
-"""Each holds a policy and its episodes in this process."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,9 @@ def play_runs(run: Run, roster: Roster) -> list[Outcome]:
             return outcome
 
         with shared_workers(run.config.execution) as workers, progress.stage("play"):
-            width = 1 if workers.is_this_process else min(workers.count + 1, _MOST_AT_ONCE)
+            width = checkpoints_at_once(
+                workers, ((each.checkpoint.policy, each.config.evaluation()) for each in new)
+            )
             fresh = iter(side_by_side(one, new, width))
     outcomes = [
         _with_score(play, found, "kept") if found else next(fresh)

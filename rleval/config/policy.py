@@ -189,6 +189,13 @@ def _path_of(source: Any) -> Path | None:
     return None if references.is_reference(source) and not path.exists() else path
 
 
+def is_plain_file(policy: PolicyConfig) -> bool:
+    """Whether it is a file that rleval loads by itself, or a team of such."""
+    if policy.agents:
+        return all(map(is_plain_file, policy.agents.values()))
+    return policy.loader is None and _path_of(policy.source) is not None
+
+
 def _is_bare(source: Any) -> bool:
     """Whether `source` is a function or network that does not itself say what it returns."""
     if isinstance(source, str) and not references.is_reference(source):

@@ -1,25 +1,12 @@
 """Amounts of data, in episodes or in timesteps."""
 
 from collections.abc import Sequence
-from typing import assert_never
 
 import numpy as np
 
 from rleval.config.fields import Unit
-from rleval.datasets.episode import Episode
 from rleval.runtime import notices
 from rleval.spaces.trees import Array
-
-
-def amount_of(games: Sequence[Episode], unit: Unit) -> int:
-    """Of the episodes that share a seed: one, unless there are opponents."""
-    match unit:
-        case "episodes":
-            return 1
-        case "timesteps":
-            return sum(map(len, games))
-        case _:
-            assert_never(unit)
 
 
 def draw(amounts: Sequence[int] | Array, duration: int | None, unit: Unit, seed: int) -> Array:

@@ -1,6 +1,5 @@
 """A set of episodes."""
 
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,11 +9,11 @@ from typing import Any, overload
 
 import pandas as pd
 
-from rleval.config.scenarios import NOISE_COLUMNS
-from rleval.datasets import agents, infos, parquet, reset_options, runs
+from rleval.datasets import agents, heads, infos, parquet, runs
 from rleval.datasets.digests import Digest, Stored, encoded_infos
 from rleval.datasets.episode import Episode, Info, LeftOut
 from rleval.datasets.origin import Origin
+from rleval.datasets.paging.bundles import Bundles
 from rleval.datasets.paging.packed import PackedEpisodes
 from rleval.datasets.paging.page_store import PageStore
 from rleval.errors import InputError
@@ -125,53 +124,16 @@ class Dataset:
         Scenarios have their name in `scenario`, and their reset options as JSON in `options`. With several
         agents each has a `return/<agent>`, and a game against an opponent has its `opponent` and `seat`.
         """
-        table = pd.DataFrame(
-            {
-                "return": pd.Series([episode.total_reward for episode in self], dtype=float),
-                "length": pd.Series([len(episode) for episode in self], dtype=int),
-                "terminated": pd.Series([episode.terminated for episode in self], dtype=bool),
-                "truncated": pd.Series([episode.truncated for episode in self], dtype=bool),
-            }
-        )
-        seeds = [episode.seed for episode in self]
-        table["seed"] = pd.Series(seeds, dtype="Int64" if None in seeds else "int64")
-        if any(episode.wrapped_rewards is not None for episode in self):
-            table["wrapped_return"] = [
-                episode.total_reward if episode.wrapped_rewards is None else episode.wrapped_rewards.sum()
-                for episode in self
-            ]
-        if any(keys := [episode.noise for episode in self]):
-            for place, name in enumerate(NOISE_COLUMNS):
-                table[name] = pd.array(
-                    [key and key[place] for key in keys], "int64" if all(keys) else "Int64"
-                )
-        if any(episode.opponent is not None for episode in self):
-            table["opponent"] = [episode.opponent for episode in self]
-            table["seat"] = ["+".join(episode.seat) for episode in self]
-        for name, returns in self._returns_by_agent().items():
-            table[f"return/{name}"] = returns
-        if any(episode.scenario or episode.options for episode in self):
-            table.insert(0, "scenario", [episode.scenario for episode in self])
-            table["options"] = [reset_options.as_text(episode.options) for episode in self]
-        if any(episode.scenario for episode in self):
-            table.attrs["has_scenarios"] = True
+        table = heads.table_of(self._complete, self.agents)
         table.attrs["origin"] = self.origin.model_dump(mode="json", include=_HOW_PLAYED)
-        return table.rename_axis("episode")
-
-    def _returns_by_agent(self) -> dict[str, list[float]]:
-        """An agent has none in an episode that it was not in."""
-        returns = [episode.returns or {} for episode in self] if self.agents else []
-        present = {name for each in returns for name in each}
-        return {
-            name: [each.get(name, math.nan) for each in returns] for name in self.agents if name in present
-        }
+        return table
 
     @property
     def agents(self) -> tuple[str, ...]:
         """The names of the env's agents, if the episodes have several. Otherwise none."""
         if self.origin.agents:
             return self.origin.agents.names
-        are_games = len(self) and self[0].agents
+        are_games = runs.are_games(self._complete)
         return tuple(dict.fromkeys(name for each in self for name in each.returns or ())) if are_games else ()
 
     @property
@@ -317,6 +279,8 @@ def _with_infos(function: Callable[[Info], Info], episode: Episode) -> Episode:
 
 def _by_ending(episodes: Iterable[Episode]) -> tuple[Sequence[Episode], Sequence[Episode]]:
     """Those that ended, and the others."""
+    if isinstance(episodes, Bundles):
+        return episodes, []
     if isinstance(episodes, PackedEpisodes):
         ended = episodes.terminated | episodes.truncated
         return (episodes, []) if ended.all() else (episodes.take(ended), episodes.take(~ended))

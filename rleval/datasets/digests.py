@@ -1,7 +1,7 @@
 """A dataset's digest, which any change to an episode changes. Only wall time in infos does not count."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,14 @@ class Stored(NamedTuple):
     extras: bytes
 
 
+class Excerpt(NamedTuple):
+    """What some episodes add to a digest."""
+
+    episodes: int
+    content: bytes
+    extras: bytes
+
+
 def encoded_infos(episode: Episode, lost: set[str] | None = None) -> EncodedInfos:
     """The reset info and then each step's, as they are stored."""
     return [infos.encode(info, lost) if info else _NO_INFO for info in _infos(episode)]
@@ -37,6 +45,7 @@ class Digest:
     def __init__(self, spaces: Iterable[Space | None] = (), stored: Stored | None = None) -> None:
         self._hash, self._first_form = hashlib.blake2b(digest_size=16), hashlib.blake2b(digest_size=16)
         self._extras, self._stored = _Extras(spaces), stored
+        self._update: Callable[[bytes], object] = self._hash.update
 
     def add(self, episode: Episode, encoded: EncodedInfos, *, is_complete: bool) -> str:
         """Gives the episode's fingerprint, which is costly for images."""
@@ -53,9 +62,14 @@ class Digest:
                 for info, text in zip(_infos(episode), texts, strict=True)
             )
             listed = f"[{', '.join(timeless)}]"
-        self._hash.update(steps + listed.encode())
+        self._update(steps + listed.encode())
         self._extras.add(episode, is_complete)
         return fingerprint
+
+    def extend(self, excerpt: Excerpt) -> None:
+        self._update(excerpt.content)
+        self._extras.count += excerpt.episodes
+        self._extras.take(excerpt.extras)
 
     def text(self) -> str:
         if self._stored == (self._first_form.hexdigest(), extras := self._extras.digest()):
@@ -63,6 +77,18 @@ class Digest:
         whole = self._hash.copy()
         whole.update(extras)
         return whole.hexdigest()
+
+
+class Excerpting(Digest):
+    """For episodes `first`, `first + 1`, ... of a dataset whose digest is taken elsewhere."""
+
+    def __init__(self, first: int) -> None:
+        super().__init__()
+        self._content, self._notes, self._first = bytearray(), bytearray(), first
+        self._update, self._extras.take, self._extras.count = self._content.extend, self._notes.extend, first
+
+    def excerpt(self) -> Excerpt:
+        return Excerpt(self._extras.count - self._first, bytes(self._content), bytes(self._notes))
 
 
 def of_episode(episode: Episode) -> str:
@@ -82,13 +108,15 @@ class _Extras:
     """What only some datasets have. For the others its digest is empty."""
 
     def __init__(self, spaces: Iterable[Space | None]) -> None:
-        self._hash, self._count, self._is_empty = hashlib.blake2b(digest_size=16), 0, True
+        self.count = 0
+        self.take: Callable[[bytes], object] = self._hashed
+        self._hash, self._is_empty = hashlib.blake2b(digest_size=16), True
         for space in spaces:
             if isinstance(space, Columns | NamedActions):
                 self._note(repr(space.columns if isinstance(space, Columns) else space.names).encode())
 
     def add(self, episode: Episode, is_complete: bool) -> None:
-        self._count += 1
+        self.count += 1
         if (wrapped := episode.wrapped_rewards) is not None and not np.array_equal(wrapped, episode.rewards):
             self._note(b"wrapped" + wrapped.tobytes())
         if (point_mass := episode.point_mass) is not None:
@@ -106,8 +134,11 @@ class _Extras:
             self._note(b"lacks its start")
 
     def _note(self, content: bytes) -> None:
-        self._hash.update(b"%d:" % self._count + content)
-        self._is_empty = False
+        self.take(b"%d:" % self.count + content)
+
+    def _hashed(self, notes: bytes) -> None:
+        self._hash.update(notes)
+        self._is_empty = self._is_empty and not notes
 
     def digest(self) -> bytes:
         return b"" if self._is_empty else self._hash.digest()

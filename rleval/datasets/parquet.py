@@ -3,11 +3,13 @@
 The manifest's name starts with an underscore, so `pandas.read_parquet(folder)` passes over it.
 """
 
+import hashlib
+import io
 import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -17,10 +19,13 @@ import pyarrow.parquet as pq
 
 from rleval import __version__, spaces
 from rleval.datasets import infos, reset_options, runs
-from rleval.datasets.digests import Digest, EncodedInfos, Stored, encoded_infos, extras_of
+from rleval.datasets.digests import Digest, EncodedInfos, Excerpting, Stored, encoded_infos, extras_of
 from rleval.datasets.episode import MAY_BE_LEFT_OUT, ByAgent, Episode, Info, LeftOut
+from rleval.datasets.heads import seeds_of
 from rleval.datasets.origin import Origin
+from rleval.datasets.paging.bundles import known_runs
 from rleval.datasets.paging.page_store import PageStore, size_of
+from rleval.datasets.paging.spool import Spooled
 from rleval.errors import InputError, explain
 from rleval.runtime import files, notices
 from rleval.spaces import Space, trees
@@ -38,6 +43,9 @@ PART_STEPS = 200_000
 GROUP_BYTES = 8 * 2**20
 IMAGE_BYTES = 1024
 """Observations of this many uint8 values are stored as bytes, which is many times quicker than as lists."""
+PARTS = "parts"
+_FEWEST_BYTES_AHEAD = 2**18
+"""Episodes that take less memory share a file with others."""
 
 # Column -> the field of Episode that it holds. A column is null for an episode that lacks the field.
 _STEP_COLUMNS = {
@@ -76,6 +84,34 @@ class Contents(NamedTuple):
     stored: Stored | None
 
 
+class _Form(NamedTuple):
+    """What all the files of a dataset have in common."""
+
+    left_out: list[str]
+    layouts: dict[str, Layout]
+    has_scenarios: bool
+    has_agents: bool
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode]) -> "_Form":
+        return cls(
+            _left_out(episodes),
+            _layouts(episodes),
+            any(episode.scenario or episode.options for episode in episodes),
+            any(episode.seat or episode.turns is not None for episode in episodes),
+        )
+
+
+class WrittenAhead(NamedTuple):
+    """Files for a run of a dataset's episodes, from the worker that played them."""
+
+    first: int
+    form: _Form
+    lost: set[str]
+    content: Spooled
+    """Each file with its checksum, and then their `Excerpt` of the digest."""
+
+
 class Digested(Protocol):
     @property
     def digest(self) -> str: ...
@@ -89,29 +125,24 @@ def write(contents: Contents, folder: Path) -> None:
     episodes, complete = runs.joined(contents.complete, contents.unfinished), len(contents.complete)
     if not episodes:
         raise InputError("The dataset has no episodes to save.")
-    kinds = runs.of_each_form(episodes)
-    left_out, layouts = _left_out(kinds), _layouts(kinds)
-    has_scenarios = any(episode.scenario or episode.options for episode in kinds)
+    spans, form = _plan(episodes, may_be_ahead=contents.stored is None)
+    left_out, layouts, has_scenarios, has_agents = form
     version = _version(contents.origin, bool(left_out) or _has_images(layouts.get("obs")), has_scenarios)
-    has_agents = any(episode.seat or episode.turns is not None for episode in kinds)
     folder.mkdir(parents=True)
-    by_agent = _write_agents(kinds, folder)
+    is_ahead = any(ahead for _, ahead in spans)
+    by_agent = {} if is_ahead else _write_agents(runs.of_each_form(episodes), folder)
     lost: set[str] = set()
-    parts, digest = {}, Digest(contents.spaces.values(), contents.stored)
-    for index, numbers in enumerate(_parts(episodes)):
-        path = folder / f"part-{index:05d}.parquet"
-        part = list(episodes[numbers.start : numbers.stop])
-        encoded = [encoded_infos(episode, lost) for episode in part]
-        fingerprints = [
-            digest.add(episode, texts, is_complete=number < complete)
-            for number, episode, texts in zip(numbers, part, encoded, strict=True)
-        ]
-        table = _table(part, encoded, fingerprints, numbers, complete, layouts, has_scenarios)
-        table = _with_games(table, part) if has_agents else table
-        # Parquet takes several bytes for each number that it handles, so it gets few at a time.
-        rows = max(len(table) * GROUP_BYTES // table.nbytes, 1)
-        pq.write_table(table, path, row_group_size=rows, compression="zstd")
-        parts[path.name] = files.checksum(path)
+    parts, digest = dict[str, str](), Digest(contents.spaces.values(), contents.stored)
+    for numbers, ahead in spans:
+        if ahead:
+            made, excerpt = ahead.content.load()
+            digest.extend(excerpt)
+            lost |= ahead.lost
+        else:
+            made = _files(episodes[numbers.start : numbers.stop], numbers.start, complete, form, digest, lost)
+        for content, checksum in made:
+            (path := folder / f"part-{len(parts):05d}.parquet").write_bytes(content)
+            parts[path.name] = checksum
     manifest = {
         "format": "rleval-dataset",
         "version": 5 if has_agents else version,
@@ -124,7 +155,7 @@ def write(contents: Contents, folder: Path) -> None:
         "origin": contents.origin.model_dump(mode="json"),
         "layouts": layouts,
         "parts": parts,
-        "seeds": [each.seed for each in contents.complete],
+        "seeds": seeds_of(contents.complete),
     } | {name: value for name, value in (("left_out", left_out), ("agents", by_agent)) if value}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     if lost:
@@ -132,6 +163,51 @@ def write(contents: Contents, folder: Path) -> None:
             f"Infos hold objects that cannot be stored, under {', '.join(map(repr, sorted(lost)))}. Only the "
             "names of their types were saved. A writer of your own can keep them."
         )
+
+
+def written_ahead(episodes: Sequence[Episode], first: int) -> WrittenAhead | None:
+    """For complete episodes `first`, `first + 1`, ... Games have none, as each agent's are numbered apart."""
+    if episodes[0].seat or not any(
+        size >= _FEWEST_BYTES_AHEAD for size in accumulate(map(size_of, episodes))
+    ):
+        return None
+    form, digest, lost = _Form.of(episodes), Excerpting(first), set[str]()
+    made = list(_files(episodes, first, first + len(episodes), form, digest, lost))
+    return WrittenAhead(first, form, lost, Spooled((made, digest.excerpt())))
+
+
+def _plan(
+    episodes: Sequence[Episode], *, may_be_ahead: bool
+) -> tuple[list[tuple[range, WrittenAhead | None]], _Form]:
+    """Files that were written ahead serve only if all are in their places, and all episodes have their form."""
+    spans = known_runs(episodes, PARTS)
+    ready = [(numbers, ahead) for numbers, ahead in spans if ahead]
+    if may_be_ahead and ready and all(ahead.first == numbers.start for numbers, ahead in ready):
+        others = [episodes[number] for numbers, ahead in spans if not ahead for number in numbers]
+        forms = [ahead.form for _, ahead in ready] + ([_Form.of(others)] if others else [])
+        if forms.count(forms[0]) == len(forms):
+            return spans, forms[0]
+    return [(range(len(episodes)), None)], _Form.of(runs.of_each_form(episodes))
+
+
+def _files(
+    episodes: Sequence[Episode], first: int, complete: int, form: _Form, digest: Digest, lost: set[str]
+) -> Iterator[tuple[bytes, str]]:
+    """The content and the checksum of each, for episodes `first`, `first + 1`, ..."""
+    for places in _parts(episodes):
+        part = list(episodes[places.start : places.stop])
+        numbers = range(first + places.start, first + places.stop)
+        encoded = [encoded_infos(episode, lost) for episode in part]
+        fingerprints = [
+            digest.add(episode, texts, is_complete=number < complete)
+            for number, episode, texts in zip(numbers, part, encoded, strict=True)
+        ]
+        table = _table(part, encoded, fingerprints, numbers, complete, form.layouts, form.has_scenarios)
+        table = _with_games(table, part) if form.has_agents else table
+        # Parquet takes several bytes for each number that it handles, so it gets few at a time.
+        rows = max(len(table) * GROUP_BYTES // table.nbytes, 1)
+        pq.write_table(table, file := io.BytesIO(), row_group_size=rows, compression="zstd")
+        yield (content := file.getvalue()), hashlib.sha256(content).hexdigest()
 
 
 def _write_agents(episodes: Sequence[Episode], folder: Path) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rleval.datasets.episode import Episode, Info, mask_filler
+from rleval.datasets.paging.bundles import Bundles
 from rleval.datasets.paging.packed import BLOCK_BYTES, STEP_FIELDS, Block, PackedEpisodes
 from rleval.spaces import trees
 from rleval.spaces.trees import Array
@@ -19,7 +20,13 @@ _EPISODES_AT_ONCE = 2000
 def lengths(episodes: Sequence[Episode]) -> Array:
     if isinstance(episodes, PackedEpisodes):
         return episodes.lengths
-    return np.fromiter(map(len, episodes), int)
+    return np.fromiter(episodes.lengths() if isinstance(episodes, Bundles) else map(len, episodes), int)
+
+
+def are_games(episodes: Sequence[Episode]) -> bool:
+    if isinstance(episodes, Bundles):
+        return episodes.bundles[0].are_games
+    return bool(episodes and episodes[0].agents)
 
 
 def terminated(episodes: Sequence[Episode]) -> Array:
@@ -40,6 +47,10 @@ def joined(first: Sequence[Episode], second: Sequence[Episode]) -> Sequence[Epis
         return second
     if isinstance(first, PackedEpisodes) and (both := first.followed_by(second)) is not None:
         return both
+    if isinstance(first, Bundles) and not second:
+        return first
+    if isinstance(second, Bundles) and (isinstance(first, Bundles) or not first):
+        return Bundles([*(first.bundles if isinstance(first, Bundles) else ()), *second.bundles])
     return [*first, *second]
 
 

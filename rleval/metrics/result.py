@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,22 +14,21 @@ from rleval.config.fields import Mode
 from rleval.config.metrics import BUILT_IN_COLUMNS, BUILT_IN_METRICS, SUCCESS, Measuring, MetricConfig
 from rleval.config.playing import stated_mode
 from rleval.config.statistics import Statistic
-from rleval.datasets import Dataset, Episode
+from rleval.datasets import Dataset
 from rleval.datasets.copies import content_of
+from rleval.datasets.paging.bundles import by_run
 from rleval.datasets.reading import DatasetSource, as_dataset
-from rleval.errors import RlevalError, explain, nearest
+from rleval.errors import RlevalError, nearest
+from rleval.metrics.columns import COLUMNS, columns_of, joined
 from rleval.metrics.summary import Summary, further, summarise
 from rleval.metrics.units import GAME_COLUMNS, units_of
-from rleval.metrics.values import as_number, value_of
 from rleval.results import SweepResult
 from rleval.runtime import notices
 from rleval.spaces.trees import Array
-from rleval.usercode.own_code import raised_at
 
 Metrics = Sequence[Mapping[str, Any] | MetricConfig]
 
 _KEYS_SHOWN = 50
-_SUCCESS_OF_TEAM = MetricConfig(name=SUCCESS, of="info.is_success", reduce="last")
 
 
 @dataclass(eq=False, repr=False)
@@ -111,16 +111,22 @@ def measure(
     return measured(as_dataset(dataset), settings)
 
 
-def measured(dataset: Dataset, settings: Measuring) -> EvaluationResult:
+def measured(dataset: Dataset, settings: Measuring, *, as_played: bool = False) -> EvaluationResult:
+    """`as_played` says that it was played for these settings, so that the workers' values serve."""
     if dataset.fragment_doubt:
         notices.warn(dataset.fragment_doubt)
-    columns = {"discounted_return": [episode.discounted_return(settings.gamma) for episode in dataset]}
-    columns |= {metric.name: _values(metric, dataset) for metric in settings.metrics}
-    for name in dict.fromkeys(name for episode in dataset for name in episode.metrics):
+    find = partial(columns_of, settings.gamma, settings.metrics)
+    parts = by_run(dataset.complete, COLUMNS, find) if as_played else [find(dataset.complete, 0)]
+    columns, reported, successes = joined(parts)
+    for metric in settings.metrics:
+        if len(dataset) and metric.of not in (None, "reward"):
+            _warn_of_absent_infos(metric, dataset, columns[metric.name])
+    for name, values in reported.items():
         if name in columns or name in BUILT_IN_COLUMNS:
             raise RlevalError(f"A hook reports {name!r}, which is already the name of a metric.")
-        columns[name] = [episode.metrics.get(name, math.nan) for episode in dataset]
-    if SUCCESS not in columns and (successes := _successes(dataset)):
+        columns[name] = values
+    if SUCCESS not in columns and successes and not np.isnan(successes).all():
+        _warn_of_absent_failures(successes)
         columns[SUCCESS] = successes
     table = dataset.episodes
     by_agent = [name for agent in dataset.agents if (name := f"return/{agent}") in table]
@@ -163,26 +169,13 @@ def column_for(metric: str, there: Container[str]) -> str:
     return "return" if metric == "wrapped_return" and metric not in there else metric
 
 
-def _successes(dataset: Dataset) -> list[float] | None:
-    """What Stable-Baselines3 reports as the success rate."""
-    try:
-        values = [_success(each) if each.has("infos") else math.nan for each in dataset]
-    except RlevalError:  # Nobody asked for it, so an `is_success` that is no number is no error.
-        return None
+def _warn_of_absent_failures(values: list[float]) -> None:
     known = [each for each in values if not math.isnan(each)]
-    if known and all(known) and len(known) < len(values):
+    if all(known) and len(known) < len(values):
         notices.warn(
             "`success` is 1 only because the episodes that lack `is_success` are left out. If those failed, "
             "add the metric {name: success, of: info.is_success, reduce: last, default: 0}."
         )
-    return values if known else None
-
-
-def _success(episode: Episode) -> float:
-    if agents := episode.agents:
-        is_told = any("is_success" in own.infos[-1] for own in agents.values())
-        return value_of(_SUCCESS_OF_TEAM, episode) if is_told else math.nan
-    return as_number(episode.infos[-1].get("is_success"), "is_success")
 
 
 def _independent(dataset: Dataset, metrics: pd.DataFrame, units: Array | None) -> int | None:
@@ -208,21 +201,6 @@ def _independent(dataset: Dataset, metrics: pd.DataFrame, units: Array | None) -
     return 1
 
 
-def _values(metric: MetricConfig, dataset: Dataset) -> list[float]:
-    values = []
-    for index, episode in enumerate(dataset):
-        try:
-            values.append(value_of(metric, episode))
-        except Exception as error:
-            place = f"episode {index} (seed {episode.seed})"
-            raise RlevalError(
-                f"The metric {metric.name!r} fails on {place}: {explain(error)}{raised_at(error)}"
-            ) from error
-    if values and metric.of not in (None, "reward"):
-        _warn_of_absent_infos(metric, dataset, values)
-    return values
-
-
 def _warn_of_absent_infos(metric: MetricConfig, dataset: Dataset, values: list[float]) -> None:
     key = str(metric.of).removeprefix("info.")
     if not dataset.origin.final_infos:
@@ -232,7 +210,9 @@ def _warn_of_absent_infos(metric: MetricConfig, dataset: Dataset, values: list[f
         )
     if metric.default is None and not np.isnan(values).all():
         return
-    if not {key, *(f"{name}.{key}" for name in dataset.agents)} & set(keys := dataset.info_keys):
+    wanted = {key, *(f"{name}.{key}" for name in dataset.agents)}
+    is_in_first = not np.isnan(values).all() and wanted & set(dataset[:1].info_keys)  # It spares a pass.
+    if not is_in_first and not wanted & set(keys := dataset.info_keys):
         notices.warn(f"The metric {metric.name!r}: {absent_key(key, keys)}")
     elif np.isnan(values).all() and dataset.origin.final_infos:
         notices.warn(

@@ -1,13 +1,16 @@
 """Playing one block: consecutive episodes side by side, with one policy call per step."""
 
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate, pairwise
+from typing import assert_never
 
+import numpy as np
+
+from rleval.config.fields import Unit
 from rleval.datasets.episode import MAY_BE_LEFT_OUT, Episode
+from rleval.datasets.paging.bundles import Bundle
 from rleval.datasets.paging.page_store import PageStore
 from rleval.envs.games import Game
 from rleval.envs.layers import Env, measured_limit
@@ -30,7 +33,8 @@ _SEEDS_BY_TURNS, _SEEDS_IN_PARALLEL, _MOST_GAME_ENVS = 2, 6, 32
 
 @dataclass(frozen=True)
 class Block:
-    episodes: list[Episode]
+    episodes: list[Episode] | Bundle
+    """From a worker they come in a bundle."""
     facts: EnvFacts
     start: bytes | None
     """The first observation, where all the episodes have the same."""
@@ -40,9 +44,26 @@ class Block:
     games: list[int] | None = None
     """How many of the episodes each seed has, where that may be more than one."""
 
-    def by_seed(self) -> Iterator[list[Episode]]:
-        ends = accumulate(self.games or [1] * len(self.episodes), initial=0)
-        return (self.episodes[start:stop] for start, stop in pairwise(ends))
+    def opened(self) -> list[Episode]:
+        return self.episodes.opened() if isinstance(self.episodes, Bundle) else self.episodes
+
+    def towards(self, missing: int, unit: Unit) -> tuple[list[Episode] | Bundle, int]:
+        """The first of its episodes that make up what is missing, or all, and their amount.
+
+        The games of one seed stay together.
+        """
+        episodes = self.episodes
+        ends = np.cumsum(self.games) if self.games else np.arange(1, len(episodes) + 1)
+        match unit:
+            case "episodes":
+                reached = np.arange(1, len(ends) + 1)
+            case "timesteps":
+                lengths = episodes.lengths if isinstance(episodes, Bundle) else list(map(len, episodes))
+                reached = np.cumsum(lengths)[ends - 1]
+            case _:
+                assert_never(unit)
+        last = min(int(np.searchsorted(reached, missing)), len(ends) - 1)
+        return episodes if last == len(ends) - 1 else self.opened()[: ends[last]], int(reached[last])
 
 
 def play_block(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None = None) -> Block:
@@ -57,8 +78,8 @@ def _play_scenario(job: Job, first: int, seeds: list[int], watchdog: Watchdog | 
     block = _play_lockstep(replace(job, keep=MAY_BE_LEFT_OUT), first, seeds, watchdog)
     if first in job.episodes:
         timer = partial(timing_replay, watchdog, first, seeds[0])
-        warn_of_idle_options(job.make_env, block.episodes[0], timer, is_whole=job.cap is None)
-    return replace(block, episodes=[episode.keeping(job.keep) for episode in block.episodes])
+        warn_of_idle_options(job.make_env, block.opened()[0], timer, is_whole=job.cap is None)
+    return replace(block, episodes=[episode.keeping(job.keep) for episode in block.opened()])
 
 
 def _play_lockstep(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None) -> Block:

@@ -6,15 +6,20 @@ from contextlib import closing
 from itertools import zip_longest
 from typing import assert_never
 
+import numpy as np
+
+from rleval.config.metrics import Measuring
 from rleval.config.playing import Collection, Evaluation
-from rleval.datasets import Behaviour, Dataset, Episode, Origin
-from rleval.datasets.amounts import amount_of
+from rleval.datasets import Behaviour, Dataset, Episode, Origin, runs
 from rleval.datasets.copies import are_copies
 from rleval.datasets.episode import MAY_BE_LEFT_OUT
+from rleval.datasets.heads import seeds_of
 from rleval.datasets.origin import Luck
-from rleval.datasets.paging.page_store import PageStore
+from rleval.datasets.paging.bundles import Bundle, Gathering
 from rleval.envs.making import DEFAULT_CAP, EnvMaker
 from rleval.errors import InputError
+from rleval.metrics.columns import COLUMNS
+from rleval.metrics.result import EvaluationResult, measured
 from rleval.policies.policy import Policy
 from rleval.policies.trained_env import env_for
 from rleval.rollout.block import Block
@@ -38,11 +43,13 @@ def play(
     hooks: Hooks | None = None,
     first: int = 0,
     cap: int | None = None,
+    measuring: Measuring | None = None,
 ) -> Dataset:
     """Play episodes `first`, `first + 1`, ... until the duration is reached, each for at most `cap` steps.
 
     Against opponents those are the numbers of seeds, and each has a game for each opponent and seat.
     Where the first block shows that episodes affect each other, they are all played again one at a time.
+    Workers reduce the metrics of `measuring`, for `measured(..., as_played=True)`.
     """
     settings = with_loaded_opponents(settings).model_copy(update={"env": env_for(policy, settings.env)})
     if isinstance(settings, Evaluation) and settings.scenarios == []:
@@ -53,7 +60,7 @@ def play(
     hooks = hooks or Hooks(())
     tally = hooks.state()
     with shared_workers(settings) as workers:
-        played = _played(workers, policy, settings, hooks, first, cap)
+        played = _played(workers, policy, settings, hooks, first, cap, measuring)
         if isinstance(played, Dataset):
             return played
         if memory := [each for each in played if each.cause is Cause.MEMORY]:
@@ -75,9 +82,13 @@ def play(
                     f"The env {finding.name} keeps state from one episode to the next, so each is played on "
                     "a new instance."
                 )
-        alone = _played(workers, policy, settings, hooks, first, cap, played)
+        alone = _played(workers, policy, settings, hooks, first, cap, measuring, played)
     assert isinstance(alone, Dataset)
     return alone
+
+
+def played_and_measured(policy: Policy, settings: Evaluation, hooks: Hooks) -> EvaluationResult:
+    return measured(play(policy, settings, hooks, measuring=settings), settings, as_played=True)
 
 
 def _played(
@@ -87,6 +98,7 @@ def _played(
     hooks: Hooks,
     first: int,
     cap: int | None,
+    measuring: Measuring | None,
     told: Sequence[Finding] = (),
 ) -> Dataset | list[Finding]:
     """The episodes, or why they must be played again: one at a time, or each on a new env."""
@@ -117,11 +129,12 @@ def _played(
         has_stated_envs=settings.envs_per_worker is not None,
         renews_envs=any(each.cause is Cause.CARRIES_OVER for each in told),
     )
-    page_store, done, starts = PageStore(), 0, set[bytes | None]()
+    gathered, done, starts = Gathering(), 0, set[bytes | None]()
     checked: Block | None = None
+    are_measured = True
     progress.report(done, settings.duration, settings.unit)
     plans, finished = _plans(job, given, layout.block_size), FinishedBlocks.of(policy, settings)
-    with closing(play_blocks(workers, job, plans, settings.retries, finished)) as blocks:
+    with closing(play_blocks(workers, job, plans, settings.retries, finished, measuring)) as blocks:
         for block in blocks:
             mixing = [each for each in block.findings if each.mixes_episodes]
             if mixing and min(job.envs, len(block.episodes)) > 1 and not told:
@@ -132,16 +145,18 @@ def _played(
             _warn_of(block, told)
             checked = checked or Block([], block.facts, None, block.findings)
             starts.add(block.start)
-            for games in block.by_seed():
-                if done < settings.duration:
-                    for episode in games:
-                        page_store.append(episode)
-                    done += amount_of(games, settings.unit)
+            if isinstance(block.episodes, Bundle) and block.episodes.known.get(COLUMNS) is None:
+                are_measured = False
+            wanted, amount = block.towards(settings.duration - done, settings.unit)
+            gathered.add(wanted)
+            done += amount
             progress.report(min(done, settings.duration), settings.duration, settings.unit)
             if done >= settings.duration:
                 break
     assert checked is not None
-    episodes, facts = page_store.episodes(), checked.facts
+    if not are_measured:  # A metric's tally may also have reached the blocks in which it did not change.
+        gathered.forget(COLUMNS)
+    episodes, facts = gathered.episodes(), checked.facts
     origin = Origin(
         env=settings.env.model_dump(mode="json"),
         env_made=facts.made,
@@ -169,10 +184,13 @@ def _warn_of(block: Block, told: Sequence[Finding]) -> None:
         )
 
 
-def _time_limit(episodes: list[Episode], measured: int | None, env: str) -> int | None:
-    if measured is not None:
-        return measured if max(map(len, episodes)) <= measured else None
-    capped = sum(len(each) == DEFAULT_CAP and not each.terminated for each in episodes)
+def _time_limit(episodes: Sequence[Episode], stated: int | None, env: str) -> int | None:
+    lengths = runs.lengths(episodes)
+    if stated is not None:
+        return stated if lengths.max() <= stated else None
+    capped = sum(
+        not episodes[number].terminated for number in np.flatnonzero(lengths == DEFAULT_CAP).tolist()
+    )
     if capped:
         notices.warn(
             f"{capped} of {len(episodes)} episodes were cut at the default cap of {DEFAULT_CAP} steps, since "
@@ -181,12 +199,13 @@ def _time_limit(episodes: list[Episode], measured: int | None, env: str) -> int 
     return DEFAULT_CAP if capped else None
 
 
-def _randomness(episodes: list[Episode], findings: list[Finding], *, start_alike: bool) -> Luck:
+def _randomness(episodes: Sequence[Episode], findings: list[Finding], *, start_alike: bool) -> Luck:
     if any(each.repeats_episodes for each in findings):
         return "repeated"
-    seeds = {each.seed for each in episodes} if episodes[0].opponent else episodes
-    all_alike = start_alike and len(seeds) >= _TOO_MANY_FOR_CHANCE and are_copies(episodes)
-    return "none" if all_alike else "seeded"
+    if not start_alike:
+        return "seeded"
+    seeds = set(seeds_of(episodes)) if episodes[0].opponent else episodes
+    return "none" if len(seeds) >= _TOO_MANY_FOR_CHANCE and are_copies(episodes) else "seeded"
 
 
 def _chosen(settings: Collection | Evaluation) -> tuple[list[int], list[NoiseKey]]:

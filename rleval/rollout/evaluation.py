@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,20 @@ from rleval.config.fields import Mode, Unit
 from rleval.config.playing import Collection, Evaluation, Kept, evaluation_problems
 from rleval.datasets import Dataset
 from rleval.errors import ConfigError, RlevalError
-from rleval.metrics.result import EvaluationResult, Metrics, measured
+from rleval.metrics.result import EvaluationResult, Metrics
 from rleval.metrics.values import as_numbers
 from rleval.policies.loading import as_policy
 from rleval.policies.policy import Policy
-from rleval.rollout.engine import play
+from rleval.rollout.engine import play, played_and_measured
 from rleval.rollout.hooks import Hooks
 from rleval.rollout.multiagent.lineup import with_loaded_opponents
 from rleval.rollout.scenarios import in_variant, playing_again
+from rleval.rollout.sharing import variants_at_once
 from rleval.rollout.sweeps import swept, try_levels
 from rleval.runtime import notices, progress
 from rleval.usercode import references
 from rleval.workers.shared import shared_workers
+from rleval.workers.turns import side_by_side
 
 EnvSource = str | Mapping[str, Any] | EnvConfig | Callable[..., Any]
 AgentsSource = Mapping[str, Any] | AgentsConfig | None
@@ -265,15 +268,13 @@ def evaluated(policy: Policy, settings: Evaluation) -> EvaluationResult:
     if problems := list(evaluation_problems(settings)):
         raise ConfigError(*problems)
     settings = with_loaded_opponents(settings)
-    with shared_workers(settings):
+    with shared_workers(settings) as workers:
         try_levels(settings)
-        result = _once(policy, main := in_variant(settings, None))
-        for name in settings.variants:
-            with progress.stage(f"({name})"):
-                try:
-                    result.variants[name] = _once(policy, in_variant(settings, name))
-                except RlevalError as error:
-                    raise type(error)(f"Variant {name!r}: {error}") from error
+        main, names = in_variant(settings, None), [None, *settings.variants]
+        result, *others = side_by_side(
+            partial(_in_variant, policy, settings), names, variants_at_once(workers, settings)
+        )
+        result.variants = dict(zip(settings.variants, others, strict=True))
         result.sweeps = {each.over: each for each in swept(policy, None, main)}
         if settings.function is not None:
             # The function may change its config at will without reaching the next checkpoint's.
@@ -288,9 +289,19 @@ def evaluated(policy: Policy, settings: Evaluation) -> EvaluationResult:
     return result
 
 
+def _in_variant(policy: Policy, settings: Evaluation, name: str | None) -> EvaluationResult:
+    if name is None:
+        return _once(policy, in_variant(settings, None))
+    with progress.stage(f"({name})"):
+        try:
+            return _once(policy, in_variant(settings, name))
+        except RlevalError as error:
+            raise type(error)(f"Variant {name!r}: {error}") from error
+
+
 def _once(policy: Policy, settings: Evaluation) -> EvaluationResult:
     hooks = Hooks(settings.hooks)
-    result = measured(play(policy, settings, hooks), settings)
+    result = played_and_measured(policy, settings, hooks)
     for on_result in hooks.result:
         _keep(result, on_result(result), references.name_of(on_result))
     return result

@@ -7,12 +7,14 @@ from functools import partial
 from itertools import tee
 from types import SimpleNamespace
 
+from rleval.config.metrics import Measuring
 from rleval.datasets.copies import content_of
 from rleval.errors import InputError, RlevalError, explain
 from rleval.rollout.block import Block, play_block
 from rleval.rollout.finished import FinishedBlocks
 from rleval.rollout.hooks import Hooks
 from rleval.rollout.job import Job
+from rleval.rollout.reducing import Reducing
 from rleval.runtime import notices
 from rleval.usercode.sending import Work, packed
 from rleval.workers.pool import Piece
@@ -27,7 +29,12 @@ _SAMPLE_STEPS = 100
 
 
 def play_blocks(
-    workers: Workers, job: Job, plans: Iterator[BlockPlan], retries: int, finished: FinishedBlocks | None
+    workers: Workers,
+    job: Job,
+    plans: Iterator[BlockPlan],
+    retries: int,
+    finished: FinishedBlocks | None,
+    measuring: Measuring | None,
 ) -> Generator[Block]:
     def attempts(plan: BlockPlan) -> Attempts:
         first, seeds = plan
@@ -44,7 +51,8 @@ def play_blocks(
     if workers.is_this_process and job.timeout is None:
         yield from (_play_here(job, plan, attempts(plan), finished) for plan in plans)
         return
-    work = Work(partial(_play_on_worker, job), partial(_sample, job), partial(_trial, job))
+    reducing = Reducing.of(measuring)
+    work = Work(*(partial(each, job, reducing) for each in (_play_on_worker, _sample, _trial)))
     dispatch, (plans, again) = workers.dispatch(work), tee(plans)
     ahead, repeats = 1 if job.step_budget else 2, True
     with closing(workers.in_order(map(piece, plans), ahead)) as blocks:
@@ -54,10 +62,11 @@ def play_blocks(
             yield block
 
 
-def _play_on_worker(job: Job, plan: BlockPlan, watchdog: Watchdog | None) -> Block:
+def _play_on_worker(job: Job, reducing: Reducing, plan: BlockPlan, watchdog: Watchdog | None) -> Block:
     before = job.hooks.state()
     block = play_block(job, *plan, watchdog)
-    return replace(block, hooks_changed=job.hooks.state() != before)
+    hooks_changed = job.hooks.state() != before
+    return replace(block, episodes=reducing.bundle(block.opened(), plan[0]), hooks_changed=hooks_changed)
 
 
 def _play_here(job: Job, plan: BlockPlan, attempts: Attempts, finished: FinishedBlocks | None) -> Block:
@@ -86,12 +95,19 @@ def _play_here(job: Job, plan: BlockPlan, attempts: Attempts, finished: Finished
     return block
 
 
-def _sample(job: Job, plan: BlockPlan, watchdog: Watchdog | None, hooks: Hooks | None = None) -> list[bytes]:
-    """A block's first few steps, in whole episodes, with no checks."""
+def _sample(
+    job: Job, reducing: Reducing, plan: BlockPlan, watchdog: Watchdog | None, hooks: Hooks | None = None
+) -> list[object]:
+    """A block's first few steps, in whole episodes, with no checks, and what metrics' functions make of them."""
     brief = replace(job, hooks=hooks or Hooks(()), envs=1, episodes=range(-1, 0), step_budget=_SAMPLE_STEPS)
-    return list(map(content_of, play_block(brief, *plan, watchdog).episodes))
+    episodes = play_block(brief, *plan, watchdog).opened()
+    contents = list(map(content_of, episodes))
+    columns = reducing.columns(episodes, 0)
+    return [*contents, *(repr(columns.defined[name]) for name in reducing.functions if columns)]
 
 
-def _trial(job: Job, plan: BlockPlan, watchdog: Watchdog | None, look: Callable[[], None]) -> None:
+def _trial(
+    job: Job, reducing: Reducing, plan: BlockPlan, watchdog: Watchdog | None, look: Callable[[], None]
+) -> None:
     hooks = Hooks([*job.hooks.objects, SimpleNamespace(on_episode_end=lambda _: look())])
-    _sample(replace(job, cap=_SAMPLE_STEPS), (plan[0], plan[1][:1]), watchdog, hooks)
+    _sample(replace(job, cap=_SAMPLE_STEPS), reducing, (plan[0], plan[1][:1]), watchdog, hooks)

@@ -15,16 +15,18 @@ from rleval.config.sweeps import SweepConfig, is_number, nominal_of
 from rleval.envs.calibration import random_play
 from rleval.envs.making import EnvMaker
 from rleval.errors import InputError, brief, explain
-from rleval.metrics.result import column_for, measured
+from rleval.metrics.result import column_for
 from rleval.metrics.statistics import sign_of
 from rleval.metrics.summary import column_of
 from rleval.policies.policy import Policy
 from rleval.results import SweepCurve, SweepPoint, SweepResult, SweepState
-from rleval.rollout.engine import play
+from rleval.rollout.engine import played_and_measured
 from rleval.rollout.hooks import Hooks
+from rleval.rollout.sharing import variants_at_once
 from rleval.runtime import masking, notices, progress
 from rleval.usercode.own_code import raised_at
 from rleval.workers.shared import shared_workers
+from rleval.workers.turns import side_by_side
 
 _STEPS_TRIED = 3
 
@@ -99,25 +101,30 @@ def swept(
     criteria = [each.criterion(gate or Criterion()) for each in settings.sweeps]
     statistics = [each.statistic for each in criteria if each.statistic != "mean"]
     settings = settings.model_copy(update={"statistics": statistics})
-    with shared_workers(settings):
-        policies = [candidate, champion] if champion else [candidate]
+    with shared_workers(settings) as workers:
+        width, policies = (
+            variants_at_once(workers, settings),
+            [candidate, champion] if champion else [candidate],
+        )
         nominal = [(policy, _played(policy, settings, "the nominal level")) for policy in policies]
-        return [_sweep(*each, nominal, settings) for each in zip(settings.sweeps, criteria, strict=True)]
+        sweeps = zip(settings.sweeps, criteria, strict=True)
+        return [_sweep(*each, nominal, settings, width) for each in sweeps]
 
 
 def _sweep(
-    sweep: SweepConfig, criterion: Criterion, nominal: Sequence[tuple[Policy, _Played]], settings: Evaluation
+    sweep: SweepConfig,
+    criterion: Criterion,
+    nominal: Sequence[tuple[Policy, _Played]],
+    settings: Evaluation,
+    width: int,
 ) -> SweepResult:
     """The last of the policies sets the limit."""
     levels, limit = _levels(sweep, settings.env), _limit(sweep.breaks_at, criterion, nominal[-1][1])
     curves, is_flat = [], True
     for policy, at_nominal in nominal:
         points = []
-        for level in levels:
-            played = at_nominal
-            if level.env:
-                where = f"{sweep.over} = {brief(level.value)}"
-                played = _played(policy, settings.model_copy(update={"env": level.env}), where)
+        at_levels = side_by_side(partial(_at_level, policy, settings, sweep, at_nominal), levels, width)
+        for level, played in zip(levels, at_levels, strict=True):
             is_flat = is_flat and played.failure is None and repr(played) == repr(at_nominal)
             points.append(_point(level, played, criterion, limit))
         curves.append(SweepCurve(policy.name, points, _breaks(points)))
@@ -131,10 +138,20 @@ def _sweep(
     return SweepResult(sweep.over, *measure, sweep.breaks_at, limit, *curves)
 
 
+def _at_level(
+    policy: Policy, settings: Evaluation, sweep: SweepConfig, nominal: _Played, level: _Level
+) -> _Played:
+    if level.env is None:
+        return nominal
+    return _played(
+        policy, settings.model_copy(update={"env": level.env}), f"{sweep.over} = {brief(level.value)}"
+    )
+
+
 def _played(policy: Policy, settings: Evaluation, level: str) -> _Played:
     try:
         with progress.stage(f"(sweep {policy.name} at {level})"):
-            result = measured(play(policy, settings, Hooks(settings.hooks)), settings)
+            result = played_and_measured(policy, settings, Hooks(settings.hooks))
     except Exception as error:
         notices.warn(f"The sweep of {policy.name} failed at {level}: {explain(error)}")
         return _Played(failure=masking.masked(explain(error)))

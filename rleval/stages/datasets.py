@@ -13,6 +13,7 @@ from rleval.metrics.result import measured
 from rleval.policies import Policy
 from rleval.results import Metrics
 from rleval.rollout import play
+from rleval.rollout.reducing import for_storage
 from rleval.runtime import notices, progress
 from rleval.stages.storing import StageResult, StoredDataset, metric_rows, read_stored, store_dataset
 
@@ -43,10 +44,10 @@ class Datasets(StageResult):
 
 def collect(config: Config, behaviour: Policy, path: Path) -> Collected:
     settings = config.collection()
-    with progress.stage("collect"):
-        dataset = play(behaviour, settings)
+    with progress.stage("collect"), for_storage(config.storage.writer):
+        dataset = play(behaviour, settings, measuring=config)
     stored = store_dataset(dataset, path, config.storage.writer)
-    return Collected(stored, metric_rows(measured(dataset, config), settings.mode))
+    return Collected(stored, metric_rows(measured(dataset, config, as_played=True), settings.mode))
 
 
 def prepare(config: Config, collected: Path | None, folder: Path, now: datetime) -> Datasets:

@@ -18,6 +18,7 @@ from rleval.policies.checkpoints import Checkpoint
 from rleval.policies.selection import freeze
 from rleval.report.cells import number
 from rleval.results import CheckpointResult, GateOutcome, GateResult
+from rleval.rollout.reducing import for_storage
 from rleval.runtime import keys, notices, progress
 from rleval.stages.estimates import with_training_known
 from rleval.stages.storing import StageResult, StoredDataset, store_evaluation
@@ -176,7 +177,8 @@ class Gate:
         match = Match(
             replace(candidate, name=name), champion, self.config.evaluation(), self.settings, self.seed
         )
-        result = replace(match.decide(), candidate=name, folder=str(self.folder))
+        with for_storage(self.config.storage.writer):
+            result = replace(match.decide(), candidate=name, folder=str(self.folder))
         stored = [
             store_evaluation(played, self.folder / episodes_name(*key), self.config.storage.writer)
             for key, played in match.results.items()

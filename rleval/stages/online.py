@@ -9,6 +9,7 @@ from rleval.config import Config
 from rleval.policies import Policy
 from rleval.results import Metrics
 from rleval.rollout.evaluation import evaluated
+from rleval.rollout.reducing import for_storage
 from rleval.runtime import keys, progress
 from rleval.stages.storing import StageResult, StoredDataset, metric_rows, store_evaluation
 
@@ -35,7 +36,7 @@ class Online(StageResult):
 
 def evaluate(config: Config, policy: Policy, folder: Path) -> Online:
     settings = config.evaluation().model_copy(update={"sweeps": []})  # Only the best checkpoint plays them.
-    with progress.stage(f"evaluate {policy.name}"):
+    with progress.stage(f"evaluate {policy.name}"), for_storage(config.storage.writer):
         result = evaluated(policy, settings)
     variants, space = result.variants.items(), result.dataset.action_space
     played = {EPISODES: result} | {f"variant-{keys.file_name(name)}": each for name, each in variants}

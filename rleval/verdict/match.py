@@ -6,7 +6,7 @@ import numpy as np
 
 from rleval.config import AgentsConfig, Evaluation
 from rleval.config.gate import GateConfig
-from rleval.datasets import Dataset
+from rleval.datasets import Dataset, runs
 from rleval.errors import RlevalError
 from rleval.metrics.result import EvaluationResult, column_for, measured
 from rleval.policies import Policy
@@ -67,7 +67,7 @@ class Match:
     def play(self, who: Who, variant: str | None, size: int) -> Played:
         """Go on until there are `size` episodes or, against opponents, seeds."""
         settings, before = in_variant(self.settings, variant), self.results.get((who, variant))
-        so_far, place = list(before.dataset) if before else [], f" ({variant})" if variant else ""
+        so_far, place = before.dataset.complete if before else [], f" ({variant})" if variant else ""
         policy = self.champion if self.champion and who == "champion" else self.candidate
         try:
             with progress.stage(f"{who}{place} to {size}"):
@@ -77,7 +77,8 @@ class Match:
             if variant is None:
                 raise
             raise type(error)(f"Variant {variant!r}: {error}") from error
-        self.results[who, variant] = result = measured(more.changed(episodes=[*so_far, *more]), settings)
+        all_played = more.changed(episodes=runs.joined(so_far, more.complete))
+        self.results[who, variant] = result = measured(all_played, settings, as_played=True)
         table, luck, absent = (
             result.episodes,
             result.dataset.origin.luck,
@@ -129,4 +130,4 @@ def numbered_episodes(
     policy: Policy, settings: Evaluation, seed: int, numbers: range, hooks: Hooks
 ) -> Dataset:
     changes = {"seed": seed, "seeds": None, "scenarios": None, "duration": len(numbers), "unit": "episodes"}
-    return play(policy, settings.model_copy(update=changes), hooks, first=numbers.start)
+    return play(policy, settings.model_copy(update=changes), hooks, numbers.start, measuring=settings)

@@ -24,6 +24,8 @@ from rleval.workers.retries import Attempts
 T = TypeVar("T")
 R = TypeVar("R")
 
+_MOST_AT_ONCE = 32
+"""Each evaluation holds its policy in this process."""
 _STAY_HERE = "Pass it as an argument, or stay in this process: one worker, and no `episode_timeout`."
 
 
@@ -34,6 +36,8 @@ class Workers:
         self.count = ray.count if ray else execution.workers or 1
         self.place = _place(execution)
         self.is_this_process = ray is None and self.count == 1
+        self.at_once = 1 if self.is_this_process else min(self.count + 1, _MOST_AT_ONCE)
+        """How many evaluations are to be begun, so that even those of one block keep every worker busy."""
         self._retries = execution.retries
         self._share = ray.share if ray else lambda payload: payload
         self._pool = Pool(self.count, ray.start if ray else lambda _: LocalWorker())

@@ -220,8 +220,10 @@ def test_a_curve_is_of_the_gates_statistic_unless_the_sweep_has_its_own():
 @pytest.mark.slow
 def test_a_night_sweeps_its_best_checkpoint_and_the_champion_that_it_replaced(pipeline, store, monkeypatch):
     assert pipeline(config_of("swept", 2)).sweeps[0].champion is None
-    config, played, play = config_of("swept", 5, 20), [], playing.play
-    monkeypatch.setattr(playing, "play", lambda who, *rest: played.append(who.name) or play(who, *rest))
+    config, played, play = config_of("swept", 5, 20), [], playing.played_and_measured
+    monkeypatch.setattr(
+        playing, "played_and_measured", lambda who, *rest: played.append(who.name) or play(who, *rest)
+    )
     with monkeypatch.context() as patch:
         patch.setattr(recording, "summary", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):

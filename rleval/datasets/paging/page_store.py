@@ -36,18 +36,26 @@ class PageStore:
         for episode in episodes:
             self.append(episode)
 
-    def append(self, episode: Episode) -> None:
+    def append(self, episode: Episode) -> int:
+        """Gives its place."""
+        place = len(self._episodes)
         self._episodes.append(episode)
         if not isinstance(episode, Episode) or getattr(episode, "_page", None):
-            return
+            return place
         size = size_of(episode)
         if self._in_memory + size <= MEMORY_BYTES:
             self._in_memory += size
-            return
-        self._waiting[len(self._episodes) - 1] = size
+            return place
+        self._waiting[place] = size
         self._on_page += size
         if self._on_page >= PAGE_BYTES:
             self._write_page()
+        return place
+
+    def holding(self, episodes: Iterable[Episode]) -> list[Episode]:
+        """Take these too, and give them as they are now held."""
+        places = list(map(self.append, episodes))
+        return list(map(self.episodes().__getitem__, places))
 
     def episodes(self) -> list[Episode]:
         """In the order that they came in."""
