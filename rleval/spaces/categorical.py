@@ -18,7 +18,7 @@ UNKNOWN = -1
 """The code of a category that the space does not list."""
 
 
-class NamedActions(Discrete):  # type: ignore[type-arg]  # Not generic in older Gymnasium.
+class NamedActions(Discrete):
     """Action `i` is `names[i]`."""
 
     def __init__(self, names: Sequence[Category]) -> None:

@@ -51,7 +51,7 @@ def test_a_full_disk_under_mlflow_is_known_by_its_cause(tmp_path, capsys):
 
     sqlalchemy.event.listen(sqlalchemy.pool.Pool, "checkout", limit)
     try:
-        with pytest.raises(OSError, match="No space left on the disk of MLflow's store.*full.db"):
+        with pytest.raises(OSError, match=r"No space left on the disk of MLflow's store.*full\.db"):
             fill()
         assert "SQL" not in capsys.readouterr().err
     finally:

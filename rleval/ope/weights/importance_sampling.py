@@ -86,7 +86,7 @@ def _log_ended(steps: WeightedSteps, place: Array) -> Callable[[Array], Array]:
     ending = sparse.csr_array(shape := (len(scale), place.max() + 1))
     for part in _parts(len(lengths)):
         finals = np.exp(steps.final_log_weights[part] - scale[lengths[part]])
-        ending += sparse.csr_array((finals, (lengths[part], place[part])), shape)
+        ending = ending + sparse.csr_array((finals, (lengths[part], place[part])), shape)
     ending = ending[:-1]
 
     def log_ended(counts: Array) -> Array:
