@@ -1,5 +1,6 @@
 """Which env to play, and how an evaluation changes it."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
@@ -47,16 +48,31 @@ def native_problems(settings: Mapping[str, Any]) -> list[str]:
     except InputError:
         return []  # That is reported under `id`.
     problems = []
-    if not isinstance(spec, EnvSpec) or spec.vector_entry_point is None:
+    if not (spec.vector_entry_point if isinstance(spec, EnvSpec) else _takes_num_envs(spec)):
         name = spec.id if isinstance(spec, EnvSpec) else references.name_of(spec)
         problems.append(
-            f"native needs an env that is registered with a `vector_entry_point`, and {name} is not."
+            "native needs an env that is a function of `num_envs` or is registered with a "
+            f"`vector_entry_point`, and {name} is not."
         )
+    elif not isinstance(spec, EnvSpec) and isinstance(kwargs := settings.get("kwargs"), Mapping):
+        problems += [
+            f"rleval gives the function its `{key}`. Take it out of `kwargs`, and set `{setting}`."
+            for key, setting in (("num_envs", "envs_per_worker"), ("seed", "seed"))
+            if key in kwargs
+        ]
     if settings.get("wrappers"):
         problems.append("native has no single envs for `wrappers` to wrap. Leave one of the two out.")
     if any(written(settings.get("perturb")).values()):
         problems.append("native has no seed for each episode, which `perturb` draws from. Use lockstep.")
     return problems
+
+
+def _takes_num_envs(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind_partial(num_envs=1)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 class WrapperConfig(Settings):
@@ -122,8 +138,8 @@ class EnvConfig(Settings):
     action_masks: Flag = True
     """Obey a mask from `action_masks()`, or under `action_mask` in the info or the observation."""
     vectorized: Vectorized = "lockstep"
-    """How several envs are stepped at once. `native` uses the env's `vector_entry_point`, which is much
-    quicker, but its episodes cannot be replayed."""
+    """How several envs are stepped at once. `native` uses the env's `vector_entry_point`, or calls `id` with
+    `num_envs`. That is much quicker, but its episodes cannot be replayed."""
     perturb: Perturb = PerturbConfig()
     """Noise, delays and dropouts between the env and its `wrappers`."""
 

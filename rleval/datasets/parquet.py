@@ -179,7 +179,7 @@ def written_ahead(episodes: Sequence[Episode], first: int) -> WrittenAhead | Non
 def _plan(
     episodes: Sequence[Episode], *, may_be_ahead: bool
 ) -> tuple[list[tuple[range, WrittenAhead | None]], _Form]:
-    """Files that were written ahead serve only if all are in their places, and all episodes have their form."""
+    """Files written ahead serve only if all are in their places, and all episodes have their form."""
     spans = known_runs(episodes, PARTS)
     ready = [(numbers, ahead) for numbers, ahead in spans if ahead]
     if may_be_ahead and ready and all(ahead.first == numbers.start for numbers, ahead in ready):

@@ -102,6 +102,6 @@ def _kind(array: Any) -> str:
 def _batched(evidence: str) -> InputError:
     return InputError(
         f"{evidence}, so it is already batched. Make a single env, or wrap one with `num_envs=1` so that it "
-        "drops the batch axis. To play the whole batch, make it a gymnasium.vector.VectorEnv that gives "
-        "numpy arrays, register that as a `vector_entry_point`, and set `env.vectorized: native`."
+        "drops the batch axis. To play the whole batch, name a function of `num_envs` that makes it, and set "
+        "`env.vectorized: native`."
     )

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -14,6 +14,7 @@ from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from rleval.config.env import EnvConfig, find_env, native_problems
 from rleval.config.fields import keywords_of, plain
+from rleval.envs.batched import WHOLE_SCORES, Batched, not_own_returns
 from rleval.envs.box2d import renew_world_at_resets
 from rleval.envs.calibration import Spreads, calibrate, calibrate_agents
 from rleval.envs.games import Game, is_game
@@ -141,15 +142,15 @@ class EnvMaker:
             layer._max_episode_steps = self._limit
         return env if limits else TimeLimit(self._as_played(env), self._limit)
 
-    def vector(self, count: int) -> tuple[VectorEnv, EnvFacts]:
+    def vector(self, count: int, seed: int = 0) -> tuple[VectorEnv, EnvFacts]:
         """The env's own vector implementation. Its player must cut episodes at the time limit itself."""
-        spec, kwargs = self._maker, copy.deepcopy(self._kwargs)
-        limit = self._limit or (spec.kwargs | kwargs).get("max_episode_steps") or spec.max_episode_steps
         try:
-            entry = creator_of(spec.vector_entry_point)
-            if limit and (spec.max_episode_steps or "max_episode_steps" in keywords_of(entry)):
-                kwargs["max_episode_steps"] = limit
-            env = gymnasium.make_vec(spec, count, "vector_entry_point", **kwargs)
+            if isinstance(self._maker, EnvSpec):
+                env, limit, made = self._registered_vector(self._maker, count)
+            else:
+                env, limit, made = self._vector_of_function(count, seed)
+        except InputError:
+            raise
         except Exception as error:
             raise _not_made(f"The vector env of {self.name}", error) from error
         if env.num_envs != count:
@@ -157,12 +158,35 @@ class EnvMaker:
             raise InputError(
                 f"The vector env of {self.name} has {env.num_envs} envs, not the {count} asked for."
             )
-        return env, EnvFacts(
-            env.single_observation_space,
-            env.single_action_space,
-            limit,
-            _identity(spec.id, spec.entry_point, spec.kwargs | self._kwargs),
-        )
+        return env, EnvFacts(env.single_observation_space, env.single_action_space, limit, made)
+
+    def _registered_vector(self, spec: EnvSpec, count: int) -> tuple[VectorEnv, int | None, dict[str, Any]]:
+        entry = creator_of(spec.vector_entry_point)
+        kwargs = self._vector_kwargs(entry)
+        limit = self._limit or (spec.kwargs | kwargs).get("max_episode_steps") or spec.max_episode_steps
+        if limit and (spec.max_episode_steps or "max_episode_steps" in keywords_of(entry)):
+            kwargs["max_episode_steps"] = limit
+        env = gymnasium.make_vec(spec, count, "vector_entry_point", **kwargs)
+        return env, limit, _identity(spec.id, spec.entry_point, spec.kwargs | self._kwargs)
+
+    def _vector_of_function(self, count: int, seed: int) -> tuple[VectorEnv, int | None, dict[str, Any]]:
+        kwargs = self._vector_kwargs(self._maker)
+        if self._limit and "max_episode_steps" in keywords_of(self._maker):
+            kwargs["max_episode_steps"] = self._limit
+        env = Batched(self.name, partial(self._maker, num_envs=count, **kwargs), seed)
+        with ExitStack() as refusing:
+            refusing.callback(env.close)
+            env.check(kwargs)
+            limit = env.time_limit(self._limit)
+            refusing.pop_all()
+        kind, bound = type(env.unwrapped), getattr(self._maker, "keywords", {})
+        return cast(VectorEnv, env), limit, _identity(kind.__qualname__, self._maker, bound | self._kwargs)
+
+    def _vector_kwargs(self, maker: Callable[..., Any]) -> dict[str, Any]:
+        if changer := next(filter(self._kwargs.get, WHOLE_SCORES), None):
+            raise not_own_returns(self.name, changer)
+        whole = {key: value for key, value in WHOLE_SCORES.items() if key in keywords_of(maker)}
+        return whole | copy.deepcopy(self._kwargs)
 
     def facts_of(self, env: Env) -> EnvFacts:
         """Of an env that this made. Its time limit is the stated one."""

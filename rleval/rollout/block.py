@@ -155,7 +155,7 @@ def _play_native(job: Job, first: int, seeds: list[int], watchdog: Watchdog | No
     for start in range(0, len(seeds), job.envs):
         index, seed = first + start, seeds[start]
         with timing(watchdog, index, seed, 0):
-            env, facts = job.make_env.vector(min(job.envs, len(seeds) - start))
+            env, facts = job.make_env.vector(min(job.envs, len(seeds) - start), seed)
         with closing(env):
             actor = job.actor(facts, range(index, index + env.num_envs))
             playing = Round(job, actor, env, facts, index, seed)

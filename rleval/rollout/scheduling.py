@@ -98,7 +98,7 @@ def _play_here(job: Job, plan: BlockPlan, attempts: Attempts, finished: Finished
 def _sample(
     job: Job, reducing: Reducing, plan: BlockPlan, watchdog: Watchdog | None, hooks: Hooks | None = None
 ) -> list[object]:
-    """A block's first few steps, in whole episodes, with no checks, and what metrics' functions make of them."""
+    """A block's first few steps, in whole episodes and with no checks, and their metrics by function."""
     brief = replace(job, hooks=hooks or Hooks(()), envs=1, episodes=range(-1, 0), step_budget=_SAMPLE_STEPS)
     episodes = play_block(brief, *plan, watchdog).opened()
     contents = list(map(content_of, episodes))

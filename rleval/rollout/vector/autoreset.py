@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, assert_never
 
+import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
@@ -11,6 +12,7 @@ from gymnasium.vector.utils import batch_space
 from rleval import spaces
 from rleval.datasets import infos
 from rleval.datasets.episode import Info
+from rleval.envs.batched import as_numpy
 from rleval.envs.making import VectorEnv
 from rleval.envs.masks import flat_mask
 from rleval.errors import InputError, RlevalError, brief
@@ -38,8 +40,12 @@ class Vector:
 
     def __init__(self, env: VectorEnv, obeys_masks: bool) -> None:
         self._env, self.count = env, env.num_envs
+        # ale-py writes its mode into the base class's metadata, where it would pass for any other env's.
+        is_inherited = env.metadata is gymnasium.vector.VectorEnv.metadata
         try:
-            self._mode = AutoresetMode(env.metadata.get("autoreset_mode"))
+            self._mode = AutoresetMode(
+                (vars(env.unwrapped) if is_inherited else env.metadata).get("autoreset_mode")
+            )
         except ValueError:
             raise InputError(
                 f"The vector env {type(env.unwrapped).__name__} must say when it resets, or an episode's end "
@@ -175,6 +181,7 @@ class Vector:
         present = None
         if callable(found):
             found = found()
+        found = as_numpy(found)
         if found is None and isinstance(info, Mapping):
             found, present = info.get("action_mask"), info.get("_action_mask")
         if found is None and isinstance(observations, dict):
