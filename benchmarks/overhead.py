@@ -88,7 +88,7 @@ def main(seconds):
     print(f"{CHECKPOINTS} checkpoints of {episodes:,} episodes: {total:.0f} s", end=", of which ")
     print(", ".join(f"{name} {spent:.1f}" for name, spent in work.items()))
     print(f"Prefect, MLflow and all else: {overhead:.1f} s, or {overhead / total:.1%} of this run")
-    print(f"That is {overhead / 300:.1%} of five minutes. The target is at most 10%.")
+    print(f"That is {overhead / 300:.1%} of five minutes. The target is at most 4%.")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 Times are CPU time. The contestants take turns, and each is given its best round.
 """
 
+import argparse
 import tempfile
 import time
 from functools import partial
@@ -75,14 +76,14 @@ def show(title, contestants, model, env_id, **options):
     return measured
 
 
-def show_short(model, mode, episodes):
+def show_short(model, mode, episodes, target):
     """Here the cost of each episode counts, beside that of each step."""
     length = ours(model, "CartPole-v1", mode=mode) / EPISODES
     contestants = {
         name: partial(ours, model, {"id": "CartPole-v1", "vectorized": way}, mode=mode, duration=episodes)
         for name, way in (("lock-step", "lockstep"), ("native", "native"))
     }
-    title = f"Mode {mode}, {episodes:,} episodes of {length:.0f} steps"
+    title = f"Mode {mode}, {episodes:,} episodes of {length:.0f} steps (target: {target})"
     show(title, contestants, model, "CartPole-v1", episodes=episodes, deterministic=mode == "greedy")
 
 
@@ -99,9 +100,12 @@ def show_rllib(model, our_rate):
     )
 
 
-def main():
-    torch.set_num_threads(1)
-    model = cartpoles.trained_model()
+def show_both_short(model):
+    show_short(model, "sample", 2048, "0.6x the bare loop")
+    show_short(cartpoles.falling_model(), "greedy", 4096, "1.2x Stable-Baselines3")
+
+
+def main(model):
     length = ours(model, "CartPole-v1") / EPISODES
     network = torch.nn.Sequential(model.policy.mlp_extractor.policy_net, model.policy.action_net)
     contestants = {
@@ -123,10 +127,12 @@ def main():
         model,
         "RichCartPole-v1",
     )
-    show_short(model, "sample", 2048)
-    show_short(cartpoles.falling_model(), "greedy", 4096)
+    show_both_short(model)
     show_rllib(model, greedy["lock-step"])
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--short", action="store_true", help="Only the short episodes.")
+    torch.set_num_threads(1)
+    (show_both_short if parser.parse_args().short else main)(cartpoles.trained_model())

@@ -54,10 +54,24 @@ def published(table: Path) -> dict[tuple[str, str], Score]:
     }
 
 
-def by_the_library(folder: Path, algorithm: str, policy: rleval.Policy, seeds: list[int]) -> float:
-    """Only the env's id and kwargs, and the reading of gym's pickles, are rleval's."""
+def library_model(folder: Path, algorithm: str, env):
     import sb3_contrib
     import stable_baselines3
+
+    replaced = dict.fromkeys(
+        ["learning_rate", "lr_schedule", "clip_range", "delta_std_schedule"], lambda _: 0.0
+    )
+    replaced |= {
+        "observation_space": env.observation_space,
+        "action_space": env.action_space,
+        "buffer_size": 1,
+    }
+    kind = getattr(stable_baselines3, algorithm.upper(), None) or getattr(sb3_contrib, algorithm.upper())
+    return kind.load(folder / f"{folder.name.rpartition('_')[0]}.zip", custom_objects=replaced, device="cpu")
+
+
+def by_the_library(folder: Path, algorithm: str, policy: rleval.Policy, seeds: list[int]) -> float:
+    """Only the env's id and kwargs, and the reading of gym's pickles, are rleval's."""
     from sb3_contrib.common.wrappers import TimeFeatureWrapper
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.monitor import Monitor
@@ -76,16 +90,7 @@ def by_the_library(folder: Path, algorithm: str, policy: rleval.Policy, seeds: l
         statistics = pickles.load(file.read_bytes())
         statistics.set_venv(env)
         env, statistics.training = statistics, False
-    replaced = dict.fromkeys(
-        ["learning_rate", "lr_schedule", "clip_range", "delta_std_schedule"], lambda _: 0.0
-    )
-    replaced |= {
-        "observation_space": env.observation_space,
-        "action_space": env.action_space,
-        "buffer_size": 1,
-    }
-    kind = getattr(stable_baselines3, algorithm.upper(), None) or getattr(sb3_contrib, algorithm.upper())
-    model, returns = kind.load(folder / f"{name}.zip", custom_objects=replaced, device="cpu"), []
+    model, returns = library_model(folder, algorithm, env), []
     with closing(env):
         for seed in seeds:
             env.seed(seed)

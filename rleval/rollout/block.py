@@ -25,6 +25,7 @@ from rleval.rollout.job import Job
 from rleval.rollout.lockstep import LockStep
 from rleval.rollout.multiagent.playing import Games
 from rleval.rollout.vector.native import Round
+from rleval.runtime.garbage import seldom_collected
 from rleval.runtime.threads import one_thread
 from rleval.workers.watchdog import Watchdog
 
@@ -68,7 +69,7 @@ class Block:
 
 def play_block(job: Job, first: int, seeds: list[int], watchdog: Watchdog | None = None) -> Block:
     """Play episodes `first`, `first + 1`, ... on new envs, so that no block depends on an earlier one."""
-    with one_thread():
+    with one_thread(), seldom_collected():
         if job.scenarios:
             return _play_scenario(job, first, seeds, watchdog)
         return (_play_native if job.make_env.is_native else _play_lockstep)(job, first, seeds, watchdog)

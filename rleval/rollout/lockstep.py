@@ -85,8 +85,8 @@ class LockStep:
         slots, budget, steps = self._slots, self._job.step_budget, 0
         for slot in slots:
             self._start(slot, *next(waiting))
+        places = np.arange(len(slots))
         while slots:
-            places = np.array([slot.place for slot in slots])
             state = None if slots[0].state is None else trees.stack([slot.state for slot in slots])
             ended: list[_Slot] = []
             while not ended:
@@ -100,7 +100,9 @@ class LockStep:
                 yield slot.index, self._finish(slot)
                 if not (budget and steps >= budget) and (following := next(waiting, None)):
                     self._start(slot, *following)
-            slots = [slot for slot in slots if not slot.recorder.ended]
+            if any(slot.recorder.ended for slot in ended):
+                slots = [slot for slot in slots if not slot.recorder.ended]
+                places = np.array([slot.place for slot in slots])
 
     def _start(self, slot: _Slot, index: int, seed: int) -> None:
         slot.index, slot.seed, slot.logp, slot.point_mass, slot.masks = index, seed, [], [], {}

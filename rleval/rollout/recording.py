@@ -100,8 +100,10 @@ class Recorder:
         if self._tap is not None:
             reward = self._tap.take(wrapped)
             self._wrapped.append(wrapped)
-        if not (isfinite(reward) and isfinite(wrapped)):
-            raise RlevalError(not_finite(reward + wrapped))
+            if not isfinite(reward):
+                raise RlevalError(not_finite(reward + wrapped))
+        if not isfinite(wrapped):
+            raise RlevalError(not_finite(wrapped))
         self.seen = seen = self._encode(observation)
         self._observations += seen
         self.info = info = copy_info(info) if info else {}

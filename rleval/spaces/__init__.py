@@ -137,6 +137,8 @@ def copier(space: Space) -> Callable[[Any], Tree]:
 
 def first_with_nan(batch: Tree) -> int | None:
     """The first row of a batch that holds NaN, if one does."""
+    if type(batch) is np.ndarray and not (batch.dtype.kind == "f" and np.count_nonzero(np.isnan(batch))):
+        return None
     rows = [
         int(np.argwhere(is_nan)[0, 0])
         for leaf in trees.leaves(batch)

@@ -79,9 +79,9 @@ def size_of(episode: Episode) -> int:
     """Roughly the bytes that an episode takes in memory. A step from its middle stands for the others."""
     if isinstance(episode, _PagedEpisode) and episode._page:
         return episode._size
-    steps, infos, size = len(episode), episode.infos, bytes_in(episode.reset_info)
+    steps, infos, size = len(episode.rewards), episode.infos, bytes_in(episode.reset_info)
     for own in episode.agents.values() if episode.agents else (episode,):  # Their infos are the episode's.
-        size += EPISODE_BYTES + bytes_in(own.observations) + own.actions.nbytes + 16 * len(own)
+        size += EPISODE_BYTES + bytes_in(own.observations) + own.actions.nbytes + 16 * len(own.rewards)
         size += 0 if own.action_masks is None else own.action_masks.nbytes
     if isinstance(infos, LeftOut):
         return size
