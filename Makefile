@@ -53,11 +53,12 @@ $(RLIABLE_VENV)/installed:
 	touch $@
 
 bench: $(INSTALLED) $(RLLIB_VENV)/installed $(RLIABLE_VENV)/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mujoco]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mujoco,atari]"
 	$(BIN)/pip install --quiet --no-deps icu-sepsis==2.0.1
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/agents.py
 	$(BIN)/python benchmarks/workers.py
+	$(BIN)/python benchmarks/simulators.py atari
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/logs.py
 	$(BIN)/python benchmarks/ope_speed.py
@@ -79,6 +80,7 @@ $(D3RLPY_VENV)/installed:
 # RL_TRAINED_AGENTS is the path of a checkout of DLR-RM/rl-trained-agents.
 bench-zoo: $(INSTALLED) $(D3RLPY_VENV)/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mujoco]"
+	$(BIN)/python benchmarks/simulators.py mujoco
 	mkdir -p build/ope
 	$(BIN)/python benchmarks/ope.py zoo-lander zoo-hopper zoo-cheetah zoo-walker zoo-swimmer --logs 1 --keep build/ope
 	$(BIN)/python benchmarks/ope_d3rlpy.py --keep build/ope

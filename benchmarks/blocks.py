@@ -60,9 +60,8 @@ def main(backend, blocks):
             print(f"  It can feed {sum(alone) / (taking + storing):.0f} workers, which gave {same} episodes.")
         _, handing = seconds(lambda: list(workers.map(abs, range(500))))
         (size,) = workers.map(resident, [0])
-    print(
-        f"Handing out an empty piece takes {handing * 2:.1f} ms ({backend}). A worker holds {size / 1e6:.0f} MB."
-    )
+    print(f"Handing out an empty piece takes {handing * 2:.1f} ms ({backend}).")
+    print(f"A worker holds {size / 1e6:.0f} MB.")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from rleval.config.metrics import Measuring, MetricConfig
@@ -50,8 +51,8 @@ class Reducing:
         return cls(_is_for_storage.get())
 
     @property
-    def functions(self) -> dict[str, Any]:
-        return {each.name: each.function for each in self.metrics or () if each.function}
+    def functions(self) -> list[Any]:
+        return [each.function for each in self.metrics or () if each.function]
 
     def bundle(self, episodes: list[Episode], first: int) -> Bundle:
         """It is packed first, since a metric's function may change an episode."""
@@ -60,20 +61,23 @@ class Reducing:
         if self.writes_files:
             with suppress(InputError):
                 known[parquet.PARTS] = parquet.written_ahead(episodes, first)
-        known[COLUMNS] = self.columns(episodes, first)
+        known[COLUMNS] = self._columns(episodes, first)
         return bundle
 
-    def columns(self, episodes: list[Episode], first: int) -> Columns | None:
-        """None if a function fails, or keeps a tally: it must then meet every episode in one process."""
+    def _columns(self, episodes: list[Episode], first: int) -> Columns | None:
+        """None if a function fails, keeps a tally or draws at random. One process must then do all."""
         if self.metrics is None:
             return None
-        functions = list(self.functions.values())
-        before = state_of(functions) if functions else None
-        try:
-            columns = columns_of(self.gamma, self.metrics, episodes, first)
-        except RlevalError:
-            return None
-        return None if functions and state_of(functions) != before else columns
+        find = partial(columns_of, self.gamma, self.metrics, first=first)
+        with suppress(RlevalError):
+            if not self.functions:
+                return find(episodes)
+            before = state_of(self.functions)
+            columns, again = find(episodes), find(episodes[:1])
+            repeats = all(repr(columns.defined[name][:1]) == repr(one) for name, one in again.defined.items())
+            if repeats and state_of(self.functions) == before:
+                return columns
+        return None
 
 
 def _resolved(metric: MetricConfig) -> MetricConfig:

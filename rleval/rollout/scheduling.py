@@ -9,7 +9,9 @@ from types import SimpleNamespace
 
 from rleval.config.metrics import Measuring
 from rleval.datasets.copies import content_of
+from rleval.datasets.paging.bundles import Bundle
 from rleval.errors import InputError, RlevalError, explain
+from rleval.metrics.columns import COLUMNS
 from rleval.rollout.block import Block, play_block
 from rleval.rollout.finished import FinishedBlocks
 from rleval.rollout.hooks import Hooks
@@ -52,13 +54,16 @@ def play_blocks(
         yield from (_play_here(job, plan, attempts(plan), finished) for plan in plans)
         return
     reducing = Reducing.of(measuring)
-    work = Work(*(partial(each, job, reducing) for each in (_play_on_worker, _sample, _trial)))
+    work = Work(partial(_play_on_worker, job, reducing), partial(_sample, job), partial(_trial, job))
     dispatch, (plans, again) = workers.dispatch(work), tee(plans)
     ahead, repeats = 1 if job.step_budget else 2, True
     with closing(workers.in_order(map(piece, plans), ahead)) as blocks:
         for block in blocks:
             repeats = repeats and not block.findings
             workers.verify(dispatch, next(again), job.timeout, repeats=repeats)
+            lacks_values = dispatch.payload.doubtful or dispatch.payload.uncopyable
+            if reducing.functions and lacks_values and isinstance(block.episodes, Bundle):
+                block.episodes.known.pop(COLUMNS, None)  # The sample does not try the metrics' functions.
             yield block
 
 
@@ -95,19 +100,12 @@ def _play_here(job: Job, plan: BlockPlan, attempts: Attempts, finished: Finished
     return block
 
 
-def _sample(
-    job: Job, reducing: Reducing, plan: BlockPlan, watchdog: Watchdog | None, hooks: Hooks | None = None
-) -> list[object]:
-    """A block's first few steps, in whole episodes and with no checks, and their metrics by function."""
+def _sample(job: Job, plan: BlockPlan, watchdog: Watchdog | None, hooks: Hooks | None = None) -> list[bytes]:
+    """A block's first few steps, in whole episodes, with no checks."""
     brief = replace(job, hooks=hooks or Hooks(()), envs=1, episodes=range(-1, 0), step_budget=_SAMPLE_STEPS)
-    episodes = play_block(brief, *plan, watchdog).opened()
-    contents = list(map(content_of, episodes))
-    columns = reducing.columns(episodes, 0)
-    return [*contents, *(repr(columns.defined[name]) for name in reducing.functions if columns)]
+    return list(map(content_of, play_block(brief, *plan, watchdog).opened()))
 
 
-def _trial(
-    job: Job, reducing: Reducing, plan: BlockPlan, watchdog: Watchdog | None, look: Callable[[], None]
-) -> None:
+def _trial(job: Job, plan: BlockPlan, watchdog: Watchdog | None, look: Callable[[], None]) -> None:
     hooks = Hooks([*job.hooks.objects, SimpleNamespace(on_episode_end=lambda _: look())])
-    _sample(replace(job, cap=_SAMPLE_STEPS), reducing, (plan[0], plan[1][:1]), watchdog, hooks)
+    _sample(replace(job, cap=_SAMPLE_STEPS), (plan[0], plan[1][:1]), watchdog, hooks)

@@ -4,6 +4,7 @@ from concurrent.futures import Future
 
 import pytest
 
+from rleval.runtime import notices
 from rleval.workers.turns import side_by_side, wait_for
 
 
@@ -34,3 +35,27 @@ def test_an_exit_stops_those_that_wait():
         side_by_side(work, [0, 1, 2], 2)
     assert 2 not in ended
     assert {0, 1} == set(ended)
+
+
+def test_the_error_and_the_warnings_are_those_of_a_plain_loop():
+    ready = Future()
+
+    def work(item):
+        wait_for(ready) if item == 0 else ready.set_result(None)
+        notices.warn(f"of {item}")
+        raise ValueError(item)
+
+    with notices.gather() as warnings, pytest.raises(ValueError, match="0"):
+        side_by_side(work, [0, 1, 2], 2)
+    assert warnings == ["of 0"]
+
+
+def test_work_within_work_gives_way_to_the_outer():
+    ready = Future()
+
+    def outer(item):
+        return (
+            side_by_side(lambda each: wait_for(ready) or each, "ab", 2) if item == 0 else ready.set_result(0)
+        )
+
+    assert side_by_side(outer, [0, 1], 2) == [["a", "b"], None]
