@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,16 @@ from rleval.datasets.paging.bundles import by_run
 
 HEADS = "heads"
 
-Heads = dict[str, Sequence[Any]]
+Heads = dict[str, list[Any]]
 """By field, a value for each episode."""
 
+_ROWS_AT_ONCE = 4096
 _AS_THEY_ARE = ("terminated", "truncated", "seed", "noise", "opponent", "seat", "scenario", "options")
 _FIELDS = ("return", "length", "wrapped_return", "returns", *_AS_THEY_ARE)
 
 
 def heads_of(episodes: Sequence[Episode]) -> Heads:
-    rows = [
+    rows = (
         (
             each.total_reward,
             len(each),
@@ -33,8 +34,12 @@ def heads_of(episodes: Sequence[Episode]) -> Heads:
             *(each.opponent, each.seat, each.scenario, each.options),
         )
         for each in episodes
-    ]
-    return dict(zip(_FIELDS, zip(*rows, strict=True), strict=True)) if rows else dict.fromkeys(_FIELDS, ())
+    )
+    heads: Heads = {name: [] for name in _FIELDS}
+    while some := list(islice(rows, _ROWS_AT_ONCE)):
+        for column, values in zip(heads.values(), zip(*some, strict=True), strict=True):
+            column.extend(values)
+    return heads
 
 
 def seeds_of(episodes: Sequence[Episode]) -> list[int | None]:
@@ -44,7 +49,9 @@ def seeds_of(episodes: Sequence[Episode]) -> list[int | None]:
 
 def table_of(episodes: Sequence[Episode], agents: Sequence[str]) -> pd.DataFrame:
     parts = by_run(episodes, HEADS, lambda run, _: heads_of(run))
-    heads = {name: list(chain.from_iterable(part[name] for part in parts)) for name in _FIELDS}
+    heads = parts[0]
+    if parts[1:]:
+        heads = {name: list(chain.from_iterable(part[name] for part in parts)) for name in _FIELDS}
     kinds = {"return": float, "length": int, "terminated": bool, "truncated": bool}
     table = pd.DataFrame({name: np.array(heads[name], kind) for name, kind in kinds.items()})
     table["seed"] = _integers(heads["seed"])
