@@ -157,13 +157,21 @@ def coverage():
 
 
 def hidden_failures():
-    def rate(tasks, runs):
-        rng = np.random.default_rng([tasks, runs])
-        risky, steady = luck("some fail", rng, runs, tasks), 0.1 * luck("normal", rng, runs, tasks) - 4 * 0.3
-        return verdicts(levels(tasks) + SPREAD * risky, levels(tasks) + SPREAD * steady, statistic="mean")
+    """30% of the candidate's runs fail, and none of the baseline's. The true statistic is the same."""
 
-    heading("Equal means, unequal methods, %")
-    row("30% of the candidate's runs fail, and none of the baseline's", rate)
+    def rate(statistic, tasks, runs):
+        def methods(rng, runs, experiments):
+            risky, steady = (luck(each, rng, runs, tasks, experiments) for each in ("some fail", "normal"))
+            return levels(tasks) + SPREAD * risky, levels(tasks) + SPREAD * 0.1 * steady
+
+        many = methods(np.random.default_rng(0), 40_000, 1)
+        gain = np.subtract(*(aggregates.aggregate(statistic, each[0], "max") for each in many))
+        risky, steady = methods(np.random.default_rng([tasks, runs]), runs, EXPERIMENTS)
+        return verdicts(risky, steady + gain, statistic=statistic)
+
+    heading("Equal statistics, unequal methods, %")
+    for statistic in "mean", "iqm":
+        row(statistic, lambda *size, statistic=statistic: rate(statistic, *size))
 
 
 def regressed_tasks():

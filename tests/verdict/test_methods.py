@@ -55,6 +55,13 @@ def test_four_successes_in_five_against_one_are_no_verdict_although_the_iqm_trim
     assert (verdict.difference, verdict.outcome) == (1, "inconclusive")
 
 
+def test_failed_runs_that_the_iqm_trims_still_count_as_doubt():
+    """With one failure in five, the true rate may well be above the quarter that is trimmed."""
+    new, old = [500, 500, 500, 500, 10], [500] * 5
+    verdict, welch = compared(new, old), stats.t.ppf(0.975, 4) * stats.sem(new)
+    assert (verdict.outcome, ends(verdict)) == ("inconclusive", pytest.approx((0, -welch, welch)))
+
+
 def test_a_hundred_episodes_a_run_count_as_one_run():
     runs = table(new=NEW, old=OLD)
     episodes = runs.loc[runs.index.repeat(100)]

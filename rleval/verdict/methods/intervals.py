@@ -92,17 +92,22 @@ def runs_to_show(distance: float, sides: Sequence[Sequence[Spread]], confidence:
     return enough
 
 
-def of_aggregate(scores: Array, settings: MethodSettings) -> Interval:
-    """For one method. The IQM's scores are clipped a standard error further out than it trims.
+def _wider(cut: float, counts: Array) -> float:
+    """A standard error less than the share that the IQM trims.
 
     One failed run in five is trimmed, but shows that another five could well hold two.
     """
+    return max(cut - math.sqrt(cut * (1 - cut) / counts.sum()), 0)
+
+
+def of_aggregate(scores: Array, settings: MethodSettings) -> Interval:
+    """For one method. The IQM's scores are clipped further out than it trims."""
     statistic, direction, counts = settings.statistic, settings.direction, counts_of(scores)
     value, cut = (
         float(aggregates.aggregate(statistic, scores, direction)),
         float(aggregates.trimmed_share(counts)),
     )
-    kept = aggregates.kept_range(scores, max(cut - math.sqrt(cut * (1 - cut) / counts.sum()), 0))
+    kept = aggregates.kept_range(scores, _wider(cut, counts))
     influence = aggregates.influence(statistic, scores, direction, cut, kept)
     half = reach([spreads(influence, settings.shared_seeds)], settings.confidence)
     least = 0 if statistic == "optimality_gap" else -math.inf
@@ -119,6 +124,11 @@ def of_share(sides: Sequence[Array], settings: MethodSettings) -> Interval:
     return Interval(value, *np.clip([value - half, value + half], 0, 1).tolist())
 
 
+def _kept_by_either(pair: Sequence[Array], cut: float) -> tuple[float, float]:
+    ends = [end for each in pair for end in aggregates.kept_range(each, cut)]
+    return min(ends), max(ends)
+
+
 class Difference(NamedTuple):
     """One method's aggregate less another's."""
 
@@ -129,17 +139,21 @@ class Difference(NamedTuple):
 
     @classmethod
     def of(cls, one: Array, other: Array, settings: MethodSettings) -> "Difference":
-        """The IQM's scores are clipped to what either keeps: where one's runs lie, the other's could."""
+        """The IQM's scores are clipped to what either keeps: where one's runs lie, the other's could.
+
+        It is never surer than the mean of scores that are clipped further out, in which failed runs show.
+        """
         statistic, direction, pair = settings.statistic, settings.direction, (one, other)
         counts = np.minimum(counts_of(one), counts_of(other))
         values = [float(aggregates.aggregate(statistic, each, direction)) for each in pair]
         alike = [aggregates.at_counts(statistic, each, direction, counts) for each in pair]
         cut = float(aggregates.trimmed_share(counts))
-        ends = [end for each in pair for end in aggregates.kept_range(each, cut)]
-        moves = [
-            aggregates.influence(statistic, each, direction, cut, (min(ends), max(ends))) for each in pair
-        ]
-        sides = [spreads(each, settings.shared_seeds) for each in moves]
+        kept, wider = (_kept_by_either(pair, share) for share in (cut, _wider(cut, counts)))
+        sides = []
+        for each in pair:
+            moves = [aggregates.influence(statistic, each, direction, cut, kept)]
+            moves += [np.clip(each, *wider)] if statistic == "iqm" else []
+            sides.append([spread for move in moves for spread in spreads(move, settings.shared_seeds)])
         return cls(values[0] - values[1], alike[0] - alike[1], sides)
 
     def interval(self, confidence: float) -> Interval:
