@@ -218,6 +218,17 @@ def test_a_method_does_not_win_by_runs_that_diverged():
         assert compared(WOBBLE + 2, [*WOBBLE, np.nan]).outcome == "better"
 
 
+@pytest.mark.parametrize(("lacking", "outcome"), [(["new"], "inconclusive"), (["new", "old"], "better")])
+def test_nor_by_runs_that_left_no_row_unless_neither_method_has_them(lacking, outcome):
+    old = np.tile(WOBBLE[:, None], 3)
+    old[0, 2] = -3
+    scores = table(new=np.tile(WOBBLE[:, None], 3) + 1, old=old)
+    scores = scores[~(scores["method"].isin(lacking) & (scores["task"] == "t2") & (scores["run"] > 2))]
+    with pytest.warns(rleval.RlevalWarning, match="no row"):
+        verdict = judged(scores, statistic="mean", shared_seeds=False, confidence=0.9)
+    assert (verdict.low > 0, verdict.outcome) == (True, outcome)
+
+
 def test_a_task_of_one_method_is_named_and_counts_for_neither():
     with pytest.warns(rleval.RlevalWarning, match="old has no score on t2"):
         verdict = compared(NEW, OLD[:, :2])

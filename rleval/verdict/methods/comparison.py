@@ -22,7 +22,7 @@ from rleval.verdict.methods.aggregates import counts_of, wins
 from rleval.verdict.methods.judging import Judgement
 from rleval.verdict.methods.settings import Aggregate, MethodSettings
 from rleval.verdict.methods.summary import MethodSummary, summary_of
-from rleval.verdict.methods.table import Scores, matrix, named
+from rleval.verdict.methods.table import ABSENT, Scores, matrix, named
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,8 +240,14 @@ def _reasons(found: Judgement, more: int | None, pair: dict[str, Array], tasks: 
 def _doubt_from_failures(
     table: Scores, names: tuple[str, str], summary: MethodSummary, outcome: Outcome
 ) -> str:
-    """A run may have no score because it diverged. A method must not win by losing its worst runs."""
-    runs, winner = table.runs, names[outcome == "regressed"]
+    """A run may have no score because it diverged. A method must not win by losing its worst runs.
+
+    Most tools write no row for such a run. That counts too, unless the other method lacks it as well.
+    """
+    winner, loser = names[::-1] if outcome == "regressed" else names
+    absent = summary.missing.loc[(summary.missing["method"] == winner) & (summary.missing["why"] == ABSENT)]
+    absent = absent.merge(table.runs.loc[table.runs["method"] == loser, ["task", "run"]])
+    runs = pd.concat([table.runs, absent], ignore_index=True)
     failed = runs["score"].isna() & (runs["method"] == winner)
     if outcome == "inconclusive" or not failed.any():
         return ""
