@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from rleval.config.scenarios import NOISE_COLUMNS
+from rleval.errors import InputError
 from rleval.spaces.trees import Array
 
 GAME_COLUMNS = ("opponent", "seat")
@@ -28,3 +29,15 @@ def unit_means(values: Array, units: Array | None) -> Array:
         return values
     _, places, sizes = np.unique(units, return_inverse=True, return_counts=True)
     return np.asarray(np.bincount(places, values) / sizes)
+
+
+def require_one_side(metric: str, table: pd.DataFrame) -> None:
+    """`return/<agent>` is of whoever sat there, so it cannot judge a policy that takes turns in that seat."""
+    kind, _, agent = metric.partition("/")
+    if kind != "return" or not has_opponents(table):
+        return
+    if len({f"+{agent}+" in f"+{seat}+" for seat in set(table["seat"])}) > 1:
+        raise InputError(
+            f"metric: {metric} mixes the policy's returns with its opponents', as they take turns as {agent}. "
+            f"Use `return`. To judge that seat alone, name only it in `agents.play`."
+        )

@@ -17,7 +17,7 @@ from rleval.datasets import Dataset, Origin
 from rleval.envs.making import DEFAULT_CAP
 from rleval.errors import InputError, brief, not_allowed
 from rleval.metrics.result import EvaluationResult, column_for
-from rleval.metrics.units import GAME_COLUMNS, units_of
+from rleval.metrics.units import GAME_COLUMNS, require_one_side, units_of
 from rleval.spaces.trees import Array
 
 _ONLY_WATCH = ("Monitor", "RecordEpisodeStatistics", "RecordVideo")
@@ -88,6 +88,7 @@ class Side:
             known = result.summary.index if result else table.columns
             if (column := column_for(metric, known)) not in known:
                 raise InputError(f"metric: {not_allowed(metric, map(str, known))}")
+            require_one_side(metric, table)
             source = table[column]
         try:
             scores = np.asarray(source, dtype=float)

@@ -9,6 +9,7 @@ from rleval.config.gate import GateConfig
 from rleval.datasets import Dataset
 from rleval.errors import RlevalError
 from rleval.metrics.result import EvaluationResult, column_for, measured
+from rleval.metrics.units import require_one_side
 from rleval.policies import Policy
 from rleval.results import OF_REWARD, GateResult
 from rleval.rollout import play
@@ -83,6 +84,8 @@ class Match:
             result.dataset.origin.luck,
             np.full(len(result.dataset), np.nan),
         )
+        for check in self.gate.checks:
+            require_one_side(check.metric, table)
         shape = (size, -1) if self.opponents else (size,)
         return Played(
             scores={

@@ -181,6 +181,20 @@ def test_compare_counts_seeds_and_pairs_games(match, tmp_path):
     assert why.pairs["step"].notna().all()
 
 
+def test_the_return_of_a_seat_judges_only_a_policy_that_keeps_it():
+    def played(policy, *seats):
+        agents = {"play": list(seats), "opponents": [even(9)]}
+        return rleval.evaluate(policy, TIC_TAC_TOE, agents=agents, mode="sample", duration=5)
+
+    first, both = played(CORNERS, "player_1"), played(CORNERS, "player_1", "player_2")
+    assert rleval.compare(first, first, metric="return/player_1").candidate == first.episodes["return"].mean()
+    with pytest.raises(InputError, match="take turns as player_1"):
+        rleval.compare(both, both, metric="return/player_1")
+    with pytest.raises(InputError, match="take turns as player_1"):
+        guards, agents = [{"metric": "return/player_1"}], {"opponents": [even(9)]}
+        rleval.gate(CORNERS, CORNERS, TIC_TAC_TOE, agents=agents, guards=guards, max_episodes=10)
+
+
 def test_games_without_luck_count_as_one():
     with pytest.warns(rleval.RlevalWarning, match="count as one"):
         result = rleval.evaluate(CORNERS, TIC_TAC_TOE, agents={"opponents": [even(9)]}, duration=10)
