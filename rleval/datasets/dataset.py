@@ -22,7 +22,7 @@ from rleval.runtime import files
 from rleval.spaces import Space
 from rleval.usercode import references
 
-_HOW_PLAYED = {"env", "env_made", "max_episode_steps", "behaviour", "luck", "agents"}
+_HOW_PLAYED = {"env", "env_made", "max_episode_steps", "behaviour", "luck", "agents", "opponents"}
 _MAX_FRAGMENTS = 0.05
 
 

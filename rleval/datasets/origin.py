@@ -69,6 +69,8 @@ class Origin(BaseModel):
     """The window that the log was read in."""
     agents: Seating | None = Field(default=None, exclude_if=lambda agents: agents is None)
     """For episodes of several agents."""
+    opponents: dict[str, str] = Field(default={}, exclude_if=lambda marks: not marks)
+    """By name, a fingerprint of each. A name such as `models:/c4@champion` stands for another in time."""
     agent: str | None = Field(default=None, exclude_if=lambda agent: agent is None)
     """For the log of one agent among several: its name."""
     pooled_agents: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)

@@ -151,6 +151,7 @@ def _played(
         ),
         seed=settings.seed,
         agents=job.lineup.seating(facts.agents) if facts.agents else None,
+        opponents=job.lineup.fingerprints(),
         luck=_randomness(episodes, checked.findings, start_alike=len(starts) == 1 and None not in starts),
     )
     return Dataset(

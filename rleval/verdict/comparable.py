@@ -18,6 +18,7 @@ from rleval.envs.making import DEFAULT_CAP
 from rleval.errors import InputError, brief, not_allowed
 from rleval.metrics.result import EvaluationResult, column_for
 from rleval.metrics.units import GAME_COLUMNS, require_one_side, units_of
+from rleval.runtime import notices
 from rleval.spaces.trees import Array
 
 _ONLY_WATCH = ("Monitor", "RecordEpisodeStatistics", "RecordVideo")
@@ -118,6 +119,14 @@ def require_comparable(mine: Side, theirs: Side, metric: str, allowed: Collectio
                 f"{brief(other)}, so the verdict would not be about the policies. If you mean to compare "
                 f"them, pass allow_different=[{term!r}], or --allow-different {term} to the command."
             )
+    ours, others = mine.origin.opponents, theirs.origin.opponents
+    if "env" not in allowed and (
+        changed := [name for name in ours if others.get(name, ours[name]) != ours[name]]
+    ):
+        notices.warn(  # One that holds a random generator changes as it plays, so this is no refusal.
+            f"The two met opponents of the same name, but with other weights, code or state: "
+            f"{', '.join(changed)}. If those are other policies, the verdict is about them too."
+        )
 
 
 def _differences(mine: Side, theirs: Side, metric: str) -> Iterator[_Difference]:

@@ -13,6 +13,7 @@ import rleval
 from rleval.config import EnvConfig
 from rleval.errors import InputError, RlevalError
 from rleval.rollout.replay import replay
+from rleval.runtime import notices
 from rleval.spaces import trees
 from rleval.training.context import single_agent_env
 from rleval.usercode import references
@@ -193,6 +194,19 @@ def test_the_return_of_a_seat_judges_only_a_policy_that_keeps_it():
     with pytest.raises(InputError, match="take turns as player_1"):
         guards, agents = [{"metric": "return/player_1"}], {"opponents": [even(9)]}
         rleval.gate(CORNERS, CORNERS, TIC_TAC_TOE, agents=agents, guards=guards, max_episodes=10)
+
+
+def test_compare_tells_of_opponents_that_share_only_their_name(tmp_path):
+    def against(opponent):
+        agents = {"opponents": [{"source": opponent, "name": "latest"}]}
+        return rleval.evaluate(CORNERS, TIC_TAC_TOE, agents=agents, mode="sample", duration=5)
+
+    before = rleval.read_dataset(against(CORNERS).dataset.save(tmp_path / "before"))
+    with notices.gather() as warnings:
+        rleval.compare(against(CORNERS), before)
+    assert not warnings
+    with pytest.warns(rleval.RlevalWarning, match="other weights, code or state: latest"):
+        rleval.compare(against(even(9)), before)
 
 
 def test_games_without_luck_count_as_one():

@@ -11,7 +11,7 @@ from rleval.config.policy import PolicySelection
 from rleval.config.scenarios import Scenario
 from rleval.datasets.origin import Seating
 from rleval.errors import InputError, nearest
-from rleval.policies import Policy, Team, checkpoints, loading
+from rleval.policies import Policy, Team, checkpoints, loading, pickled
 
 _Settings = TypeVar("_Settings", bound=Playing)
 
@@ -68,6 +68,9 @@ class Lineup:
     @property
     def is_stated(self) -> bool:
         return bool(self.seats or self.opponents)
+
+    def fingerprints(self) -> dict[str, str]:
+        return {name: pickled.fingerprint(each) for name, each in self.opponents.items()}
 
     def seating(self, names: Sequence[str]) -> Seating:
         """In an env with these agents."""
