@@ -1,4 +1,7 @@
-"""The games that share a seed. They share their luck, so they count as one in every interval."""
+"""Tables of games: those that share a seed count as one in every interval, and some returns judge nobody."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,3 +44,9 @@ def require_one_side(metric: str, table: pd.DataFrame) -> None:
             f"metric: {metric} mixes the policy's returns with its opponents', as they take turns as {agent}. "
             f"Use `return`. To judge that seat alone, name only it in `agents.play`."
         )
+
+
+def returns_cancel_out(metrics: Mapping[Any, Mapping[Any, Any]]) -> bool:
+    """Whether agents earned something and yet `return` was always 0, as in a game against oneself."""
+    earning = {name.partition("/")[:2] for name, row in metrics.items() if row["min"] < 0 or row["max"] > 0}
+    return ("return", "/") in earning and ("return", "") not in earning

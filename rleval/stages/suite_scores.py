@@ -10,8 +10,9 @@ import pandas as pd
 
 from rleval.config import Config
 from rleval.errors import InputError, not_allowed
+from rleval.metrics.units import returns_cancel_out
 from rleval.report.method_tables import method_headline
-from rleval.results import Failure, GateResult, Metrics, SuiteCell, SuiteResult, SuiteRun
+from rleval.results import OF_REWARD, Failure, GateResult, Metrics, SuiteCell, SuiteResult, SuiteRun
 from rleval.runtime import notices
 from rleval.stages.suite_roster import Roster, some
 from rleval.verdict.methods import MethodSummary, MethodVerdict, compare_methods, summarize_methods
@@ -30,6 +31,11 @@ def scored(row: SuiteRun, metrics: Metrics, metric: str) -> SuiteRun:
     found = metrics[metric]
     if not math.isfinite(found["mean"]):
         raise InputError(f"its mean {metric} is {found['mean']}, which is no score.")
+    if metric in OF_REWARD and returns_cancel_out(metrics):
+        notices.warn(
+            f"On {row.task} a run plays all the agents, whose returns add up to 0 in every game, so its score "
+            "cannot tell a strong run from a weak one. A suite has no opponents: play a tournament there."
+        )
     if found["missing"]:
         notices.warn(f"The score of {row.name} leaves out {found['missing']} episodes that have no {metric}.")
     return replace(row, score=found["mean"], low=found["low"], high=found["high"], episodes=found["n"])

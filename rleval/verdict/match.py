@@ -9,7 +9,7 @@ from rleval.config.gate import GateConfig
 from rleval.datasets import Dataset
 from rleval.errors import RlevalError
 from rleval.metrics.result import EvaluationResult, column_for, measured
-from rleval.metrics.units import require_one_side
+from rleval.metrics.units import require_one_side, returns_cancel_out
 from rleval.policies import Policy
 from rleval.results import OF_REWARD, GateResult
 from rleval.rollout import play
@@ -58,7 +58,8 @@ class Match:
                 f"against {theirs[0]}. The verdict holds only if those leave the task as it is, which a time "
                 "limit or noise does not."
             )
-        if self.gate.metric in OF_REWARD and _cancel_out(self.results["candidate", None]):
+        summary = self.results["candidate", None].summary.to_dict("index")
+        if self.gate.metric in OF_REWARD and not self.opponents and returns_cancel_out(summary):
             notices.warn(
                 "The candidate plays all the agents, whose returns add up to 0 in every game, so the gate "
                 "cannot tell a strong policy from a weak one. Name some `agents.opponents`."
@@ -103,11 +104,6 @@ class Match:
 def games_per_seed(dataset: Dataset) -> int:
     seating = dataset.origin.agents
     return len(seating.seats) * len(seating.opponents) if seating and seating.opponents else 1
-
-
-def _cancel_out(result: EvaluationResult) -> bool:
-    by_agent = result.episodes.filter(regex="^return/").fillna(0).to_numpy()
-    return "opponent" not in result.episodes and bool(by_agent.any()) and not result.episodes["return"].any()
 
 
 def probe(policy: Policy, settings: Evaluation) -> list[float] | None:

@@ -8,13 +8,17 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from suites import PAYS, suite_of, write_runs
+from toy_games import TIC_TAC_TOE, even
 from zoos import write_run
 
 import rleval
 from rleval.cli.rehearsal import rehearse
 from rleval.config.form import form_overrides
+from rleval.results import SuiteRun
 from rleval.runtime import notices
+from rleval.stages.storing import metric_rows
 from rleval.stages.suite_roster import roster
+from rleval.stages.suite_scores import scored
 
 GATE = {"candidate": "new", "baseline": "old"}
 
@@ -180,3 +184,14 @@ def test_a_zoo_log_folder_says_which_methods_tasks_and_runs_there_are(tmp_path):
     assert "dqn/Pendulum-v1" in found(config | {"gate": {"candidate": "ppo", "baseline": "dqn"}})[1]
     finals, gaps, _ = found(config | {"suite": {"swing": "Pendulum-v1", "car": "MountainCar-v0"}})
     assert (finals, list(gaps)) == (["ppo/swing/1", "ppo/swing/2"], ["ppo/car"])
+
+
+def test_a_game_in_which_a_run_only_meets_itself_is_warned_of():
+    def warnings_of(**settings):
+        result = rleval.evaluate(even(9), TIC_TAC_TOE, mode="sample", duration=5, **settings)
+        with notices.gather() as warnings:
+            scored(SuiteRun("new", "board", "1"), metric_rows(result, "sample"), "return")
+        return " ".join(warnings)
+
+    assert "On board a run plays all the agents" in warnings_of()
+    assert not warnings_of(agents={"play": "player_1"})
