@@ -14,6 +14,7 @@ from rleval.config.policy import PolicyConfig, PolicySelection
 from rleval.config.policy_formats import BY_SUFFIX
 from rleval.errors import printable
 from rleval.policies import half_written, lineups, sources
+from rleval.policies.policy import Policy
 from rleval.policies.rllib import folders as rllib_folders
 from rleval.usercode import references
 
@@ -48,7 +49,8 @@ def find(selection: PolicySelection) -> list[Checkpoint]:
         return _teams(selection, policy, selection.agents)
     if not sources.is_saved(selection.source):
         origin = references.name_of(selection.source)
-        return [Checkpoint(selection.name or origin, None, policy, origin)]
+        own_name = selection.source.name if isinstance(selection.source, Policy) else origin
+        return [Checkpoint(selection.name or own_name, None, policy, origin)]
     paths = sources.saved_models(selection)
     if not paths and selection.select == "all":
         raise sources.no_model_in(selection.source)

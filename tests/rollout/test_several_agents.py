@@ -209,6 +209,12 @@ def test_compare_tells_of_opponents_that_share_only_their_name(tmp_path):
         rleval.compare(against(even(9)), before)
 
 
+def test_an_opposing_team_goes_by_the_names_of_its_members():
+    agents = {"opponents": [{"player_1": CORNERS, "player_2": even(9)}]}
+    result = rleval.evaluate(CORNERS, TIC_TAC_TOE, agents=agents, mode="sample", duration=2)
+    assert set(result.episodes["opponent"]) == {"corners+even"}
+
+
 def test_games_without_luck_count_as_one():
     with pytest.warns(rleval.RlevalWarning, match="count as one"):
         result = rleval.evaluate(CORNERS, TIC_TAC_TOE, agents={"opponents": [even(9)]}, duration=10)

@@ -121,8 +121,6 @@ def with_loaded_opponents(settings: _Settings) -> _Settings:
 def _loaded(selections: Sequence[PolicySelection]) -> dict[str, Policy]:
     found = []
     for selection in selections:
-        if isinstance(selection.source, Policy) and selection.name is None:
-            selection = selection.model_copy(update={"name": selection.source.name})
         matches = checkpoints.find(selection)
         found += matches[-1:] if selection.select == "latest" else matches
     if selections and not found:

@@ -58,8 +58,6 @@ def members(
             if not champions:
                 continue
             each = each.model_copy(update={"source": champions[0].uri})
-        if isinstance(each.source, Policy) and not each.name:
-            each = each.model_copy(update={"name": each.source.name})
         version = versions.get(each.source) if isinstance(each.source, str) else None
         if version and not each.name:
             each = each.model_copy(update={"name": f"version {version.number}"})

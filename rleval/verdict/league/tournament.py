@@ -155,10 +155,7 @@ def _loaded(players: Any) -> list[Policy]:
         return [_named(str(name), source) for name, source in players.items()]
     found = []
     for place, source in enumerate(players if isinstance(players, list | tuple) else [players]):
-        stated = (
-            {"source": source, "name": source.name} if isinstance(source, Policy) else settings_of(source)
-        )
-        selection = PolicySelection.parse(stated, f"players.{place}")
+        selection = PolicySelection.parse(settings_of(source), f"players.{place}")
         found += checkpoints.find(selection)[-1 if selection.select == "latest" else 0 :]
     check_size(len(found))
     return [_named(each.name, each.policy) for each in checkpoints.with_distinct_names(found)]
