@@ -45,7 +45,8 @@ def find_env(name: Any) -> Any:
     hint = f" For an Atari game: pip install {_PACKAGES[_ATARI][1]}." if may_be_game else ""
     raise InputError(
         f"{brief(env_id)} is not a registered env.{nearest(env_id, gymnasium.registry)}{hint} "
-        "An env of your own is 'module:Env-v0', where the module registers it, or 'module:Class'."
+        "An env of your own is 'module:Env-v0', where the module registers it, or 'module:Class'. "
+        "A PettingZoo env is 'module:function', such as 'pettingzoo.classic.rps_v2:env'."
     )
 
 

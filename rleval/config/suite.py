@@ -30,11 +30,16 @@ _STAGES = ("collect", "train", "ope")
 _NOT_SEQUENTIAL = "a suite's gate counts training runs. Set `evaluate.duration` for the episodes of each."
 _WHY_NOT = {
     "env": "`suite` stands in place of `env`. To change every task, use `evaluate.env`.",
+    "agents": "a suite has no seats or opponents. Each run plays all the agents of a task.",
     "evaluate.variants": "in a suite, make each variant a task of its own.",
     "gate.promote": "a suite's gate compares methods, and has no champion to promote.",
     "gate.seed": "a suite's gate plays no episodes of its own. Set the top-level `seed`.",
     **dict.fromkeys(("gate.min_episodes", "gate.max_episodes", "gate.unseen_rate"), _NOT_SEQUENTIAL),
 }
+_ONE_PATH = (
+    "a pattern of training runs cannot stand for one member of a team. Make it the `source`, for a run's "
+    "folder, with a `loader` that returns `rleval.load_policy({agent: ...})`."
+)
 _ONE_ENV = "this is for a config with one `env`, and a suite cannot honour it."
 
 
@@ -129,6 +134,9 @@ def suite_problems(data: dict[str, Any]) -> Iterator[Problem]:
                 PathPattern.checked(source)
             except InputError as error:
                 yield ("policies", place, "source"), str(error)
+    for place, entry in enumerate(listed(data.get("policies"))):
+        if any(is_pattern(_source_of(each)) for each in written(entry.get("agents")).values()):
+            yield ("policies", place, "agents"), _ONE_PATH
     for role in ("candidate", "baseline"):
         if gate.get(role) is not None and not has_suite:
             yield ("gate", role), "this names a method of a suite. Put `suite` in place of `env`."

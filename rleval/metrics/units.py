@@ -41,8 +41,8 @@ def require_one_side(metric: str, table: pd.DataFrame) -> None:
         return
     if len({f"+{agent}+" in f"+{seat}+" for seat in set(table["seat"])}) > 1:
         raise InputError(
-            f"metric: {metric} mixes the policy's returns with its opponents', as they take turns as {agent}. "
-            f"Use `return`. To judge that seat alone, name only it in `agents.play`."
+            f"metric: {metric} mixes the policy's returns with its opponents', as they take turns as "
+            f"{agent}. Use `return`. To judge that seat alone, name only it in `agents.play`."
         )
 
 

@@ -15,8 +15,9 @@ _MOST_COLUMNS, _MOST_RINGS, _MOST_LABELLED = 8, 10, 8
 def league_tables(league: LeagueResult | None) -> list[Table]:
     if league is None:
         return []
+    seats = "" if league.cross_play else " in every seat"
     basis = (
-        f"Each pair played {league.seeds} seeds in every seat (mode {league.mode}). Of these line-ups, "
+        f"Each pair played {league.seeds} seeds{seats} (mode {league.mode}). Of these line-ups, "
         f"{league.played} were played in this run, and {league.kept} kept from earlier ones."
     )
     cells = (league.payoffs or league.cross_play).items()

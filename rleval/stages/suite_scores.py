@@ -33,8 +33,8 @@ def scored(row: SuiteRun, metrics: Metrics, metric: str) -> SuiteRun:
         raise InputError(f"its mean {metric} is {found['mean']}, which is no score.")
     if metric in OF_REWARD and returns_cancel_out(metrics):
         notices.warn(
-            f"On {row.task} a run plays all the agents, whose returns add up to 0 in every game, so its score "
-            "cannot tell a strong run from a weak one. A suite has no opponents: play a tournament there."
+            f"On {row.task} a run plays all the agents, whose returns add up to 0 in every game, so its "
+            "score cannot tell a strong run from a weak one. A suite has no opponents: play a tournament."
         )
     if found["missing"]:
         notices.warn(f"The score of {row.name} leaves out {found['missing']} episodes that have no {metric}.")

@@ -191,8 +191,8 @@ def test_the_return_of_a_seat_judges_only_a_policy_that_keeps_it():
     assert rleval.compare(first, first, metric="return/player_1").candidate == first.episodes["return"].mean()
     with pytest.raises(InputError, match="take turns as player_1"):
         rleval.compare(both, both, metric="return/player_1")
+    guards, agents = [{"metric": "return/player_1"}], {"opponents": [even(9)]}
     with pytest.raises(InputError, match="take turns as player_1"):
-        guards, agents = [{"metric": "return/player_1"}], {"opponents": [even(9)]}
         rleval.gate(CORNERS, CORNERS, TIC_TAC_TOE, agents=agents, guards=guards, max_episodes=10)
 
 

@@ -38,6 +38,11 @@ def write(dataset: Dataset, folder: Path, data_format: DataFormat, target: Path)
     name = _dataset_id(target)
     if not len(dataset):
         raise InputError("The dataset has no complete episode to export.")
+    if dataset.agents:
+        raise InputError(
+            f"Minari holds the episodes of one agent, and these have several: {', '.join(dataset.agents)}. "
+            "Choose one with --agent, or with `dataset.of_agent(name)`."
+        )
     if data_format == "arrow" and max(map(len, dataset)) > _LONGEST_ARROW_EPISODE:
         raise InputError(
             f"Minari cannot read an Arrow episode of over {_LONGEST_ARROW_EPISODE} steps. Use hdf5."
