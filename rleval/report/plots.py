@@ -20,7 +20,8 @@ def curves(result: RunResult) -> Iterator[str]:
         yield _metric(checkpoints, result, "return")
     if any(each.ope for each in checkpoints):
         yield _estimates(checkpoints)
-    for name in [name for name in names if name not in BUILT_IN_METRICS][:_MOST_METRICS]:
+    own_first = sorted(names, key=lambda name: name.startswith("return/"))
+    for name in [name for name in own_first if name not in BUILT_IN_METRICS][:_MOST_METRICS]:
         yield _metric(checkpoints, result, name)
 
 
