@@ -193,7 +193,9 @@ def test_the_return_of_a_seat_judges_only_a_policy_that_keeps_it():
         rleval.compare(both, both, metric="return/player_1")
     guards, agents = [{"metric": "return/player_1"}], {"opponents": [even(9)]}
     with pytest.raises(InputError, match="take turns as player_1"):
-        rleval.gate(CORNERS, CORNERS, TIC_TAC_TOE, agents=agents, guards=guards, mode="sample", max_episodes=10)
+        rleval.gate(
+            CORNERS, CORNERS, TIC_TAC_TOE, agents=agents, guards=guards, mode="sample", max_episodes=10
+        )
 
 
 def test_compare_tells_of_opponents_that_share_only_their_name(tmp_path):
