@@ -14,11 +14,35 @@ _VOCABULARY = re.compile(
 )
 _LIKE_A_WORD = re.compile(r"[a-z_]{0,15}|.{0,5}|<[^<>]*>|\[\w*\]", re.IGNORECASE)
 _URI_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/\s]+@")
+_SIGNATURE = r"[\w-]*(?:signature|credential|token|secret|passw(?:or)?d|key|keyid)|sig"
+_SIGNED_QUERY = re.compile(rf"((?:\?|&(?:amp;)?)(?:{_SIGNATURE})=)[^&\s'\"]+", re.IGNORECASE)
 _FOREIGN_WORDS = re.compile(r"\w*(Error|Exception)\b.*", re.DOTALL)
 _SHORTEST_SOUGHT, _LONGEST_WORD = 6, 15
 
 _met: set[str] = set()
 """The secret settings of this process, which an env's error message may well repeat."""
+_shown_as: dict[str, str] = {}
+
+
+def hide(*secrets: str) -> None:
+    _met.update(each for each in secrets if len(each) >= _SHORTEST_SOUGHT)
+
+
+def show_as(text: str, name: str) -> None:
+    """From now on, messages have `name` in place of `text`, such as a URL in place of its local copy."""
+    if text != name:
+        _shown_as[text] = name
+
+
+def renamed(message: str) -> str:
+    for text in sorted(_shown_as, key=len, reverse=True):
+        message = message.replace(text, _shown_as[text])
+    return message
+
+
+def is_signature(name: str) -> bool:
+    """Whether this part of a URL's query gives access."""
+    return re.fullmatch(_SIGNATURE, name, re.IGNORECASE) is not None
 
 
 def is_secret(key: object, value: object) -> bool:
@@ -29,8 +53,7 @@ def is_secret(key: object, value: object) -> bool:
     is_token = name.lower().endswith("token") and not _VOCABULARY.search(name)
     if not (_SECRET_KEY.search(name) or (is_token and not _LIKE_A_WORD.fullmatch(value))):
         return False
-    if len(value) >= _SHORTEST_SOUGHT:
-        _met.add(value)
+    hide(value)
     return True
 
 
@@ -39,6 +62,7 @@ def without_passwords(text: str) -> str:
 
 
 def masked(message: str) -> str:
+    message = _SIGNED_QUERY.sub(rf"\1{MASK}", renamed(message))
     for secret in sorted(_met, key=len, reverse=True):
         is_word = secret.isalpha() and len(secret) <= _LONGEST_WORD
         message = _without_word(message, secret) if is_word else message.replace(secret, MASK)
