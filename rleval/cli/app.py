@@ -36,7 +36,7 @@ AsJson = Annotated[
 ]
 Logs = Annotated[
     list[str],
-    typer.Argument(metavar="DATASET...", help="Files, folders, globs, or runs:/<id>/datasets/<name>."),
+    typer.Argument(metavar="DATASET...", help="Files, folders, globs, URLs, or runs:/<id>/datasets/<name>."),
 ]
 LogFormat = Annotated[str, typer.Option(help=f"{', '.join(FORMATS)}, or module:function.")]
 LogColumns = Annotated[
@@ -211,9 +211,7 @@ def compare(
         _refuse(given | {"allow-different": allow_different, "policy-id": policy_id}, "two sets of episodes")
         options |= {"statistic": statistic or "iqm", "shared_seeds": shared_seeds}
         raise typer.Exit(
-            show_methods(
-                Path(candidate), (new, old), columns or [], normalize or [], report, as_json, **options
-            )
+            show_methods(candidate, (new, old), columns or [], normalize or [], report, as_json, **options)
         )
     from rleval.cli.compare import show_comparison
 

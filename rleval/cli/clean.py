@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from rleval.resume import journal, played
-from rleval.runtime import files
+from rleval.runtime import files, mirror
 from rleval.runtime.home import home
 from rleval.verdict.league import kept as games
 
@@ -31,8 +31,15 @@ def clean(days: float, dry_run: bool) -> None:
     drafts = [each for each in home().glob(f"artifacts/**/{files.DRAFT}*") if _is_abandoned(each, deadline)]
     results = [*played.root().glob("*"), *games.default_folder().glob("*")]
     unused = [each for each in results if each.is_file() and files.last_change(each) < deadline]
+    drafts += [
+        each for each in mirror.root().glob(f"objects/{files.DRAFT}*") if _is_abandoned(each, deadline)
+    ]
+    views, downloads = mirror.unused_since(deadline)
+    unused += downloads
     size = _size([*runs, *journals, *drafts, *unused])
     if not dry_run:
+        for folder in views:
+            mirror.remove(folder)
         for path in unused:
             path.unlink(missing_ok=True)
         for folder in journals:
@@ -55,7 +62,7 @@ def _older(parent: Path, deadline: float) -> Iterator[Path]:
 
 
 def _is_abandoned(draft: Path, deadline: float) -> bool:
-    """A copy into MLflow's store that a crash cut short. One from the last day may still be under way."""
+    """A copy or a download that a crash cut short. One from the last day may still be under way."""
     return draft.is_dir() and files.last_change(draft) < min(deadline, time.time() - _DAY)
 
 

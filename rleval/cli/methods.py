@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from rleval.cli import terminal
+from rleval.datasets import fetching
 from rleval.datasets.formats.table.files import SUFFIXES, File
 from rleval.errors import InputError
 from rleval.report.method_tables import method_headline, method_tables
@@ -14,7 +15,7 @@ from rleval.verdict.methods import MethodVerdict, compare_methods, summarize_met
 
 
 def show_methods(
-    path: Path,
+    source: str,
     names: tuple[str | None, str | None],
     columns: list[str],
     normalize: list[str],
@@ -27,6 +28,7 @@ def show_methods(
     candidate, baseline = names
     if (candidate is None) != (baseline is None) or (candidate is None and options["margin"]):
         raise InputError("A verdict needs both --candidate and --baseline.")
+    path = Path(fetching.downloaded(source))
     scores = _read(path, roles.get("score", "score"))
     if candidate is not None and baseline is not None:
         found: Any = compare_methods(scores, candidate=candidate, baseline=baseline, **options)

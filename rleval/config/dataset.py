@@ -9,7 +9,18 @@ from pydantic import WithJsonSchema
 from rleval.catalog import FORMATS
 from rleval.config import moments
 from rleval.config.base import Problem, Settings
-from rleval.config.fields import AS_TEXT, Code, Flag, Name, OneAgent, callable_code, check, existing, require
+from rleval.config.fields import (
+    AS_TEXT,
+    NO_CREDENTIALS,
+    Code,
+    Flag,
+    Name,
+    OneAgent,
+    callable_code,
+    check,
+    path_or_url,
+    require,
+)
 from rleval.errors import InputError, brief, not_allowed
 from rleval.usercode import references
 
@@ -78,13 +89,15 @@ def is_of_run(path: object) -> bool:
 
 def _paths(value: Any) -> str | list[str]:
     if not isinstance(value, list | tuple):
-        return value if is_of_run(value) else existing(value)
+        return value if is_of_run(value) else path_or_url(value)
     require(value, [], "at least one path")
-    return [each if is_of_run(each) else existing(each) for each in value]
+    return [each if is_of_run(each) else path_or_url(each) for each in value]
 
 
 _PATH_LIST = {"type": "array", "items": {"type": "string"}, "minItems": 1}
-DatasetPaths = Annotated[Any, check(_paths), WithJsonSchema({"anyOf": [{"type": "string"}, _PATH_LIST]})]
+DatasetPaths = Annotated[
+    Any, check(_paths), NO_CREDENTIALS, WithJsonSchema({"anyOf": [{"type": "string"}, _PATH_LIST]})
+]
 
 
 class Reading(Settings):
@@ -134,7 +147,7 @@ class DatasetConfig(Reading):
     shorthand = "path"
 
     path: DatasetPaths
-    """A file, a folder, a glob, `runs:/<id>/datasets/<name>` of an earlier run, or a list of these."""
+    """A file, a folder or a glob, by path or URL, `runs:/<id>/datasets/<name>`, or a list of these."""
 
 
 class StorageConfig(Settings):

@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from rleval.catalog import ESTIMATORS
 from rleval.errors import InputError, brief, nearest, not_allowed
-from rleval.runtime import files, masking
+from rleval.runtime import files, masking, urls
 from rleval.usercode import references
 
 Unit = Literal["episodes", "timesteps"]
@@ -125,6 +125,18 @@ def existing(value: Any) -> str:
     raise InputError(f"{path} {problem}.{nearest(path.name, beside, 0.7)}")
 
 
+def path_or_url(value: Any) -> str:
+    """No store is asked here, since one that is down is no mistake in the config."""
+    value = urls.as_given(value)
+    return urls.checked(value) if urls.is_url(value) else existing(value)
+
+
+def without_credentials(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(without_credentials, value))
+    return urls.shown(value) if isinstance(value, str) else value
+
+
 def callable_code(value: Any) -> Any:
     require(callable(references.resolve(value)), value, "a function or class, as 'module:name'")
     return value
@@ -150,6 +162,7 @@ def keywords_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 
 
 AS_TEXT = (PlainSerializer(references.name_of, when_used="json"), WithJsonSchema({"type": "string"}))
+NO_CREDENTIALS = PlainSerializer(without_credentials, when_used="json")
 NULL_IS_EMPTY = BeforeValidator(lambda value: {} if value is None else value)
 WHOLE = (Strict(), BeforeValidator(_whole))
 REAL = (Strict(), BeforeValidator(_real))

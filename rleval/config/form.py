@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from itertools import product
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rleval.config.base import written
@@ -13,7 +13,7 @@ from rleval.config.pipeline import Config
 from rleval.config.policy import PolicyConfig, is_registered, states_output
 from rleval.config.suite_paths import is_pattern
 from rleval.errors import InputError
-from rleval.runtime import files
+from rleval.runtime import files, urls
 from rleval.usercode import references
 
 
@@ -66,6 +66,10 @@ def _covers(pattern: Any, source: str, folder: Path, *, exactly: bool) -> bool:
     """Whether an entry of the file names this source: as it is, or else by a glob or by its folder."""
     if not isinstance(pattern, str) or references.is_reference(source) or is_registered(source):
         return bool(pattern == source)
+    pattern, source = urls.as_given(pattern), urls.as_given(source)
+    if urls.is_url(pattern) or urls.is_url(source):
+        places = [PurePosixPath(source), PurePosixPath(source).parent]
+        return pattern == source or (not exactly and any(each.match(pattern) for each in places))
     wanted, named = (os.path.normpath(folder / Path(each).expanduser()) for each in (source, pattern))
     if exactly:
         return wanted == named

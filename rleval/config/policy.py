@@ -17,7 +17,7 @@ from rleval.config.base import Problem, Settings, written
 from rleval.config.fields import AS_TEXT, OUTPUTS, Code, Device, Name, Output, Positive, base_folder, check
 from rleval.config.policy_formats import BY_SUFFIX, LOADER_ADVICE, format_of
 from rleval.errors import InputError, brief, not_allowed
-from rleval.runtime import remote
+from rleval.runtime import remote, urls
 from rleval.usercode import references
 
 REGISTERED = re.compile(r"models:/([^/]+?)(?:@([\w-]+)|/(\d+))")
@@ -39,6 +39,8 @@ class Unchecked(str):
 
 def _watched(source: Any) -> Any:
     """Let a glob through if its folder exists: the trainer may not have written to it so far."""
+    if urls.is_url(source := urls.as_given(source)):
+        return source
     given = Path(source).expanduser()
     fixed = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), given.parts))
     if fixed == given or not (base_folder() / fixed).is_dir() or (base_folder() / given).exists():
@@ -59,7 +61,7 @@ def _source(value: Any) -> Any:
         references.resolve(value)
         return value
     if isinstance(value, str | os.PathLike):
-        return fields.existing(value)
+        return fields.path_or_url(value)
     is_data = value is None or isinstance(value, Real | list | tuple | Mapping)
     fields.require(not is_data, value, "a file or 'module:name'")
     return value
@@ -75,7 +77,8 @@ def _output_name(value: Any) -> Any:
 OutputName = Annotated[Any, check(_output_name), WithJsonSchema({"type": ["string", "integer", "array"]})]
 PathOrFalse = Annotated[
     Any,
-    check(lambda value: value if value is False else fields.existing(value)),
+    check(lambda value: value if value is False else fields.path_or_url(value)),
+    fields.NO_CREDENTIALS,
     WithJsonSchema({"anyOf": [{"type": "string"}, {"const": False}]}),
 ]
 PolicySource = Annotated[Any, check(_source), *AS_TEXT]
@@ -99,7 +102,8 @@ class PolicyConfig(Settings):
     shorthand = "source"
 
     source: PolicySource = Field(default=None, exclude_if=_unset)
-    """A saved model, `models:/name@champion`, or `module:name` of a function, a class or a network."""
+    """A saved model's path or URL, `models:/name@champion`, or `module:name` of a function, a class or a
+    network."""
     loader: Code | None = None
     """`module:function` that takes the path of any file or folder, and returns a network or a function."""
     output: Output | None = None
@@ -185,7 +189,7 @@ def _by_text(by_agent: Any) -> Any:
 def _path_of(source: Any) -> Path | None:
     if not isinstance(source, str | os.PathLike) or is_registered(str(source)):
         return None
-    path = base_folder() / Path(source).expanduser()
+    path = base_folder() / Path(urls.as_given(source)).expanduser()
     return None if references.is_reference(source) and not path.exists() else path
 
 

@@ -12,6 +12,7 @@ from rleval.config.base import Problem, listed, written
 from rleval.config.env import EnvConfig
 from rleval.config.fields import Name, Number, base_folder
 from rleval.config.policy import Unchecked
+from rleval.config.policy_urls import as_local
 from rleval.config.suite_paths import PathPattern, ZooFolder, is_pattern, zoo_folders
 from rleval.errors import InputError, not_allowed
 
@@ -101,8 +102,9 @@ def _is_zoo_suite(data: dict[str, Any]) -> bool:
     """Whether the policies are in a log folder of the RL Zoo, and nothing asks for one env."""
     if any(data.get(key) is not None for key in ("env", "collect", "train", "ope")):
         return False
-    paths = [Path(each).expanduser() for each in _sources(data) if isinstance(each, str | os.PathLike)]
-    with suppress(OSError, ValueError):
+    named = [each for each in _sources(data) if isinstance(each, str | os.PathLike) and not is_pattern(each)]
+    with suppress(OSError, ValueError, InputError):
+        paths = [Path(as_local(each)).expanduser() for each in named]
         return any(
             zoo_folders(base_folder() / each) and not ZooFolder.at(base_folder() / each) for each in paths
         )

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from rleval.config import policy_urls
 from rleval.config.fields import as_glob
 from rleval.errors import InputError, not_allowed
-from rleval.runtime import files
+from rleval.runtime import files, urls
+from rleval.runtime.stores import Store
 
 PLACEHOLDERS = ("method", "task", "run", "step")
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::[^{}/]*)?\}")
@@ -40,10 +42,24 @@ class PathPattern:
                 raise InputError(f"the placeholder {not_allowed(name, PLACEHOLDERS)}")
         if "}{" in str(source):
             raise InputError("two placeholders need some text between them, as in {method}_{run}.")
-        pattern = cls(str(as_glob(Path(source).expanduser())))
-        if next(pattern.matches(), None) is None:
-            raise InputError(f"{pattern.text} matches no file.")
-        return pattern
+        if urls.is_url(source := urls.as_given(source)):
+            return cls(urls.checked(str(source)))
+        return cls(str(as_glob(Path(source).expanduser())))._matching()
+
+    def _matching(self) -> "PathPattern":
+        if next(self.matches(), None) is None:
+            raise InputError(f"{self.text} matches no file.")
+        return self
+
+    def listed(self) -> "PathPattern":
+        """For a URL, the same pattern in a view of its store, with the folder of each training run."""
+        if not urls.is_url(self.text):
+            return self
+        store = Store(self.text)
+        texts = (store.path, PathPattern(store.path).of_runs().text)
+        models, runs = (store.matching(_PLACEHOLDER.sub("*", each)) for each in texts)
+        view = policy_urls.view_of(store, models, [each for each in runs if each.is_folder])
+        return PathPattern(str(Path(glob.escape(str(view.folder)), store.path)))._matching()
 
     @property
     def names(self) -> set[str]:

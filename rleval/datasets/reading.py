@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 from rleval.catalog import FORMATS
 from rleval.config.base import checked_options
 from rleval.config.dataset import DatasetConfig, Reading, is_of_run
-from rleval.datasets import detection, joining
+from rleval.datasets import detection, fetching, joining
 from rleval.datasets.checks import listing
 from rleval.datasets.dataset import Dataset
 from rleval.datasets.episode import Episode
@@ -22,7 +23,7 @@ from rleval.datasets.formats.table.sheets import sheets_of
 from rleval.datasets.one_agent import of_one_agent
 from rleval.datasets.origin import Origin
 from rleval.errors import InputError, RlevalError, explain
-from rleval.runtime import files, notices, remote
+from rleval.runtime import files, masking, mirror, notices, remote, urls
 from rleval.usercode import references
 
 Reader = Callable[[Path], Dataset | Iterable[Episode]]
@@ -48,8 +49,9 @@ def read_dataset(
     A check that fails corrects the log, withdraws trust in estimates from it, or refuses it. See `audit`.
 
     Args:
-        path: A file, a folder, a glob, `runs:/<id>/datasets/<name>` of an earlier run, a list of these, or a
-            DataFrame with a row per step. Several logs are joined into one dataset.
+        path: A file, a folder or a glob, by its path or by a URL such as `s3://bucket/logs`. Or
+            `runs:/<id>/datasets/<name>` of an earlier run, a list of these, or a DataFrame with a row per
+            step. Several logs are joined into one dataset.
         format: `auto` detects it. Otherwise its name, such as `rleval`, `minari`, `rllib_json`,
             `rllib_parquet` or `table`, or a reader of your own: a function, or its `module:name`, that takes
             a path and returns a `Dataset` or its episodes.
@@ -111,7 +113,19 @@ def as_dataset(source: Dataset | DatasetSource) -> Dataset:
 def read(config: DatasetConfig, now: datetime | None = None) -> Dataset:
     """A window such as `since: 7d` counts back from `now`."""
     config = config.at(now or datetime.now(UTC))
-    return _as_stated(_read(config), config)
+    with mirror.naming_urls():
+        return _as_stated(_naming_urls(_read(config)), config)
+
+
+def _naming_urls(dataset: Dataset) -> Dataset:
+    origin = dataset.origin
+    failures = tuple(replace(each, detail=masking.renamed(each.detail)) for each in origin.failures)
+    facts = {"source": origin.source and masking.renamed(origin.source), "failures": failures}
+    return (
+        dataset
+        if facts == {name: getattr(origin, name) for name in facts}
+        else _with_origin(dataset, **facts)
+    )
 
 
 def _as_stated(dataset: Dataset, reading: Reading) -> Dataset:
@@ -124,14 +138,18 @@ def _as_stated(dataset: Dataset, reading: Reading) -> Dataset:
 
 def _read(config: DatasetConfig) -> Dataset:
     sources = config.path if isinstance(config.path, list) else [config.path]
-    name = ", ".join(sources)
+    name = ", ".join(map(urls.shown, sources))
     try:
         if callable(config.format) or references.is_reference(config.format):
             _refuse_window(config, f"{name} has a reader of your own")
-            return joining.joined([(each, _read_with(config.format, _local(each))) for each in sources])
+            return joining.joined(
+                [(urls.shown(each), _read_with(config.format, _local(each))) for each in sources]
+            )
         found: detection.Found = {}
         for source in sources:
-            for kind, paths in detection.find(files.matching(_local(source)), config, source).items():
+            for kind, paths in detection.find(
+                files.matching(_local(source)), config, urls.shown(source)
+            ).items():
                 found.setdefault(kind, []).extend(paths)
         _check_options(config, found, name)
         parts = [(str(paths[0]), _read_as(kind, paths, config, name)) for kind, paths in found.items()]
@@ -150,7 +168,7 @@ def _read_as(kind: str, paths: list[Path], reading: Reading, name: str) -> Datas
 
 
 def _local(source: str) -> Path:
-    return remote.downloader(source)(source) if is_of_run(source) else Path(source)
+    return remote.downloader(source)(source) if is_of_run(source) else Path(fetching.downloaded(source))
 
 
 def _check_options(reading: Reading, found: detection.Found, name: str) -> None:

@@ -13,8 +13,10 @@ from pathlib import Path
 from rleval.config.policy import PolicyConfig, PolicySelection
 from rleval.config.policy_formats import BY_SUFFIX
 from rleval.errors import printable
-from rleval.policies import half_written, lineups, sources
+from rleval.policies import fetching, half_written, lineups, sources
 from rleval.policies.rllib import folders as rllib_folders
+from rleval.runtime import masking, mirror, urls
+from rleval.runtime.stores import ChangedError
 from rleval.usercode import references
 
 _MOST_NAMES = 3
@@ -42,6 +44,12 @@ class Checkpoint:
 
 def find(selection: PolicySelection) -> list[Checkpoint]:
     """All that one entry of `policies` matches: in the order of their steps."""
+    with mirror.naming_urls():
+        found = _find(fetching.listed(selection))
+    return [replace(each, origin=masking.renamed(each.origin)) for each in found]
+
+
+def _find(selection: PolicySelection) -> list[Checkpoint]:
     settings = {name: getattr(selection, name) for name in PolicyConfig.model_fields}
     policy = PolicyConfig.model_construct(**settings)
     if selection.agents is not None:
@@ -56,14 +64,14 @@ def find(selection: PolicySelection) -> list[Checkpoint]:
     for path in sorted(paths, key=_modified) if selection.select == "latest" else paths:
         try:
             own = sources.narrowed_to(policy, path)
-        except half_written.HalfWrittenError:
+            step = _step_of(path if own.agents else Path(own.source))
+        except (half_written.HalfWrittenError, ChangedError):
             half_written.warn_skipped(path)
             continue
         name = _name_of(path)
         if selection.name is not None:
             name = f"{selection.name}/{name}" if paths[1:] else selection.name
         loader = None if own.loader is None else references.name_of(own.loader)
-        step = _step_of(path if own.agents else Path(own.source))
         if loader and step is None:
             step = _last_number(path)
         found.append(Checkpoint(name, step, own, str(path), loader=loader))
@@ -75,7 +83,7 @@ def _teams(
 ) -> list[Checkpoint]:
     """A member that names one policy is in every team. `lineups` says which other files go together."""
     found = {
-        agent: find(PolicySelection.model_construct(**dict(each), select=selection.select))
+        agent: _find(PolicySelection.model_construct(**dict(each), select=selection.select))
         for agent, each in agents.items()
     }
     origins = {agent: [each.origin for each in own] for agent, own in found.items()}
@@ -104,7 +112,7 @@ def _name_of(path: Path) -> str:
 
 def _modified(path: Path) -> float:
     with suppress(FileNotFoundError):  # A trainer may delete old checkpoints at any time.
-        return path.stat().st_mtime
+        return mirror.modified(path)
     return 0.0
 
 
@@ -113,6 +121,21 @@ def _step_of(path: Path) -> int | None:
     name = rllib_folders.root_of(path).name if path.is_dir() else path.stem
     if named := re.search(rf"(?:(?:^|[-_]){_NUMBER}[-_]?steps?|steps?[-_=]?{_NUMBER})$", name):
         return int(named[1] or named[2])
+    if mirror.view_of(path) is None:
+        return _step_inside(path)
+    if not path.is_dir() and path.suffix.lower() != ".zip":
+        return None
+    holders = [*rllib_folders.root_of(path).glob("env_runner/*state.*")] if path.is_dir() else [path]
+
+    def fetched() -> int | None:
+        mirror.fill(holders)
+        return _step_inside(path)
+
+    step: int | None = mirror.noted(["step", *map(mirror.stamp, holders)], fetched)
+    return step
+
+
+def _step_inside(path: Path) -> int | None:
     if path.is_dir():
         return rllib_folders.step_of(path)
     with suppress(Exception), zipfile.ZipFile(path) as archive:  # Loading the file will say what is wrong.
@@ -144,7 +167,7 @@ def with_distinct_names(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
     renamed: dict[str, Checkpoint] = {}
     for each in checkpoints:
         name, path = each.name, Path(each.origin)
-        if namesakes[name][1:] and path.is_absolute():
+        if namesakes[name][1:] and (path.is_absolute() or urls.is_url(each.origin)):
             has_own_suffix = path.suffix in BY_SUFFIX and of_kind[name, path.suffix] == 1
             name = f"{name}{path.suffix}" if has_own_suffix else f"{folders(each)}/{name}"
         name = printable(name)

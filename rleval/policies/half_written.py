@@ -15,8 +15,8 @@ class HalfWrittenError(InputError):
     """The file's writer has not finished."""
 
 
-def warn_skipped(source: object) -> None:
-    notices.warn(f"{source} is half-written or gone, and was skipped.")
+def warn_skipped(source: object, reason: object = "") -> None:
+    notices.warn(f"{source} is half-written or gone, and was skipped. {reason}".rstrip())
 
 
 def stamp(path: Path) -> tuple[int, ...]:

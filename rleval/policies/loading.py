@@ -13,10 +13,11 @@ from rleval.config.fields import OUTPUTS, Device, Output
 from rleval.config.policy import FOR_RLLIB, PolicyConfig, is_registered, settings_of
 from rleval.config.policy_formats import RLLIB
 from rleval.errors import InputError, brief
-from rleval.policies import bundle, formats, sources, unused_files, user_loader
+from rleval.policies import bundle, fetching, formats, sources, unused_files, user_loader
 from rleval.policies.normalization import has_statistics
 from rleval.policies.policy import Policy, warn_cannot_move
 from rleval.policies.team import Team
+from rleval.runtime import mirror
 from rleval.usercode import references
 
 _NO_NAMED_OUTPUTS = "output_name: this is for .onnx and .pt2 files, and for TorchScript."
@@ -38,9 +39,10 @@ def load_policy(
 
     Args:
         source: A saved model: a Stable-Baselines3 `.zip`, an `.onnx`, `.pt2`, TorchScript, `.d3` or
-            `.policy` file, an RLlib checkpoint, or an RL Zoo folder (which gives its final model). Or a
-            registered model, such as `models:/name@champion`. Or code: a function of a batch of
-            observations, a torch module or a Stable-Baselines3 model, as an object or as `module:name`.
+            `.policy` file, an RLlib checkpoint, or an RL Zoo folder (which gives its final model), by its
+            path or by a URL such as `s3://bucket/model.zip`. Or a registered model, such as
+            `models:/name@champion`. Or code: a function of a batch of observations, a torch module or a
+            Stable-Baselines3 model, as an object or as `module:name`.
             Or a team: a mapping of agents, or of patterns such as `adversary_*`, to any of these or to a
             dict of a `source` and its options. The options here hold for members that state none.
         loader: For any other file or folder: a function, or its `module:name`, that takes the path and
@@ -96,8 +98,15 @@ def as_policy(source: Any) -> Policy:
 
 
 def load(config: PolicyConfig) -> Policy:
+    with mirror.naming_urls():
+        return _load(fetching.listed(config))
+
+
+def _load(config: PolicyConfig) -> Policy:
     if config.agents is not None:
         return _team(config.agents, "team")
+    if not sources.is_saved(config.source):
+        fetching.fetch(config)
     if sources.is_code(config.source):
         policy = _from_code(references.resolve(config.source), references.name_of(config.source), config)
         return _with_settings(policy, config, takes_statistics=False)
@@ -108,6 +117,7 @@ def load(config: PolicyConfig) -> Policy:
     config = sources.narrowed_to(config, model := sources.only_model(config))
     if config.agents is not None:
         return _team(config.agents, model.name)
+    fetching.fetch(config)
     return _from_file(config) if config.loader is None else _from_user_loader(config)
 
 

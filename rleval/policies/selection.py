@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import assert_never
 
 from rleval.config.policy import PolicyConfig, PolicySelection, is_registered
-from rleval.policies import bundle, checkpoints, half_written, loading, pickled, sources
+from rleval.errors import InputError
+from rleval.policies import bundle, checkpoints, fetching, half_written, loading, pickled, sources
 from rleval.policies.checkpoints import Checkpoint
+from rleval.runtime.stores import ChangedError
 
 
 class Selector:
@@ -20,7 +22,7 @@ class Selector:
     `freezes_code`, since only a gate and `select: new` need that.
     """
 
-    def __init__(self, folder: Path, seen: Container[str], *, freezes_code: bool) -> None:
+    def __init__(self, folder: Path, seen: Container[str | None], *, freezes_code: bool) -> None:
         self._folders = (folder / str(number) for number in itertools.count())
         self._seen, self._freezes_code = seen, freezes_code
 
@@ -47,6 +49,8 @@ class Selector:
             if sources.is_code(config.source) and not self._freezes_code:
                 yield checkpoint
                 continue
+            if not self._is_fetched(config, only_new=only_new):
+                continue
             # Hashing first saves copying a whole folder each night to find what is new in it. With a loader,
             # the digest is always that of the original files, not of what the loader makes of them.
             has_loader = config.loader is not None
@@ -71,11 +75,24 @@ class Selector:
                 played = config if sources.is_code(config.source) or is_moved else frozen
                 yield replace(checkpoint, policy=played, bundle=folder, digest=digest)
 
+    def _is_fetched(self, config: PolicyConfig, *, only_new: bool) -> bool:
+        """False for a checkpoint in a store that was judged before, or is still going up."""
+        try:
+            fetching.require_uploaded(config)
+            if only_new and fetching.known_digest(config) in self._seen:
+                return False
+            with suppress(InputError):  # Loading it will fail too, and then costs only this checkpoint.
+                fetching.fetch(config)
+        except (half_written.HalfWrittenError, ChangedError) as error:
+            half_written.warn_skipped(config.source, error)
+            return False
+        return True
+
     def _kept_team(
         self, team: Checkpoint, members: Mapping[str, PolicyConfig], *, only_new: bool
     ) -> Iterator[Checkpoint]:
         """Each member is kept as a single policy is. A team with a half-written one is skipped."""
-        if only_new and (digest := _stamp_and_digest(team.policy)[1]) and digest in self._seen:
+        if only_new and _digest_of_team(team.policy) in self._seen:
             return
         inside = Selector(folder := next(self._folders), (), freezes_code=self._freezes_code)
         copies = list(inside.kept(replace(team, policy=each) for each in members.values()))
@@ -90,6 +107,10 @@ class Selector:
         elif (digest := bundle.digest_of_team(digests)) not in (self._seen if only_new else ()):
             bundle.write_team(members, folder)
             yield replace(team, bundle=folder, digest=digest)
+
+
+def _digest_of_team(team: PolicyConfig) -> str | None:
+    return fetching.known_digest(team) if fetching.is_stored(team) else _stamp_and_digest(team)[1]
 
 
 def _stamp_and_digest(config: PolicyConfig) -> tuple[object, str | None]:
@@ -112,6 +133,7 @@ def freeze(config: PolicyConfig, folder: Path) -> PolicyConfig:
         for place, member in enumerate(config.agents.values()):
             freeze(member, folder / str(place))
         return bundle.write_team(config.agents, folder)
+    fetching.fetch(config)
     if sources.is_saved(config.source) and config.loader is None:
         return bundle.write(config, folder)
     scratch = folder.with_suffix(".draft")

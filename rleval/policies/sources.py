@@ -9,7 +9,7 @@ from rleval.config.policy_formats import BY_SUFFIX, LOADER_ADVICE, format_of
 from rleval.errors import InputError
 from rleval.policies import bundle
 from rleval.policies.rllib import folders as rllib_folders
-from rleval.runtime import files, remote
+from rleval.runtime import files, mirror, remote
 from rleval.usercode import references
 
 
@@ -33,6 +33,7 @@ def saved_models(config: PolicyConfig) -> list[Path]:
         for path in files.matching(config.source)
         for each in (path.iterdir() if path.is_dir() and not _is_model(path) else [path])
     ]
+    mirror.peek(each for each in found if each.suffix.lower() not in BY_SUFFIX)  # It may be TorchScript.
     return sorted(set(filter(_is_model, found)), key=files.natural_order)
 
 

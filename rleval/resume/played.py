@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from rleval.config.execution import PLACEMENT
-from rleval.policies import bundle, sources
+from rleval.policies import bundle, fetching, sources
 from rleval.results import Metrics
 from rleval.resume import surroundings
 from rleval.runtime import files
@@ -33,6 +33,8 @@ def root() -> Path:
 
 def digest_of(play: Play) -> str | None:
     """Of a saved model, without copying it. Copying will deal with whatever is wrong."""
+    if fetching.is_stored(play.checkpoint.policy):
+        return fetching.known_digest(play.checkpoint.policy)
     if sources.is_saved(play.checkpoint.policy.source):
         with suppress(Exception):
             return bundle.digest(play.checkpoint.policy)

@@ -77,7 +77,7 @@ def stamp_of(entries: Iterable[Entry]) -> str:
 
 
 class Store:
-    """The store that a URL lies in. Nothing that it says is cached."""
+    """The store that a URL lies in. Each folder is listed once, so make a new one for each look."""
 
     def __init__(self, url: str) -> None:
         import fsspec
@@ -95,6 +95,9 @@ class Store:
         host = after_scheme.removesuffix(self.path) if after_scheme.endswith(self.path) else ""
         self.prefix = f"{self._scheme}://{host}"
         self._query = urls.split_query(url)[1]
+        self._listings: dict[str, list[Entry]] = {}
+        self.refused: set[str] = set()
+        """The folders that `inside_each` had to pass over."""
 
     def url_of(self, name: str) -> str:
         return self.prefix + name
@@ -144,18 +147,36 @@ class Store:
 
     def inside(self, folder: str) -> list[Entry]:
         """The files and folders directly in a folder."""
+        if folder not in self._listings:
+            self._listings[folder] = self._listed(folder)
+        return self._listings[folder]
+
+    def _listed(self, folder: str) -> list[Entry]:
         try:
             listed = self._asked(lambda: self._fs.ls(self._own(folder), detail=True), self.url_of(folder))
         except FileNotFoundError:
             return []
         return [each for each in map(self._entry, listed) if each.name != folder]
 
+    def inside_each(self, folders: Iterable[str]) -> list[Entry]:
+        """For folders that the user did not name, and may have no right to list."""
+
+        def inside(folder: str) -> list[Entry]:
+            try:
+                is_above_buckets = not folder and self._scheme in _FLAT
+                return [] if is_above_buckets or folder in self.refused else self.inside(folder)
+            except RefusedError:
+                self.refused.add(folder)
+                return []
+
+        return [each for own in self.each(inside, folders) for each in own]
+
     def held_in(self, entry: Entry) -> list[Entry]:
         """The file itself, or all the files under a folder."""
         if not entry.is_folder:
             return [entry]
         if self._scheme not in _FLAT:
-            return [file for each in self.inside(entry.name) for file in self.held_in(each)]
+            return [file for each in self._listed(entry.name) for file in self.held_in(each)]
         try:
             found = self._asked(lambda: self._fs.find(entry.name, detail=True), self.url_of(entry.name))
         except FileNotFoundError:
@@ -193,7 +214,7 @@ class Store:
         # A clock of whole seconds cannot tell apart two writes within one.
         if content is None and (not modified or (modified % 1 == 0 and time.time() - modified < 2)):
             return Entry(name, False, facts["size"], _UNKNOWN + uuid.uuid4().hex, modified)
-        marks = (facts["size"], content or (modified, self._query))
+        marks = (facts["size"], content or modified, self._query)
         return Entry(name, False, facts["size"], hashlib.sha256(repr(marks).encode()).hexdigest(), modified)
 
     def _asked(self, request: Callable[[], R], url: str) -> R:

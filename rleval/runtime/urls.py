@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from rleval.errors import InputError, explain, missing_extra, nearest
@@ -71,7 +72,7 @@ def checked(url: str) -> str:
     return url
 
 
-def as_given(source: object) -> object:
+def as_given(source: Any) -> Any:
     """A `file://` URL is the path that it names."""
     if scheme_of(source) != "file":
         return source

@@ -9,10 +9,10 @@ from rleval.config import PolicySelection, TaskConfig, zoo
 from rleval.config.env import with_successor
 from rleval.config.suite_paths import PathPattern, ZooFolder, is_pattern, zoo_folders
 from rleval.errors import InputError
-from rleval.policies import checkpoints, sources
+from rleval.policies import checkpoints, fetching, sources
 from rleval.policies.checkpoints import Checkpoint
 from rleval.policies.trained_env import family
-from rleval.runtime import files
+from rleval.runtime import files, masking, mirror, urls
 from rleval.usercode import references
 
 
@@ -32,12 +32,19 @@ class Sighting:
     is_from_zoo: bool = False
 
 
-def sightings(selections: list[PolicySelection], tasks: Mapping[str, TaskConfig]) -> Iterator[Sighting]:
+def sightings(selections: list[PolicySelection], tasks: Mapping[str, TaskConfig]) -> list[Sighting]:
+    with mirror.naming_urls():
+        return [
+            replace(each, absence=masking.renamed(each.absence)) for each in _sightings(selections, tasks)
+        ]
+
+
+def _sightings(selections: list[PolicySelection], tasks: Mapping[str, TaskConfig]) -> Iterator[Sighting]:
     single: list[Checkpoint] = []
     for selection in selections:
         if is_pattern(selection.source):
             yield from _by_pattern(selection, list(tasks))
-        elif folders := _zoo_folders(selection):
+        elif folders := _zoo_folders(selection := fetching.listed(selection)):
             yield from _in_zoo(selection, folders, tasks)
         else:
             found = checkpoints.find(selection)
@@ -53,14 +60,20 @@ def implied_task(sighting: Sighting) -> tuple[str, TaskConfig]:
     """
     name, stated = str(sighting.task), None
     with suppress(InputError):  # Loading the model will say what is wrong with its settings.
-        if sighting.checkpoint and (run := zoo.run_of(Path(sighting.checkpoint.origin))):
+        if sighting.checkpoint and (run := zoo.run_of(_path_of(sighting.checkpoint))):
             stated = run.task()
             name += "".join(f" {key}={value}" for key, value in sorted(run.kwargs().items()))
     return name, TaskConfig.model_construct(**stated or with_successor({"id": name}))
 
 
+def _path_of(checkpoint: Checkpoint) -> Path:
+    is_stored = urls.is_url(checkpoint.origin) and checkpoint.policy.agents is None
+    return Path(checkpoint.policy.source if is_stored else checkpoint.origin)
+
+
 def _by_pattern(selection: PolicySelection, tasks: list[str]) -> Iterator[Sighting]:
-    pattern = PathPattern(str(selection.source))
+    pattern = PathPattern(str(selection.source)).listed()
+    selection = fetching.listed(selection.model_copy(update={"source": pattern.text}))
 
     def place(names: dict[str, str]) -> Sighting:
         method = _method(selection, names.get("method")) or pattern.start.name

@@ -13,7 +13,7 @@ from rleval.errors import RlevalError, brief
 from rleval.policies import formats, loading, pickled, sources
 from rleval.policies.checkpoints import Checkpoint
 from rleval.policies.normalization import has_statistics
-from rleval.runtime import files, progress
+from rleval.runtime import files, progress, urls
 from rleval.training.context import TrainingContext
 from rleval.usercode import references
 
@@ -54,7 +54,7 @@ def _save(source: Any, context: TrainingContext, step: int) -> Path:
 
 def _single_file(source: Any) -> Path | None:
     """The file that `source` names, if a copy of it alone is the same policy."""
-    if not isinstance(source, str | Path) or not sources.is_saved(str(source)):
+    if not isinstance(source, str | Path) or not sources.is_saved(str(source)) or urls.is_url(source):
         return None
     kind = formats.of(path := sources.only_model(PolicyConfig(source=source)))
     return None if kind.files or kind.is_exported else path

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from rleval.errors import InputError, explain, nearest
+from rleval.runtime import urls
 
 _REFERENCE = re.compile(r"[\w.-]+:[\w.]+")
 _searched: set[Path] = set()
@@ -90,6 +91,6 @@ def resolve(reference: Any) -> Any:
 def name_of(thing: object) -> str:
     """How the record of a run names a function, a class or an object."""
     if isinstance(thing, str | Path):
-        return str(thing)
+        return urls.shown(str(thing))
     named: Any = thing if hasattr(thing, "__qualname__") else type(thing)
     return f"{named.__module__}:{named.__qualname__}"

@@ -17,11 +17,12 @@ from rleval.config.base import written
 from rleval.config.env import EnvConfig, with_successor
 from rleval.config.env_ids import VELOCITIES, find_env
 from rleval.config.fields import as_glob, base_folder, require
+from rleval.config.policy_urls import as_local
 from rleval.config.zoo import settings_files, wrappers
 from rleval.config.zoo.finding import settings_folder
 from rleval.config.zoo.settings_files import ARGS, CONFIG
 from rleval.errors import InputError
-from rleval.runtime import files, notices
+from rleval.runtime import files, notices, urls
 from rleval.usercode import references
 
 T = TypeVar("T")
@@ -130,7 +131,9 @@ def _paths(policies: Iterable[Any]) -> Iterator[Path]:
         source = written(policy).get("source", policy)
         if not isinstance(source, str | os.PathLike) or written(policy).get("loader"):
             continue
-        given = Path(source).expanduser()
+        given = Path(as_local(source)).expanduser()
+        if urls.is_url(source) and glob.has_magic(str(given)) and not files.matching(given):
+            given = Path(as_local(str(source).rpartition("/")[0]))  # It may have no model yet.
         if os.path.exists(base_folder() / given):  # noqa: PTH110 (A name that is too long is no error here.)
             yield base_folder() / given
         elif glob.has_magic(str(given)):

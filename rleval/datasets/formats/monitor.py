@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from rleval.datasets import fetching
 from rleval.datasets.formats.table import files as table_files
 from rleval.datasets.formats.table.cells import value_of
 from rleval.datasets.formats.table.columns import Table
 from rleval.errors import InputError
-from rleval.runtime import files
+from rleval.runtime import files, mirror
 
 # The comment above the header may not have survived a spreadsheet.
 _START = re.compile(rb"#.*t_start|^\W*r\W+l\W+t\b", re.IGNORECASE | re.MULTILINE)
@@ -27,12 +28,14 @@ def recognises(path: Path) -> bool:
 
 def files_at(pattern: str) -> list[Path]:
     """The monitor files that a file, a folder or a glob stands for. Vector envs write one for each env."""
-    found = (
+    found = [
         each
-        for path in files.matching(Path(pattern).expanduser())
+        for path in files.matching(Path(fetching.listed(pattern)).expanduser())
         for each in (sorted(path.glob("*.csv"), key=files.natural_order) if path.is_dir() else [path])
-    )
-    return list(filter(recognises, found))
+    ]
+    mirror.peek(found)
+    mirror.fill(monitors := list(filter(recognises, found)))
+    return monitors
 
 
 def read(paths: Sequence[Path]) -> pd.DataFrame:
