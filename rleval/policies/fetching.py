@@ -55,11 +55,11 @@ def fetch(config: PolicyConfig) -> None:
     mirror.fill([whole := _whole(path), *filter(None, [_statistics(path, config)])])
     if path.is_dir():
         mirror.require_unchanged(whole)
-    elif config.loader is not None:
+    if config.loader is not None:
         mirror.fill(
             [path.with_suffix(""), *(each for each in path.parent.iterdir() if _goes_with(each, path))]
         )
-    else:
+    elif path.is_file():
         with suppress(InputError):  # Loading it will say what is wrong.
             mirror.fill(formats.files(path).values())
 

@@ -1,9 +1,11 @@
 """Listing and reading a store through fsspec. This is the only module that talks to one."""
 
 import fnmatch
+import functools
 import glob
 import hashlib
 import os
+import pickle
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
@@ -13,7 +15,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import unquote
 
 from rleval.errors import InputError, RlevalError, explain
@@ -25,6 +27,7 @@ R = TypeVar("R")
 WAITS = (0.5, 2.0)
 """The seconds before each further try."""
 _AT_ONCE = 8
+_SESSION_SECONDS = 300
 _FLAT = (*urls.S3, "gs", "gcs", "az", "abfs")
 """These list all that lies under a prefix in one go."""
 _CONTENT = ("ETag", "etag", "md5Hash", "generation", "blob_id")
@@ -80,13 +83,9 @@ class Store:
     """The store that a URL lies in. Each folder is listed once, so make a new one for each look."""
 
     def __init__(self, url: str) -> None:
-        import fsspec
-
         self.shown, self._scheme = urls.shown(urls.checked(url)), str(urls.scheme_of(url))
         options = _options(self._scheme)
-        self._fs, self._given = self._asked(lambda: fsspec.url_to_fs(url, **options), self.shown)
-        if self._scheme in urls.S3:
-            self._fs.retries = 1
+        self._fs, self._given = self._asked(lambda: _opened(url, options), self.shown)
         self.can_list = self._scheme not in urls.WEB and not urls.split_query(url)[1]
         """A web address, or a URL with a query, stands for one file."""
         self._root = "/" if self._given.startswith("/") else ""
@@ -241,6 +240,28 @@ class Store:
             if (wait := next(waits, None)) is None:
                 raise StoreError(f"{url} cannot be read, after {len(WAITS) + 1} tries ({words}).")
             time.sleep(wait)
+
+
+def _opened(url: str, options: dict[str, Any]) -> tuple[Any, str]:
+    """The file system, and the URL's path in it."""
+    import fsspec
+
+    if urls.scheme_of(url) not in urls.S3 or urls.split_query(url)[1]:
+        return cast(tuple[Any, str], fsspec.url_to_fs(url, **options))
+    variables = sorted(each for each in os.environ.items() if each[0].startswith("AWS_"))
+    return _s3(pickle.dumps(options), repr(variables), time.time() // _SESSION_SECONDS), url.partition("://")[
+        2
+    ]
+
+
+@functools.lru_cache(maxsize=1)
+def _s3(options: bytes, *circumstances: object) -> Any:
+    """A session takes a while to start, and never reads its credentials again. So it is kept for minutes."""
+    import fsspec
+
+    system = fsspec.filesystem("s3", **pickle.loads(options))
+    system.retries = 1
+    return system
 
 
 def _options(scheme: str) -> dict[str, Any]:

@@ -86,7 +86,6 @@ def test_a_glob_matches_as_on_disk_and_a_stamp_changes_with_the_content(bucket, 
     [
         (NORMALIZED, "model.zip", {}),
         (NORMALIZED, "", {}),
-        (DATA / "formats/frozen_v1", "", {}),
         (DATA / "exported/ppo_cartpole", "*.onnx", {"output": "logits"}),
         (RLLIB.parent, RLLIB.name, {}),
     ],
@@ -100,6 +99,14 @@ def test_a_policy_is_the_same_as_on_disk(bucket, select, folder, name, options):
     assert one.origin.startswith(f"{bucket.url}/runs/one")
 
 
+def test_a_policy_folder_keeps_its_settings(bucket, select):
+    (frozen,) = select(source=NORMALIZED, temperature=0.5)
+    policy = rleval.load_policy(bucket.put("policies/champion", frozen.bundle))
+    assert policy.temperature == 0.5
+    np.testing.assert_array_equal(policy.model(SEEN), rleval.load_policy(NORMALIZED).model(SEEN))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_torchscript_and_statistics_are_known_by_their_content(bucket, select, tmp_path):
     torch.jit.trace(torch.nn.Linear(4, 200), torch.ones(1, 4)).save(tmp_path / "actor.ts")
     bucket.put("nets/actor.ts", tmp_path / "actor.ts")
@@ -121,6 +128,7 @@ def test_a_zoo_run_brings_its_env_and_settings_even_to_a_model_in_a_subfolder(bu
     model = agent(env := VecFrameStack(normalized, 2))
     run = write_run(tmp_path / "logs/a2c", "CartPole-v1", model, {"normalize": True, "frame_stack": 2})
     normalized.save(run / "CartPole-v1/vecnormalize.pkl")
+    (run / "best").mkdir()
     model.save(run / "best/best_model.zip")
     logs = bucket.put("logs", tmp_path / "logs")
     url = f"{logs}/a2c/CartPole-v1_1"
@@ -181,6 +189,12 @@ def test_a_loader_finds_the_files_beside_its_own(bucket):
         bucket.put(f"run/{name}", content)
     assert rleval.load_policy(f"{bucket.url}/run/net_2.txt", loader=scaled, output="actions").model(0) == [20]
     assert "run/net_1.txt" not in bucket.server.downloads
+    bucket.put("tune/params.json", b"3")
+    url = bucket.put("tune/checkpoint_1/weights", b"").removesuffix("/weights")
+    beside = rleval.load_policy(
+        url, loader=lambda path: load(path.with_name("params.json")), output="actions"
+    )
+    assert beside.model(SEEN)[0, 0] == 3
 
 
 def test_new_and_latest_download_only_what_they_take(bucket, select):
