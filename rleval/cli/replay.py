@@ -29,7 +29,8 @@ def show_replay(
     record = Record.open(run_id)
     config = history.config_of(record.tags.get(PARENT, run_id))
     record, name = holder_of(record, name)
-    references.look_in(map(Path, config["code_paths"]))
+    # The project may have moved since, or the run may be from another machine.
+    references.look_in(each if each.is_dir() else Path.cwd() for each in map(Path, config["code_paths"]))
     dataset = read_dataset(
         f"runs:/{record.run_id}/datasets/{name}", format=config["storage"]["reader"] or "rleval"
     )

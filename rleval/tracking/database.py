@@ -44,7 +44,7 @@ def artifacts_beside(file: Path) -> Path:
 def follow_move(file: Path) -> bool:
     """Point the store at the artifacts beside it, in one transaction. Says whether anything changed."""
     root = artifacts_beside(file)
-    with closing(sqlite3.connect(file, _PATIENCE_SECONDS)) as database, database:
+    with closing(sqlite3.connect(file, timeout=_PATIENCE_SECONDS)) as database, database:
         changes = [*_of_experiments(database, root), *_of_files(database, root)]
         for table, column, row, old, new in changes:
             database.execute(
@@ -84,8 +84,8 @@ def _of_files(database: sqlite3.Connection, root: Path) -> Iterator[_Change]:
 def replace_source(file: Path, old: str, new: str) -> bool:
     """Have the registry's versions read `new` in place of `old`. Says whether the store had any."""
     change = (
-        "UPDATE model_versions SET source = iif(source = :old, :new, source), storage_location = :new "
+        "UPDATE model_versions SET source = replace(source, :old, :new), storage_location = :new "
         "WHERE :old IN (source, storage_location)"
     )
-    with closing(sqlite3.connect(file, _PATIENCE_SECONDS)) as database, database:
+    with closing(sqlite3.connect(file, timeout=_PATIENCE_SECONDS)) as database, database:
         return database.execute(change, {"old": old, "new": new}).rowcount > 0

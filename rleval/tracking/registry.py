@@ -108,18 +108,11 @@ def champions(model: str, most: int, present: Version | None = None) -> list[Ver
     """The champion or else `present`, and then the other versions that have been one, the latest first."""
     if (present := present or (champion(model) if store.exists() else None)) is None:
         return []
-    found, replaced = [present], {present.tags.get(PREVIOUS)}
-    latest = max(int(each.version) for each in store.client().get_registered_model(model).latest_versions)
-    for number in map(str, range(latest, 0, -1)):
-        if len(found) >= most:
-            break
-        with suppress(InputError):  # It has been deleted.
-            version = find(f"models:/{model}/{number}")
-            replaced.add(version.tags.get(PREVIOUS))
-            # One whose alias was set in MLflow's own pages is known only from its successor.
-            if number != present.number and (CROWNED in version.tags or number in replaced):
-                found.append(version)
-    return found
+    versions = [_version(each) for each in reversed(_versions(model))]
+    # One whose alias was set in MLflow's own pages is known only from its successor.
+    replaced = {each.tags.get(PREVIOUS) for each in versions}
+    past = [each for each in versions if CROWNED in each.tags or each.number in replaced]
+    return [present, *(each for each in past if each.number != present.number)][: max(most, 1)]
 
 
 def find(uri: str) -> Version:
@@ -168,24 +161,28 @@ def register(model: str, record: Record, tags: dict[str, str] | None = None) -> 
 
 def take_over_files(model: str, experiment_id: str) -> None:
     """The first release left a version's files in its run. They are copied, and one write adopts them."""
-    for found in _versions(model):
-        source, version = str(found.source), _version(found)
-        if DIGEST not in version.tags or COPY in version.tags or f"/{found.run_id}/" not in source:
-            continue
+    for found in filter(_lies_in_its_run, _versions(model)):
         try:
             with store.lock("champion"):
-                name = f"version-{version.number}"
-                if copy := model_files.copy(source, experiment_id, name, str(found.run_id)):
-                    file = database.file_of(store.tracking_uri())
-                    if not (file and database.replace_source(file, source, copy.artifact_location)):
-                        version.tag(COPY, copy.artifact_location)
-        except (
-            Exception
-        ) as error:  # Each store of artifacts has errors of its own. The next night tries again.
+                _take_over(store.client().get_model_version(model, found.version), experiment_id)
+        except Exception as error:  # Each store of artifacts has errors of its own.
             notices.warn(
-                f"Do not delete run {found.run_id} yet: it holds the files of {version.uri}, and they could "
-                f"not be copied. {explain(error)}"
+                f"Do not delete run {found.run_id} yet: it holds the files of {_version(found).uri}, and "
+                f"they could not be copied. The next night tries again. {explain(error)}"
             )
+
+
+def _lies_in_its_run(found: ModelVersion) -> bool:
+    return DIGEST in found.tags and COPY not in found.tags and f"/{found.run_id}/" in str(found.source)
+
+
+def _take_over(found: ModelVersion, experiment_id: str) -> None:
+    if not _lies_in_its_run(found):  # Another night was quicker, or an earlier version had the same source.
+        return
+    source, file = str(found.source), database.file_of(store.tracking_uri())
+    copy = model_files.copy(source, experiment_id, f"version-{found.version}", str(found.run_id))
+    if copy and not (file and database.replace_source(file, source, copy.artifact_location)):
+        _version(found).tag(COPY, copy.artifact_location)
 
 
 def _link(record: Record, name: str) -> str:
@@ -204,6 +201,8 @@ def describe(model: str, number: str, markdown: str) -> None:
 def crown(version: Version, previous: Version | None) -> None:
     """`previous` is where a rollback will lead."""
     if previous and previous.number != version.number:
+        if CROWNED not in previous.tags:  # If its night died just before this tag, it would withdraw it.
+            previous.tag(CROWNED, "true")
         version.tag(PREVIOUS, previous.number)
     store.client().set_registered_model_alias(version.model, ALIAS, version.number)
     version.tag(CROWNED, "true")

@@ -12,7 +12,7 @@ def create_app() -> Any:
     os.environ |= {
         "_MLFLOW_SERVER_FILE_STORE": store.tracking_uri(),
         "_MLFLOW_SERVER_REGISTRY_STORE": store.tracking_uri(),
-        "_MLFLOW_SERVER_ARTIFACT_ROOT": store.artifact_root().as_uri(),
+        "_MLFLOW_SERVER_ARTIFACT_ROOT": store.artifact_root(),
         "_MLFLOW_SERVER_SERVE_ARTIFACTS": "false",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }

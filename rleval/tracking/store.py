@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
 from filelock import BaseFileLock, FileLock
@@ -22,7 +22,7 @@ from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
 from rleval.config import Config
 from rleval.errors import InputError, RlevalError, explain
-from rleval.runtime import files, masking
+from rleval.runtime import files, masking, notices
 from rleval.runtime.home import home, running_servers
 from rleval.runtime.keys import file_name
 from rleval.tracking import database
@@ -32,6 +32,7 @@ T = TypeVar("T")
 
 LOCAL_UI = "http://127.0.0.1:5000"
 PATIENCE_SECONDS = 240
+ARTIFACT_ROOT = "MLFLOW_DEFAULT_ARTIFACT_ROOT"
 
 for noisy in ("mlflow.store.db.utils", "mlflow.store.model_registry.abstract_store"):
     logging.getLogger(noisy).setLevel(logging.WARNING)
@@ -43,10 +44,15 @@ def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
 
 
-def artifact_root() -> Path:
-    """For a database, which unlike a server has no place of its own for files."""
-    file = database.file_of(tracking_uri())
-    return database.artifacts_beside(file) if file else home() / "artifacts"
+def artifact_root() -> str:
+    """Where new experiments keep their files, for a database: unlike a server, it has no place of its own."""
+    if not (chosen := os.environ.get(ARTIFACT_ROOT)):
+        file = database.file_of(tracking_uri())
+        return (database.artifacts_beside(file) if file else home() / "artifacts").as_uri()
+    if urlsplit(chosen).scheme:
+        return chosen.rstrip("/")
+    (folder := Path(chosen).expanduser().resolve()).mkdir(parents=True, exist_ok=True)
+    return folder.as_uri()
 
 
 def subject_of(config: Config) -> str:
@@ -177,7 +183,13 @@ def open_experiment(name: str) -> str:
 
 def _create_experiment(name: str) -> None:
     is_database = tracking_uri().startswith(("sqlite", "postgresql", "mysql", "mssql"))
-    location = (artifact_root() / file_name(name)).as_uri() if is_database else None
+    location = f"{artifact_root()}/{quote(file_name(name))}" if is_database else None
+    if is_database and not (database.file_of(tracking_uri()) or os.environ.get(ARTIFACT_ROOT)):
+        notices.warn(
+            f"MLflow's database is on a server, but the files of {name!r}, its champions too, will lie in "
+            f"{home()}. Keep that folder where it is. For a new `name`, {ARTIFACT_ROOT} chooses a bucket or "
+            "a shared folder."
+        )
     try:
         client().create_experiment(name, location, tags={"mlflow.experimentKind": "custom_model_development"})
     except MlflowException as error:

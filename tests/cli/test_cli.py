@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -173,6 +174,17 @@ def test_replay_finds_the_worst_collected_episode(cli, pipeline):
     shortest = rleval.read_dataset(f"runs:/{run_id}").episodes["length"].min()
     assert f"in {shortest} steps" in cli("replay", run_id, "--dataset", "collected").stdout
     assert "Name one of: datasets/collected" in cli("replay", run_id).stderr
+
+
+@pytest.mark.slow
+def test_replay_finds_the_env_of_a_project_that_has_moved(cli, pipeline, tmp_path):
+    (old := tmp_path / "old").mkdir()
+    (old / "moved_env.py").write_text("from toys import PaysAction\nclass Env(PaysAction): pass")
+    config = {"env": "moved_env:Env", "code_paths": [str(old)], "collect": {"policy": COIN, "duration": 1}}
+    run_id = pipeline(config).run_id
+    shutil.move(old / "moved_env.py", tmp_path)
+    shutil.rmtree(old)
+    assert "It went exactly as stored." in cli("replay", run_id, "--dataset", "collected").stdout
 
 
 @pytest.mark.slow

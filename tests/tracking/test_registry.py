@@ -1,5 +1,6 @@
 """The registry keeps its files, and lets one of two nights promote."""
 
+import shutil
 from contextlib import nullcontext, suppress
 
 import pytest
@@ -75,6 +76,28 @@ def test_taking_over_the_files_of_a_version_can_be_killed_and_repeated(own_home,
     (own_home / "artifacts/walk" / run_id).rename(own_home / "gone")
     assert action_of("/1") == 1
     assert [each.status for each in store.client().search_logged_models(["1"])].count("READY") == 1
+
+
+def test_versions_that_shared_their_files_move_with_the_home(own_home, tmp_path, monkeypatch):
+    parent = night()
+    store.client().create_registered_model("walk")
+    run_id = checkpoint(parent, 1)
+    numbers = [as_the_release_registered(run_id) for _ in range(2)]
+    registry.take_over_files("walk", parent.experiment_id)
+    shutil.rmtree(own_home / "artifacts/walk" / run_id)
+    monkeypatch.setenv("RLEVAL_HOME", str(own_home.rename(tmp_path / "moved")))
+    assert [action_of(f"/{number}") for number in numbers] == [1, 1]
+
+
+def test_a_night_that_died_as_the_alias_moved_keeps_its_version_after_a_later_promotion(monkeypatch):
+    parent = night()
+    first = checkpoint(parent, 1)
+    after(monkeypatch, "set_registered_model_alias", die)
+    with pytest.raises(Cut):
+        registry.promote("walk", first, None, None)
+    registry.promote("walk", checkpoint(parent, 2), "1", None)
+    assert registry.promote("walk", first, None, None).number == "1"
+    assert [each.number for each in registry.champions("walk", 5)] == ["2", "1"]
 
 
 @pytest.mark.parametrize(

@@ -79,6 +79,17 @@ def test_a_throwaway_home_beside_a_shared_database_loses_nothing(own_home, tmp_p
 
 
 @slow
+def test_a_chosen_place_for_artifacts_is_obeyed(own_home, tmp_path, monkeypatch):
+    monkeypatch.setenv(store.ARTIFACT_ROOT, str(tmp_path / "our disk/artifacts"))
+    store.open_experiment("my walk")
+    registry.promote("my walk", checkpoint(night("my walk"), 1), None, None)
+    assert (action_of("@champion", "my walk"), (own_home / "artifacts").exists()) == (1, False)
+    monkeypatch.setenv(store.ARTIFACT_ROOT, "s3://team/mlflow/")
+    experiment = store.client().get_experiment(store.open_experiment("run"))
+    assert experiment.artifact_location == "s3://team/mlflow/run"
+
+
+@slow
 def test_only_an_experiment_that_lay_in_a_home_is_brought_beside_the_database(own_home, tmp_path):
     (tmp_path / "job/running").mkdir(parents=True)
     (tmp_path / "disk").mkdir()
