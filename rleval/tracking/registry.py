@@ -55,7 +55,7 @@ class Version:
         return returns
 
     def tag(self, name: str, value: str) -> None:
-        store.client().set_model_version_tag(self.model, self.number, name, value)
+        store.despite_a_twin(store.client().set_model_version_tag, self.model, self.number, name, value)
 
 
 def _version(found: ModelVersion) -> Version:
@@ -204,7 +204,7 @@ def crown(version: Version, previous: Version | None) -> None:
         if CROWNED not in previous.tags:  # If its night died just before this tag, it would withdraw it.
             previous.tag(CROWNED, "true")
         version.tag(PREVIOUS, previous.number)
-    store.client().set_registered_model_alias(version.model, ALIAS, version.number)
+    store.despite_a_twin(store.client().set_registered_model_alias, version.model, ALIAS, version.number)
     version.tag(CROWNED, "true")
 
 

@@ -184,14 +184,15 @@ def open_experiment(name: str) -> str:
 def _create_experiment(name: str) -> None:
     is_database = tracking_uri().startswith(("sqlite", "postgresql", "mysql", "mssql"))
     location = f"{artifact_root()}/{quote(file_name(name))}" if is_database else None
+    try:
+        client().create_experiment(name, location, tags={"mlflow.experimentKind": "custom_model_development"})
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another machine was quicker.
+            raise
+        return
     if is_database and not (database.file_of(tracking_uri()) or os.environ.get(ARTIFACT_ROOT)):
         notices.warn(
             f"MLflow's database is on a server, but the files of {name!r}, its champions too, will lie in "
             f"{home()}. Keep that folder where it is. For a new `name`, {ARTIFACT_ROOT} chooses a bucket or "
             "a shared folder."
         )
-    try:
-        client().create_experiment(name, location, tags={"mlflow.experimentKind": "custom_model_development"})
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another machine was quicker.
-            raise
