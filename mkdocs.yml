@@ -76,6 +76,7 @@ nav:
       - guides/hidden-state.md
       - guides/train.md
       - guides/run-nightly.md
+      - guides/object-storage.md
       - guides/resume.md
       - guides/scale-out.md
       - guides/own-flow.md

@@ -108,10 +108,14 @@ def _check_surroundings_are_known(path: Path, config: PolicyConfig) -> None:
 
 
 def require_uploaded(config: PolicyConfig) -> None:
-    """A fresh checkpoint that lacks what the one before it has is still going up."""
+    """A fresh checkpoint that lacks RLlib's connectors, or what the one before it has, is still going up."""
     if (path := _stored(config)) is None or time.time() - mirror.modified(path) > _UPLOAD_SECONDS:
         return
-    before = _one_before(path := _whole(path))
+    if any((path := _whole(path)).glob("algorithm_state.*")):
+        for name in (rllib_folders.TO_MODULE, rllib_folders.TO_ENV):
+            if rllib_folders.Folders(path, path).connector(name) is None:
+                raise HalfWrittenError(f"It lacks its {name}.")
+    before = _one_before(path)
     if before and (lacking := sorted(_shape(before, config) - _shape(path, config))):
         raise HalfWrittenError(f"It lacks {lacking[0]}, which {before} has.")
 

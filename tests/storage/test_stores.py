@@ -6,6 +6,7 @@ import os
 import shutil
 import socket
 import sys
+import tarfile
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -107,6 +108,7 @@ def test_a_policy_folder_keeps_its_settings(bucket, select):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.slow
 def test_torchscript_and_statistics_are_known_by_their_content(bucket, select, tmp_path):
     torch.jit.trace(torch.nn.Linear(4, 200), torch.ones(1, 4)).save(tmp_path / "actor.ts")
     bucket.put("nets/actor.ts", tmp_path / "actor.ts")
@@ -122,6 +124,7 @@ def test_torchscript_and_statistics_are_known_by_their_content(bucket, select, t
     assert {"nets/notes.txt", "odd/replay_buffer.pkl"}.isdisjoint(bucket.server.downloads)
 
 
+@pytest.mark.slow
 def test_a_zoo_run_brings_its_env_and_settings_even_to_a_model_in_a_subfolder(bucket, tmp_path):
     normalized = VecNormalize(vector_env("CartPole-v1"), training=False, norm_reward=False)
     normalized.obs_rms.mean += 0.3
@@ -237,6 +240,21 @@ def test_what_is_still_going_up_waits_for_the_next_look(bucket, select):
     assert steps("rllib/*")[0] == ["checkpoint_1"]
     bucket.put("rllib/checkpoint_2", RLLIB)
     assert steps("rllib/*") == (["checkpoint_1", "checkpoint_2"], [])
+
+
+@pytest.mark.slow
+def test_an_rllib_module_plays_through_the_connectors_of_its_checkpoint(bucket, select, tmp_path):
+    with tarfile.open(DATA / "rllib_checkpoint/made.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    whole, module = tmp_path / "ppo_filtered", "learner_group/learner/rl_module/default_policy"
+    for each in whole.iterdir():
+        if each.name != "env_runner":
+            bucket.put(f"run/first/{each.name}", each)
+    with pytest.warns(rleval.RlevalWarning, match="It lacks its env_to_module_connector"):
+        assert select(source=f"{bucket.url}/run/*") == []
+    bucket.put("run/first/env_runner", whole / "env_runner")
+    (stored,), (local,) = select(source=f"{bucket.url}/run/first/{module}"), select(source=whole / module)
+    assert (stored.digest, stored.step) == (local.digest, local.step)
 
 
 @pytest.mark.parametrize("key", ["run/one/a.txt", "run/one/b.txt"])
