@@ -12,7 +12,7 @@ from rleval.config.policy import PolicyConfig
 from rleval.errors import InputError
 from rleval.policies import bundle, formats, sources, user_loader
 from rleval.policies.half_written import HalfWrittenError
-from rleval.policies.normalization import statistics_of
+from rleval.policies.normalization import is_named_as_statistics, statistics_of
 from rleval.policies.rllib import folders as rllib_folders
 from rleval.runtime import files, mirror, notices, urls
 from rleval.runtime.stores import ChangedError
@@ -49,9 +49,10 @@ def fetch(config: PolicyConfig) -> None:
     """Download all that one model needs to play."""
     if config.normalization:
         mirror.fill([Path(config.normalization)])
+    if sources.is_saved(config.source):  # A resumed run has the path of a view that it did not open.
+        _check_surroundings_are_known(Path(config.source), config)
     if (path := _stored(config)) is None:
         return
-    _check_surroundings_are_known(path, config)
     mirror.fill([whole := _whole(path), *filter(None, [_statistics(path, config)])])
     if path.is_dir():
         mirror.require_unchanged(whole)
@@ -73,7 +74,7 @@ def _statistics(path: Path, config: PolicyConfig) -> Path | None:
     with suppress(InputError):  # Loading the model will say what is wrong.
         runs = [each.parent for each in zoo.configs_near(path)]
         for folder in (path, path.parent / path.stem, path.parent, *runs):
-            mirror.peek(folder.glob("*.pkl"))
+            mirror.peek(each for each in folder.glob("*.pkl") if not is_named_as_statistics(each))
         return statistics_of(path, config.normalization)
     return None
 
@@ -92,16 +93,16 @@ def _series(name: str) -> str:
 
 
 def _check_surroundings_are_known(path: Path, config: PolicyConfig) -> None:
-    view = mirror.view_of(path)
-    if view is None or config.normalization is not None or path.suffix.lower() != ".zip":
+    if config.normalization is not None or path.suffix.lower() != ".zip" or not path.is_relative_to(mirror.root()):
         return
     advice = "Name its statistics as `normalization`, or set that to false."
-    if path.parent in view.unlisted:
+    if path.with_name(mirror.UNLISTED).exists():
         raise InputError(
             f"The folder of {path} cannot be listed, so its VecNormalize statistics and any settings of the "
             f"RL Zoo would be missed. {advice}"
         )
-    if hidden := sorted(each for each in view.unlisted if path.parent in (each.parent, *each.glob("*"))):
+    marks = [*path.parent.parent.glob(mirror.UNLISTED), *path.parent.glob(f"*/{mirror.UNLISTED}")]
+    if hidden := [each.parent for each in marks]:
         notices.warn(
             f"{hidden[0]}/ cannot be listed, and may hold statistics or settings of models. {advice}"
         )

@@ -96,9 +96,13 @@ def _beside(model: Path) -> Path | None:
     return None
 
 
+def is_named_as_statistics(path: Path) -> bool:
+    return _MARK.search(path.name) is not None
+
+
 def _holds_statistics(path: Path) -> bool:
     """By its name, or by the class that its pickle starts with."""
-    if _MARK.search(path.name):
+    if is_named_as_statistics(path):
         return True
     with suppress(OSError), path.open("rb") as file:
         return b"VecNormalize" in file.read(128)

@@ -23,6 +23,8 @@ from rleval.runtime import files, masking
 from rleval.runtime.home import home
 from rleval.runtime.stores import ChangedError, Entry, Store, stamp_of
 
+UNLISTED = ".rleval-unlisted"
+"""Marks a folder of a view that the store would not list, so that it may lack files."""
 _START = 1024
 """Enough bytes to tell what kind of file it is."""
 
@@ -36,13 +38,11 @@ def _key(*marks: object) -> str:
 
 
 class View:
-    """`unlisted` has the folders that the store would not list."""
-
     def __init__(self, store: Store, entries: Iterable[Entry], unlisted: Iterable[str] = ()) -> None:
+        entries = [*entries, *(Entry(f"{name}/{UNLISTED}", size=0) for name in unlisted)]
         safe = {each.name: each for each in entries if {"", ".", ".."}.isdisjoint(each.name.split("/"))}
         self.store, self._objects = store, root() / "objects"
         self.folder = root() / "views" / _key(store.prefix, stamp_of(safe.values())) / "files"
-        self.unlisted = {self.folder / name for name in unlisted}
         self.entries: dict[Path, Entry] = {}
         self.folder.mkdir(parents=True, exist_ok=True)
         os.utime(self.folder.parent)  # `rleval clean` goes by when it was last used.

@@ -354,7 +354,7 @@ def test_an_object_cannot_be_written_outside_the_cache(bucket):
     assert [path.name for path in files.held_in(mirror.root())] == [path.name for path in view.entries]
 
 
-def test_a_folder_that_cannot_be_listed_hides_no_statistics(bucket, select):
+def test_a_folder_that_cannot_be_listed_hides_no_statistics(bucket, select, monkeypatch):
     url = f"{bucket.put('team/run', NORMALIZED)}/model.zip"
     bucket.server.fault = lambda _, path: "prefix=team/&" in path and (403, "AccessDenied")
     with pytest.warns(rleval.RlevalWarning, match=f"{bucket.url}/team/ cannot be listed"):
@@ -363,6 +363,9 @@ def test_a_folder_that_cannot_be_listed_hides_no_statistics(bucket, select):
     (found,) = select(source=url)
     assert found.digest is None
     with pytest.raises(rleval.InputError, match=f"The folder of {url} cannot be listed"):
+        loading.load(found.policy)
+    monkeypatch.setattr(mirror, "_views", {})  # As in the process that resumes a run.
+    with pytest.raises(rleval.InputError, match="cannot be listed"):
         loading.load(found.policy)
 
 
