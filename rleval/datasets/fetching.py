@@ -17,7 +17,7 @@ def listed(source: str) -> str:
 
     The view also has the names of the folders nearby, by which a gap in RLlib's output shows.
     """
-    if not urls.is_url(source := urls.as_given(source)):
+    if not urls.is_url(source := str(urls.as_given(source))):
         return source
     store = Store(source)
     if not (matches := store.matching()):

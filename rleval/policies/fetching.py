@@ -93,7 +93,11 @@ def _series(name: str) -> str:
 
 
 def _check_surroundings_are_known(path: Path, config: PolicyConfig) -> None:
-    if config.normalization is not None or path.suffix.lower() != ".zip" or not path.is_relative_to(mirror.root()):
+    if (
+        config.normalization is not None
+        or path.suffix.lower() != ".zip"
+        or not path.is_relative_to(mirror.root())
+    ):
         return
     advice = "Name its statistics as `normalization`, or set that to false."
     if path.with_name(mirror.UNLISTED).exists():
