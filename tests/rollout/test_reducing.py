@@ -79,7 +79,8 @@ def test_blocks_stay_packed_and_an_episode_that_was_changed_is_saved_as_it_is(tm
         dataset = rleval.evaluate(COIN, walk(), duration=60, block_size=20, workers=2).dataset
     dataset.save(tmp_path / "as played")
     assert [each.is_closed for each in dataset.complete.bundles][1:] == [True, True]
-    dataset[25].rewards[:] = 0
+    dataset[25].rewards[:] = dataset[25].infos[0]["at"] = 0
+    assert [type(info["at"]) for info in dataset[25].infos[:2]] == [int, np.float32]
     returns = rleval.read_dataset(dataset.save(tmp_path / "changed")).episodes["return"]
     assert returns.tolist() == dataset.episodes["return"].tolist()
     assert returns.index[returns == 0].tolist() == [25]

@@ -4,12 +4,14 @@ A worker sends what it has worked out from its episodes along with them, such as
 that has been handed out may have been changed, so those findings hold only while the bundle is closed.
 """
 
+import copy
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, groupby
 from typing import Any, TypeVar, overload
 
 from rleval.datasets.episode import Episode
+from rleval.datasets.paging import columns
 from rleval.datasets.paging.page_store import PageStore
 from rleval.datasets.paging.spool import Spooled
 
@@ -25,7 +27,7 @@ class Bundle:
         self.known = known or {}
         self.store: PageStore | None = None
         """Takes the episodes when they are unpacked. Bundles that share one share its bound on memory."""
-        self._content: Spooled | list[Episode] = episodes if known is None else Spooled(episodes)
+        self._content: Spooled | list[Episode] = episodes if known is None else Spooled(_packed(episodes))
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -36,8 +38,27 @@ class Bundle:
 
     def opened(self) -> list[Episode]:
         if isinstance(self._content, Spooled):
-            self._content, self.known = (self.store or PageStore()).holding(self._content.load()), {}
+            episodes = _unpacked(*self._content.load())
+            self._content, self.known = (self.store or PageStore()).holding(episodes), {}
         return self._content
+
+
+def _packed(episodes: list[Episode]) -> tuple[list[Episode], list[int], columns.Packed]:
+    """Infos go as columns: to pickle numpy's numbers one by one takes a sixth of a MuJoCo step."""
+    bare, places, infos = list(episodes), [], []
+    for place, each in enumerate(episodes):
+        if type(each) is Episode and not each.agents and each.has("infos") and each.infos[0]:
+            places.append(place)
+            infos.append(each.infos)
+            bare[place] = copy.copy(each)
+            bare[place].infos = []
+    return bare, places, columns.pack(infos)
+
+
+def _unpacked(episodes: list[Episode], places: list[int], infos: columns.Packed) -> list[Episode]:
+    for place, own in zip(places, columns.unpack(infos, is_fixed=False), strict=True):
+        episodes[place].infos = own
+    return episodes
 
 
 class Bundles(Sequence[Episode]):

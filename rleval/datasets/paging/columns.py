@@ -5,6 +5,7 @@ What comes back is read-only. It is a copy, so a change to it would otherwise be
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, chain, pairwise
 from typing import Any, NoReturn
 
@@ -83,23 +84,26 @@ def _pack_alike(values: Sequence[Any]) -> Packed:
     return "plain", values
 
 
-def unpack(packed: Packed) -> Sequence[Any]:
+def unpack(packed: Packed, *, is_fixed: bool = True) -> Sequence[Any]:
+    """Only what then takes the place of the packed values may be left open to changes."""
+    inner = partial(unpack, is_fixed=is_fixed)
+    as_dict, as_list = (FixedDict, FixedList) if is_fixed else (dict, list)
     match packed:
         case ["plain", values]:
             return list(values)
         case ["mixed", order, groups]:
-            values = list(chain.from_iterable(map(unpack, groups)))
+            values = list(chain.from_iterable(map(inner, groups)))
             return [values[place] for place in order.tolist()]
         case ["dicts", count, [], _]:
-            return [FixedDict()] * int(count)
+            return [FixedDict()] * int(count) if is_fixed else [{} for _ in range(count)]
         case ["dicts", _, keys, parts]:
-            return [FixedDict(zip(keys, row, strict=True)) for row in zip(*map(unpack, parts), strict=True)]
+            return [as_dict(zip(keys, row, strict=True)) for row in zip(*map(inner, parts), strict=True)]
         case ["lists", lengths, members]:
-            return list(map(FixedList, _cut(unpack(members), lengths)))
+            return list(map(as_list, _cut(inner(members), lengths)))
         case ["tuples", parts]:
-            return list(zip(*map(unpack, parts), strict=True))
+            return list(zip(*map(inner, parts), strict=True))
         case ["arrays", lengths, rows]:
-            rows.flags.writeable = False
+            rows.flags.writeable = not is_fixed
             return _cut(rows, lengths)
         case ["scalars", values]:
             return list(values)
