@@ -7,7 +7,23 @@ export RLLIB_VENV ?= .venv-rllib
 export D3RLPY_VENV ?= .venv-d3rlpy
 export RLIABLE_VENV ?= .venv-rliable
 
-.PHONY: install demo up test test-slow test-all test-faults lint docs bench bench-zoo
+# The usual build of an old torch takes 5 GB with its CUDA. `NOT_LOWEST=` tests that floor too.
+NOT_LOWEST ?= torch
+LOWEST := .venv-lowest
+# Between them they use each dependency, in whole nights too.
+CORE_TESTS := \
+	tests/cli/test_cli.py::test_run_on_a_model_and_a_log_from_other_tools \
+	tests/flows/test_decisions.py::test_a_checkpoint_stays_judged_when_its_runs_are_deleted_until_it_is_forgotten \
+	$(foreach each,config flows policies rollout serving usercode,tests/$(each)/test_private_names_$(each).py) \
+	$(foreach each,minari rllib_json rllib_parquet tables,tests/datasets/test_$(each).py) \
+	tests/config/test_config.py tests/envs/test_atari.py tests/metrics/test_statistics.py \
+	tests/ope/test_catalog.py tests/ope/test_trees.py tests/rollout/test_turns.py \
+	tests/policies/test_exported.py::test_the_samples_reproduce_their_probe_online_and_off_policy \
+	tests/policies/test_sb3.py::test_a_recurrent_model_on_its_own_log_has_ratios_of_one \
+	tests/storage/test_stores.py::test_a_glob_matches_as_on_disk_and_a_stamp_changes_with_the_content \
+	tests/storage/test_stores.py::test_an_object_is_downloaded_again_only_if_it_changed
+
+.PHONY: install demo up test test-slow test-all test-faults test-lowest lint docs bench bench-zoo
 
 install: $(INSTALLED)
 
@@ -32,6 +48,14 @@ test-all: test test-slow
 
 test-faults: $(INSTALLED)
 	RLEVAL_KILLS=20 $(BIN)/pytest $(SIDE_BY_SIDE) tests/flows/test_faults.py tests/flows/test_decisions.py
+
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python .ci/floors.py $(NOT_LOWEST) > $(LOWEST)/floors.txt
+	$(LOWEST)/bin/pip install --quiet --no-compile --constraint $(LOWEST)/floors.txt \
+		--editable ".[atari,minari,onnx,pettingzoo,s3,sb3-contrib,video]" \
+		hypothesis "moto[s3]" onnx psutil pytest pytest-xdist
+	$(LOWEST)/bin/pytest --disable-warnings $(SIDE_BY_SIDE) $(CORE_TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
