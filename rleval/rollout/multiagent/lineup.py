@@ -11,7 +11,7 @@ from rleval.config.policy import PolicySelection
 from rleval.config.scenarios import Scenario
 from rleval.datasets.origin import Seating
 from rleval.errors import InputError, nearest
-from rleval.policies import Policy, Team, checkpoints, loading
+from rleval.policies import Policy, Team, checkpoints, loading, pickled
 
 _Settings = TypeVar("_Settings", bound=Playing)
 
@@ -69,6 +69,9 @@ class Lineup:
     def is_stated(self) -> bool:
         return bool(self.seats or self.opponents)
 
+    def fingerprints(self) -> dict[str, str]:
+        return {name: pickled.fingerprint(each) for name, each in self.opponents.items()}
+
     def seating(self, names: Sequence[str]) -> Seating:
         """In an env with these agents."""
         for name in (name for seat in self.seats for name in seat if name not in names):
@@ -118,8 +121,6 @@ def with_loaded_opponents(settings: _Settings) -> _Settings:
 def _loaded(selections: Sequence[PolicySelection]) -> dict[str, Policy]:
     found = []
     for selection in selections:
-        if isinstance(selection.source, Policy) and selection.name is None:
-            selection = selection.model_copy(update={"name": selection.source.name})
         matches = checkpoints.find(selection)
         found += matches[-1:] if selection.select == "latest" else matches
     if selections and not found:
