@@ -13,7 +13,6 @@ from rleval.resume import played
 from rleval.resume.played import Kept, Played
 from rleval.rollout import shared_workers
 from rleval.rollout.finished import keeping_blocks
-from rleval.rollout.sharing import checkpoints_at_once
 from rleval.runtime import masking, notices, progress
 from rleval.stages import online, suite_roster, suite_scores
 from rleval.stages.suite_roster import Play, Roster, some
@@ -62,10 +61,7 @@ def play_runs(run: Run, roster: Roster) -> list[Outcome]:
             return outcome
 
         with shared_workers(run.config.execution) as workers, progress.stage("play"):
-            width = checkpoints_at_once(
-                workers, ((each.checkpoint.policy, each.config.evaluation()) for each in new)
-            )
-            fresh = iter(side_by_side(one, new, width))
+            fresh = iter(side_by_side(one, new, workers.at_once))
     outcomes = [
         _with_score(play, found, "kept") if found else next(fresh)
         for play, found in zip(roster.plays, known, strict=True)
