@@ -12,6 +12,7 @@ from rleval.results import STOPPED, GateResult
 from rleval.resume.decisions import StoredDecision
 from rleval.resume.journal import Journal, manifests
 from rleval.runtime import keys, notices
+from rleval.tasks import alerts
 from rleval.tracking import history, recording, registry, titles
 from rleval.tracking.record import Record
 
@@ -57,11 +58,12 @@ def settled(config: Config, journal: Journal) -> set[str]:
     return found
 
 
-def report_earlier(name: str, journal: Journal, run_id: str) -> None:
+def report_earlier(config: Config, journal: Journal, run_id: str) -> None:
     """A decision that this run does not repeat is recorded in the run that was to report it.
 
     Users are told of it, unless it is a promotion that has been rolled back since.
     """
+    name = config.name
     for stored in journal.manifest.unreported:
         if stored.run_id == run_id:
             continue
@@ -81,6 +83,7 @@ def report_earlier(name: str, journal: Journal, run_id: str) -> None:
                 describe_version(name, result.promoted, news, record, has_report=False)
             if not is_undone:
                 announce(name, result.outcome, news, record)
+                alerts.earlier_verdict(config, journal, result, news, record.url)
         history.mark_seen(stored.checkpoint_runs, stored.depth)
         journal.revise(stored, is_reported=True)
 

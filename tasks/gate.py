@@ -201,7 +201,7 @@ def _record(run: Run, stored: StoredDecision) -> GateResult:
     if not stored.is_reported and stored.run_id != run.record.run_id:
         history.withdraw_outcome(stored.run_id)
         stored = run.journal.revise(stored, run_id=run.record.run_id)
-    decisions.report_earlier(run.config.name, run.journal, run.record.run_id)
+    decisions.report_earlier(run.config, run.journal, run.record.run_id)
     # Even a run that lacks this journal must not judge the losers again.
     if winner := stored.decision.winner:
         history.mark_seen(set(stored.checkpoint_runs) - {winner}, stored.depth)

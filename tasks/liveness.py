@@ -16,6 +16,7 @@ from prefect.states import Crashed
 
 from rleval.errors import explain
 from rleval.runtime import markers
+from rleval.tasks import alerts
 from rleval.tracking import history, store
 
 PROCESS = "rleval.process"
@@ -42,7 +43,8 @@ def sweep() -> None:
 
 
 def close(ended: FlowRun, state: State[Any]) -> None:
-    """Close what a crashed or cancelled flow run left open."""
+    """Close what a crashed or cancelled flow run left open. It is told first, as MLflow may be away."""
+    alerts.death(ended, f"its flow run is {'Cancelled' if _is_cancelled(state) else state.name}. {state.message or ''}")
     if store.exists():
         why = _CANCELLED if _is_cancelled(state) else ("killed", f"Killed: its flow run is {state.name}.")
         history.close(history.open_runs(flow_run_id=str(ended.id)), *why)
@@ -80,6 +82,7 @@ def _crash(dead: FlowRun) -> None:
     if dead.state is not None and not dead.state.is_final():
         with get_client(sync_client=True) as client:
             client.set_flow_run_state(dead.id, Crashed(message=_DIED[1]), force=True)
+        alerts.death(dead, "its process died.")
     _crash_tasks(dead)
 
 

@@ -21,7 +21,7 @@ from rleval.runtime import files, keys, masking
 from rleval.stages import review
 from rleval.stages.datasets import Collected
 from rleval.stages.explanation import Explained
-from rleval.tasks import decisions, showing
+from rleval.tasks import alerts, decisions, showing
 from rleval.tasks.run import Child, Run
 from rleval.tasks.stage import stage
 from rleval.tracking import history, recording
@@ -129,7 +129,7 @@ def publish(run: Run, name: str, content: str) -> None:
 
 
 def describe(run: Run, result: RunResult) -> None:
-    """The headline and the links, in both tools."""
+    """The headline and the links, in both tools and for those under `notify`."""
     first, *rest = (tables.as_text(line) for line in (headline(result), *result.failures, *result.warnings))
     links = f"[Report]({run.record.artifact_url('report.html')})"
     if run.links:
@@ -142,6 +142,7 @@ def describe(run: Run, result: RunResult) -> None:
     if result.gate and result.gate.promoted:
         decisions.describe_version(result.name, result.gate.promoted, headline(result), run.record)
     run.record.describe("\n\n".join([first, links, *rest]))
+    alerts.result(run.config, run.journal, result)
 
 
 @stage("remember")

@@ -11,7 +11,6 @@ from typing import Any
 from prefect.context import FlowRunContext
 from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
-from prefect.settings import get_current_settings
 
 from rleval import results
 from rleval.config import Config, load_config
@@ -27,13 +26,12 @@ from rleval.runtime import markers, masking, notices
 from rleval.runtime.home import home
 from rleval.stages.league import Pool, has_pool, pool_of
 from rleval.stages.storing import read_stored
-from rleval.tasks import decisions, liveness, showing
+from rleval.tasks import alerts, decisions, liveness, showing
 from rleval.tracking import history, recording, registry, store, titles
 from rleval.tracking.provenance import version_tags
 from rleval.tracking.record import Record
 from rleval.usercode import references
 
-LOCAL_PREFECT_UI = "http://127.0.0.1:4200/v2"
 _CHANGES_SHOWN = 5
 
 
@@ -123,6 +121,7 @@ def tracked_run(
         ...         return tasks.report(run, [result])
     """
     with markers.alive(flow_run.id, flow_run.run_count) as process, ExitStack() as stack:
+        pages = stack.enter_context(alerts.of_failure(config, overrides))
         with notices.gather() as of_config:
             config = load_config(config, overrides)
         references.look_in(map(Path, config.code_paths))
@@ -133,6 +132,7 @@ def tracked_run(
         title = titles.at_start(showing.own_name())
         record = Record.start(config.name, title, tags | history.resuming(kept.earlier))
         folder = home() / "runs" / record.run_id
+        pages.append(record.url)
         with _reporting(kept, record), _closing(record, folder), _warnings() as warnings:
             warnings += of_config
             if config.gate or has_pool(config):
@@ -142,7 +142,7 @@ def tracked_run(
             _begin(run)
             with shared_workers(config.execution, _through_prefect):
                 yield run
-            decisions.report_earlier(config.name, kept, record.run_id)
+            decisions.report_earlier(config, kept, record.run_id)
 
 
 def say(message: str) -> None:
@@ -270,8 +270,4 @@ def _through_prefect(address: str, options: dict[str, Any]) -> Iterator[dict[str
 
 
 def _prefect_links() -> dict[str, str]:
-    ui = masking.without_login(get_current_settings().ui_url or LOCAL_PREFECT_UI).rstrip("/")
-    return {
-        "prefect.flow_run_id": str(flow_run.id),
-        "prefect.flow_run_url": f"{ui}/runs/flow-run/{flow_run.id}",
-    }
+    return {"prefect.flow_run_id": str(flow_run.id), "prefect.flow_run_url": alerts.page_of(flow_run.id)}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from rleval.resume import journal, played
+from rleval.resume import journal, played, told
 from rleval.runtime import files
 from rleval.runtime.home import home
 from rleval.verdict.league import kept as games
@@ -29,7 +29,7 @@ def clean(days: float, dry_run: bool) -> None:
     }
     runs = [folder for folder in runs if folder.name not in wanted]
     drafts = [each for each in home().glob(f"artifacts/**/{files.DRAFT}*") if _is_abandoned(each, deadline)]
-    results = [*played.root().glob("*"), *games.default_folder().glob("*")]
+    results = [*played.root().glob("*"), *games.default_folder().glob("*"), *told.root().glob("*")]
     unused = [each for each in results if each.is_file() and files.last_change(each) < deadline]
     size = _size([*runs, *journals, *drafts, *unused])
     if not dry_run:

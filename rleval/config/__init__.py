@@ -1,6 +1,7 @@
 """Every setting of rleval, declared once and checked before any work starts."""
 
 from rleval.config.agents import AgentsConfig
+from rleval.config.alerts import NotifyConfig, TriggerConfig
 from rleval.config.checks import GuardConfig, RequirementConfig
 from rleval.config.dataset import DatasetConfig, StorageConfig
 from rleval.config.env import EnvConfig, EnvOverrides
@@ -30,6 +31,7 @@ __all__ = [
     "GateConfig",
     "GuardConfig",
     "MetricConfig",
+    "NotifyConfig",
     "OfflineDqnConfig",
     "OpeConfig",
     "PerturbConfig",
@@ -41,5 +43,6 @@ __all__ = [
     "SweepConfig",
     "TaskConfig",
     "TrainConfig",
+    "TriggerConfig",
     "load_config",
 ]

@@ -3,16 +3,19 @@
 import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rleval.config import yaml_text
+from rleval.config.alerts import Audience
 from rleval.config.fields import relative_to
 from rleval.config.pipeline import Config
 from rleval.errors import ConfigError, brief
 
 # The sections where a bare value stands for one field, so that `--set env.kwargs.g=9` keeps the id.
 _SHORTHANDS = {"env": "id", "policy": "source", "policies": "source", "dataset": "path", "wrappers": "id"}
+_SHORTHANDS |= {"notify": "url", "trigger": "when"}
 
 
 def load_config(
@@ -41,18 +44,10 @@ def load_config(
         >>> config.name, config.evaluate.duration, config.evaluate.mode
         ('nightly', 20, 'greedy')
     """
-    changes: list[str | _Change] = [*_leaves(overrides)] if isinstance(overrides, Mapping) else [*overrides]
-    if isinstance(source, Config):
-        if not changes:
-            return source
-        source = source.model_dump()
-    if isinstance(source, Mapping):
-        data, where, folder = dict(source), "", Path.cwd()
-    elif isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        data, where, folder = {"name": path.stem} | read_settings(path), str(source), path.absolute().parent
-    else:
-        raise ConfigError(f"{brief(source)} is not a config. Pass a path, a mapping or an rleval.Config.")
+    changes = _changes(overrides)
+    if isinstance(source, Config) and not changes:
+        return source
+    data, where, folder = _as_written(source)
     problems: list[str] = []
     for change in changes:
         try:
@@ -69,6 +64,27 @@ def load_config(
     return config
 
 
+def load_audience(source: Any, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Audience:
+    """Only `name` and `notify`, whatever is wrong with the rest."""
+    data = _as_written(source)[0]
+    for change in _changes(overrides):
+        with suppress(ConfigError):
+            data = with_override(data, change)
+    return Audience.parse({key: data[key] for key in Audience.model_fields if data.get(key)})
+
+
+def _as_written(source: object) -> tuple[dict[str, Any], str, Path]:
+    """The settings, what to call them in an error, and the folder that their paths start at."""
+    if isinstance(source, Config):
+        source = source.model_dump()
+    if isinstance(source, Mapping):
+        return dict(source), "", Path.cwd()
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        return {"name": path.stem} | read_settings(path), str(source), path.absolute().parent
+    raise ConfigError(f"{brief(source)} is not a config. Pass a path, a mapping or an rleval.Config.")
+
+
 def read_settings(path: Path) -> dict[str, Any]:
     data = yaml_text.read(path)
     if not isinstance(data, dict):
@@ -81,6 +97,10 @@ _Change = tuple[list[str], Any]
 """The keys that lead to a setting, and its new value."""
 
 _KEPT_OR_EMPTY = object()
+
+
+def _changes(overrides: Iterable[str] | Mapping[str, Any]) -> list[str | _Change]:
+    return [*_leaves(overrides)] if isinstance(overrides, Mapping) else [*overrides]
 
 
 def _from_text(override: str) -> _Change:

@@ -9,6 +9,7 @@ import yaml
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from rleval.config.agents import Agents
+from rleval.config.alerts import Recipients, TriggerConfig
 from rleval.config.base import Problem, Settings, written
 from rleval.config.checks import Criterion
 from rleval.config.dataset import StorageConfig
@@ -28,9 +29,11 @@ from rleval.config.zoo.run import shared_task
 from rleval.errors import ConfigError, InputError
 from rleval.usercode import references
 
-STAGES = ("collect", "train", "evaluate", "ope", "gate", "schedule")
+STAGES = ("collect", "train", "evaluate", "ope", "gate", "schedule", "trigger")
 """The sections that count if they are present, even empty."""
-_DEFAULT_IF_NULL = ("metrics", "statistics", "policies", "execution", "storage", "code_paths")
+_DEFAULT_IF_NULL = ("metrics", "statistics", "policies", "execution", "storage", "code_paths", "notify")
+SERVING = ("schedule", "trigger", "notify")
+"""The sections that say when a run starts and who hears of it, and so change no result."""
 
 
 class Config(Measuring):
@@ -74,6 +77,10 @@ class Config(Measuring):
     """Judge the best checkpoint against the champion: on fresh episodes or, with no `evaluate`, on a log."""
     schedule: ScheduleConfig | None = None
     """When `rleval up` runs this config by itself."""
+    trigger: TriggerConfig | None = Field(None, exclude_if=lambda trigger: trigger is None)
+    """Start a night when a new checkpoint appears, beside or in place of `schedule`."""
+    notify: Recipients = []
+    """Who is told how a night ended: a chat, a mail address or a webhook."""
     execution: ExecutionConfig = ExecutionConfig()
     """Where episodes are played."""
     storage: StorageConfig = StorageConfig()
@@ -85,6 +92,8 @@ class Config(Measuring):
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
         # A key with nothing after it reads as null: an empty stage, or else the default.
         data = {key: value for key, value in data.items() if value is not None or key not in _DEFAULT_IF_NULL}
+        if data.get("notify") is False:
+            del data["notify"]
         may_evaluate = data.get("evaluate") is not False
         for stage in STAGES:
             if data.get(stage, False) is False:
@@ -126,6 +135,8 @@ class Config(Measuring):
             yield ("policies",), "nothing would evaluate them. Add `evaluate` or `ope`."
         if ("evaluate" in data or "ope" in data) and "train" not in data and not data.get("policies"):
             yield ("policies",), "there is no policy to evaluate. Name some here, or add `train`."
+        if "trigger" in data and not data.get("policies"):
+            yield ("trigger",), "it looks for new checkpoints among `policies`, and there are none."
         if "collect" not in data:
             if train.get("algorithm") == "offline_dqn" and train.get("dataset") is None:
                 yield ("train", "dataset"), "name a dataset to train on, or add `collect`."

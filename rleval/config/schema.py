@@ -24,6 +24,7 @@ def json_schema() -> dict[str, Any]:
     for stage in STAGES:
         schema["properties"][stage]["anyOf"].append({"type": "boolean"})
         schema["properties"][stage]["default"] = False
+    schema["properties"]["notify"]["type"] = ["array", "object", "string", "boolean"]
     schema["properties"]["suite"]["anyOf"] += [
         {"type": "boolean"},
         {"type": "array", "items": {"type": "string"}},

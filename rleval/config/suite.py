@@ -20,7 +20,7 @@ STATISTICS = ("iqm", "mean", "median")
 _HONOURED = {
     "": (
         *("name", "seed", "gamma", "confidence", "metrics", "suite", "policies", "evaluate", "gate"),
-        *("missing_runs", "schedule", "execution", "storage", "code_paths"),
+        *("missing_runs", "schedule", "trigger", "notify", "execution", "storage", "code_paths"),
     ),
     "evaluate": ("duration", "unit", "mode", "epsilon", "seeds", "hooks", "keep", "env"),
     "gate": ("candidate", "baseline", "metric", "statistic", "direction", "margin", "confidence"),

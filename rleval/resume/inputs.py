@@ -7,6 +7,7 @@ from typing import Any
 
 from rleval.config import Config, PolicyConfig
 from rleval.config.execution import PLACEMENT
+from rleval.config.pipeline import SERVING
 from rleval.policies import loading, pickled
 from rleval.policies.checkpoints import Checkpoint
 from rleval.resume import surroundings
@@ -18,7 +19,7 @@ from rleval.usercode import fingerprints
 def begin(journal: Journal, config: Config, run_id: str, flow_run_id: str) -> list[str]:
     """Enter an attempt in the journal. Gives the names of what has changed since the attempt before."""
     before = journal.manifest
-    sections = {name: value for name, value in config if name != "schedule"}
+    sections = {name: value for name, value in config if name not in SERVING}
     sections["execution"] = {name: value for name, value in config.execution if name not in PLACEMENT}
     if config.evaluate:  # The scenarios are an input of their own stage, and of no other.
         sections["evaluate"] = config.evaluate.model_copy(update={"scenarios": None})

@@ -29,9 +29,14 @@ def is_secret(key: object, value: object) -> bool:
     is_token = name.lower().endswith("token") and not _VOCABULARY.search(name)
     if not (_SECRET_KEY.search(name) or (is_token and not _LIKE_A_WORD.fullmatch(value))):
         return False
-    if len(value) >= _SHORTEST_SOUGHT:
-        _met.add(value)
+    hide(value)
     return True
+
+
+def hide(secret: str) -> None:
+    """From now on, `masked` takes it out of any message."""
+    if len(secret) >= _SHORTEST_SOUGHT:
+        _met.add(secret)
 
 
 def without_passwords(text: str) -> str:
