@@ -15,6 +15,7 @@ from rleval.config.fields import Estimator, Mode, Unit
 from rleval.config.form import form_overrides
 from rleval.flows.ending import final_state
 from rleval.flows.launch import CheckedFlow
+from rleval.flows.leases import outlive_the_lease
 from rleval.results import RunResult
 from rleval.runtime import markers
 
@@ -69,7 +70,7 @@ _EMPTY: Any = MISSING
 """A field left empty. As None it would show as tabs, or be submitted and then refused."""
 
 
-@flow(**_OPTIONS)
+@flow(**_OPTIONS, on_running=[outlive_the_lease])
 def deployed(
     config: str,
     policy: str = _EMPTY,

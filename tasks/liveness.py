@@ -44,7 +44,10 @@ def sweep() -> None:
 
 def close(ended: FlowRun, state: State[Any]) -> None:
     """Close what a crashed or cancelled flow run left open. It is told first, as MLflow may be away."""
-    alerts.death(ended, f"its flow run is {'Cancelled' if _is_cancelled(state) else state.name}. {state.message or ''}")
+    with suppress(Exception):  # A runner's copy is from before this attempt. The server may be away too.
+        ended = _read(str(ended.id)) or ended
+    how = "was cancelled" if _is_cancelled(state) else "crashed"
+    alerts.death(ended, f"its flow run {how}. {state.message or ''}".strip())
     if store.exists():
         why = _CANCELLED if _is_cancelled(state) else ("killed", f"Killed: its flow run is {state.name}.")
         history.close(history.open_runs(flow_run_id=str(ended.id)), *why)

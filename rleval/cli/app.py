@@ -14,7 +14,7 @@ import typer
 
 from rleval import __version__
 from rleval.catalog import FORMATS
-from rleval.errors import InputError, RlevalError, explain
+from rleval.errors import ConfigError, InputError, RlevalError, explain
 from rleval.runtime import masking, notices
 from rleval.runtime.home import switch_off_telemetry
 
@@ -87,12 +87,38 @@ def check(
 
     with stdout_to_stderr():
         loaded = load_config(config, overrides or [])
+        if loaded.notify or loaded.trigger:
+            from rleval.stages import serving
+
+            if problems := [f"{config}: {each}" for each in serving.problems(loaded)]:
+                raise ConfigError(*problems)
         if not quick:
             from rleval.cli.rehearsal import rehearse
 
             for line in rehearse(loaded, str(config)):
                 print(line, file=sys.stderr)
     print(loaded.to_yaml(), end="")
+
+
+@app.command()
+def doctor(
+    config: Annotated[
+        Path | None, typer.Argument(metavar="[CONFIG]", help="With none, only the home and both servers.")
+    ] = None,
+    overrides: Overrides = None,
+    pool: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A work pool to try as well. May repeat."),
+    ] = None,
+    send: Annotated[bool, typer.Option("--send", help="Send a trial notice to each of `notify`.")] = False,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", min=1, max=3600, help="For each trial.")] = 60,
+) -> None:
+    """Try each server, store and credential that a config needs, and say what to mend."""
+    from rleval.cli.doctor import Doctor
+
+    if config is None and (overrides or send):
+        raise InputError("--set and --send need a config.")
+    raise typer.Exit(Doctor(timeout).examine(config, overrides or [], pool or [], send=send))
 
 
 @app.command()

@@ -57,12 +57,6 @@ def is_secret(key: object, value: object) -> bool:
     return True
 
 
-def hide(secret: str) -> None:
-    """From now on, `masked` takes it out of any message."""
-    if len(secret) >= _SHORTEST_SOUGHT:
-        _met.add(secret)
-
-
 def without_passwords(text: str) -> str:
     return _URI_PASSWORD.sub(rf"\1{MASK}@", text)
 

@@ -57,6 +57,7 @@ def install(handover: str, ids: str) -> None:
 
     sweep()
     made = pickle.loads(Path(handover).read_bytes())
+    deployments.remove_unwanted_looks(made)
     found = {
         "pages": {"prefect": deployments.ui_address()},
         "deployments": {each.name: deployments.install(each) for each in made},
@@ -87,12 +88,12 @@ def runner(handover: str, ready: str) -> None:
     from rleval.serving import deployments
 
     serving: Any = Runner(name="rleval", pause_on_shutdown=False, query_seconds=_POLL_SECONDS)
-    ids = [serving.add_deployment(each) for each in pickle.loads(Path(handover).read_bytes())]
+    served = {serving.add_deployment(each): each for each in pickle.loads(Path(handover).read_bytes())}
 
     def keep_from_overlapping() -> None:
         while True:
             time.sleep(_POLL_SECONDS)
-            deployments.cancel_overlapping(ids)
+            deployments.cancel_overlapping(served)
 
     threading.Thread(target=keep_from_overlapping, daemon=True).start()
     Path(ready).touch()

@@ -92,6 +92,8 @@ def _environment(ours: dict[str, str]) -> dict[str, str]:
             "PREFECT_UI_STATIC_DIRECTORY": str(prefect_home() / "ui"),
             "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
         }
+    else:  # Four minutes in place of one, for a restart of the team's server.
+        env.setdefault("PREFECT_CLIENT_MAX_RETRIES", "7")
     if LOGIN in env:
         env |= {"PREFECT_API_AUTH_STRING": env[LOGIN]} if url else {}
         env |= {
