@@ -1,6 +1,7 @@
 """`rleval doctor`"""
 
 import functools
+import glob
 import logging
 import os
 import shutil
@@ -17,6 +18,7 @@ from rich.filesize import decimal
 from rleval.config import Config, ExecutionConfig, NotifyConfig, PolicyConfig
 from rleval.config.loading import load_audience, load_config
 from rleval.config.policy import is_registered
+from rleval.config.suite_paths import as_wildcards
 from rleval.errors import InputError, RlevalError, explain
 from rleval.runtime import masking, messages, patience, remote, stores, urls
 from rleval.runtime.home import home, prefect_home, use_prefect_profile
@@ -159,14 +161,14 @@ def _sources(config: Config) -> Iterator[tuple[str, str]]:
 
 def _source(source: str) -> str:
     """A right to list is not a right to read, so the start of one file is fetched."""
-    from rleval.stages import arrivals
-
     with tempfile.TemporaryDirectory() as scratch:
         if remote.scheme_of(source):
             remote.downloader(source)(source, *[Path(scratch) / "copy"] * is_registered(source))
             return f"downloaded {source}"
-        store = stores.Store(arrivals.as_glob(source))
+        store = stores.Store(as_wildcards(source))
         found = [each for match in store.matching()[-1:] for each in store.held_in(match) if each.size != 0]
+        if not found and not glob.has_magic(store.path):
+            raise InputError(f"{store.shown} does not exist, or is empty.")
         if not found:
             return f"listed {store.shown}, which matches nothing yet"
         store.download(found[0], Path(scratch) / "start", most=1)

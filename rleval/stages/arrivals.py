@@ -1,7 +1,6 @@
-"""Which checkpoint files a config's `policies` lead to just now. Nothing is downloaded or loaded."""
+"""Which checkpoint files a config's `policies` lead to just now. No model is downloaded."""
 
 import hashlib
-import re
 import time
 from collections.abc import Iterator, Set
 from contextlib import suppress
@@ -9,13 +8,13 @@ from pathlib import Path, PurePosixPath
 
 from rleval.config import Config, PolicyConfig
 from rleval.config.policy_formats import BY_SUFFIX
-from rleval.config.suite_paths import PLACEHOLDERS
+from rleval.config.suite_paths import as_wildcards, is_pattern
 from rleval.errors import ConfigError
-from rleval.policies import formats, sources
-from rleval.runtime import files, stores, urls
+from rleval.policies import fetching, formats, sources
+from rleval.policies.half_written import HalfWrittenError
+from rleval.runtime import files, masking, stores, urls
 
 SETTLE_SECONDS = 2
-_PLACEHOLDER = re.compile("|".join(rf"\{{{name}\}}" for name in PLACEHOLDERS))
 _SUFFIXES = {*BY_SUFFIX, ".pkl", ".msgpack"}
 """With those of VecNormalize's statistics and of RLlib's checkpoints. A trainer's logs start no night."""
 
@@ -37,10 +36,23 @@ def whole(config: Config, known: Set[str]) -> dict[str, str]:
     if found.keys() <= known:
         return found
     time.sleep(SETTLE_SECONDS)
-    still = _listing(config)
+    still, unready = _listing(config), tuple(f"{each}/" for each in _going_up(config))
     return {
-        mark: name for mark, name in found.items() if mark in known or (mark in still and _is_whole(name))
+        mark: name
+        for mark, name in found.items()
+        if mark in known or (mark in still and not f"{name}/".startswith(unready) and _is_whole(name))
     }
+
+
+def _going_up(config: Config) -> Iterator[str]:
+    """The checkpoints in a store that a night would skip. What they lack need not match their glob."""
+    for policy in watched(config):
+        if urls.is_url(policy.source) and not is_pattern(policy.source):
+            for path in sources.saved_models(listed := fetching.listed(policy)):
+                try:
+                    fetching.require_uploaded(listed.model_copy(update={"source": str(path)}))
+                except HalfWrittenError:
+                    yield masking.renamed(str(path))
 
 
 def _listing(config: Config) -> dict[str, str]:
@@ -52,13 +64,9 @@ def _listing(config: Config) -> dict[str, str]:
     }
 
 
-def as_glob(source: str) -> str:
-    return _PLACEHOLDER.sub("*", source)
-
-
 def _stamped(source: str) -> Iterator[tuple[str, object]]:
     """Every file that a path, a URL, a glob or a suite's pattern matches or holds, with a stamp."""
-    if urls.is_url(pattern := as_glob(source)):
+    if urls.is_url(pattern := as_wildcards(source)):
         store = stores.Store(pattern)
         for held in store.each(store.held_in, store.matching()):
             yield from ((store.url_of(each.name), each.stamp) for each in held)

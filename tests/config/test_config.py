@@ -17,7 +17,7 @@ BASE = {"env": "CartPole-v1", "policies": [{"source": "toys:coin", "output": "pr
 SHIPPED = [
     ROOT / "rleval/starter/rleval.yaml",
     *sorted(ROOT.glob("examples/*/rleval.yaml")),
-    *sorted(ROOT.glob("deployments/[!p]*.yaml")),
+    *(ROOT / f"deployments/{name}.yaml" for name in ("cartpole", "watch", "team")),
 ]
 
 

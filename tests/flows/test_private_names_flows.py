@@ -18,6 +18,16 @@ def test_prefects_embedded_server_is_one_object_that_names_its_process():
     assert "self.server_process = " in inspect.getsource(SubprocessASGIServer.start)
 
 
+def test_prefects_engine_still_holds_its_lease_through_the_name_that_we_replace():
+    from prefect import flow_engine
+
+    held = inspect.getsource(flow_engine.FlowRunEngine.setup_run_context)
+    assert (" maintain_concurrency_lease(" in held, "raise_on_lease_renewal_failure=True" in held) == (
+        True,
+        True,
+    )
+
+
 def test_mlflows_app_reads_each_variable_that_we_set():
     from mlflow.server import constants
 
@@ -51,7 +61,7 @@ def test_a_full_disk_under_mlflow_is_known_by_its_cause(tmp_path, capsys):
 
     sqlalchemy.event.listen(sqlalchemy.pool.Pool, "checkout", limit)
     try:
-        with pytest.raises(OSError, match="No space left on the disk of MLflow's store.*full.db"):
+        with pytest.raises(OSError, match=r"No space left on the disk of MLflow's store.*full\.db"):
             fill()
         assert "SQL" not in capsys.readouterr().err
     finally:

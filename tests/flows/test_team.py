@@ -1,23 +1,43 @@
-"""A team's own servers: a Prefect work pool, and MLflow on PostgreSQL with artifacts behind HTTP."""
+"""Three nights on a team's own servers: a work pool, MLflow with logins on PostgreSQL, S3 and a webhook."""
 
 import os
 import shutil
 import subprocess
 import tempfile
-import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import buckets
+import httpx
 import mlflow
 import numpy as np
 import pytest
-from mlflow import MlflowClient
-from servers import BIN, Up, answers, environment, eventually, family, free_port, kill
+import yaml
+from records import collect_garbage
+from servers import BIN, Up, answers, environment, eventually, family, free_port, kill, living, webhook
 from toys import DATA, ROOT, reference
 
 import rleval
+from rleval.policies import pickled
+from rleval.tracking import store
 
 pytestmark = pytest.mark.slow
+
+NAME, PASSWORD = "cartpole-team", "only-for-this-test"
+PPO = DATA / "sb3/ppo_cartpole/model.zip"
+LOGINS = """[mlflow]
+default_permission = NO_PERMISSIONS
+database_uri = sqlite:///logins.db
+admin_username = admin
+auth_cache_ttl_seconds = 600
+"""
+PAUSE = """import toys
+class Pause:
+    def on_result(self, result):
+        toys.stuck([])
+"""
+HASTE = "from prefect.concurrency import _leases\n_leases._RENEWAL_FRACTION = 0.005\n"
+"""A night renews its lease every 1.5 seconds, in place of every 225."""
 
 
 @contextmanager
@@ -54,85 +74,170 @@ def database():
             yield f"postgresql+psycopg2://team@127.0.0.1:{port}/postgres"
 
 
-def test_a_worker_promotes_through_a_remote_mlflow_that_is_away_for_a_while(database, tmp_path, monkeypatch):
-    port = free_port()
-    tracking = f"http://127.0.0.1:{port}"
+class Team:
+    """The servers, and the files of `deployments/` with schedules that never come round in a test."""
 
-    def mlflow_server():
-        command = [
-            BIN / "mlflow",
-            "server",
-            "--workers=1",
-            f"--port={port}",
-            f"--backend-store-uri={database}",
-        ]
-        env = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-        return running(
-            *command,
-            f"--artifacts-destination={tmp_path / 'served'}",
-            env=env,
-            cwd=tmp_path,
-            ready=lambda: answers(f"{tracking}/health"),
-        )
+    def __init__(self, folder, database, bucket, chat, stack):
+        self.folder, self.database, self.bucket, self.stack = folder, database, bucket, stack
+        self.api, self.port = Up(folder / "unused"), free_port()
+        self.tracking = f"http://127.0.0.1:{self.port}"
+        self.project = shutil.copytree(ROOT / "deployments", folder / "project")
+        self.config = self.project / "team.yaml"
+        settings = yaml.safe_load(self.config.read_text())
+        settings["policies"][0]["source"] = f"{bucket.url}/checkpoints/*"
+        settings["evaluate"] = {"duration": 5, "hooks": ["pause:Pause"]}
+        settings["gate"] = {"min_episodes": 20, "max_episodes": 40, "unseen_rate": 0.5, "seed": 0}
+        settings["notify"][0]["when"] += ["first", "unchanged"]
+        self.config.write_text(yaml.safe_dump(settings | {"execution": {}}))
+        deployments = (self.project / "prefect.yaml").read_text()
+        never = deployments.replace("interval: 300", "interval: 604800").replace("0 3 * * *", "0 3 29 2 *")
+        (self.project / "prefect.yaml").write_text(never)
+        (self.project / "pause.py").write_text(PAUSE)
+        (folder / "logins.ini").write_text(LOGINS)
+        self.variables = {
+            "PREFECT_API_URL": f"{self.api.prefect}/api",
+            "MLFLOW_TRACKING_URI": self.tracking.replace("//", f"//night:{PASSWORD}@"),
+            "RLEVAL_CONFIG": self.config,
+            "SLACK_URL": chat.url,
+        }
 
-    project = shutil.copytree(ROOT / "deployments", tmp_path / "project")
-    shutil.copy(DATA / "sb3/ppo_cartpole/model.zip", project / "checkpoints")
-    up = Up(tmp_path / "home", MLFLOW_TRACKING_URI=tracking.replace("//", "//me:hunter2@"))
-    env = environment(
-        tmp_path / "worker",
-        PREFECT_API_URL=f"{up.prefect}/api",
-        MLFLOW_TRACKING_URI=up.env["MLFLOW_TRACKING_URI"],
-        RLEVAL_CONFIG=project / "watch.yaml",
-    )
-    (project / "pause.py").write_text(
-        "import toys\nclass Pause:\n    def on_result(self, result): toys.stuck([])"
-    )
-    try:
-        with mlflow_server() as first_server:
-            assert up.start().links["MLflow"].startswith(tracking)
-            for command in (["work-pool", "create", "rleval", "--type", "process"], ["deploy", "--all"]):
-                subprocess.run([BIN / "prefect", "--no-prompt", *command], env=env, cwd=project, check=True)
-            assert up.deployment("cartpole-watch-nightly")["schedules"][0]["schedule"]["cron"] == "0 3 * * *"
-            assert up.trigger("cartpole-watch-manual", mode="gredy").status_code in (409, 422)
-            env["STUCK_IN"] = str(tmp_path)
-            with running(BIN / "prefect", "worker", "start", "--pool", "rleval", env=env, cwd=tmp_path):
-                flow_run = up.trigger(
-                    "cartpole-watch-manual", duration=5, overrides={"evaluate": {"hooks": ["pause:Pause"]}}
-                ).json()["id"]
-                eventually(
-                    lambda: (
-                        (tmp_path / "stuck").exists() or up.state(flow_run)["type"] in ("FAILED", "CRASHED")
-                    )
-                )
-                kill(family(first_server))
-                (tmp_path / "go").touch()
-                eventually(lambda: list((tmp_path / "worker/runs").glob("*/evaluations/*/online")), 60)
-                time.sleep(3)
-                with mlflow_server():
-                    assert up.ended(flow_run)["type"] == "COMPLETED"
-                    shutil.rmtree(project)
-                    shutil.rmtree(tmp_path / "worker/runs")
-                    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking)
-                    assert_promoted(MlflowClient(tracking))
-        logged = up.api("artifacts/filter", {}).text + up.api("logs/filter", {}).text
-        assert tracking in logged
-        assert "hunter2" not in logged
-    finally:
-        up.stop()
+    def start(self, *command, **options):
+        return self.stack.enter_context(running(BIN / command[0], *command[1:], cwd=self.folder, **options))
+
+    def start_prefect(self):
+        command = ["prefect", "server", "start", "--no-ui", f"--port={self.api.ports['prefect']}"]
+        self.prefect = self.start(*command, env=environment(self.folder / "server"))
+
+    def start_mlflow(self):
+        env = os.environ | {
+            "MLFLOW_AUTH_CONFIG_PATH": str(self.folder / "logins.ini"),
+            "MLFLOW_AUTH_ADMIN_PASSWORD": PASSWORD,
+            "MLFLOW_FLASK_SERVER_SECRET_KEY": PASSWORD,
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        }
+        stores = [f"--backend-store-uri={self.database}", f"--artifacts-destination={self.bucket.url}/mlflow"]
+        options = ["--app-name=basic-auth", "--workers=1", f"--port={self.port}"]
+        self.mlflow = self.start("mlflow", "server", *options, *stores, env=env)
+
+    def wait_for_prefect(self):
+        eventually(lambda: answers(f"{self.api.prefect}/api/health"))
+
+    def set_up(self):
+        self.start_mlflow()
+        self.start_prefect()
+        self.wait_for_prefect()
+        env = environment(self.folder / "worker", **self.variables)
+        for command in (["work-pool", "create", "rleval", "--type", "process"], ["deploy", "--all"]):
+            subprocess.run([BIN / "prefect", "--no-prompt", *command], env=env, cwd=self.project, check=True)
+        (self.folder / "haste").mkdir()
+        (self.folder / "haste/sitecustomize.py").write_text(HASTE)
+        env["PYTHONPATH"] += f"{os.pathsep}{self.folder / 'haste'}"
+        env |= {"STUCK_IN": str(self.folder), "PREFECT_WORKER_QUERY_SECONDS": "1", "PYTHONUNBUFFERED": "1"}
+        log = self.stack.enter_context((self.folder / "worker.log").open("w"))
+        self.start("prefect", "worker", "start", "--pool=rleval", env=env, stdout=log, stderr=log)
+        eventually(lambda: answers(f"{self.tracking}/health"))
+        with httpx.Client(auth=("admin", PASSWORD), trust_env=False, timeout=60) as admin:
+            user = {"username": "night", "password": PASSWORD}
+            admin.post(f"{self.tracking}/api/2.0/mlflow/users/create", json=user).raise_for_status()
+        self.nights = []
+
+    def worker_log(self):
+        return (self.folder / "worker.log").read_text()
+
+    def drop(self, name, file):
+        """Put a checkpoint into the bucket, and give the night that this starts."""
+        self.bucket.put(f"checkpoints/{name}", file)
+        look = self.api.look(NAME)
+        assert look["message"] == f"Starting a night for {name}.", self.worker_log()
+        self.nights.append(self.api.triggered(NAME, self.nights))
+        return self.nights[-1]
 
 
-def assert_promoted(store):
-    (run,) = store.search_runs(
-        [store.get_experiment_by_name("cartpole-watch").experiment_id], "tags.outcome = 'first'"
+def stop(server):
+    """Its port is free only once all its processes are gone."""
+    kill(everyone := family(server))
+    eventually(lambda: not living(everyone))
+
+
+def always(action, folder):
+    policy = rleval.load_policy(lambda batch: [action] * len(batch), output="actions")
+    pickled.save(policy, path := folder / f"{action}.policy")
+    return path
+
+
+@pytest.fixture
+def chat():
+    with webhook() as server:
+        yield server
+
+
+@pytest.fixture
+def team(database, chat, tmp_path):
+    with buckets.serving() as s3, ExitStack() as stack:
+        (team := Team(tmp_path, database, s3.bucket(), chat, stack)).set_up()
+        yield team
+
+
+def test_three_nights_outlast_restarts_and_the_champion_outlives_every_run(team, chat, cli, monkeypatch):
+    api, folder = team.api, team.folder
+    assert api.trigger(f"{NAME}-manual", mode="gredy").status_code in (409, 422)
+    (go := folder / "go").touch()
+    assert api.ended(team.drop("left.policy", always(0, folder)))["name"] == "Completed", team.worker_log()
+
+    go.unlink()
+    (folder / "stuck").unlink()
+    second = team.drop("ppo.zip", PPO)
+    eventually((folder / "stuck").exists)
+    stop(team.prefect)
+    team.start_prefect()
+    team.wait_for_prefect()
+    eventually(lambda: "Concurrency lease renewal failed" in team.worker_log())
+    stop(team.mlflow)
+    go.touch()
+    team.start_mlflow()
+    assert api.ended(second)["name"] == "Completed", team.worker_log()
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", team.tracking)
+    monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", "admin")
+    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", PASSWORD)
+    monkeypatch.setenv("RLEVAL_HOME", str(folder / "empty"))
+    assert api.ended(team.drop("right.policy", always(1, folder)))["name"] == "Regressed", team.worker_log()
+    assert api.look(NAME)["message"] == "There is no new checkpoint."
+    assert len(api.flow_runs(f"{NAME}-nightly")) == 3
+
+    titles = [f"{NAME}: {outcome}" for outcome in ("first", "better", "regressed")]
+    assert [each["title"] for each in chat.notices] == titles
+    headline, link = chat.notices[1]["message"].splitlines()
+    assert (headline.startswith("better, promoted to version 2: ppo"), link.startswith(team.tracking)) == (
+        True,
+        True,
     )
-    assert (run.info.status, run.info.artifact_uri.partition(":")[0]) == ("FINISHED", "mlflow-artifacts")
-    assert (
-        "hunter2"
-        not in str(run.data) + Path(store.download_artifacts(run.info.run_id, "result.json")).read_text()
-    )
-    assert len(store.list_artifacts(run.info.run_id, "videos")) == 3
+    experiment = store.client().get_experiment_by_name(NAME).experiment_id
+    kept = [str(run.data) for run in store.client().search_runs([experiment])] + [team.worker_log()]
+    kept += [api.api(f"{kind}/filter", {}).text for kind in ("artifacts", "logs", "flow_runs", "deployments")]
+    texts = [key for key in team.bucket.keys() if key.endswith((".json", ".yaml", ".html"))]  # noqa: SIM118
+    kept += [
+        team.bucket.server.client.get_object(Bucket=team.bucket.name, Key=key)["Body"].read().decode()
+        for key in texts
+    ]
+    assert [secret for secret in (PASSWORD, chat.token, buckets.SECRET) if secret in "".join(kept)] == []
+    assert sum(key.endswith("report.html") for key in texts) == 3
+
+    collect_garbage(team.database)
+    assert not [key for key in team.bucket.keys() if key.endswith("report.html")]  # noqa: SIM118
+    for gone in ("worker/runs", "worker/cache"):
+        shutil.rmtree(folder / gone, ignore_errors=True)
+    team.bucket.delete("checkpoints/ppo.zip")
     probe = reference("sb3/ppo_cartpole/probe.json")
-    played = rleval.evaluate("models:/cartpole-watch@champion", "CartPole-v1", seeds=range(20))
+    played = rleval.evaluate(f"models:/{NAME}@champion", "CartPole-v1", seeds=range(20))
     assert list(played.episodes["return"]) == probe["deterministic_returns"]
-    model = mlflow.pyfunc.load_model("models:/cartpole-watch@champion")
+    model = mlflow.pyfunc.load_model(f"models:/{NAME}@champion")
     assert model.predict(np.float32(probe["observations"])).tolist() == probe["deterministic_actions"]
+
+    logins = dict.fromkeys(["MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"])
+    doctor = cli("doctor", team.config, "--timeout=300", **team.variables | logins)
+    found = [line.partition(":")[0] for line in doctor.stdout.splitlines()]
+    assert (doctor.returncode, PASSWORD in doctor.stdout) == (0, False), doctor.stdout + doctor.stderr
+    wanted = ("MLflow artifacts", "MLflow registry", "work pool rleval", "trigger", "policies.0", "notify.0")
+    assert {f"ok   {each}" for each in wanted} <= set(found)
+    assert "downloaded its champion, version 2" in doctor.stdout

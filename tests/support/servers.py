@@ -1,13 +1,16 @@
 """Real servers for the tests, and looking into them."""
 
 import functools
+import http.server
+import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -94,6 +97,39 @@ def kill(processes):
             process.kill()
 
 
+@contextmanager
+def webhook():
+    """Apprise can post to its `url`, and it keeps the `notices`. It answers with `status` once `is_awake`."""
+
+    class Hook(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            notice = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            if (status := server.status) == 200:
+                server.notices.append(notice)
+            server.is_awake.wait()
+            self.send_response(status)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
+        server.notices, server.status, server.is_awake, server.token = (
+            [],
+            200,
+            threading.Event(),
+            "t0k3n-0f-chat",
+        )
+        server.url = f"json://127.0.0.1:{server.server_port}/{server.token}?rto=120&cto=120"
+        server.is_awake.set()
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.is_awake.set()
+            server.shutdown()
+
+
 class Up:
     """`rleval up`, on ports of its own."""
 
@@ -144,7 +180,7 @@ class Up:
         return response
 
     def deployment(self, name):
-        return self.api(f"deployments/name/rleval/{name}").json()
+        return self.api(f"deployments/name/rleval{'-trigger' * name.endswith('-trigger')}/{name}").json()
 
     def trigger(self, name, headers=None, **parameters):
         return self.api(
@@ -166,6 +202,24 @@ class Up:
 
     def flow_runs(self, name):
         return self.api("flow_runs/filter", {"deployments": {"name": {"any_": [name]}}}).json()
+
+    def look(self, name):
+        """Have the config's trigger look now, and give the state that the look ends in."""
+        return self.ended(self.trigger(f"{name}-trigger").raise_for_status().json()["id"])
+
+    def triggered(self, name, before):
+        """The one night that is not among those `before`. If its event is lost, the next look repeats it."""
+
+        def nights():
+            return [each["id"] for each in self.flow_runs(f"{name}-nightly") if each["id"] not in before]
+
+        for _ in range(5):
+            with suppress(AssertionError):
+                eventually(nights, 35)
+                break
+            self.look(name)
+        (night,) = nights()
+        return night
 
 
 def prefect_run(mlflow_run):
