@@ -115,10 +115,9 @@ def _see_to_the_night(
 
 
 def _has_begun(night: FlowRun, since: datetime) -> bool:
-    """One that crashed as it started counts, or every look would start another."""
-    has_crashed = night.state_type == StateType.CRASHED
-    began = night.start_time or (night.expected_start_time if has_crashed else None)
-    return began is not None and began >= since
+    """Any run that has ended has a start time. One that crashed counts, or every look would start another."""
+    never_ran = night.state_type == StateType.CANCELLED and not night.run_count
+    return night.start_time is not None and night.start_time >= since and not never_ran
 
 
 def _latest(client: SyncPrefectClient, deployments: list[Any]) -> list[FlowRun]:

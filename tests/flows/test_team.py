@@ -225,8 +225,8 @@ def test_three_nights_outlast_restarts_and_the_champion_outlives_every_run(team,
 
     collect_garbage(team.database)
     assert not [key for key in team.bucket.keys() if key.endswith("report.html")]  # noqa: SIM118
-    for gone in ("worker/runs", "worker/cache"):
-        shutil.rmtree(folder / gone, ignore_errors=True)
+    for gone in ("worker/runs", "worker/downloads"):
+        shutil.rmtree(folder / gone)
     team.bucket.delete("checkpoints/ppo.zip")
     probe = reference("sb3/ppo_cartpole/probe.json")
     played = rleval.evaluate(f"models:/{NAME}@champion", "CartPole-v1", seeds=range(20))
