@@ -55,11 +55,11 @@ def fetch(config: PolicyConfig) -> None:
     mirror.fill([whole := _whole(path), *filter(None, [_statistics(path, config)])])
     if path.is_dir():
         mirror.require_unchanged(whole)
-    elif config.loader is not None:
+    if config.loader is not None:
         mirror.fill(
             [path.with_suffix(""), *(each for each in path.parent.iterdir() if _goes_with(each, path))]
         )
-    else:
+    elif path.is_file():
         with suppress(InputError):  # Loading it will say what is wrong.
             mirror.fill(formats.files(path).values())
 
@@ -108,10 +108,14 @@ def _check_surroundings_are_known(path: Path, config: PolicyConfig) -> None:
 
 
 def require_uploaded(config: PolicyConfig) -> None:
-    """A fresh checkpoint that lacks what the one before it has is still going up."""
+    """A fresh checkpoint that lacks RLlib's connectors, or what the one before it has, is still going up."""
     if (path := _stored(config)) is None or time.time() - mirror.modified(path) > _UPLOAD_SECONDS:
         return
-    before = _one_before(path := _whole(path))
+    if any((path := _whole(path)).glob("algorithm_state.*")):
+        for name in (rllib_folders.TO_MODULE, rllib_folders.TO_ENV):
+            if rllib_folders.Folders(path, path).connector(name) is None:
+                raise HalfWrittenError(f"It lacks its {name}.")
+    before = _one_before(path)
     if before and (lacking := sorted(_shape(before, config) - _shape(path, config))):
         raise HalfWrittenError(f"It lacks {lacking[0]}, which {before} has.")
 
