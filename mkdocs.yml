@@ -77,6 +77,7 @@ nav:
       - guides/train.md
       - guides/run-nightly.md
       - guides/object-storage.md
+      - guides/team-servers.md
       - guides/resume.md
       - guides/scale-out.md
       - guides/own-flow.md

@@ -93,6 +93,8 @@ class Team:
         never = deployments.replace("interval: 300", "interval: 604800").replace("0 3 * * *", "0 3 29 2 *")
         (self.project / "prefect.yaml").write_text(never)
         (self.project / "pause.py").write_text(PAUSE)
+        for home in ("server", "worker"):
+            (folder / home / "prefect").mkdir(parents=True)
         (folder / "logins.ini").write_text(LOGINS)
         self.variables = {
             "PREFECT_API_URL": f"{self.api.prefect}/api",
@@ -120,7 +122,7 @@ class Team:
         self.mlflow = self.start("mlflow", "server", *options, *stores, env=env)
 
     def wait_for_prefect(self):
-        eventually(lambda: answers(f"{self.api.prefect}/api/health"))
+        wait_for(self.prefect, f"{self.api.prefect}/api/health")
 
     def set_up(self):
         self.start_mlflow()
@@ -135,7 +137,7 @@ class Team:
         env |= {"STUCK_IN": str(self.folder), "PREFECT_WORKER_QUERY_SECONDS": "1", "PYTHONUNBUFFERED": "1"}
         log = self.stack.enter_context((self.folder / "worker.log").open("w"))
         self.start("prefect", "worker", "start", "--pool=rleval", env=env, stdout=log, stderr=log)
-        eventually(lambda: answers(f"{self.tracking}/health"))
+        wait_for(self.mlflow, f"{self.tracking}/health")
         with httpx.Client(auth=("admin", PASSWORD), trust_env=False, timeout=60) as admin:
             user = {"username": "night", "password": PASSWORD}
             admin.post(f"{self.tracking}/api/2.0/mlflow/users/create", json=user).raise_for_status()
@@ -151,6 +153,11 @@ class Team:
         assert look["message"] == f"Starting a night for {name}.", self.worker_log()
         self.nights.append(self.api.triggered(NAME, self.nights))
         return self.nights[-1]
+
+
+def wait_for(server, url):
+    eventually(lambda: server.poll() is not None or answers(url))
+    assert server.poll() is None
 
 
 def stop(server):
