@@ -28,17 +28,19 @@ def watch(config: str) -> Any:
         >>> watch.to_deployment("look", interval=300, parameters={"config": "/srv/nightly.yaml"}).name
         'look'
     """
-    from rleval.tasks import alerts, trigger
+    from rleval.flows import looks
 
     own = cast(Any, FlowRunContext.get()).flow_run
     try:
-        has_found, done = trigger.look(config)
+        has_found, done = looks.look(config)
     except Exception as error:
         reason = masking.masked(explain(error))
         get_run_logger().error("%s", reason, exc_info=not isinstance(error, RlevalError | OSError))
-        if not trigger.did_the_last_look_fail(own):  # An outage is told of once.
+        if not looks.replaces_a_failure(own):  # An outage is told of once.
+            from rleval.tasks import alerts
+
             alerts.death(own, f"the look for new checkpoints did not work. {reason}")
         return Failed(message=reason)
     get_run_logger().info("%s", done)
-    trigger.delete_idle_looks(own)
-    return Completed(name=trigger.FOUND if has_found else "Completed", message=done)
+    looks.delete_idle_looks(own)
+    return Completed(name=looks.FOUND if has_found else "Completed", message=done)

@@ -27,7 +27,6 @@ T = TypeVar("T")
 
 _IMPATIENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "PREFECT_CLIENT_MAX_RETRIES": "1",
 }
@@ -72,7 +71,7 @@ class Doctor:
 
         logging.getLogger("mlflow").setLevel(logging.CRITICAL)
         name, uri = config.name if config else None, store.tracking_uri()
-        if not store.exists():
+        if not (store.exists() or os.environ.get("MLFLOW_DEFAULT_ARTIFACT_ROOT")):
             self._show(
                 "note", "MLflow", f"the first run will create {uri}. For a server, set MLFLOW_TRACKING_URI."
             )
@@ -103,7 +102,7 @@ class Doctor:
         for name in dict.fromkeys([*pools, *filter(None, (each.work_pool_name for each in found))]):
             self._try(f"work pool {name}", functools.partial(trials.pool, name))
         if found and config and config.trigger:
-            self._try("trigger", lambda: trials.looks(config.name, found))
+            self._try("trigger", lambda: trials.trigger(config.name, found))
 
     def _try(
         self,

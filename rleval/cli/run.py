@@ -65,7 +65,6 @@ def _run(config: Config, resume: bool) -> RunResult:
     os.environ["PREFECT_HOME"] = str(prefect_home())
     if not os.environ.get("RLEVAL_TRACEBACK"):
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     # An orderly exit, unlike the default for SIGTERM, stops the embedded server.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
     from rleval.flows import pipeline

@@ -66,7 +66,7 @@ def load_config(
 
 def load_audience(source: Any, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Audience:
     """Only `name` and `notify`, whatever is wrong with the rest."""
-    data = _as_written(source)[0]
+    data = dict(source) if isinstance(source, Config) else _as_written(source)[0]
     for change in _changes(overrides):
         with suppress(ConfigError):
             data = with_override(data, change)

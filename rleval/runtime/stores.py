@@ -58,23 +58,6 @@ class Entry:
     modified: float = 0.0
 
 
-def matches(pattern: str) -> dict[str, str]:
-    """What a path, a URL or a glob of either matches, each with a stamp. Nothing is downloaded.
-
-    A folder's stamp covers all that it holds. URLs come without their credentials.
-    """
-    if not urls.is_url(pattern := str(urls.as_given(pattern))):
-        stamps = {}
-        for path in files.matching(pattern):
-            with suppress(FileNotFoundError):  # A trainer may delete old checkpoints at any time.
-                stamps[str(path)] = files.stamp(path)
-        return stamps
-    store = Store(pattern)
-    found = store.matching()
-    held = store.each(store.held_in, found)
-    return {store.url_of(each.name): stamp_of(own) for each, own in zip(found, held, strict=True)}
-
-
 def stamp_of(entries: Iterable[Entry]) -> str:
     return hashlib.sha256(repr(sorted((each.name, each.stamp) for each in entries)).encode()).hexdigest()[:32]
 

@@ -26,10 +26,9 @@ from prefect.utilities.callables import ParameterSchema
 
 from rleval.config import Config, load_config
 from rleval.errors import ConfigError
-from rleval.flows import deployed, watch
+from rleval.flows import deployed, looks, watch
 from rleval.runtime import masking
 from rleval.stages import serving
-from rleval.tasks import trigger
 
 _NOT_IN_NAMES = "/%&><"
 _WAITING = "AwaitingConcurrencySlot"
@@ -97,8 +96,8 @@ def _deployments(path: Path, config: Config) -> list[RunnerDeployment]:
     on_new_checkpoint = DeploymentEventTrigger.model_validate(
         {
             "name": f"{config.name}: judge new checkpoints",
-            "expect": [trigger.EVENT],
-            "match": trigger.labels(config.name, str(path)),
+            "expect": [looks.EVENT],
+            "match": looks.labels(config.name, str(path)),
         }
     )
     found = [

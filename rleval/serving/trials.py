@@ -10,10 +10,9 @@ from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
 
 from rleval.errors import InputError
-from rleval.flows import deployed, watch
+from rleval.flows import deployed, looks, watch
 from rleval.flows.launch import prefect_server
 from rleval.runtime.home import running_servers
-from rleval.tasks import trigger
 
 
 def address() -> str | None:
@@ -62,11 +61,11 @@ def pool(name: str) -> str:
     return f"workers online: {len(workers)}"
 
 
-def looks(name: str, found: list[DeploymentResponse]) -> str:
+def trigger(name: str, found: list[DeploymentResponse]) -> str:
     with prefect_server(), get_client(sync_client=True) as client:
         for each in found:
             is_active = not each.paused and any(schedule.active for schedule in each.schedules)
             if is_active and client.read_flow(each.flow_id).name == watch.name:
-                trigger.started_by(client, trigger.labels(name, each.parameters["config"]))
+                looks.started_by(client, looks.labels(name, each.parameters["config"]))
                 return f"{each.name} looks for checkpoints, and an automation starts their night"
     raise InputError(f"no deployment of the flow {watch.name} has an active schedule. Deploy again.")

@@ -80,7 +80,7 @@ def _check_ports(host: str, ports: dict[str, int]) -> None:
 
 def _environment(ours: dict[str, str]) -> dict[str, str]:
     """Flows write to our MLflow store directly, so no run or model depends on the server being up."""
-    env = NO_TELEMETRY | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"} | dict(os.environ)
+    env = NO_TELEMETRY | dict(os.environ)
     env |= {"RLEVAL_HOME": str(home()), "PREFECT_HOME": str(prefect_home()), "PYTHONSAFEPATH": "1"}
     if url := ours.get("prefect"):
         env |= {

@@ -4,6 +4,10 @@ Everything goes through `MlflowClient` with explicit run ids, so a run that the 
 never touched.
 """
 
+import os
+
 from rleval.runtime.home import switch_off_telemetry
 
 switch_off_telemetry()
+# MLflow would print the address of each run that ends, with any password in it.
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")

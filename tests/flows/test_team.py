@@ -86,7 +86,7 @@ class Team:
         settings = yaml.safe_load(self.config.read_text())
         settings["policies"][0]["source"] = f"{bucket.url}/checkpoints/*"
         settings["evaluate"] = {"duration": 5, "hooks": ["pause:Pause"]}
-        settings["gate"] = {"min_episodes": 20, "max_episodes": 40, "unseen_rate": 0.5, "seed": 0}
+        settings["gate"] = {"min_episodes": 20, "max_episodes": 40, "unseen_rate": 0.5, "seed": 1}
         settings["notify"][0]["when"] += ["first", "unchanged"]
         self.config.write_text(yaml.safe_dump(settings | {"execution": {}}))
         deployments = (self.project / "prefect.yaml").read_text()
@@ -202,6 +202,7 @@ def test_three_nights_outlast_restarts_and_the_champion_outlives_every_run(team,
     stop(team.mlflow)
     go.touch()
     team.start_mlflow()
+    wait_for(team.mlflow, f"{team.tracking}/health")
     assert api.ended(second)["name"] == "Completed", team.worker_log()
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", team.tracking)

@@ -78,31 +78,30 @@ def test_the_event_is_repeated_until_a_night_has_begun(write_config, tmp_path, m
     from prefect.events import AutomationCore, EventTrigger, RunDeployment
     from prefect.states import Cancelled, Running
 
-    from rleval.flows import deployed
+    from rleval.flows import deployed, looks
     from rleval.flows.launch import prefect_server
-    from rleval.tasks import trigger
 
     path, events = str(write_config(**watching(tmp_path / "*.zip"))), []
-    monkeypatch.setattr(trigger, "emit_event", lambda *_, payload: events.append(payload))  # All are lost.
+    monkeypatch.setattr(looks, "emit_event", lambda *_, payload: events.append(payload))  # All are lost.
     with prefect_server(), get_client(sync_client=True) as client:
         with pytest.raises(rleval.InputError, match="no automation"):
-            trigger.look(path)
+            looks.look(path)
         nightly = client.create_deployment(client.create_flow(deployed), tmp_path.name)
-        on_event = EventTrigger(expect={trigger.EVENT}, match={"rleval.config": path})
+        on_event = EventTrigger(expect={looks.EVENT}, match={"rleval.config": path})
         actions = [RunDeployment(deployment_id=nightly)]
         client.create_automation(AutomationCore(name=tmp_path.name, trigger=on_event, actions=actions))
         (tmp_path / "a.zip").write_bytes(MODEL)
-        monkeypatch.setattr(trigger, "_SECONDS_FOR_THE_AUTOMATION", 3600)
-        assert ([trigger.look(path)[0] for _ in range(2)], events) == (
+        monkeypatch.setattr(looks, "_SECONDS_FOR_THE_AUTOMATION", 3600)
+        assert ([looks.look(path)[0] for _ in range(2)], events) == (
             [True, False],
             [{"checkpoints": "a.zip"}],
         )
-        monkeypatch.setattr(trigger, "_SECONDS_FOR_THE_AUTOMATION", 0)
+        monkeypatch.setattr(looks, "_SECONDS_FOR_THE_AUTOMATION", 0)
         for ending, emitted in ((Cancelled(), 2), (Running(), 2)):
             night = client.create_flow_run_from_deployment(nightly)
-            assert trigger.look(path)[1].startswith("A night is about to begin")
+            assert looks.look(path)[1].startswith("A night is about to begin")
             client.set_flow_run_state(night.id, ending, force=True)
-            trigger.look(path)
+            looks.look(path)
             assert len(events) == emitted
         client.delete_flow_run(night.id)
-        assert (trigger.look(path), len(events)) == ((False, "There is no new checkpoint."), 2)
+        assert (looks.look(path), len(events)) == ((False, "There is no new checkpoint."), 2)

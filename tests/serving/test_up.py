@@ -402,4 +402,7 @@ def test_a_night_that_ctrl_c_cancelled_is_run_later_and_a_checkpoint_starts_a_ni
     assert (up.ended(night)["type"], told(up, night)) == ("COMPLETED", ["watched: first"])
     assert up.look("watched")["message"] == "There is no new checkpoint."
     assert len(up.flow_runs("watched-nightly")) == 1
+    write(folder, "gated", settings("always_one", **watching | {"notify": "${CHAT}", "gate": {"marginn": 1}}))
+    assert [up.look("watched")["type"] for _ in range(2)] == ["FAILED"] * 2
+    assert [each["title"] for each in up.notices].count("watched: failed") == 1
     assert up.deployment("watched-trigger")["schedules"][0]["schedule"]["interval"] == 7 * 86_400

@@ -65,6 +65,12 @@ def amount(source):
     return rleval.load_policy(source, **AMOUNTS).model(SEEN)[0, 0]
 
 
+def matches(pattern):
+    """Each match, with the stamps of all that it holds."""
+    store = stores.Store(pattern)
+    return {store.url_of(each.name): store.held_in(each) for each in store.matching()}
+
+
 def test_a_glob_matches_as_on_disk_and_a_stamp_changes_with_the_content(bucket, tmp_path):
     for name in ("a_1.zip", "a_10.zip", ".a.zip", "x/a_2.zip", "x/y/a_3.zip", "x/y/b.txt", "[1]/c.zip"):
         (path := tmp_path / "runs" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -73,12 +79,10 @@ def test_a_glob_matches_as_on_disk_and_a_stamp_changes_with_the_content(bucket, 
     bucket.put("runs/x/", b"")  # As a console makes a folder.
     for pattern in ("*", "a_?.zip", "*/*.zip", "**/a_*.zip", "x/**/*.txt", "x", "[1]/c.zip", "no/*"):
         on_disk = [path.relative_to(tmp_path) for path in files.matching(tmp_path / "runs" / pattern)]
-        assert list(stores.matches(f"{url}/{pattern}")) == [f"{bucket.url}/{path}" for path in on_disk]
-    before = stores.matches(f"{url}/*")
+        assert list(matches(f"{url}/{pattern}")) == [f"{bucket.url}/{path}" for path in on_disk]
+    before = matches(f"{url}/*")
     bucket.put("runs/x/y/b.txt", b"2")
-    assert [name for name, stamp in stores.matches(f"{url}/*").items() if stamp != before[name]] == [
-        f"{url}/x"
-    ]
+    assert [name for name, stamp in matches(f"{url}/*").items() if stamp != before[name]] == [f"{url}/x"]
     assert bucket.server.downloads == []
 
 

@@ -1,14 +1,15 @@
 """One look for new checkpoints, and the event by which an automation starts their night.
 
 What has been found is kept in Prefect, where every worker sees it. An event can be lost, as when the
-server restarts, so looks repeat it until its night has begun.
+server restarts, so looks repeat it until its night has begun. This is not among the tasks, whose
+imports would take longer than the look.
 """
 
 import hashlib
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Literal
 from uuid import UUID
 
 from prefect import get_client
@@ -120,7 +121,7 @@ def _has_begun(night: FlowRun, since: datetime) -> bool:
     return night.start_time is not None and night.start_time >= since and not never_ran
 
 
-def _latest(client: SyncPrefectClient, deployments: list[Any]) -> list[FlowRun]:
+def _latest(client: SyncPrefectClient, deployments: list[UUID]) -> list[FlowRun]:
     """Newest first, without those that are scheduled for later."""
     due = {"deployment_id": {"any_": deployments}, "expected_start_time": {"before_": datetime.now(UTC)}}
     return client.read_flow_runs(
@@ -133,10 +134,13 @@ def _earlier_looks(client: SyncPrefectClient, own: FlowRun) -> list[FlowRun]:
     return [each for each in found if each.state and each.state.is_final()]
 
 
-def did_the_last_look_fail(own: FlowRun) -> bool:
+def replaces_a_failure(own: FlowRun) -> bool:
+    """Whether the look before this one failed too. It is deleted, so that an outage leaves one red run."""
     with get_client(sync_client=True) as client:
         ran = [each for each in _earlier_looks(client, own) if each.state_type != StateType.CANCELLED]
-    return bool(ran) and ran[0].state_type == StateType.FAILED
+        if has_failed := bool(ran) and ran[0].state_type == StateType.FAILED:
+            client.delete_flow_run(ran[0].id)
+    return has_failed
 
 
 def delete_idle_looks(own: FlowRun) -> None:
