@@ -13,6 +13,7 @@ import rleval
 from rleval.config import EnvConfig
 from rleval.errors import InputError, RlevalError
 from rleval.rollout.replay import replay
+from rleval.runtime import notices
 from rleval.spaces import trees
 from rleval.training.context import single_agent_env
 from rleval.usercode import references
@@ -179,6 +180,41 @@ def test_compare_counts_seeds_and_pairs_games(match, tmp_path):
     assert why.segments.empty
     assert {"seat", "opponent"} <= set(why.pairs)
     assert why.pairs["step"].notna().all()
+
+
+def test_the_return_of_a_seat_judges_only_a_policy_that_keeps_it():
+    def played(policy, *seats):
+        agents = {"play": list(seats), "opponents": [even(9)]}
+        return rleval.evaluate(policy, TIC_TAC_TOE, agents=agents, mode="sample", duration=5)
+
+    first, both = played(CORNERS, "player_1"), played(CORNERS, "player_1", "player_2")
+    assert rleval.compare(first, first, metric="return/player_1").candidate == first.episodes["return"].mean()
+    with pytest.raises(InputError, match="take turns as player_1"):
+        rleval.compare(both, both, metric="return/player_1")
+    guards, agents = [{"metric": "return/player_1"}], {"opponents": [even(9)]}
+    with pytest.raises(InputError, match="take turns as player_1"):
+        rleval.gate(
+            CORNERS, CORNERS, TIC_TAC_TOE, agents=agents, guards=guards, mode="sample", max_episodes=10
+        )
+
+
+def test_compare_tells_of_opponents_that_share_only_their_name(tmp_path):
+    def against(opponent):
+        agents = {"opponents": [{"source": opponent, "name": "latest"}]}
+        return rleval.evaluate(CORNERS, TIC_TAC_TOE, agents=agents, mode="sample", duration=5)
+
+    before = rleval.read_dataset(against(CORNERS).dataset.save(tmp_path / "before"))
+    with notices.gather() as warnings:
+        rleval.compare(against(CORNERS), before)
+    assert not warnings
+    with pytest.warns(rleval.RlevalWarning, match="other weights, code or state: latest"):
+        rleval.compare(against(even(9)), before)
+
+
+def test_an_opposing_team_goes_by_the_names_of_its_members():
+    agents = {"opponents": [{"player_1": CORNERS, "player_2": even(9)}]}
+    result = rleval.evaluate(CORNERS, TIC_TAC_TOE, agents=agents, mode="sample", duration=2)
+    assert set(result.episodes["opponent"]) == {"corners+even"}
 
 
 def test_games_without_luck_count_as_one():

@@ -55,6 +55,13 @@ def test_four_successes_in_five_against_one_are_no_verdict_although_the_iqm_trim
     assert (verdict.difference, verdict.outcome) == (1, "inconclusive")
 
 
+def test_failed_runs_that_the_iqm_trims_still_count_as_doubt():
+    """With one failure in five, the true rate may well be above the quarter that is trimmed."""
+    new, old = [500, 500, 500, 500, 10], [500] * 5
+    verdict, welch = compared(new, old), stats.t.ppf(0.975, 4) * stats.sem(new)
+    assert (verdict.outcome, ends(verdict)) == ("inconclusive", pytest.approx((0, -welch, welch)))
+
+
 def test_a_hundred_episodes_a_run_count_as_one_run():
     runs = table(new=NEW, old=OLD)
     episodes = runs.loc[runs.index.repeat(100)]
@@ -209,6 +216,17 @@ def test_a_method_does_not_win_by_runs_that_diverged():
     assert (lucky.low > 0, lucky.outcome, "were the worst" in lucky.reason) == (True, "inconclusive", True)
     with pytest.warns(rleval.RlevalWarning, match="no score"):
         assert compared(WOBBLE + 2, [*WOBBLE, np.nan]).outcome == "better"
+
+
+@pytest.mark.parametrize(("lacking", "outcome"), [(["new"], "inconclusive"), (["new", "old"], "better")])
+def test_nor_by_runs_that_left_no_row_unless_neither_method_has_them(lacking, outcome):
+    old = np.tile(WOBBLE[:, None], 3)
+    old[0, 2] = -3
+    scores = table(new=np.tile(WOBBLE[:, None], 3) + 1, old=old)
+    scores = scores[~(scores["method"].isin(lacking) & (scores["task"] == "t2") & (scores["run"] > 2))]
+    with pytest.warns(rleval.RlevalWarning, match="no row"):
+        verdict = judged(scores, statistic="mean", shared_seeds=False, confidence=0.9)
+    assert (verdict.low > 0, verdict.outcome) == (True, outcome)
 
 
 def test_a_task_of_one_method_is_named_and_counts_for_neither():
