@@ -17,4 +17,5 @@ def outlive_the_lease(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]
 
 
 def _only_warning(*arguments: Any, **options: Any) -> Any:
-    return maintain_concurrency_lease(*arguments, **options | {"raise_on_lease_renewal_failure": False})
+    options["raise_on_lease_renewal_failure"] = False
+    return maintain_concurrency_lease(*arguments, **options)

@@ -18,7 +18,7 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
 from prefect.client.schemas.objects import Artifact, FlowRun, StateType
 from prefect.client.schemas.sorting import ArtifactSort, FlowRunSort
-from prefect.events import EventTrigger, Resource, RunDeployment, emit_event
+from prefect.events import EventTrigger, Resource, ResourceSpecification, RunDeployment, emit_event
 from prefect.exceptions import ObjectNotFound
 from pydantic import BaseModel
 
@@ -58,7 +58,7 @@ def started_by(client: SyncPrefectClient, resource: dict[str, str]) -> list[UUID
         action.deployment_id
         for each in client.read_automations()
         if each.enabled and isinstance(each.trigger, EventTrigger) and EVENT in each.trigger.expect
-        if each.trigger.match.matches(Resource(resource))
+        if ResourceSpecification.model_validate(each.trigger.match).matches(Resource(resource))
         for action in each.actions
         if isinstance(action, RunDeployment) and action.deployment_id
     ]

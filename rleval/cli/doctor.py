@@ -155,7 +155,7 @@ def _sources(config: Config) -> Iterator[tuple[str, str]]:
     for key, stage in (("train.dataset", config.train), ("ope.dataset", config.ope)):
         paths = stage.dataset.path if stage and stage.dataset else []
         named += [(key, each) for each in (paths if isinstance(paths, list) else [paths])]
-    return ((key, source) for key, source in named if urls.is_url(source) or remote.scheme_of(source))
+    return ((key, str(source)) for key, source in named if urls.is_url(source) or remote.scheme_of(source))
 
 
 def _source(source: str) -> str:
