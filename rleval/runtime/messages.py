@@ -36,7 +36,7 @@ def _sender(url: str) -> Any:
     if not sender.add([url]):
         raise InputError(
             "Apprise does not know this URL, or a part of it is missing. It takes such as slack://A/B/C, "
-            "mailtos://user:password@host, and jsons://host/path for a webhook."
+            "mailtos://LOGIN@host, and jsons://host/path for a webhook."
         )
     return sender
 
