@@ -32,7 +32,7 @@ def _sender(url: str) -> Any:
     import apprise
 
     logging.getLogger("apprise").propagate = False  # Its warnings quote parts of the URL.
-    sender = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False, service_timeout=0))
+    sender = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
     if not sender.add([url]):
         raise InputError(
             "Apprise does not know this URL, or a part of it is missing. It takes such as slack://A/B/C, "
