@@ -7,12 +7,16 @@ from functools import partial
 from itertools import tee
 from types import SimpleNamespace
 
+from rleval.config.metrics import Measuring
 from rleval.datasets.copies import content_of
+from rleval.datasets.paging.bundles import Bundle
 from rleval.errors import InputError, RlevalError, explain
+from rleval.metrics.columns import COLUMNS
 from rleval.rollout.block import Block, play_block
 from rleval.rollout.finished import FinishedBlocks
 from rleval.rollout.hooks import Hooks
 from rleval.rollout.job import Job
+from rleval.rollout.reducing import Reducing
 from rleval.runtime import notices
 from rleval.usercode.sending import Work, packed
 from rleval.workers.pool import Piece
@@ -27,7 +31,12 @@ _SAMPLE_STEPS = 100
 
 
 def play_blocks(
-    workers: Workers, job: Job, plans: Iterator[BlockPlan], retries: int, finished: FinishedBlocks | None
+    workers: Workers,
+    job: Job,
+    plans: Iterator[BlockPlan],
+    retries: int,
+    finished: FinishedBlocks | None,
+    measuring: Measuring | None,
 ) -> Generator[Block]:
     def attempts(plan: BlockPlan) -> Attempts:
         first, seeds = plan
@@ -44,20 +53,25 @@ def play_blocks(
     if workers.is_this_process and job.timeout is None:
         yield from (_play_here(job, plan, attempts(plan), finished) for plan in plans)
         return
-    work = Work(partial(_play_on_worker, job), partial(_sample, job), partial(_trial, job))
+    reducing = Reducing.of(measuring)
+    work = Work(partial(_play_on_worker, job, reducing), partial(_sample, job), partial(_trial, job))
     dispatch, (plans, again) = workers.dispatch(work), tee(plans)
     ahead, repeats = 1 if job.step_budget else 2, True
     with closing(workers.in_order(map(piece, plans), ahead)) as blocks:
         for block in blocks:
             repeats = repeats and not block.findings
             workers.verify(dispatch, next(again), job.timeout, repeats=repeats)
+            lacks_values = dispatch.payload.doubtful or dispatch.payload.uncopyable
+            if reducing.functions and lacks_values and isinstance(block.episodes, Bundle):
+                block.episodes.known.pop(COLUMNS, None)  # The sample does not try the metrics' functions.
             yield block
 
 
-def _play_on_worker(job: Job, plan: BlockPlan, watchdog: Watchdog | None) -> Block:
+def _play_on_worker(job: Job, reducing: Reducing, plan: BlockPlan, watchdog: Watchdog | None) -> Block:
     before = job.hooks.state()
     block = play_block(job, *plan, watchdog)
-    return replace(block, hooks_changed=job.hooks.state() != before)
+    hooks_changed = job.hooks.state() != before
+    return replace(block, episodes=reducing.bundle(block.opened(), plan[0]), hooks_changed=hooks_changed)
 
 
 def _play_here(job: Job, plan: BlockPlan, attempts: Attempts, finished: FinishedBlocks | None) -> Block:
@@ -89,7 +103,7 @@ def _play_here(job: Job, plan: BlockPlan, attempts: Attempts, finished: Finished
 def _sample(job: Job, plan: BlockPlan, watchdog: Watchdog | None, hooks: Hooks | None = None) -> list[bytes]:
     """A block's first few steps, in whole episodes, with no checks."""
     brief = replace(job, hooks=hooks or Hooks(()), envs=1, episodes=range(-1, 0), step_budget=_SAMPLE_STEPS)
-    return list(map(content_of, play_block(brief, *plan, watchdog).episodes))
+    return list(map(content_of, play_block(brief, *plan, watchdog).opened()))
 
 
 def _trial(job: Job, plan: BlockPlan, watchdog: Watchdog | None, look: Callable[[], None]) -> None:
