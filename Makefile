@@ -20,6 +20,7 @@ CORE_TESTS := \
 	tests/ope/test_catalog.py tests/ope/test_trees.py tests/rollout/test_turns.py \
 	tests/policies/test_exported.py::test_the_samples_reproduce_their_probe_online_and_off_policy \
 	tests/policies/test_sb3.py::test_a_recurrent_model_on_its_own_log_has_ratios_of_one \
+	tests/flows/test_notices.py::test_text_stays_text_and_a_silent_service_is_given_up \
 	tests/storage/test_stores.py::test_a_glob_matches_as_on_disk_and_a_stamp_changes_with_the_content \
 	tests/storage/test_stores.py::test_an_object_is_downloaded_again_only_if_it_changed
 
