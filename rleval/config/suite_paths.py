@@ -25,6 +25,11 @@ def is_pattern(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and bool(set(PLACEHOLDERS) & set(_names_in(str(source))))
 
 
+def as_wildcards(source: str) -> str:
+    """A pattern as a glob. Any other source stays as it is."""
+    return _PLACEHOLDER.sub("*", source) if is_pattern(source) else source
+
+
 def _names_in(text: str) -> list[str]:
     return _PLACEHOLDER.findall(text)
 

@@ -80,7 +80,7 @@ def _check_ports(host: str, ports: dict[str, int]) -> None:
 
 def _environment(ours: dict[str, str]) -> dict[str, str]:
     """Flows write to our MLflow store directly, so no run or model depends on the server being up."""
-    env = NO_TELEMETRY | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"} | dict(os.environ)
+    env = NO_TELEMETRY | dict(os.environ)
     env |= {"RLEVAL_HOME": str(home()), "PREFECT_HOME": str(prefect_home()), "PYTHONSAFEPATH": "1"}
     if url := ours.get("prefect"):
         env |= {
@@ -92,6 +92,8 @@ def _environment(ours: dict[str, str]) -> dict[str, str]:
             "PREFECT_UI_STATIC_DIRECTORY": str(prefect_home() / "ui"),
             "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
         }
+    else:  # Four minutes in place of one, for a restart of the team's server.
+        env.setdefault("PREFECT_CLIENT_MAX_RETRIES", "7")
     if LOGIN in env:
         env |= {"PREFECT_API_AUTH_STRING": env[LOGIN]} if url else {}
         env |= {

@@ -18,6 +18,16 @@ def test_prefects_embedded_server_is_one_object_that_names_its_process():
     assert "self.server_process = " in inspect.getsource(SubprocessASGIServer.start)
 
 
+def test_prefects_engine_still_holds_its_lease_through_the_name_that_we_replace():
+    from prefect import flow_engine
+
+    held = inspect.getsource(flow_engine.FlowRunEngine.setup_run_context)
+    assert (" maintain_concurrency_lease(" in held, "raise_on_lease_renewal_failure=True" in held) == (
+        True,
+        True,
+    )
+
+
 def test_mlflows_app_reads_each_variable_that_we_set():
     from mlflow.server import constants
 

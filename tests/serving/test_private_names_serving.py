@@ -39,3 +39,12 @@ def test_prefect_and_mlflow_know_each_variable_that_we_set(monkeypatch):
     names = _environment({"prefect": "http://localhost:1", "mlflow": "http://localhost:2"}).keys() - inherited
     known = _get_valid_setting_names(Settings) | set(vars(environment_variables))
     assert [name for name in names if name.startswith(("PREFECT_", "MLFLOW_")) and name not in known] == []
+
+
+def test_a_runner_that_stops_still_cancels_its_runs_with_the_message_that_we_look_for():
+    from prefect.runner._cancellation_manager import CancellationManager
+
+    assert (
+        inspect.signature(CancellationManager.cancel_all).parameters["state_msg"].default
+        == deployments._SHUT_DOWN
+    )

@@ -16,7 +16,10 @@ import pytest
 import yaml
 from mlflow import MlflowClient
 from playwright.sync_api import expect, sync_playwright
-from servers import BIN, Up, answers, cut_off, eventually, family, kill, living, new_page
+from servers import BIN, Up, answers, cut_off, eventually, family, kill, living, new_page, webhook
+
+from rleval import load_policy
+from rleval.policies import pickled
 
 pytestmark = pytest.mark.slow
 
@@ -41,15 +44,15 @@ def up(tmp_path_factory):
         "gated",
         settings("always_one", gate=None, schedule={"cron": "0 2 29 2 *", "timezone": "Asia/Tokyo"}),
     )
-    served = Up(
-        folder / "home", gated, write(folder, "slow", settings("stuck", schedule={"cron": "0 2 29 2 *"}))
-    )
-    served.first = run(served, gated)
-    served.store = MlflowClient(served.first["tracking_uri"])
-    try:
-        yield served.start()
-    finally:
-        served.stop()
+    slow = write(folder, "slow", settings("stuck", schedule={"cron": "0 2 29 2 *"}, notify="${CHAT}"))
+    with webhook() as chat:
+        served = Up(folder / "home", gated, slow, CHAT=chat.url)
+        served.first, served.notices = run(served, gated), chat.notices
+        served.store = MlflowClient(served.first["tracking_uri"])
+        try:
+            yield served.start()
+        finally:
+            served.stop()
 
 
 def run(up, config):
@@ -77,6 +80,12 @@ def get_stuck(up, deployment):
     return flow_run_id, psutil.Process(int(marker.read_text()))
 
 
+def told(up, flow_run_id):
+    """The titles of the notices that link to the run, in either tool."""
+    ids = [flow_run_id, *(each.info.run_id for each in recorded(up, flow_run_id))]
+    return [notice["title"] for notice in up.notices if any(each in notice["message"] for each in ids)]
+
+
 def assert_closed(up, flow_run_id, state):
     assert up.ended(flow_run_id)["type"] in state
     eventually(lambda: [each.info.status for each in recorded(up, flow_run_id)] == ["KILLED"] * 2)
@@ -84,6 +93,7 @@ def assert_closed(up, flow_run_id, state):
     eventually(
         lambda: all(each["state_type"] != "RUNNING" for each in up.api("task_runs/filter", of_the_run).json())
     )
+    assert eventually(lambda: told(up, flow_run_id)) == ["slow: failed"]
 
 
 def test_it_listens_on_loopback_only_and_shows_runs_from_before_and_during(up):
@@ -227,7 +237,7 @@ def test_given_the_addresses_of_servers_it_starts_only_a_runner(up, tmp_path):
     guest = Up(tmp_path / "home", config, PREFECT_API_URL=f"{up.prefect}/api", MLFLOW_TRACKING_URI=up.mlflow)
     try:
         assert guest.start().links["guest-manual"].startswith(up.prefect)
-        assert len(family(guest.process)) == 2
+        assert (len(family(guest.process)), guest.links["MLflow"].startswith(up.mlflow)) == (2, True)
         unscheduled = up.deployment("guest-nightly")
         assert ("no schedule" in unscheduled["description"], sorted(unscheduled["tags"])) == (
             True,
@@ -360,7 +370,8 @@ def test_after_a_power_cut_and_five_missed_nights_one_run_catches_up_and_the_sch
 
 def test_ctrl_c_closes_a_run_in_progress_and_ends_every_child(up):
     (up.home.parent / "go").unlink()
-    flow_run_id, _ = get_stuck(up, "slow-manual")
+    flow_run_id, _ = get_stuck(up, "slow-nightly")
+    up.cut_short = flow_run_id
     everyone = family(up.process)
     up.process.send_signal(signal.SIGINT)
     up.process.communicate(timeout=90)
@@ -370,3 +381,28 @@ def test_ctrl_c_closes_a_run_in_progress_and_ends_every_child(up):
         assert not database.execute(
             "select 1 from flow_run where state_type in ('RUNNING', 'CANCELLING')"
         ).fetchall()
+
+
+def test_a_night_that_ctrl_c_cancelled_is_run_later_and_a_checkpoint_starts_a_night_once(up):
+    folder = up.home.parent
+    (folder / "go").touch()
+    pickled.save(load_policy(lambda batch: [1] * len(batch), output="actions"), folder / "one.policy")
+    watching = {"name": "watched", "trigger": {"every": "7d"}, "notify": {"url": "${CHAT}", "when": "first"}}
+    policies = [{"source": "*.policy", "select": "new"}]
+    write(folder, "gated", settings("always_one", gate=None, policies=policies, **watching))
+    up.start()
+    assert told(up, up.cut_short) == ["slow: failed"]
+    was_cancelled = (
+        up.state(up.cut_short)["type"] == "CANCELLED"
+    )  # On a slow machine, it may be killed first.
+    assert sum("catch-up" in each["tags"] for each in up.flow_runs("slow-nightly")) == 1 + was_cancelled
+
+    eventually(lambda: [each for each in up.flow_runs("watched-trigger") if each["state_name"] == "Found"])
+    night = up.triggered("watched", before=[])
+    assert (up.ended(night)["type"], told(up, night)) == ("COMPLETED", ["watched: first"])
+    assert up.look("watched")["message"] == "There is no new checkpoint."
+    assert len(up.flow_runs("watched-nightly")) == 1
+    write(folder, "gated", settings("always_one", **watching | {"notify": "${CHAT}", "gate": {"marginn": 1}}))
+    assert [up.look("watched")["type"] for _ in range(2)] == ["FAILED"] * 2
+    assert [each["title"] for each in up.notices].count("watched: failed") == 1
+    assert up.deployment("watched-trigger")["schedules"][0]["schedule"]["interval"] == 7 * 86_400
