@@ -1,4 +1,4 @@
-"""Prefect flows: the order of the stages, and nothing else."""
+"""Prefect flows: the order of the stages, and how a flow run starts and ends."""
 
 from rleval.runtime.home import switch_off_telemetry
 
