@@ -16,7 +16,10 @@ from rleval.usercode.variables import variables_of
 
 def test_nothing_iterates_over_sys_modules_itself():
     """Even `list(sys.modules.items())` can run a finalizer, and so let another thread in."""
-    safe = re.compile(r"sys\.modules(\[|\.(copy|get|pop)\b)|(if|and|or) \S+ (not )?in sys\.modules\b(?!\.)")
+    safe = re.compile(
+        r"sys\.modules(\[|\.(copy|get|pop)\b)|len\(sys\.modules\)"
+        r"|(if|and|or) \S+ (not )?in sys\.modules\b(?!\.)"
+    )
     sources = [path for folder in ("rleval", "tasks", "flows") for path in (ROOT / folder).rglob("*.py")]
     lines = [f"{path.name}: {line}" for path in sources for line in path.read_text().splitlines()]
     assert [line for line in lines if "sys.modules" in safe.sub("", line)] == []
