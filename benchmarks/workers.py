@@ -28,6 +28,7 @@ def timed(model, episodes, workers):
 def main(seconds, rounds):
     torch.set_num_threads(1)
     model = cartpoles.trained_model()
+    timed(model, 512, 1)  # The first call also imports.
     episodes = max(round(512 * seconds / timed(model, 512, 1)[1]), 1)
     ratios, digests = [], set()
     for _ in range(rounds):
