@@ -6,6 +6,7 @@ import pickle
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,19 @@ def call(loader: Any, path: Path) -> Any:
         )
     # A copy, since a loader may put each file's weights into one and the same network.
     with suppress(Exception):  # What cannot be pickled can still be played in this process.
-        return pickle.loads(with_own_code(loaded))
+        return pickle.loads(with_own_code(loaded, also=_module_of(references.resolve(loader))))
     return loaded
+
+
+def _module_of(loader: Any) -> list[str]:
+    """Even an installed module may hold the weights in a variable, so it is copied with the policy.
+
+    Not so for torch, rleval or a class's own `load`: a policy is known by its class, and a copy is another.
+    """
+    function = loader.func if isinstance(loader, partial) else loader
+    if not inspect.isfunction(function) or function.__module__.partition(".")[0] in ("rleval", "torch"):
+        return []
+    return [function.__module__]
 
 
 def fingerprint(loader: Any) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from types import ModuleType
 from typing import Any
@@ -11,10 +12,13 @@ import cloudpickle
 from rleval.usercode import own_code
 
 
-def with_own_code(content: Any) -> bytes:
-    """Installed packages are pickled by name. The user's modules go in whole, as they may change or go."""
+def with_own_code(content: Any, also: Iterable[str] = ()) -> bytes:
+    """Installed packages are pickled by name. The user's modules go in whole, as they may change or go.
+
+    `also` names installed modules that count as the user's.
+    """
     by_value = cloudpickle.list_registry_pickle_by_value()
-    modules = {name: sys.modules.get(name) for name in own_code.loaded() if name not in by_value}
+    modules = {name: sys.modules.get(name) for name in (*own_code.loaded(), *also) if name not in by_value}
     own = [each for name, each in modules.items() if isinstance(each, ModuleType) and each.__name__ == name]
     with ExitStack() as stack:
         for module in own:

@@ -104,6 +104,14 @@ def test_workers_play_several_runs_at_once(pipeline, tmp_path):
         assert len(played(result)) == expected
 
 
+def test_runs_played_at_once_keep_their_own_weights_though_the_loader_has_one_network(pipeline, tmp_path):
+    write_runs(tmp_path, {"new": {"a": [1, 2, 3, 4]}})
+    config = suite_of(tmp_path, suite={"a": PAYS}, execution={"workers": 2, "block_size": 1})
+    config["policies"][0]["loader"] = "suites:load_into_one"
+    config["evaluate"]["duration"] = 12
+    assert [row.score for row in pipeline(config).suite.runs] == [1, 2, 3, 4]
+
+
 def test_a_zoo_folder_gives_what_its_agents_earn(pipeline, tmp_path):
     folders = {
         (name, env): write_run(tmp_path / name, env, agent(vector_env(env), seed=seed))

@@ -15,6 +15,7 @@ from toys import DATA
 
 import rleval
 from rleval.config import PolicySelection
+from rleval.policies import pickled
 from rleval.policies.policy import Actor
 from rleval.policies.selection import Selector
 from rleval.spaces import trees
@@ -50,6 +51,27 @@ def of_folder(path):
 
 def forgetful(path):
     whole(path)
+"""
+
+THROUGH_A_VARIABLE = """
+def act(seen):
+    return SHARED.actor(torch.as_tensor(seen))
+
+class Acting:
+    def __call__(self, seen):
+        return act(seen)
+
+def into_function(path):
+    into_one(path)
+    return act
+
+def into_lambda(path):
+    into_one(path)
+    return lambda seen: act(seen)
+
+def into_object(path):
+    into_one(path)
+    return Acting()
 """
 
 
@@ -116,6 +138,18 @@ def test_a_loader_that_reuses_its_network_does_not_change_an_earlier_policy(tmp_
     policies.append(rleval.load_policy(paths[0], loader="my_agent:load", output="logits"))
     assert list(map(earned, policies)) == [6, 12, 6]
     assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("name", ["into_function", "into_lambda", "into_object"])
+def test_an_installed_loader_may_keep_the_weights_in_a_variable_of_its_module(tmp_path, monkeypatch, name):
+    (installed := tmp_path / "site-packages").mkdir()
+    (installed / f"team_{name}.py").write_text(AGENT + THROUGH_A_VARIABLE)
+    monkeypatch.syspath_prepend(installed)
+    paths = [save_weights(tmp_path / f"{action}.pt", action) for action in (1, 2)]
+    policies = [rleval.load_policy(path, loader=f"team_{name}:{name}", output="logits") for path in paths]
+    assert list(map(earned, policies)) == [6, 12]
+    pickled.save(policies[0], tmp_path / "first.policy")
+    assert earned(rleval.load_policy(tmp_path / "first.policy")) == 6
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,18 @@ def load(path):
     return lambda observations: np.full((len(observations), 1), amount)
 
 
+_WEIGHTS = np.zeros(1)
+
+
+def _play_weights(observations):
+    return np.tile(_WEIGHTS, (len(observations), 1))
+
+
+def load_into_one(path):
+    _WEIGHTS[:] = float(path.read_text())
+    return _play_weights
+
+
 def write_runs(folder, scores):
     """`scores[method][task]` lists the runs, which are numbered from 1."""
     for method, tasks in scores.items():
