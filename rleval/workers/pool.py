@@ -44,7 +44,7 @@ class Pool:
             if len(self._threads) < min(self._size, len(self._waiting) + len(self._working)):
                 self._threads.append(threading.Thread(target=self._serve, daemon=True))
                 self._threads[-1].start()
-            self._changed.notify()
+            self._changed.notify_all()  # One alone may have lost its worker, and find no room for another.
 
     def withdraw(self, pieces: Iterable[Piece], *, interrupt: bool) -> None:
         """One that has begun is left to end, unless its worker is to be killed."""
