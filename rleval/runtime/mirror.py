@@ -71,11 +71,12 @@ class View:
         most = most if most and (entry.size or 0) > most else None
         if _has(path, size := most or entry.size):
             return
-        content = self._objects / _key(self.store.url_of(entry.name), entry.stamp, most)
-        if not _has(content, size):
-            with files.atomically(content) as draft:
-                self.store.download(entry, draft, most)
-        with FileLock(self.folder.with_name("lock")):
+        version = (self.store.url_of(entry.name), entry.stamp)
+        content = self._objects / _key(*version, most)
+        with FileLock(self._objects / f"{_key(*version)}.lock"):  # Linking fails if the file is replaced.
+            if not _has(content, size):
+                with files.atomically(content) as draft:
+                    self.store.download(entry, draft, most)
             if not _has(path, size):
                 (link := self.folder.with_name(files.DRAFT + uuid.uuid4().hex)).hardlink_to(content)
                 link.replace(path)

@@ -179,6 +179,7 @@ def test_an_object_is_downloaded_again_only_if_it_changed(bucket):
     bucket.put("a.txt", b"2")
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(amount, [url] * 3)) == [2, 2, 2]
+    assert bucket.server.downloads == ["a.txt"] * 2
     for path in files.held_in(mirror.root() / "objects"):  # A full disk, say.
         os.truncate(path, 0)
     assert amount(url) == 2
