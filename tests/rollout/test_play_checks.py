@@ -2,8 +2,10 @@
 
 import itertools
 import random
+import time
 import warnings
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
 import numpy as np
@@ -27,6 +29,8 @@ import rleval
 from rleval.config import GateConfig
 from rleval.config.playing import Evaluation
 from rleval.rollout import play
+from rleval.runtime import notices
+from rleval.runtime.randomness import global_state_kept
 from rleval.verdict.match import Match
 
 COIN = fixed([0.5, 0.5])
@@ -401,6 +405,23 @@ def test_a_fixed_seed_is_noticed_where_sampled_actions_hide_it():
 
     _, message = told(COIN, lambda: Pinned(gymnasium.make("CartPole-v1")), mode="sample")
     assert "overrides its seed" in message
+
+
+@pytest.mark.parametrize(("env", "luck"), [(PaysAction, "seeded"), (FixesTheSeed, "repeated")])
+def test_evaluations_in_other_threads_neither_fake_a_fixed_seed_nor_hide_one(env, luck):
+    class GivesWay(gymnasium.Wrapper):
+        def reset(self, **options):
+            time.sleep(0.001)
+            return self.env.reset(**options)
+
+    def evaluated(_):
+        with notices.gather():
+            return rleval.evaluate(COIN, lambda: GivesWay(env()), duration=3).dataset.origin.luck
+
+    with ThreadPoolExecutor(4) as threads:
+        assert set(threads.map(evaluated, range(60))) == {luck}
+        with global_state_kept():  # As a trainer of the user's does, which may wait for an evaluation.
+            assert threads.submit(evaluated, 0).result(60) == luck
 
 
 def test_a_normaliser_says_what_it_lacks_and_a_frozen_one_is_quiet():

@@ -23,6 +23,7 @@ from rleval.rollout.checks.policy_checks import Timer
 from rleval.rollout.multiagent.replay import trace_of
 from rleval.rollout.recording import copy_info
 from rleval.rollout.replay import played_again, steps_of
+from rleval.runtime.randomness import global_state_borrowed
 from rleval.usercode.values import global_generators
 from rleval.usercode.variables import state_of
 
@@ -74,31 +75,30 @@ class EnvChecks:
         return True
 
     def of_fixed_starts(self, env: Env) -> list[Finding]:
-        """Where all episodes start alike, the env may draw nothing there, or the same numbers each time."""
+        """Where all episodes start alike, the env may draw nothing there, or the same numbers each time.
+
+        A global generator that another thread puts back would look fixed, so it is then left out.
+        """
         episode = self.episodes[0]
-        with self.timer(), suppress(Exception):
+        with self.timer(), suppress(Exception), global_state_borrowed() as with_globals:
             interface.reset(env, episode.seed, copy_info(episode.options) or None)
-            first = _generator_states(env)
-            saved = random.getstate(), np.random.get_state()  # noqa: NPY002
-            for generator in _generators(env).values():
+            first = _generator_states(env, with_globals)
+            for generator in _generators(env, with_globals).values():
                 generator.random()
-            try:
-                interface.reset(env, self._other_seed(), copy_info(episode.options) or None)
-                pinned = [name for name, _ in first.items() & _generator_states(env).items()]
-            finally:
-                random.setstate(saved[0])
-                np.random.set_state(saved[1])  # noqa: NPY002
-            if pinned and self._ignores_seed_entirely(env):
+            interface.reset(env, self._other_seed(), copy_info(episode.options) or None)
+            pinned = [name for name, _ in first.items() & _generator_states(env, with_globals).items()]
+            if pinned and self._ignores_seed_entirely(env, with_globals):
                 return [self._found(Cause.OVERRIDES_SEED, min(pinned))]
         return []
 
-    def _ignores_seed_entirely(self, env: Env) -> bool:
+    def _ignores_seed_entirely(self, env: Env, with_globals: bool) -> bool:
         """A fixed layout is no fault in an env that also draws from the seed, however seldom that shows."""
         episode = self.episodes[0]
-        trace, states = self._trace(env, episode), _generator_states(env)
+        trace, states = self._trace(env, episode), _generator_states(env, with_globals)
         unused = _state_of_generator(np.random.default_rng(episode.seed))
         return trace == self._trace(env, episode, self._other_seed()) and all(
-            states.get(name) in (state, unused) for name, state in _generator_states(env).items()
+            states.get(name) in (state, unused)
+            for name, state in _generator_states(env, with_globals).items()
         )
 
     def cause(self, *, side_by_side: bool, has_hooks: bool) -> list[Finding]:
@@ -194,10 +194,11 @@ def _wrapper_hint(wrappers: list[str]) -> str:
     return f", itself or in a wrapper ({', '.join(wrappers)}){learner}" if wrappers else ""
 
 
-def _generators(env: Env) -> dict[str, Any]:
+def _generators(env: Env, with_globals: bool) -> dict[str, Any]:
     """The global ones, and those that the env and its wrappers hold."""
     kinds = (random.Random, np.random.Generator, np.random.RandomState)
-    return dict(zip(("random", "numpy.random"), global_generators(), strict=True)) | {
+    shared = dict(zip(("random", "numpy.random"), global_generators(), strict=True)) if with_globals else {}
+    return shared | {
         f"{type(layer).__name__}.{name.lstrip('_')}": value
         for layer in (*layers_of(env), env.unwrapped)
         for name, value in vars(layer).items()
@@ -205,8 +206,8 @@ def _generators(env: Env) -> dict[str, Any]:
     }
 
 
-def _generator_states(env: Env) -> dict[str, bytes]:
-    return {name: _state_of_generator(each) for name, each in _generators(env).items()}
+def _generator_states(env: Env, with_globals: bool = True) -> dict[str, bytes]:
+    return {name: _state_of_generator(each) for name, each in _generators(env, with_globals).items()}
 
 
 def _state_of_generator(generator: Any) -> bytes:
